@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: MIT
+
+LIB_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard lib/*/*.c lib/*/*/*.c)))
+LIB_SONAME := libshmbell.so.$(firstword $(subst ., ,$(VERSION)))
+LIB_STATIC := $(O)/libshmbell.a
+LIB_SHARED := $(O)/libshmbell.so
+
+$(LIB_OBJECTS): PART_FLAGS := -Ilib -Iuapi -fPIC -fvisibility=hidden
+
+# One object in which all but the public names are local, so that none clashes with a program's.
+$(LIB_STATIC): $(LIB_OBJECTS)
+	$(call say,AR)
+	$(Q)$(CC) $(filter -m%,$(CFLAGS) $(VARIANT)) -r -nostdlib -Wl,--force-group-allocation \
+		-o $(O)/libshmbell.o $^
+	$(Q)$(CROSS_COMPILE)objcopy --localize-hidden $(O)/libshmbell.o
+	$(Q)rm -f $@ && $(AR) rcs $@ $(O)/libshmbell.o
+
+$(LIB_SHARED).$(VERSION): $(LIB_OBJECTS) lib/shmbell.map
+	$(call say,LD)
+	$(Q)$(LINK) -shared -Wl,-soname,$(LIB_SONAME),--version-script=lib/shmbell.map,-z,nodelete \
+		-o $@ $(LIB_OBJECTS)
+
+$(LIB_SHARED): $(LIB_SHARED).$(VERSION)
+	$(Q)ln -sf $(<F) $(O)/$(LIB_SONAME) && ln -sf $(LIB_SONAME) $@
+
+all: $(LIB_STATIC) $(LIB_SHARED)
+
+.PHONY: install-lib
+install: install-lib
+install-lib: $(LIB_STATIC) $(LIB_SHARED)
+	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig" "$(DESTDIR)$(INCLUDEDIR)/shmbell"
+	install -m 644 lib/include/shmbell/*.h "$(DESTDIR)$(INCLUDEDIR)/shmbell"
+	install -m 644 $(LIB_STATIC) $(LIB_SHARED).$(VERSION) "$(DESTDIR)$(LIBDIR)"
+	ln -sf libshmbell.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(LIB_SONAME)"
+	ln -sf $(LIB_SONAME) "$(DESTDIR)$(LIBDIR)/libshmbell.so"
+	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+		-e 's|@VERSION@|$(VERSION)|' lib/shmbell.pc.in >$(O)/shmbell.pc
+	install -m 644 $(O)/shmbell.pc "$(DESTDIR)$(LIBDIR)/pkgconfig"
+	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi

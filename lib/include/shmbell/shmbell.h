@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * shmbell: shared memory with doorbells, messages and collectives.
+ *
+ * Failure is a negative errno, and shmbell_last_error() says why. Everywhere:
+ *
+ *   -ECONNRESET  a rank that the call needs died
+ *   -EPIPE       it left
+ *   -ETIMEDOUT   the timeout passed; -EAGAIN if it was 0, which only tries
+ *   -ECANCELED   shmbell_interrupt() was called, and the timeout is not 0
+ *   -EPROTO      shared memory holds nonsense, or another version's layout
+ *   -ECHILD      the group was inherited through fork()
+ *   -EOPNOTSUPP  the backend lacks the feature, or a flag is unknown
+ *   -EINVAL      a bad argument
+ *
+ * Timeouts are relative nanoseconds on the monotonic clock; signals do not end a wait. Every call
+ * but shmbell_leave() is thread-safe. Output pointers may be NULL, except those for a handle.
+ */
+#ifndef SHMBELL_SHMBELL_H
+#define SHMBELL_SHMBELL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SHMBELL_VERSION "0.1.0"
+
+#define SHMBELL_API __attribute__((visibility("default")))
+
+#define SHMBELL_ANY_RANK (-1) /* join, receive */
+#define SHMBELL_ALL_RANKS (-2) /* ring: all others */
+#define SHMBELL_COMMON (-3) /* memory: the area for the whole region */
+#define SHMBELL_ANY_TAG UINT64_MAX /* receive; no message may carry it */
+#define SHMBELL_FOREVER INT64_MAX /* a timeout; negative ones are -EINVAL */
+
+#define SHMBELL_ATTACH (1U << 0) /* adopt an existing region's sizes, or fail with -ENOENT */
+#define SHMBELL_EXCLUSIVE (1U << 1) /* create the region, or fail with -EEXIST */
+#define SHMBELL_ONE_THREAD (1U << 2) /* the caller promises one call at a time */
+#define SHMBELL_SET_GID (1U << 3) /* gid is set; else it is the caller's effective group */
+
+struct shmbell_group;
+
+/* Zero means the default. Grows only at the end. */
+struct shmbell_config {
+	uint32_t size; /* sizeof(struct shmbell_config) */
+	uint32_t flags;
+	int32_t rank, ranks; /* ranks 0 without SHMBELL_ATTACH: both come from the launcher */
+	uint64_t memory_bytes; /* memory for each rank, which all ranks can reach */
+	uint64_t common_bytes; /* one more area, for the whole region */
+	uint64_t store_bytes; /* private room for unmatched messages; default 64 MiB */
+	int64_t timeout_ns; /* for join itself; default 10 s */
+	uint32_t mode, gid; /* 0060 admits the group, 0006 all others; default: only this user */
+};
+
+/* A plain rank, which means its present holder, or one generation of it as found in a status. */
+typedef int64_t shmbell_peer;
+
+#define SHMBELL_STATUS_DIED (1U << 0) /* the status reports a death and no message */
+#define SHMBELL_STATUS_LEFT (1U << 1) /* the status reports a leave and no message */
+
+struct shmbell_status {
+	shmbell_peer peer;
+	int32_t rank;
+	uint32_t flags;
+	uint64_t tag, bytes, reserved[2];
+};
+
+/*
+ * Take a rank in the region at @address, creating the region if need be. Does not wait for other
+ * ranks. A NULL @address means $SHMBELL_ADDRESS, and a NULL @config all defaults.
+ *
+ * -EINVAL: a bad address, or sizes that differ from the region's. -EBUSY: the rank is held.
+ * -EUSERS: SHMBELL_ANY_RANK found no free rank other than 0. -ENOMEM: the memory cannot be had, or
+ * passes a cap. -EACCES: the owner or the device node does not admit the caller. -ENODEV: kernel:
+ * without the module or its node. -ENOENT, -EEXIST: see the flags; another user's region is never
+ * created. -E2BIG: @config is from a later version and sets a field that this one lacks.
+ */
+SHMBELL_API int shmbell_join(const char *address, const struct shmbell_config *config,
+			     struct shmbell_group **group);
+
+/* Give up the rank and free the group. Never waits. No other call may be running. NULL is fine. */
+SHMBELL_API void shmbell_leave(struct shmbell_group *group);
+
+SHMBELL_API int shmbell_rank(const struct shmbell_group *group);
+SHMBELL_API int shmbell_ranks(const struct shmbell_group *group);
+
+/*
+ * The memory of @rank or SHMBELL_COMMON: page-aligned, zero at first, and not inherited by fork().
+ * NULL, with *@bytes 0, if there is none.
+ */
+SHMBELL_API void *shmbell_memory(struct shmbell_group *group, int rank, size_t *bytes);
+
+/*
+ * Ring @bells, a non-empty mask, of a peer or of SHMBELL_ALL_RANKS. Never blocks. What the caller
+ * wrote before is visible to the rank that takes the ring.
+ */
+SHMBELL_API int shmbell_ring(struct shmbell_group *group, shmbell_peer to, uint32_t bells);
+
+/*
+ * Wait until one of @bells was rung, and take those that were into *@rung. When none is pending,
+ * gives -ECONNRESET once for each rank that died.
+ */
+SHMBELL_API int shmbell_wait(struct shmbell_group *group, uint32_t bells, uint32_t *rung,
+			     int64_t timeout_ns);
+
+/*
+ * Send a message of any size. After success it stays receivable whatever the sender does next;
+ * after failure nothing is delivered. Waits for a first holder and for queue space. Above 1 KiB it
+ * may also wait for the receiver, so with timeout 0 it may never succeed.
+ */
+SHMBELL_API int shmbell_send(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
+			     const void *data, size_t bytes, int64_t timeout_ns);
+
+/*
+ * Receive the oldest message that matches. A failed receive consumes no message.
+ *
+ * -EMSGSIZE: it is longer than @capacity. -ECONNRESET, -EPIPE: the sender ended and has no matching
+ * message left. Those three fill @status. -ENOBUFS: unmatched messages fill the store and stand in
+ * the way; receive them first.
+ */
+SHMBELL_API int shmbell_recv(struct shmbell_group *group, shmbell_peer from, uint64_t tag,
+			     void *data, size_t capacity, struct shmbell_status *status,
+			     int64_t timeout_ns);
+
+/*
+ * Collectives run one at a time, and all ranks call the same ones in the same order. One that timed
+ * out stays entered: repeat it with the same arguments. Any other but regroup gives -EINVAL, as do
+ * ranks whose calls disagree. After that, or once a rank has ended without doing its part or was
+ * replaced (-ECONNRESET, -EPIPE), they fail until all ranks have regrouped.
+ */
+SHMBELL_API int shmbell_barrier(struct shmbell_group *group, int64_t timeout_ns);
+
+/* Gather @bytes from each rank into @all, in rank order. @mine may be the caller's part of @all. */
+SHMBELL_API int shmbell_allgather(struct shmbell_group *group, const void *mine, size_t bytes,
+				  void *all, int64_t timeout_ns);
+
+/* Wait until every rank is held and has regrouped, and forget the ends before that. */
+SHMBELL_API int shmbell_regroup(struct shmbell_group *group, int64_t timeout_ns);
+
+/* A descriptor to poll for reading after shmbell_arm(). The group owns it: do not read or close. */
+SHMBELL_API int shmbell_fd(struct shmbell_group *group);
+
+/*
+ * Call before each poll. -EBUSY: something happened since the previous arm, so receive and wait
+ * until -EAGAIN, then arm again. After 0 the descriptor is quiet until the next message, ring,
+ * join, end, step of a collective, interrupt, or room for a send that gave -EAGAIN.
+ */
+SHMBELL_API int shmbell_arm(struct shmbell_group *group);
+
+/* Move what has arrived to the store. Never blocks. Returns how much work it did. */
+SHMBELL_API int shmbell_progress(struct shmbell_group *group);
+
+/* Make present and later calls whose timeout is not 0 give -ECANCELED. Async-signal-safe. */
+SHMBELL_API void shmbell_interrupt(struct shmbell_group *group);
+
+/* One printable sentence on the calling thread's latest failure, valid until its next call. */
+SHMBELL_API const char *shmbell_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* SHMBELL_SHMBELL_H */

@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/*
+ * shmbell: shared-memory regions with doorbells.
+ *
+ * SHMBELL_IOC_JOIN on /dev/shmbell returns a descriptor that is one rank of a region. The rank
+ * ends when it leaves, or dies when the joiner's file table closes the descriptor.
+ *
+ * Every argument starts with its own size and may grow at the end, where zero keeps the old
+ * behaviour. These errors mean the same for every command:
+ *
+ *   ENOTTY      unknown command
+ *   E2BIG       the argument is longer than this kernel knows, and the rest is not zero
+ *   EOPNOTSUPP  unknown flag
+ *   EINVAL      bad value, short argument or non-zero padding
+ *   ESHUTDOWN   the descriptor's own generation has ended
+ */
+#ifndef _UAPI_LINUX_SHMBELL_H
+#define _UAPI_LINUX_SHMBELL_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define SHMBELL_MAX_RANKS 256
+#define SHMBELL_NAME_BYTES 64
+
+/* Offsets for mmap() on a rank. Mappings must be shared, and the status page read-only. */
+#define SHMBELL_OFFSET_STATUS 0
+#define SHMBELL_OFFSET_MEMORY 0x100000
+
+/*
+ * A rank's holder word: the generation above, the state in the two low bits. The first holder is
+ * generation 1, and generations wrap. The word is 0 until the rank is first held.
+ */
+#define SHMBELL_HOLDER_NONE 0
+#define SHMBELL_HOLDER_HELD 1
+#define SHMBELL_HOLDER_LEFT 2
+#define SHMBELL_HOLDER_DIED 3
+#define SHMBELL_HOLDER_STATE_MASK 3
+#define SHMBELL_HOLDER_SHIFT 2
+
+/**
+ * struct shmbell_rank_status - one rank on the status page
+ * @holder: generation and state, stored with release ordering after @died and @history
+ * @died: holder word of the latest earlier generation that died, or 0; set by each join
+ * @history: bit (g % 32) says that generation g died, for the 31 before this one; set by each join
+ * @events: counts rings that reached this rank (but not those wholly given to eventfds), and joins
+ *	and ends of other ranks; stored with release ordering after what it counts
+ * @bells: bells that were rung and not yet taken
+ * @reserved: zero
+ */
+struct shmbell_rank_status {
+	__u32 holder;
+	__u32 died;
+	__u32 history;
+	__u32 events;
+	__u32 bells;
+	__u32 reserved[3];
+};
+
+/**
+ * struct shmbell_status_page - who holds each rank; only the kernel writes it
+ * @epoch: counts joins and ends, stored with release ordering after the holder word
+ * @reserved: zero
+ * @rank: one entry for each of the region's ranks, so it may span several pages
+ */
+struct shmbell_status_page {
+	__u32 epoch;
+	__u32 reserved[31];
+	struct shmbell_rank_status rank[];
+};
+
+/**
+ * struct shmbell_ioc_info - what the module offers the caller (on /dev/shmbell)
+ * @size: sizeof(struct shmbell_ioc_info)
+ * @flags: none yet
+ * @features: out: SHMBELL_INFO_*
+ * @max_bytes: out: the cap on the memory of all regions that one user created
+ * @used_bytes: out: how much of it the caller's user has used
+ * @max_regions: out: the cap on the number of regions that one user created
+ * @used_regions: out: how many of them the caller's user has
+ */
+struct shmbell_ioc_info {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 features;
+	__aligned_u64 max_bytes;
+	__aligned_u64 used_bytes;
+	__u32 max_regions;
+	__u32 used_regions;
+};
+
+#define SHMBELL_INFO_RAM (1 << 0) /* regions in RAM */
+
+/**
+ * struct shmbell_shape - what a region's first joiner fixes
+ * @protocol: names the users' layout; the module only compares it
+ * @ranks: 1 to SHMBELL_MAX_RANKS
+ * @bytes: size of the memory, not 0
+ * @params: the layout's own sizes; the module only compares them
+ */
+struct shmbell_shape {
+	__u32 protocol;
+	__u32 ranks;
+	__aligned_u64 bytes;
+	__aligned_u64 params[4];
+};
+
+/**
+ * struct shmbell_ioc_join - create or join a region (on /dev/shmbell)
+ * @size: sizeof(struct shmbell_ioc_join)
+ * @flags: SHMBELL_JOIN_*
+ * @name: not empty, padded with at least one NUL
+ * @shape: in and out. The region's own is written back on success, EBADFD, EPROTO and ERANGE
+ * @rank: in and out; in, 0 with SHMBELL_JOIN_ANY_RANK. Also written back on EBUSY
+ * @generation: out
+ * @owner: with SHMBELL_JOIN_OWNER, the uid whose region this is; else 0
+ * @mode: for a new region: 0060 admits its group, 0006 all others; no bit outside 0666
+ * @gid: with SHMBELL_JOIN_GID, a new region's group instead of the caller's effective one; else 0
+ * @pid: out: on EBUSY the holder, in the caller's namespace, or 0
+ *
+ * Returns the rank's descriptor, close-on-exec. A failed join disturbs nobody:
+ *
+ *   ENOENT  no such region, with SHMBELL_JOIN_ATTACH or another user as @owner
+ *   EEXIST  the region exists, with SHMBELL_JOIN_EXCLUSIVE
+ *   EACCES  the region's mode and group do not admit the caller
+ *   EPERM   the caller is not in group @gid
+ *   EPROTO  the region has another protocol (also with SHMBELL_JOIN_ATTACH)
+ *   EBADFD  the rest of the region's shape differs
+ *   ERANGE  the region has no such rank
+ *   EBUSY   the rank is held
+ *   EUSERS  no rank but 0 is free, with SHMBELL_JOIN_ANY_RANK
+ *   EDQUOT  the user's cap on memory or regions would be passed
+ *   ENOMEM  the memory cannot be had
+ */
+struct shmbell_ioc_join {
+	__u32 size;
+	__u32 flags;
+	char name[SHMBELL_NAME_BYTES];
+	struct shmbell_shape shape;
+	__u32 rank;
+	__u32 generation;
+	__u32 owner;
+	__u32 mode;
+	__u32 gid;
+	__s32 pid;
+};
+
+#define SHMBELL_JOIN_ATTACH (1 << 0) /* never create, and adopt the region's shape */
+#define SHMBELL_JOIN_EXCLUSIVE (1 << 1) /* only create */
+#define SHMBELL_JOIN_ANY_RANK (1 << 2) /* take the lowest free rank other than 0 */
+#define SHMBELL_JOIN_OWNER (1 << 3)
+#define SHMBELL_JOIN_GID (1 << 4)
+
+/**
+ * struct shmbell_target - whom to ring, and which bells
+ * @flags: SHMBELL_TARGET_*
+ * @bells: may be 0, which only counts as an event
+ * @generation: with SHMBELL_TARGET_GENERATION, ring this generation only; else 0
+ * @pad: zero
+ * @ranks: rank r is bit (r % 64) of word (r / 64); not empty, and exactly one with a generation
+ *
+ * Ended ranks and generations are skipped. Bells for a rank that was never held are kept for its
+ * first holder. A rank's pending bells go when it ends.
+ */
+struct shmbell_target {
+	__u32 flags;
+	__u32 bells;
+	__u32 generation;
+	__u32 pad;
+	__aligned_u64 ranks[SHMBELL_MAX_RANKS / 64];
+};
+
+#define SHMBELL_TARGET_GENERATION (1 << 0)
+
+/**
+ * struct shmbell_ioc_ring - ring a set of ranks; never blocks
+ * @size: sizeof(struct shmbell_ioc_ring)
+ * @flags: none yet
+ * @target: whom to ring
+ */
+struct shmbell_ioc_ring {
+	__u32 size;
+	__u32 flags;
+	struct shmbell_target target;
+};
+
+/**
+ * struct shmbell_ioc_wait - take bells, sleeping until there are some; optionally ring first
+ * @size: sizeof(struct shmbell_ioc_wait)
+ * @flags: SHMBELL_WAIT_*
+ * @deadline_ns: on the caller's CLOCK_MONOTONIC; 0 only tries, and ~0 never passes
+ * @bells: the bells to wait for and take; may be 0
+ * @rung: out: those of @bells that were taken
+ * @events: in and out: with SHMBELL_WAIT_EVENTS, return also once the rank's count differs
+ * @pad: zero
+ * @target: with SHMBELL_WAIT_RING, whom to ring before waiting; else zero
+ *
+ * Fails with ETIMEDOUT or EINTR, having taken nothing. Either comes after the ring, so repeat the
+ * call without SHMBELL_WAIT_RING. A call that the kernel restarts by itself does not ring twice.
+ *
+ * poll() reports POLLIN while bells are pending, or the rank's event count differs from what the
+ * latest call with SHMBELL_WAIT_CLEAR saw, and POLLHUP once the generation has ended.
+ */
+struct shmbell_ioc_wait {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 deadline_ns;
+	__u32 bells;
+	__u32 rung;
+	__u32 events;
+	__u32 pad;
+	struct shmbell_target target;
+};
+
+#define SHMBELL_WAIT_EVENTS (1 << 0)
+#define SHMBELL_WAIT_RING (1 << 1)
+#define SHMBELL_WAIT_CLEAR (1 << 2) /* also on ETIMEDOUT */
+
+/**
+ * struct shmbell_ioc_eventfd_out - let the rank's own bells signal an eventfd
+ * @size: sizeof(struct shmbell_ioc_eventfd_out)
+ * @flags: none yet
+ * @fd: the eventfd, or -1 to unbind
+ * @bells: not 0. They signal @fd instead of becoming pending; those pending now signal it at once
+ */
+struct shmbell_ioc_eventfd_out {
+	__u32 size;
+	__u32 flags;
+	__s32 fd;
+	__u32 bells;
+};
+
+/**
+ * struct shmbell_ioc_eventfd_in - let an eventfd ring bells
+ * @size: sizeof(struct shmbell_ioc_eventfd_in)
+ * @flags: SHMBELL_EVENTFD_*
+ * @fd: the eventfd. The module consumes its count, and a count that is there already rings at once
+ * @pad: zero
+ * @target: whom each signal rings; zero with SHMBELL_EVENTFD_UNBIND
+ *
+ * Fails with EBUSY if this rank has bound @fd already, ENOSPC beyond SHMBELL_MAX_EVENTFDS, and
+ * ENOENT when unbinding one that is not bound. Bindings go when the generation ends.
+ */
+struct shmbell_ioc_eventfd_in {
+	__u32 size;
+	__u32 flags;
+	__s32 fd;
+	__u32 pad;
+	struct shmbell_target target;
+};
+
+#define SHMBELL_EVENTFD_UNBIND (1 << 0)
+#define SHMBELL_MAX_EVENTFDS 64
+
+/**
+ * struct shmbell_ioc_pid - the process behind a generation
+ * @size: sizeof(struct shmbell_ioc_pid)
+ * @flags: none yet
+ * @rank: any rank of the region
+ * @generation: its latest generation or the one before
+ * @pid: out: in the caller's namespace; 0 if it is not visible there, or for other generations
+ * @pad: zero
+ */
+struct shmbell_ioc_pid {
+	__u32 size;
+	__u32 flags;
+	__u32 rank;
+	__u32 generation;
+	__s32 pid;
+	__u32 pad;
+};
+
+/**
+ * struct shmbell_ioc_leave - end this generation as having left
+ * @size: sizeof(struct shmbell_ioc_leave)
+ * @flags: none yet
+ *
+ * Fails with ECHILD unless the caller shares the joiner's file table. Mappings stay valid.
+ */
+struct shmbell_ioc_leave {
+	__u32 size;
+	__u32 flags;
+};
+
+#define SHMBELL_IOC_TYPE 0xBE
+
+#define SHMBELL_IOC_INFO _IO(SHMBELL_IOC_TYPE, 0x40)
+#define SHMBELL_IOC_JOIN _IO(SHMBELL_IOC_TYPE, 0x41)
+#define SHMBELL_IOC_LEAVE _IO(SHMBELL_IOC_TYPE, 0x42)
+#define SHMBELL_IOC_RING _IO(SHMBELL_IOC_TYPE, 0x43)
+#define SHMBELL_IOC_WAIT _IO(SHMBELL_IOC_TYPE, 0x44)
+#define SHMBELL_IOC_EVENTFD_OUT _IO(SHMBELL_IOC_TYPE, 0x45)
+#define SHMBELL_IOC_EVENTFD_IN _IO(SHMBELL_IOC_TYPE, 0x46)
+#define SHMBELL_IOC_PID _IO(SHMBELL_IOC_TYPE, 0x47)
+
+#endif /* _UAPI_LINUX_SHMBELL_H */
