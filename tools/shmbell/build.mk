@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: MIT
+
+COMMAND := $(O)/shmbell
+COMMAND_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard tools/shmbell/*.c)))
+
+$(COMMAND): $(COMMAND_OBJECTS) $(BENCH_OBJECTS) $(LIB_STATIC)
+	$(call say,LD)
+	$(Q)$(LINK) -o $@ $^ $(BENCH_LIBS)
+
+all: $(COMMAND)
+
+.PHONY: install-command
+install: install-command
+install-command: $(COMMAND)
+	install -d "$(DESTDIR)$(BINDIR)"
+	install -m 755 $(COMMAND) "$(DESTDIR)$(BINDIR)"
