@@ -3,3 +3,53 @@
 # `shmbell bench`, which tools/shmbell/build.mk links.
 BENCH_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard tools/bench/*.c)))
 BENCH_LIBS := -ljansson
+
+# The comparison with other libraries. None of it is installed.
+BENCH_PEERS := $(O)/tools/bench/peers
+BENCH_MEASURE := $(BENCH_PEERS)/measure
+BENCH_MPI := $(BENCH_PEERS)/mpi-openmpi $(BENCH_PEERS)/mpi-mpich
+
+# $(call bench_mpi,cflags or libs,openmpi or mpich)
+bench_mpi = $(shell pkg-config --$(1) $(subst openmpi,ompi-c,$(2)))
+bench_mpi_includes = $(patsubst -I%,-isystem %,$(call bench_mpi,cflags,$(1)))
+BENCH_LINT_FLAGS = -Iuapi $(call bench_mpi_includes,openmpi)
+
+$(BENCH_PEERS)/module.o: PART_FLAGS := -Iuapi
+
+$(BENCH_MEASURE): $(patsubst %,$(BENCH_PEERS)/%.o,measure crowd module sparse) \
+		$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
+		$(patsubst %,$(O)/tools/shmbell/%.o,message options units) $(LIB_STATIC)
+	$(call say,LD)
+	$(Q)$(LINK) -o $@ $^
+
+$(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c
+	$(call say,CC)
+	@mkdir -p $(@D)
+	$(Q)$(COMPILE) $(call bench_mpi_includes,$*) -MMD -MP -c -o $@ $<
+
+$(BENCH_MPI): $(BENCH_PEERS)/mpi-%: $(BENCH_PEERS)/mpi-%.o $(O)/tools/bench/timing.o \
+		$(O)/tools/bench/traffic.o
+	$(call say,LD)
+	$(Q)$(LINK) -o $@ $^ $(call bench_mpi,libs,$*)
+
+RUNS ?= 9
+MS ?= 100
+BENCH_PLOT_ROWS := $(addprefix latency:,8 64 512 4K 16K 64K 512K 4M)
+
+.PHONY: bench-peers bench-plot bench-programs
+bench-programs: $(BENCH_MEASURE) $(BENCH_MPI)
+	@:
+
+bench-peers: ## compare with UCX, Open MPI and MPICH (ROWS, RUNS, MS)
+	$(Q)tools/packaging/install-packages bench-peers
+	$(Q)$(MAKE) bench-programs
+	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(ROWS) >$(O)/bench-peers.samples
+	$(Q)tools/bench/peers/report $(O)/bench-peers.samples
+
+bench-plot: ## measure latency by size, with the peers, and draw docs/latency.svg (RUNS, MS)
+	$(Q)tools/packaging/install-packages bench-peers
+	$(Q)$(MAKE) bench-programs
+	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(BENCH_PLOT_ROWS) \
+		>$(O)/bench-plot.samples
+	$(Q)tools/bench/peers/report --plot $(O)/bench-plot.samples >$(O)/latency.svg
+	$(Q)cp $(O)/latency.svg docs/latency.svg

@@ -184,6 +184,8 @@ int team_run(const struct work *work, const struct job *job, double *figure,
 	own.join_flags = work->join_flags;
 	if (work->traits & WORK_ALONE)
 		own.members = 1;
+	if (work->traits & WORK_NO_IDLERS)
+		own.idlers = 0;
 	error[0] = '\0';
 
 	/* If it was inherited as ignored, the kernel would discard the members' statuses. */

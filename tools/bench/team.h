@@ -24,6 +24,7 @@ struct job {
 	int members; /* those that do timed work. Two get a CPU each; more share both */
 	int idlers; /* further members, which are numbered last and share both CPUs */
 	size_t bytes;
+	int64_t silence_ns; /* between sparse messages */
 	int64_t time_ns;
 	struct cpus cpus;
 };
@@ -46,6 +47,7 @@ struct work {
 
 #define WORK_ALONE (1U << 0) /* has one member */
 #define WORK_SPINS (1U << 1) /* means nothing on one CPU */
+#define WORK_NO_IDLERS (1U << 2) /* is what a job with idlers is compared with */
 
 /* Returns 0 and the figure, or -1 and a sentence in @error. No member outlives the call. */
 int team_run(const struct work *work, const struct job *job, double *figure,

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* Work that only the comparison needs. */
+#ifndef BENCH_PEERS_EXTRA_H
+#define BENCH_PEERS_EXTRA_H
+
+#include "../team.h"
+
+/* crowd.c */
+double crowd_pthread_barrier(const struct member *member);
+double crowd_idle_latency(const struct member *member);
+
+/* sparse.c */
+double sparse_group_wake(const struct member *member);
+double sparse_group_cpu(const struct member *member);
+double sparse_futex_wake(const struct member *member);
+double sparse_futex_cpu(const struct member *member);
+
+/* module.c */
+double module_ring_and_wait(const struct member *member);
+int module_open_eventfds(int fds[2]);
+double module_eventfd_pair(const struct member *member);
+
+#endif /* BENCH_PEERS_EXTRA_H */

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: MIT
+/* Take samples of one row of the comparison. Not installed. */
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "../group.h"
+#include "../works.h"
+#include "extra.h"
+
+static const char usage[] =
+	"Usage: measure [-a ADDRESS] [-t TIME] [-r RUNS] ROW SUBJECT...\n"
+	"       measure [-a ADDRESS] --about\n"
+	"Print a line 'ROW RUN SUBJECT FIGURE' for each run and subject.\n"
+	"\n"
+	"  ROW             FIGURE      SUBJECT, beside one-thread and thread-safe\n"
+	"  bell            ns          cache-line, futex\n"
+	"  latency:SIZE    ns          socket, memcpy\n"
+	"  rate:SIZE       messages/s  socket\n"
+	"  barrier:RANKS   ns          pthread\n"
+	"  idle:RANKS      ns          pair\n"
+	"  wake:SILENCE    ns          futex\n"
+	"  cpu:SILENCE     %           futex\n"
+	"  module          ns          only ioctl and eventfd\n";
+
+static const struct work extra_works[] = {
+	{ "barrier", "pthread", .run = crowd_pthread_barrier },
+	{ "idle", "one-thread", .run = crowd_idle_latency, .join_flags = SHMBELL_ONE_THREAD },
+	{ "idle", "thread-safe", .run = crowd_idle_latency },
+	{ "idle", "pair", .run = crowd_idle_latency, .join_flags = SHMBELL_ONE_THREAD,
+	  .traits = WORK_NO_IDLERS },
+	{ "wake", "one-thread", .run = sparse_group_wake, .join_flags = SHMBELL_ONE_THREAD },
+	{ "wake", "thread-safe", .run = sparse_group_wake },
+	{ "wake", "futex", .run = sparse_futex_wake },
+	{ "cpu", "one-thread", .run = sparse_group_cpu, .join_flags = SHMBELL_ONE_THREAD },
+	{ "cpu", "thread-safe", .run = sparse_group_cpu },
+	{ "cpu", "futex", .run = sparse_futex_cpu },
+	{ "module", "ioctl", .run = module_ring_and_wait },
+	{ "module", "eventfd", .run = module_eventfd_pair, .open_fds = module_open_eventfds },
+	{ 0 },
+};
+
+/* Put the row's argument into @job, and its name into @kind. */
+static void parse_row(const char *row, char *kind, size_t capacity, struct job *job)
+{
+	const char *colon = strchrnul(row, ':');
+	const char *argument = *colon ? colon + 1 : "";
+
+	snprintf(kind, capacity, "%.*s", (int)(colon - row), row);
+	if (!strcmp(kind, "latency") || !strcmp(kind, "rate"))
+		job->bytes = cli_parse_size(kind, argument, 1, JOB_MAX_BYTES);
+	else if (!strcmp(kind, "barrier"))
+		job->members = (int)cli_parse_count(kind, argument, 2, TEAM_MAX_MEMBERS);
+	else if (!strcmp(kind, "idle"))
+		job->idlers = (int)cli_parse_count(kind, argument, 2, TEAM_MAX_MEMBERS) - 2;
+	else if (!strcmp(kind, "wake") || !strcmp(kind, "cpu"))
+		job->silence_ns = cli_parse_time(kind, argument, 1, NS_PER_S);
+	else if (strcmp(row, "bell") != 0 && strcmp(row, "module") != 0)
+		cli_usage_error("unknown row '%s'", row);
+}
+
+static double sample(const char *kind, const char *subject, const struct job *job)
+{
+	const struct work *work = work_find(bench_works, kind, subject);
+	char error[TEAM_ERROR_BYTES];
+	double figure;
+
+	if (!work)
+		work = work_find(extra_works, kind, subject);
+	if (!work)
+		cli_usage_error("row '%s' has no subject '%s'", kind, subject);
+	if (team_run(work, job, &figure, error))
+		cli_fail("%s, %s: %s", kind, subject, error);
+	return figure;
+}
+
+static void take_samples(struct job *job, int runs, const char *row, char **subjects, int count)
+{
+	char kind[16];
+
+	parse_row(row, kind, sizeof(kind), job);
+	for (int run = 0; run < runs; run++) {
+		/* Each run starts with the next subject. */
+		for (int i = 0; i < count; i++) {
+			const char *subject = subjects[(run + i) % count];
+
+			printf("%s %d %s %.3f\n", row, run + 1, subject,
+			       sample(kind, subject, job));
+			fflush(stdout);
+		}
+	}
+}
+
+int main(int argc, char **argv)
+{
+	static const struct option longs[] = {
+		{ "about", no_argument, NULL, 'A' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
+	};
+	char name[GROUP_NAME_BYTES], address[SHMBELL_ADDRESS_BYTES];
+	struct job job = {
+		.address = address, .members = 2, .bytes = 8, .time_ns = 100 * NS_PER_MS
+	};
+	const char *typed = name;
+	int option, runs = 1;
+	bool about = false;
+
+	cli_set_command("measure");
+	group_fresh_name(name);
+	while ((option = cli_option(argc, argv, ":a:r:t:h", longs)) != -1) {
+		if (option == 'a')
+			typed = optarg;
+		else if (option == 'r')
+			runs = (int)cli_parse_count("-r", optarg, 1, 1000);
+		else if (option == 't')
+			job.time_ns = cli_parse_time("-t", optarg, JOB_MIN_NS, JOB_MAX_NS);
+		else if (option == 'A')
+			about = true;
+		else
+			return fputs(usage, stdout) < 0;
+	}
+	cli_address(typed, address);
+	if (cpus_choose(&job.cpus) || job.cpus.first == job.cpus.second)
+		cli_fail("the comparison needs two CPUs");
+
+	if (about)
+		printf("%s %.*s: %d %d\n", shmbell_version(), (int)strcspn(address, ":"), address,
+		       job.cpus.first, job.cpus.second);
+	else if (argc - optind < 2)
+		cli_usage_error("name a row and at least one subject");
+	else
+		take_samples(&job, runs, argv[optind], argv + optind + 1, argc - optind - 1);
+	return fflush(stdout) || ferror(stdout);
+}

@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: MIT
+# Prints the comparison as Markdown. Follows samples.awk; the variable targets names that file.
+
+function read_targets(    line, field) {
+	while ((getline line <targets) > 0) {
+		if (line ~ /^#/ || split(line, field, " ") < 5)
+			continue
+		order[++order_count] = field[1]
+		units[field[1]] = field[2]
+		must[field[1]] = field[3]
+		aim[field[1]] = field[4]
+		sub(/^[^ ]+ +[^ ]+ +[^ ]+ +[^ ]+ +/, "", line)
+		titles[field[1]] = line
+	}
+}
+
+# A row without targets has the unit of the others of its kind.
+function unit_of(row,    i) {
+	for (i = 1; i <= order_count; i++)
+		if (index(order[i] ":", substr(row, 1, index(row ":", ":") - 1) ":") == 1)
+			return units[order[i]]
+	return "ns"
+}
+
+function digits(value) {
+	return sprintf(value >= 99.95 ? "%.0f" : value >= 9.995 ? "%.1f" : "%.2f", value)
+}
+
+function format(value, unit) {
+	if (unit == "%")
+		return digits(value) "%"
+	if (unit == "messages/s")
+		return digits(value / 1e6) " M/s"
+	if (value >= 999500)
+		return digits(value / 1e6) " ms"
+	return value >= 999.5 ? digits(value / 1e3) " µs" : digits(value) " ns"
+}
+
+function is_ours(subject) {
+	return subject == "one-thread" || subject == "thread-safe" || subject == "ioctl"
+}
+
+function figure(row, subject) {
+	return (row, subject) in series ? format(median(series[row, subject]), unit) : ""
+}
+
+function peer_cell(row, name,    subject) {
+	subject = best_setting(row, name, sense)
+	return figure(row, subject) (sub(/.*\//, "", subject) ? " (" subject ")" : "")
+}
+
+function other_cell(row,    i, subject, text) {
+	for (i = 1; i <= subject_count[row]; i++) {
+		subject = subjects[row, i]
+		if (!is_ours(subject) && family(subject) !~ /^(ucx|openmpi|mpich)$/)
+			text = text (text == "" ? "" : ", ") figure(row, subject) " (" subject ")"
+	}
+	return text
+}
+
+# Our figure over a peer's, for each run that has both.
+function ratios(row, ours, peer,    run, list) {
+	for (run = 1; run <= runs; run++)
+		if ((row, ours, run) in sample && (row, peer, run) in sample)
+			list = list sprintf(" %.9f", sample[row, ours, run] / sample[row, peer, run])
+	return list
+}
+
+# The ratios against whichever peer and setting leaves us worst off, or "".
+function hardest_ratios(row, ours,    i, list, hardest) {
+	for (i = 1; i <= subject_count[row]; i++) {
+		list = is_ours(subjects[row, i]) ? "" : ratios(row, ours, subjects[row, i])
+		if (list != "" && (hardest == "" || sense * median(list) > sense * median(hardest)))
+			hardest = list
+	}
+	return hardest
+}
+
+function target_cell(targets_of_kind, row, value) {
+	if (!(row in targets_of_kind))
+		return ""
+	return targets_of_kind[row] (unit == "%" ? "%" : "×") " " \
+	       (value == "" ? "unmeasured" : \
+		sense * value <= sense * targets_of_kind[row] ? "met" : "**missed**")
+}
+
+function print_row(row,    ours, list, value, ratio) {
+	unit = unit_of(row)
+	sense = unit == "messages/s" ? -1 : 1
+	ours = (row, "ioctl") in series ? "ioctl" : "one-thread"
+	value = ratio = ""
+	if (unit == "%") {
+		if ((row, ours) in series)
+			value = median(series[row, ours])
+	} else if ((list = hardest_ratios(row, ours)) != "") {
+		value = median(list)
+		ratio = sprintf("%.2f× (%.2f–%.2f)", value, lowest, highest)
+	}
+	printf "| %s | %s | %s | %s | %s | %s | %s | %s | %s | %s |\n",
+	       row in titles ? titles[row] : row, figure(row, ours), figure(row, "thread-safe"),
+	       peer_cell(row, "ucx"), peer_cell(row, "openmpi"), peer_cell(row, "mpich"),
+	       other_cell(row), ratio, target_cell(must, row, value), target_cell(aim, row, value)
+}
+
+function print_setup(    line) {
+	printf "\n- Machine: %s.\n", about["machine"]
+	printf "- shmbell %s, against %s.\n", about["shmbell"], about["peers"]
+	printf "- Medians of %d interleaved run%s of %s. ", runs, runs == 1 ? "" : "s", about["time"]
+	print "A ratio is the median of the runs' ratios, with their range."
+	if (("bell", "cache-line") in series) {
+		line = median(series["bell", "cache-line"])
+		printf "- Meanwhile a cache line took %s between the two cores (%s to %s).\n",
+		       format(line, "ns"), format(lowest, "ns"), format(highest, "ns")
+	}
+}
+
+END {
+	read_targets()
+	print "| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio | Must | Aim |"
+	print "|---|--:|--:|--:|--:|--:|--:|--:|---|---|"
+	for (r = 1; r <= order_count; r++)
+		if (order[r] in subject_count)
+			print_row(order[r])
+	for (r = 1; r <= row_count; r++)
+		if (!(rows[r] in titles) && rows[r] != "bell")
+			print_row(rows[r])
+	print_setup()
+}
