@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 
 COMMAND := $(O)/shmbell
-COMMAND_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard tools/shmbell/*.c)))
+COMMAND_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard tools/shmbell/*.c tools/shmbell/*/*.c)))
 
 $(COMMAND): $(COMMAND_OBJECTS) $(BENCH_OBJECTS) $(LIB_STATIC)
 	$(call say,LD)

@@ -13,6 +13,9 @@ static const struct command {
 	int (*main)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{ "run", run_main, "start the ranks of a program" },
+	{ "send", send_main, "carry standard input to a receiver" },
+	{ "recv", recv_main, "write what a sender reads to standard output" },
 	{ "bench", bench_main, "measure latency, message rate and barrier time" },
 };
 
