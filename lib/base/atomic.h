@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* Access to words that other threads or processes use. Each caller says what it pairs with. */
+#ifndef BASE_ATOMIC_H
+#define BASE_ATOMIC_H
+
+#define load_once(word) __atomic_load_n(word, __ATOMIC_RELAXED)
+#define load_acquire(word) __atomic_load_n(word, __ATOMIC_ACQUIRE)
+#define store_once(word, value) __atomic_store_n(word, value, __ATOMIC_RELAXED)
+#define store_release(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
+
+/* These three order all accesses before and after them. */
+#define fetch_add(word, value) __atomic_fetch_add(word, value, __ATOMIC_SEQ_CST)
+#define fetch_and(word, value) __atomic_fetch_and(word, value, __ATOMIC_SEQ_CST)
+#define compare_exchange(word, expected, value) \
+	__atomic_compare_exchange_n(word, expected, value, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
+
+/* Orders earlier stores before later loads, which acquire and release do not. */
+#define full_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#define compiler_fence() __atomic_signal_fence(__ATOMIC_SEQ_CST)
+
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("isb" ::: "memory");
+#else
+	compiler_fence();
+#endif
+}
+
+#endif

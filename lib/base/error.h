@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* The sentence behind shmbell_last_error(). */
+#ifndef BASE_ERROR_H
+#define BASE_ERROR_H
+
+#include <errno.h>
+
+#include "base/text.h"
+
+#define SENTENCE_BYTES 1024
+
+void error_set(const char *format, ...) PRINTF(1, 2);
+
+/* Put words in front of the present sentence. */
+void error_prefix(const char *format, ...) PRINTF(1, 2);
+
+/* Join printable @parts, up to a NULL. For -EAGAIN, which polling loops cannot afford to format. */
+void error_join(const char *const *parts);
+
+/* Set the sentence, and give the negative errno. */
+#define fail(error, ...) (error_set(__VA_ARGS__), -(error))
+
+/* The same for a system call that has just failed: "cannot @action: the reason". */
+static inline int fail_errno(const char *action)
+{
+	int error = errno > 0 ? errno : EIO;
+
+	return fail(error, "cannot %s: %s", action, text_errno(error).s);
+}
+
+#endif

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT
+#include "base/fork.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+/* Read-held from making or closing a descriptor until it is recorded; write-held across fork(). */
+static pthread_rwlock_t forking = PTHREAD_RWLOCK_INITIALIZER;
+
+/* Guards all below. Taken with @forking read-held, so no child inherits it locked. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool *is_private;
+static size_t fd_count;
+static uint32_t *mark_word; /* reads 0 in a child, however it was made */
+static uint32_t marks; /* inherited, so a child's mark differs from all its ancestors' */
+
+static int hook_error;
+
+static void before_fork(void)
+{
+	pthread_rwlock_wrlock(&forking);
+}
+
+static void in_parent(void)
+{
+	pthread_rwlock_unlock(&forking);
+}
+
+static void in_child(void)
+{
+	for (size_t fd = 0; fd < fd_count; fd++) {
+		if (is_private[fd])
+			close((int)fd);
+		is_private[fd] = false;
+	}
+	if (mark_word)
+		*mark_word = 0;
+	/* Its writer had another thread id, so it cannot be unlocked. */
+	pthread_rwlock_init(&forking, NULL);
+}
+
+static void hook_fork(void)
+{
+	hook_error = pthread_atfork(before_fork, in_parent, in_child);
+}
+
+void fork_hold(void)
+{
+	pthread_rwlock_rdlock(&forking);
+}
+
+static void fork_release(void)
+{
+	pthread_rwlock_unlock(&forking);
+}
+
+static int mark_process(struct fork_mark *mark)
+{
+	if (!mark_word) {
+		void *page = mmap(NULL, sizeof(*mark_word), PROT_READ | PROT_WRITE,
+				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+		if (page == MAP_FAILED)
+			return fail_errno("map a page");
+		/* Covers _Fork() and raw clones. If it is refused, in_child() covers fork(). */
+		madvise(page, sizeof(*mark_word), MADV_WIPEONFORK);
+		mark_word = page;
+	}
+	if (!*mark_word)
+		store_once(mark_word, ++marks);
+	*mark = (struct fork_mark){ .word = mark_word, .value = *mark_word };
+	return 0;
+}
+
+int fork_mark_init(struct fork_mark *mark)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int ret;
+
+	pthread_once(&once, hook_fork);
+	if (hook_error)
+		return fail(hook_error, "cannot watch for fork: %s", text_errno(hook_error).s);
+	fork_hold();
+	pthread_mutex_lock(&lock);
+	ret = mark_process(mark);
+	pthread_mutex_unlock(&lock);
+	fork_release();
+	return ret;
+}
+
+static bool record(size_t fd)
+{
+	if (fd >= fd_count) {
+		size_t count = 2 * fd + 64;
+		bool *grown = realloc(is_private, count * sizeof(*grown));
+
+		if (!grown)
+			return false;
+		memset(grown + fd_count, 0, (count - fd_count) * sizeof(*grown));
+		is_private = grown;
+		fd_count = count;
+	}
+	is_private[fd] = true;
+	return true;
+}
+
+int fork_release_with(int fd)
+{
+	int error = errno;
+
+	pthread_mutex_lock(&lock);
+	if (fd >= 0 && !record((size_t)fd)) {
+		close(fd);
+		fd = -1;
+		error = ENOMEM;
+	}
+	pthread_mutex_unlock(&lock);
+	fork_release();
+	errno = error;
+	return fd;
+}
+
+void private_close(int *fd)
+{
+	if (*fd < 0)
+		return;
+	fork_hold();
+	pthread_mutex_lock(&lock);
+	is_private[*fd] = false;
+	pthread_mutex_unlock(&lock);
+	close(*fd);
+	fork_release();
+	*fd = -1;
+}
+
+void *private_map(int fd, off_t offset, size_t bytes, int protection)
+{
+	void *memory;
+
+	fork_hold();
+	memory = mmap(NULL, bytes, protection, MAP_SHARED, fd, offset);
+	if (memory != MAP_FAILED)
+		madvise(memory, bytes, MADV_DONTFORK);
+	fork_release();
+	return memory == MAP_FAILED ? NULL : memory;
+}

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+/* Circular doubly linked lists. A node that is in no list points to itself. */
+#ifndef BASE_LIST_H
+#define BASE_LIST_H
+
+#include "base/macros.h"
+
+struct list {
+	struct list *next, *prev;
+};
+
+static inline void list_init(struct list *node)
+{
+	node->next = node;
+	node->prev = node;
+}
+
+static inline bool list_empty(const struct list *head)
+{
+	return head->next == head;
+}
+
+/* Insert @node before @place. If that is the head, @node becomes the last entry. */
+static inline void list_add_tail(struct list *node, struct list *place)
+{
+	node->next = place;
+	node->prev = place->prev;
+	place->prev->next = node;
+	place->prev = node;
+}
+
+/* Does nothing to a node that is in no list. */
+static inline void list_del(struct list *node)
+{
+	node->prev->next = node->next;
+	node->next->prev = node->prev;
+	list_init(node);
+}
+
+static inline void list_move_tail(struct list *node, struct list *place)
+{
+	list_del(node);
+	list_add_tail(node, place);
+}
+
+/* The entry that holds @node, or NULL if @node is the head. */
+static inline void *list_entry_at(const struct list *head, struct list *node, size_t offset)
+{
+	return node == head ? NULL : (char *)node - offset;
+}
+
+#define list_first(head, type, member) \
+	((type *)list_entry_at(head, (head)->next, offsetof(type, member)))
+#define list_last(head, type, member) \
+	((type *)list_entry_at(head, (head)->prev, offsetof(type, member)))
+#define list_next(entry, head, member) \
+	list_entry_at(head, (entry)->member.next, offsetof(typeof(*(entry)), member))
+
+#define list_for_each_entry(entry, head, member)                            \
+	for ((entry) = list_first(head, typeof(*(entry)), member); (entry); \
+	     (entry) = list_next(entry, head, member))
+
+/* The body may remove @entry, and no other. */
+#define list_for_each_entry_safe(entry, following, head, member)   \
+	for ((entry) = list_first(head, typeof(*(entry)), member); \
+	     (entry) && ((following) = list_next(entry, head, member), 1); (entry) = (following))
+
+#endif
