@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: MIT
+/* Taking a rank and giving it up. Until publish(), no member can tell that a joiner was there. */
+#include "region/memfd/memfd.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fork.h"
+
+static int check_shape(const struct memfd_region *m, struct region_request *request)
+{
+	const struct shmbell_shape *shape = &m->region.shape;
+
+	if (shape->protocol != request->shape.protocol)
+		return region_refused(request, EPROTO, shape, 0);
+	if (!(request->flags & SHMBELL_JOIN_ATTACH) &&
+	    memcmp(shape, &request->shape, sizeof(*shape)) != 0) {
+		request->shape = *shape;
+		return -EBADFD;
+	}
+	if (request->rank >= shape->ranks)
+		return region_refused(request, ERANGE, shape, 0);
+	return 0;
+}
+
+/* A holder listens from before it is published until after it has ended. */
+static int connect_member(struct memfd_region *m, int rank, int *unused, int64_t deadline)
+{
+	uint32_t word = region_holder(&m->region, rank).word;
+	struct memfd_greeting member = {
+		.rank = (uint32_t)rank,
+		.generation = word_generation(word),
+		.ticket = load_once(&m->slots[rank].ticket),
+	};
+	int fd;
+
+	if (!word_held(word))
+		return 0;
+	do
+		fd = memfd_connect(m, rank, unused);
+	while (fd == -EAGAIN && memfd_pause(deadline));
+
+	if (fd >= 0 && memfd_admits(m, fd)) {
+		memfd_add_peer(m, fd, &member);
+	} else if (fd >= 0 || fd == -ECONNREFUSED) {
+		private_close(&fd);
+		memfd_mark_dead(m, rank, word);
+	} else if (fd == -EAGAIN) {
+		return fail(ETIMEDOUT, "timed out waiting for rank %d, which may be stopped", rank);
+	} else {
+		return fail(-fd, "cannot reach rank %d, which takes one descriptor a peer: %s",
+			    rank, text_errno(-fd).s);
+	}
+	return 0;
+}
+
+static int connect_members(struct memfd_region *m, int64_t deadline)
+{
+	int unused = -1, ret = 0;
+
+	for (int rank = 0; !ret && rank < (int)m->region.shape.ranks; rank++)
+		ret = connect_member(m, rank, &unused, deadline);
+	private_close(&unused);
+	return ret;
+}
+
+static bool held(const struct memfd_region *m, int rank)
+{
+	return word_held(region_holder(&m->region, rank).word);
+}
+
+static int choose_rank(struct memfd_region *m, const struct region_request *request,
+		       int64_t deadline)
+{
+	int rank = (int)request->rank, fd;
+
+	if (request->flags & SHMBELL_JOIN_ANY_RANK) {
+		for (rank = 1; rank < (int)m->region.shape.ranks && held(m, rank);)
+			rank++;
+		if (rank == (int)m->region.shape.ranks)
+			return region_refused(request, EUSERS, NULL, 0);
+	} else if (held(m, rank)) {
+		return region_refused(request, EBUSY, NULL, m->peers[rank].seen[0].pid);
+	}
+
+	/* A process closes its descriptors one by one, so its name may outlast its end. */
+	do
+		fd = memfd_listen(m, rank);
+	while (fd == -EADDRINUSE && memfd_pause(deadline));
+	if (fd == -EADDRINUSE)
+		return fail(ETIMEDOUT, "timed out after %s waiting for the socket of rank %d",
+			    text_time(request->timeout_ns).s, rank);
+	if (fd < 0)
+		return fail(-fd, "cannot make a socket: %s", text_errno(-fd).s);
+	m->listener = fd;
+	m->region.rank = rank;
+	m->region.generation = word_living(region_holder(&m->region, rank).word);
+	m->region.bells = (const uint32_t *)&m->slots[rank].rung;
+	private_close(&m->peers[rank].fd);
+	return 0;
+}
+
+/* Once members see us hold the rank, they must have a connection that tells of our death. */
+static void greet_members(struct memfd_region *m)
+{
+	struct memfd_greeting hello = {
+		.kind = MEMFD_HELLO,
+		.rank = (uint32_t)m->region.rank,
+		.generation = m->region.generation,
+		.ticket = fetch_add(&m->slots[m->region.rank].ticket, 1) + 1,
+	};
+
+	for (uint32_t rank = 0; rank < m->region.shape.ranks; rank++)
+		if (m->peers[rank].fd >= 0)
+			send(m->peers[rank].fd, &hello, sizeof(hello), MSG_NOSIGNAL);
+}
+
+static void set_state(struct memfd_region *m, uint32_t state)
+{
+	/* Both pair with the acquires in region_holder() and of the epoch. */
+	store_release(&m->status->rank[m->region.rank].holder,
+		      holder_word(m->region.generation, state));
+	fetch_add(&m->status->epoch, 1);
+}
+
+static void publish(struct memfd_region *m)
+{
+	struct shmbell_rank_status *status = &m->status->rank[m->region.rank];
+	struct holder old = region_holder(&m->region, m->region.rank);
+	uint32_t bit = 1U << (word_generation(old.word) % 32);
+	bool died = word_state(old.word) == SHMBELL_HOLDER_DIED;
+
+	memfd_add_bells(&m->slots[m->region.rank], m->region.generation, 0);
+	store_once(&status->died, holder_last_death(&old));
+	store_once(&status->history, died ? old.history | bit : old.history & ~bit);
+	set_state(m, SHMBELL_HOLDER_HELD);
+	for (int rank = 0; rank < (int)m->region.shape.ranks; rank++)
+		if (m->peers[rank].fd >= 0)
+			memfd_wake_all(m, rank);
+}
+
+static int take_rank(struct memfd_region *m, struct region_request *request, int64_t deadline)
+{
+	int ret = memfd_open(m, request, deadline);
+
+	ret = ret ?: check_shape(m, request);
+	ret = ret ?: connect_members(m, deadline);
+	ret = ret ?: choose_rank(m, request, deadline);
+	if (ret)
+		return ret;
+
+	pthread_mutex_lock(&m->lock);
+	ret = memfd_watch_start(m);
+	if (!ret) {
+		greet_members(m);
+		publish(m);
+	}
+	pthread_mutex_unlock(&m->lock);
+	return ret;
+}
+
+/* A child that is between fork and exec still has a copy of the socket. */
+static void hang_up(int *fd)
+{
+	if (*fd >= 0)
+		shutdown(*fd, SHUT_RDWR);
+	private_close(fd);
+}
+
+static void destroy(struct memfd_region *m)
+{
+	memfd_watch_stop(m);
+	hang_up(&m->listener);
+	for (size_t i = 0; i < ARRAY_SIZE(m->peers); i++)
+		hang_up(&m->peers[i].fd);
+	for (size_t i = 0; i < ARRAY_SIZE(m->callers); i++)
+		hang_up(&m->callers[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(m->bell_fds); i++)
+		private_close(&m->bell_fds[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(m->triggers); i++)
+		private_close(&m->triggers[i].fd);
+	if (m->status)
+		munmap(m->status, (size_t)m->inode.st_size);
+	private_close(&m->memfd);
+	pthread_mutex_destroy(&m->lock);
+	free(m);
+}
+
+static void memfd_leave(struct region *region)
+{
+	set_state(to_memfd(region), SHMBELL_HOLDER_LEFT);
+	destroy(to_memfd(region));
+}
+
+static int seen_pid(const struct memfd_peer *peer, uint32_t generation)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(peer->seen); i++)
+		if (peer->seen[i].generation == generation)
+			return peer->seen[i].pid;
+	return 0;
+}
+
+static int memfd_pid(struct region *region, int rank, uint32_t generation)
+{
+	struct memfd_region *m = to_memfd(region);
+	int pid;
+
+	if (rank == region->rank && generation == region->generation)
+		return getpid();
+	pthread_mutex_lock(&m->lock);
+	memfd_serve(m);
+	pid = seen_pid(&m->peers[rank], generation);
+	pthread_mutex_unlock(&m->lock);
+	return pid;
+}
+
+static const struct region_ops memfd_ops = {
+	.leave = memfd_leave,
+	.wake = memfd_wake,
+	.sleep = memfd_sleep,
+	.clear = memfd_clear,
+	.ring = memfd_ring,
+	.take_bells = memfd_take_bells,
+	.eventfd_out = memfd_eventfd_out,
+	.eventfd_in = memfd_eventfd_in,
+	.pid = memfd_pid,
+};
+
+static struct memfd_region *new_region(const struct region_request *request)
+{
+	struct memfd_region *m = calloc(1, sizeof(*m));
+
+	if (!m)
+		return NULL;
+	m->region.ops = &memfd_ops;
+	m->address = request->address;
+	memfd_name(m, &request->name);
+	pthread_mutex_init(&m->lock, NULL);
+	m->memfd = m->listener = m->region.poll_fd = -1;
+	m->watch_fd = m->stop_fd = m->self_fd = m->spare_fd = -1;
+	for (size_t i = 0; i < ARRAY_SIZE(m->peers); i++)
+		m->peers[i].fd = -1;
+	for (size_t i = 0; i < ARRAY_SIZE(m->triggers); i++)
+		m->triggers[i].fd = -1;
+	memset(m->callers, -1, sizeof(m->callers));
+	memset(m->bell_fds, -1, sizeof(m->bell_fds));
+	return m;
+}
+
+int memfd_region_join(struct region_request *request, struct region **region)
+{
+	int64_t deadline = clock_deadline(clock_now(), request->timeout_ns);
+	struct memfd_region *m = new_region(request);
+	int turn, ret;
+
+	if (!m)
+		return fail(ENOMEM, "out of memory");
+	turn = memfd_take_turn(m, request->timeout_ns, deadline);
+	ret = turn < 0 ? turn : take_rank(m, request, deadline);
+	if (ret)
+		destroy(m);
+	else
+		*region = &m->region;
+	hang_up(&turn);
+	return ret;
+}

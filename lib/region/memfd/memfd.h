@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Regions without the module.
+ *
+ * The memory is a sealed memfd, whose owner, group and mode say who may join. Each member listens
+ * on an abstract socket named after its rank and hands the memfd to joiners, so name and memory go
+ * with the last member. Joiners take turns by binding one more socket.
+ *
+ * Each pair of members keeps one connection. It closes when either process exits or execs, and only
+ * once all its threads have stopped; that is the notice of death. A byte on it wakes a poller.
+ */
+#ifndef REGION_MEMFD_MEMFD_H
+#define REGION_MEMFD_MEMFD_H
+
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "region/region.h"
+
+/* The memfd holds a status page, these slots, and then the region's memory. */
+#define MEMFD_SLOTS_OFFSET (16 * KIB)
+#define MEMFD_MEMORY_OFFSET (64 * KIB)
+
+struct memfd_slot {
+	uint64_t rung; /* the generation that was rung << 32 | its pending bells */
+	uint32_t ticket; /* counts attempts to take the rank, including those that died half way */
+	uint32_t reserved;
+};
+
+#define MEMFD_ASK 0x314b5341 /* "ASK1": send me the memfd */
+#define MEMFD_HELLO 0x314c4548 /* "HEL1": I am about to take this rank */
+
+struct memfd_greeting {
+	uint32_t kind, rank, generation, ticket;
+};
+
+/* The answer to MEMFD_ASK. Unless it refuses, the memfd comes with it. */
+struct memfd_answer {
+	uint32_t refused, reserved;
+	struct shmbell_shape shape;
+};
+
+struct memfd_peer {
+	int fd; /* the connection, or -1 */
+	bool watched;
+	uint32_t ticket;
+	struct {
+		uint32_t generation;
+		int pid;
+	} seen[2]; /* the latest holder, and the one before */
+};
+
+struct memfd_trigger {
+	int fd; /* our copy of the eventfd, or -1 */
+	int callers_fd;
+	struct shmbell_target target;
+};
+
+/* What a descriptor in an epoll set is. The tag's low bits say which one. */
+enum memfd_tag {
+	TAG_SELF = 1 << 16,
+	TAG_LISTENER = 2 << 16,
+	TAG_CALLER = 3 << 16,
+	TAG_PEER = 4 << 16,
+	TAG_TRIGGER = 5 << 16,
+};
+
+#define TAG_INDEX 0xffff
+#define MEMFD_CALLERS 16
+#define MEMFD_TURN (-1) /* in place of a rank: the socket that joiners take turns on */
+
+struct memfd_region {
+	struct region region;
+	const char *address;
+	char prefix[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
+	struct stat inode;
+	struct shmbell_status_page *status;
+	struct memfd_slot *slots;
+	int memfd, listener;
+	int watch_fd; /* epoll: all that the thread waits for */
+	int stop_fd; /* eventfd: has the thread look at @running and @starved */
+	int self_fd; /* eventfd in region.poll_fd, an epoll that also holds the connections */
+	pthread_t thread;
+	bool running;
+
+	/* Guards all below. Whoever holds it may do the thread's work. */
+	pthread_mutex_t lock;
+	bool starved; /* a connection could not be accepted or watched */
+	int spare_fd; /* given up for a moment to look for deaths while starved */
+	int callers[MEMFD_CALLERS]; /* accepted, and yet to say who they are */
+	unsigned int next_caller;
+	uint32_t bound; /* the bells that have an eventfd */
+	int bell_fds[32];
+	struct memfd_trigger triggers[SHMBELL_MAX_EVENTFDS];
+	struct memfd_peer peers[MAX_RANKS];
+};
+
+static inline struct memfd_region *to_memfd(struct region *region)
+{
+	return container_of(region, struct memfd_region, region);
+}
+
+/* socket.c. Those that make a descriptor give it, or a negative errno and no sentence. */
+void memfd_name(struct memfd_region *m, const struct region_name *name);
+int memfd_listen(const struct memfd_region *m, int rank);
+int memfd_connect(const struct memfd_region *m, int rank, int *unused);
+struct ucred memfd_credentials(int connection);
+bool memfd_admits(const struct memfd_region *m, int connection);
+void memfd_send_answer(int connection, const struct memfd_answer *answer, int memfd);
+int memfd_receive_answer(int connection, struct memfd_answer *answer);
+
+/* open.c */
+int memfd_take_turn(const struct memfd_region *m, int64_t timeout_ns, int64_t deadline);
+int memfd_open(struct memfd_region *m, const struct region_request *request, int64_t deadline);
+bool memfd_pause(int64_t deadline);
+
+/* watch.c. Once the thread runs, all but memfd_watch_stop() need the lock. */
+int memfd_watch_start(struct memfd_region *m);
+void memfd_watch_stop(struct memfd_region *m);
+int memfd_watch(const struct memfd_region *m, int fd, uint32_t events, uint32_t tag);
+void memfd_unwatch(const struct memfd_region *m, int *fd);
+void memfd_add_peer(struct memfd_region *m, int fd, const struct memfd_greeting *greeting);
+void memfd_watch_peers(struct memfd_region *m);
+bool memfd_accept(struct memfd_region *m);
+void memfd_serve(struct memfd_region *m);
+void memfd_mark_dead(struct memfd_region *m, int rank, uint32_t word);
+
+/* wake.c */
+void memfd_wake(struct region *region, const struct rankset *ranks, const struct rankset *polling);
+void memfd_wake_all(struct memfd_region *m, int rank);
+void memfd_sleep(struct region *region, uint32_t events, int64_t deadline);
+void memfd_clear(struct region *region);
+void memfd_drain(int connection);
+
+/* bell.c. The last two need the lock. */
+void memfd_ring(struct region *region, const struct shmbell_target *target);
+uint32_t memfd_take_bells(struct region *region);
+int memfd_eventfd_out(struct region *region, int fd, uint32_t bells);
+int memfd_eventfd_in(struct region *region, int fd, const struct shmbell_target *target);
+void memfd_add_bells(struct memfd_slot *slot, uint32_t generation, uint32_t bells);
+void memfd_forward_bells(struct memfd_region *m);
+void memfd_fire(struct memfd_region *m, const struct memfd_trigger *trigger);
+
+#endif

@@ -1,0 +1,261 @@
+// SPDX-License-Identifier: MIT
+/* Getting the memfd: wait for our turn, then ask a member for it, or create it if there is none. */
+#include "region/memfd/memfd.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fork.h"
+
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+#define PATIENCE (10 * MILLISECOND) /* before more members are asked, in case one is stopped */
+#define RESERVE_STEP (16 * MIB) /* a signal undoes one fallocate() */
+
+/* A search for a member that answers. */
+struct search {
+	struct pollfd asked[MAX_RANKS];
+	int count, waiting;
+	int next_rank;
+	int unused;
+	int silent_rank; /* a member that exists and has not answered, or -1 */
+	int silent_pid;
+};
+
+/* Wait a moment for something that cannot be polled. False once the deadline has passed. */
+bool memfd_pause(int64_t deadline)
+{
+	struct timespec moment = clock_timespec(200 * MICROSECOND);
+
+	if (clock_now() >= deadline)
+		return false;
+	nanosleep(&moment, NULL);
+	return true;
+}
+
+static int poll_until(struct pollfd *fds, int count, int64_t deadline)
+{
+	int ready;
+
+	do {
+		int64_t left = deadline - clock_now();
+		struct timespec timeout = clock_timespec(left > 0 ? left : 0);
+
+		ready = ppoll(fds, (nfds_t)count, &timeout, NULL);
+	} while (ready < 0 && errno == EINTR);
+	return ready;
+}
+
+/* Gives the socket whose closing ends the turn. Waiters connect to it, and are never accepted. */
+int memfd_take_turn(const struct memfd_region *m, int64_t timeout_ns, int64_t deadline)
+{
+	int unused = -1, pid = 0, fd;
+
+	while ((fd = memfd_listen(m, MEMFD_TURN)) == -EADDRINUSE) {
+		struct pollfd holder = { .fd = memfd_connect(m, MEMFD_TURN, &unused) };
+
+		if (holder.fd >= 0) {
+			pid = memfd_credentials(holder.fd).pid;
+			poll_until(&holder, 1, deadline);
+			private_close(&holder.fd);
+		} else {
+			memfd_pause(deadline);
+		}
+		if (clock_now() >= deadline)
+			break;
+	}
+	private_close(&unused);
+	if (fd == -EADDRINUSE)
+		return fail(ETIMEDOUT, "timed out after %s waiting for pid %d to finish joining",
+			    text_time(timeout_ns).s, pid);
+	if (fd < 0)
+		return fail(-fd, "cannot make a socket: %s", text_errno(-fd).s);
+	return fd;
+}
+
+/* Ask up to @more further members. */
+static int ask(const struct memfd_region *m, struct search *search, int more)
+{
+	const struct memfd_greeting greeting = { .kind = MEMFD_ASK };
+
+	for (; more && search->next_rank < MAX_RANKS; search->next_rank++) {
+		int fd = memfd_connect(m, search->next_rank, &search->unused);
+
+		if (fd == -ECONNREFUSED)
+			continue;
+		if (fd < 0 && fd != -EAGAIN)
+			return fail(-fd, "cannot reach rank %d: %s", search->next_rank,
+				    text_errno(-fd).s);
+		if (search->silent_rank < 0) {
+			search->silent_rank = search->next_rank;
+			search->silent_pid = fd < 0 ? 0 : memfd_credentials(fd).pid;
+		}
+		if (fd < 0)
+			continue;
+		send(fd, &greeting, sizeof(greeting), MSG_NOSIGNAL);
+		search->asked[search->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
+		search->waiting++;
+		more--;
+	}
+	return 0;
+}
+
+/* Gives the memfd, or -EAGAIN if nobody has answered yet. */
+static int read_answers(struct search *search, struct memfd_answer *answer)
+{
+	for (int i = 0; i < search->count; i++) {
+		int fd;
+
+		if (search->asked[i].fd < 0 || !search->asked[i].revents)
+			continue;
+		fd = memfd_receive_answer(search->asked[i].fd, answer);
+		private_close(&search->asked[i].fd);
+		search->waiting--;
+		if (fd >= 0)
+			return fd;
+		if (fd != -ECONNRESET)
+			return fail(-fd, "cannot get the region from a member: %s",
+				    text_errno(-fd).s);
+	}
+	return -EAGAIN;
+}
+
+/* One pass over all ranks. -ENOENT: none is bound. -EAGAIN: none answered. */
+static int search_once(const struct memfd_region *m, struct search *search,
+		       struct memfd_answer *answer, int64_t deadline)
+{
+	int ret;
+
+	*search = (struct search){ .unused = -1, .silent_rank = -1 };
+	do {
+		int64_t until = clock_now() + PATIENCE;
+
+		ret = ask(m, search, search->waiting + 1);
+		if (ret)
+			break;
+		if (search->next_rank == MAX_RANKS || until > deadline)
+			until = deadline;
+		if (search->waiting)
+			poll_until(search->asked, search->count, until);
+		ret = search->silent_rank < 0 ? -ENOENT : read_answers(search, answer);
+	} while (ret == -EAGAIN && (search->waiting || search->next_rank < MAX_RANKS) &&
+		 clock_now() < deadline);
+
+	for (int i = 0; i < search->count; i++)
+		private_close(&search->asked[i].fd);
+	private_close(&search->unused);
+	return ret;
+}
+
+static int fetch(struct memfd_region *m, const struct region_request *request, int64_t deadline)
+{
+	struct memfd_answer answer = { 0 };
+	struct search search;
+	int fd;
+
+	do
+		fd = search_once(m, &search, &answer, deadline);
+	while (fd == -EAGAIN && memfd_pause(deadline));
+	if (fd == -EAGAIN)
+		return fail(ETIMEDOUT, "timed out after %s waiting for %s, which may be stopped",
+			    text_time(request->timeout_ns).s,
+			    text_rank(search.silent_rank, search.silent_pid).s);
+	if (fd == -ENOENT || fd == -EACCES)
+		return region_refused(request, -fd, NULL, 0);
+	if (fd < 0)
+		return fd;
+	m->memfd = fd;
+	m->region.shape = answer.shape;
+	return 0;
+}
+
+static int reserve(int fd, uint64_t bytes)
+{
+	struct rlimit limit;
+
+	/* Growing a file beyond this limit raises a signal. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < bytes)
+		return fail(ENOMEM, "cannot reserve %s: the file size limit (ulimit -f) is %s",
+			    text_bytes(bytes).s, text_bytes(limit.rlim_cur).s);
+	if (memory_check(bytes))
+		return -ENOMEM;
+	for (uint64_t done = 0; done < bytes;) {
+		uint64_t step = min_u64(bytes - done, RESERVE_STEP);
+
+		if (!fallocate(fd, 0, (off_t)done, (off_t)step))
+			done += step;
+		else if (errno == ENOMEM || errno == ENOSPC)
+			return memory_refused(bytes);
+		else if (errno != EINTR)
+			return fail_errno("reserve the memory");
+	}
+	return 0;
+}
+
+static int create(struct memfd_region *m, const struct region_request *request)
+{
+	char label[sizeof("shmbell:") + SHMBELL_NAME_BYTES];
+	int ret;
+
+	snprintf(label, sizeof(label), "shmbell:%s", request->name.text);
+	m->memfd = private_fd(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (m->memfd < 0)
+		return fail_errno("create a memfd");
+	if ((request->flags & SHMBELL_JOIN_GID) && fchown(m->memfd, (uid_t)-1, request->gid))
+		return region_refused(request, errno, NULL, 0);
+	if (fchmod(m->memfd, request->mode | 0600))
+		return fail_errno("set the region's mode");
+	ret = reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shape.bytes);
+	if (ret)
+		return ret;
+	if (fcntl(m->memfd, F_ADD_SEALS, SEALS))
+		return fail_errno("seal the memfd");
+	m->region.shape = request->shape;
+	return 0;
+}
+
+/* Anybody can bind an abstract name, but only the owner can make a memfd that is the owner's. */
+static int check_and_map(struct memfd_region *m, const struct region_request *request)
+{
+	const struct shmbell_shape *shape = &m->region.shape;
+	int seals = fcntl(m->memfd, F_GET_SEALS), ret;
+	void *base;
+
+	if (fstat(m->memfd, &m->inode))
+		return fail_errno("examine the memfd");
+	if (m->inode.st_uid != request->name.owner)
+		return fail(EACCES, "the name is taken by a region of user %u, not of user %u",
+			    m->inode.st_uid, request->name.owner);
+	if (seals < 0 || (seals & SEALS) != SEALS || !shape->ranks || shape->ranks > MAX_RANKS ||
+	    (uint64_t)m->inode.st_size <= MEMFD_MEMORY_OFFSET ||
+	    (uint64_t)m->inode.st_size - MEMFD_MEMORY_OFFSET != shape->bytes)
+		return fail(EPROTO, "a member sent a file that is not the region it described");
+
+	ret = region_map(m->memfd, 0, (uint64_t)m->inode.st_size, &base);
+	if (ret)
+		return ret;
+	m->status = base;
+	m->slots = (void *)((char *)base + MEMFD_SLOTS_OFFSET);
+	m->region.status = m->status;
+	m->region.memory = (char *)base + MEMFD_MEMORY_OFFSET;
+	return 0;
+}
+
+/* Needs the turn, so that no rank is bound between the search and the creation. */
+int memfd_open(struct memfd_region *m, const struct region_request *request, int64_t deadline)
+{
+	int ret = fetch(m, request, deadline);
+
+	if (!ret && (request->flags & SHMBELL_JOIN_EXCLUSIVE))
+		return region_refused(request, EEXIST, NULL, 0);
+	if (ret == -ENOENT && !(request->flags & SHMBELL_JOIN_ATTACH) &&
+	    request->name.owner == geteuid())
+		ret = create(m, request);
+	return ret ? ret : check_and_map(m, request);
+}

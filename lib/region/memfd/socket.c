@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: MIT
+/* The abstract sockets: their names, who is at the other end, and passing the memfd. */
+#include "region/memfd/memfd.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fork.h"
+
+union control {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+/* Root in a user namespace is somebody else outside it, and names belong to the outer user. */
+static unsigned long outer_uid(uid_t uid)
+{
+	FILE *map = fopen("/proc/self/uid_map", "re");
+	unsigned long result = uid;
+	char line[64], *next;
+
+	while (map && fgets(line, sizeof(line), map)) {
+		unsigned long inner = strtoul(line, &next, 10);
+		unsigned long outer = strtoul(next, &next, 10);
+
+		if (uid >= inner && uid - inner < strtoul(next, NULL, 10))
+			result = outer + (uid - inner);
+	}
+	if (map)
+		fclose(map);
+	return result;
+}
+
+void memfd_name(struct memfd_region *m, const struct region_name *name)
+{
+	snprintf(m->prefix, sizeof(m->prefix), "shmbell:%lu:%s:", outer_uid(name->owner),
+		 name->text);
+}
+
+static socklen_t socket_address(const struct memfd_region *m, int rank, struct sockaddr_un *address)
+{
+	char *end;
+
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	end = stpcpy(address->sun_path + 1, m->prefix);
+	end += rank == MEMFD_TURN ? sprintf(end, "turn") : sprintf(end, "%d", rank);
+	return (socklen_t)(end - (char *)address);
+}
+
+static int new_socket(void)
+{
+	return private_fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+int memfd_listen(const struct memfd_region *m, int rank)
+{
+	struct sockaddr_un address;
+	socklen_t length = socket_address(m, rank, &address);
+	int fd = new_socket(), error;
+
+	if (fd >= 0 && !bind(fd, (struct sockaddr *)&address, length) && !listen(fd, INT_MAX))
+		return fd;
+	error = errno;
+	private_close(&fd);
+	return -error;
+}
+
+/* *@unused keeps the socket of a failed attempt for the next one. It starts as -1. */
+int memfd_connect(const struct memfd_region *m, int rank, int *unused)
+{
+	struct sockaddr_un address;
+	socklen_t length = socket_address(m, rank, &address);
+	int fd = *unused >= 0 ? *unused : new_socket();
+
+	*unused = fd;
+	if (fd < 0 || connect(fd, (struct sockaddr *)&address, length))
+		return -errno;
+	*unused = -1;
+	return fd;
+}
+
+struct ucred memfd_credentials(int connection)
+{
+	struct ucred peer = { .uid = (uid_t)-1, .gid = (gid_t)-1 };
+	socklen_t length = sizeof(peer);
+
+	getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+	return peer;
+}
+
+static bool in_group(int connection, gid_t gid)
+{
+	socklen_t length = 0;
+	bool found = false;
+	gid_t *groups;
+
+	/* The first call fails, and gives the length. */
+	getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, NULL, &length);
+	groups = length ? malloc(length) : NULL;
+	if (groups && !getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, groups, &length))
+		for (size_t i = 0; i < length / sizeof(*groups); i++)
+			found |= groups[i] == gid;
+	free(groups);
+	return found;
+}
+
+bool memfd_admits(const struct memfd_region *m, int connection)
+{
+	struct ucred peer = memfd_credentials(connection);
+
+	if (peer.uid == m->inode.st_uid)
+		return true;
+	if (peer.gid == m->inode.st_gid || in_group(connection, m->inode.st_gid))
+		return (m->inode.st_mode & 0060) == 0060;
+	return (m->inode.st_mode & 0006) == 0006;
+}
+
+/* If this fails, the joiner sees the connection close and asks again. */
+void memfd_send_answer(int connection, const struct memfd_answer *answer, int memfd)
+{
+	struct iovec data = { .iov_base = (void *)answer, .iov_len = sizeof(*answer) };
+	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1 };
+	union control control = { .bytes = { 0 } };
+
+	if (memfd >= 0) {
+		control.header.cmsg_len = CMSG_LEN(sizeof(memfd));
+		control.header.cmsg_level = SOL_SOCKET;
+		control.header.cmsg_type = SCM_RIGHTS;
+		memcpy(CMSG_DATA(&control.header), &memfd, sizeof(memfd));
+		message.msg_control = &control;
+		message.msg_controllen = sizeof(control);
+	}
+	sendmsg(connection, &message, MSG_NOSIGNAL);
+}
+
+/* Gives the descriptor that came, or -1 and errno. */
+static int receive(int connection, struct memfd_answer *answer)
+{
+	struct iovec data = { .iov_base = answer, .iov_len = sizeof(*answer) };
+	union control control = { .bytes = { 0 } };
+	struct msghdr message = {
+		.msg_iov = &data,
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = CMSG_LEN(sizeof(int)), /* no padding: no room for a second one */
+	};
+	ssize_t bytes = recvmsg(connection, &message, MSG_CMSG_CLOEXEC);
+	int fd = -1;
+
+	if (bytes > 0 && message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS)
+		memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
+	if (bytes == sizeof(*answer) && fd >= 0)
+		return fd;
+	if (fd >= 0)
+		close(fd);
+
+	if (bytes <= 0)
+		errno = ECONNRESET;
+	else if (bytes == sizeof(*answer) && answer->refused)
+		errno = EACCES;
+	else
+		errno = message.msg_flags & MSG_CTRUNC ? EMFILE : EPROTO;
+	return -1;
+}
+
+/* -ECONNRESET: the member went without answering. */
+int memfd_receive_answer(int connection, struct memfd_answer *answer)
+{
+	int fd = private_fd(receive(connection, answer));
+
+	return fd < 0 ? -errno : fd;
+}

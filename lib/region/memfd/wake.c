@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+/* Sleepers wait on their event count as a futex. Pollers are woken through their connections. */
+#include "region/memfd/memfd.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+static void wake_sleepers(struct memfd_region *m, int rank)
+{
+	uint32_t *events = &m->status->rank[rank].events;
+
+	/* Pairs with the sleeper's acquire of the count, before it looks for work. */
+	fetch_add(events, 1);
+	syscall(SYS_futex, events, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+static void send_byte(struct memfd_region *m, int rank)
+{
+	const struct memfd_peer *peer = &m->peers[rank];
+
+	/* A rank that we see held has greeted us, but the thread may not have run since. */
+	if (peer->fd < 0 || peer->ticket != load_once(&m->slots[rank].ticket))
+		memfd_accept(m);
+	/* If the socket is full, it is readable already. */
+	if (peer->fd >= 0)
+		send(peer->fd, "", 1, MSG_NOSIGNAL);
+}
+
+/* Wake sleepers and pollers alike. Needs the lock, unless @rank is our own. */
+void memfd_wake_all(struct memfd_region *m, int rank)
+{
+	if (rank == m->region.rank)
+		eventfd_write(m->self_fd, 1);
+	else
+		send_byte(m, rank);
+	wake_sleepers(m, rank);
+}
+
+void memfd_wake(struct region *region, const struct rankset *ranks, const struct rankset *polling)
+{
+	struct memfd_region *m = to_memfd(region);
+
+	for_each_rank(rank, ranks) {
+		if (!rankset_has(polling, rank)) {
+			wake_sleepers(m, rank);
+		} else if (rank == region->rank) {
+			memfd_wake_all(m, rank);
+		} else {
+			pthread_mutex_lock(&m->lock);
+			memfd_wake_all(m, rank);
+			pthread_mutex_unlock(&m->lock);
+		}
+	}
+}
+
+void memfd_sleep(struct region *region, uint32_t events, int64_t deadline)
+{
+	struct timespec until = clock_timespec(deadline);
+	/* SYS_futex takes these two longs, whatever the width of time_t. */
+	long timeout[2] = { (long)until.tv_sec, until.tv_nsec };
+
+	syscall(SYS_futex, region_events(region), FUTEX_WAIT_BITSET, events,
+		deadline == NEVER ? NULL : timeout, NULL, FUTEX_BITSET_MATCH_ANY);
+}
+
+/* The buffer holds more single bytes than a socket does. */
+void memfd_drain(int connection)
+{
+	char bytes[4096];
+
+	recv(connection, bytes, sizeof(bytes), 0);
+}
+
+void memfd_clear(struct region *region)
+{
+	struct memfd_region *m = to_memfd(region);
+	struct epoll_event ready[MAX_RANKS + 1];
+	eventfd_t signals;
+	int count;
+
+	pthread_mutex_lock(&m->lock);
+	/* Otherwise the thread might announce, later, a join or end that the caller has seen. */
+	memfd_serve(m);
+	count = epoll_wait(region->poll_fd, ready, ARRAY_SIZE(ready), 0);
+	for (int i = 0; i < count; i++) {
+		if (ready[i].data.u32 == TAG_SELF)
+			eventfd_read(m->self_fd, &signals);
+		else
+			memfd_drain(m->peers[ready[i].data.u32 & TAG_INDEX].fd);
+	}
+	/* One of those bytes may have been meant for the thread. */
+	memfd_forward_bells(m);
+	pthread_mutex_unlock(&m->lock);
+}

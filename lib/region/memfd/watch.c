@@ -1,0 +1,337 @@
+// SPDX-License-Identifier: MIT
+/* The thread that serves joiners and notices deaths. It sleeps unless one of those happens. */
+#include "region/memfd/memfd.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+#define STARVED_RETRY_MS 50
+
+static int epoll_set(int epoll, int fd, uint32_t events, uint32_t tag)
+{
+	struct epoll_event event = { .events = events, .data.u32 = tag };
+
+	if (!epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event))
+		return 0;
+	return errno == EEXIST && !epoll_ctl(epoll, EPOLL_CTL_MOD, fd, &event) ? 0 : -errno;
+}
+
+int memfd_watch(const struct memfd_region *m, int fd, uint32_t events, uint32_t tag)
+{
+	return epoll_set(m->watch_fd, fd, events, tag);
+}
+
+/* Closing alone would leave it in the epoll sets while another copy is open. */
+void memfd_unwatch(const struct memfd_region *m, int *fd)
+{
+	if (*fd < 0)
+		return;
+	epoll_ctl(m->watch_fd, EPOLL_CTL_DEL, *fd, NULL);
+	epoll_ctl(m->region.poll_fd, EPOLL_CTL_DEL, *fd, NULL);
+	private_close(fd);
+}
+
+static void starve(struct memfd_region *m, int error)
+{
+	if (!m->starved) {
+		log_at(SHMBELL_LOG_ERROR, "%s: cannot keep one descriptor for each peer: %s",
+		       m->address, text_errno(error).s);
+		eventfd_write(m->stop_fd, 1); /* has the thread start its timer */
+	}
+	m->starved = true;
+}
+
+/* The thread reads a peer's bytes only while it has bells to forward. */
+static int watch_peer(struct memfd_region *m, uint32_t rank)
+{
+	struct memfd_peer *peer = &m->peers[rank];
+	int ret = memfd_watch(m, peer->fd, EPOLLRDHUP | (m->bound ? EPOLLIN : 0), TAG_PEER | rank);
+
+	ret = ret ?: epoll_set(m->region.poll_fd, peer->fd, EPOLLIN, TAG_PEER | rank);
+	peer->watched = !ret;
+	if (ret)
+		starve(m, -ret);
+	return ret;
+}
+
+void memfd_watch_peers(struct memfd_region *m)
+{
+	for (uint32_t rank = 0; rank < m->region.shape.ranks; rank++)
+		if (m->peers[rank].fd >= 0)
+			watch_peer(m, rank);
+}
+
+void memfd_add_peer(struct memfd_region *m, int fd, const struct memfd_greeting *greeting)
+{
+	struct memfd_peer *peer = &m->peers[greeting->rank];
+
+	memfd_unwatch(m, &peer->fd);
+	peer->fd = fd;
+	peer->ticket = greeting->ticket;
+	if (peer->seen[0].generation != greeting->generation)
+		peer->seen[1] = peer->seen[0];
+	peer->seen[0].generation = greeting->generation;
+	peer->seen[0].pid = memfd_credentials(fd).pid;
+	if (m->running)
+		watch_peer(m, greeting->rank);
+}
+
+/*
+ * Every member that notices does this, so one that is stopped half way delays nobody. The counted
+ * epoch pairs with its readers' acquire.
+ */
+void memfd_mark_dead(struct memfd_region *m, int rank, uint32_t word)
+{
+	if (word_held(word))
+		compare_exchange(&m->status->rank[rank].holder, &word,
+				 holder_word(word_generation(word), SHMBELL_HOLDER_DIED));
+	fetch_add(&m->status->epoch, 1);
+	if (m->running)
+		region_wake_self(&m->region, true);
+}
+
+static void peer_gone(struct memfd_region *m, int rank)
+{
+	/* The acquire pairs with publish(): a later holder's ticket is visible with its word. */
+	uint32_t word = load_acquire(&m->status->rank[rank].holder);
+	bool same = load_once(&m->slots[rank].ticket) == m->peers[rank].ticket;
+
+	memfd_unwatch(m, &m->peers[rank].fd);
+	memfd_mark_dead(m, rank, same ? word : 0);
+}
+
+static bool is_new_peer(const struct memfd_region *m, const struct memfd_greeting *greeting)
+{
+	return greeting->kind == MEMFD_HELLO && greeting->rank < m->region.shape.ranks &&
+	       greeting->rank != (uint32_t)m->region.rank &&
+	       (m->peers[greeting->rank].fd < 0 ||
+		after(greeting->ticket, m->peers[greeting->rank].ticket));
+}
+
+/* False if the caller has said nothing yet. Otherwise *@fd is used up. */
+static bool hear(struct memfd_region *m, int *fd)
+{
+	struct memfd_answer answer = { .shape = m->region.shape };
+	struct memfd_greeting greeting;
+	ssize_t bytes = recv(*fd, &greeting, sizeof(greeting), 0);
+
+	if (bytes < 0 && errno == EAGAIN)
+		return false;
+	if (bytes == sizeof(greeting) && is_new_peer(m, &greeting)) {
+		memfd_add_peer(m, *fd, &greeting);
+		*fd = -1;
+	} else if (bytes == sizeof(greeting) && greeting.kind == MEMFD_ASK) {
+		memfd_send_answer(*fd, &answer, m->memfd);
+	}
+	memfd_unwatch(m, fd);
+	return true;
+}
+
+static void refuse(const struct memfd_region *m, int fd)
+{
+	const struct memfd_answer answer = { .refused = 1 };
+	struct ucred caller = memfd_credentials(fd);
+
+	log_at(SHMBELL_LOG_WARNING, "%s: refused pid %d of user %u", m->address, caller.pid,
+	       caller.uid);
+	memfd_send_answer(fd, &answer, -1);
+	private_close(&fd);
+}
+
+/*
+ * Only the joiner whose turn it is has reason to be silent for a moment, and it calls at most
+ * twice. So if there is no room, one of the others is dropped.
+ */
+static void keep_caller(struct memfd_region *m, int fd)
+{
+	unsigned int index = m->next_caller++ % MEMFD_CALLERS;
+	int ret;
+
+	if (m->callers[index] >= 0 && !hear(m, &m->callers[index]))
+		memfd_unwatch(m, &m->callers[index]);
+	m->callers[index] = fd;
+	ret = memfd_watch(m, fd, EPOLLIN, TAG_CALLER | index);
+	if (ret)
+		starve(m, -ret);
+}
+
+static void hear_callers(struct memfd_region *m)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(m->callers); i++)
+		if (m->callers[i] >= 0)
+			hear(m, &m->callers[i]);
+}
+
+/* The listener is edge-triggered, so that a connection that cannot be accepted is no busy loop. */
+static bool accept_callers(struct memfd_region *m)
+{
+	for (int i = 0; i < SOMAXCONN; i++) {
+		int fd = private_fd(accept4(m->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+
+		if (fd < 0 && errno == EAGAIN)
+			return true;
+		if (fd < 0) {
+			starve(m, errno);
+			return false;
+		}
+		if (!memfd_admits(m, fd))
+			refuse(m, fd);
+		else if (!hear(m, &fd))
+			keep_caller(m, fd);
+	}
+	starve(m, EAGAIN);
+	return false;
+}
+
+/* Take in all who have called. False if some have to wait. */
+bool memfd_accept(struct memfd_region *m)
+{
+	hear_callers(m);
+	return accept_callers(m);
+}
+
+static void handle(struct memfd_region *m, const struct epoll_event *event)
+{
+	int index = (int)(event->data.u32 & TAG_INDEX);
+	struct pollfd peer = { .events = POLLRDHUP };
+
+	switch (event->data.u32 & ~TAG_INDEX) {
+	case TAG_LISTENER:
+		memfd_accept(m);
+		break;
+	case TAG_CALLER:
+		hear_callers(m);
+		break;
+	case TAG_PEER:
+		/* Look again: an earlier event of this batch may have replaced the connection. */
+		peer.fd = m->peers[index].fd;
+		if ((event->events & ~EPOLLIN) && poll(&peer, 1, 0) > 0) {
+			peer_gone(m, index);
+		} else if (peer.fd >= 0) {
+			memfd_drain(peer.fd);
+			eventfd_write(m->self_fd, 1);
+		}
+		memfd_forward_bells(m);
+		break;
+	case TAG_TRIGGER:
+		memfd_fire(m, &m->triggers[index]);
+		break;
+	default:
+		break;
+	}
+}
+
+/* Do what is due now. Callers that cannot wait for the thread to be scheduled use this too. */
+void memfd_serve(struct memfd_region *m)
+{
+	struct epoll_event events[MAX_RANKS + MEMFD_CALLERS + SHMBELL_MAX_EVENTFDS + 2];
+	int count = epoll_wait(m->watch_fd, events, ARRAY_SIZE(events), 0);
+
+	for (int i = 0; i < count; i++)
+		handle(m, &events[i]);
+}
+
+/* Without a connection, the sign of a death is that the rank's name is free. */
+static void probe_peers(struct memfd_region *m)
+{
+	private_close(&m->spare_fd);
+	for (int rank = 0; rank < (int)m->region.shape.ranks; rank++) {
+		uint32_t word = region_holder(&m->region, rank).word;
+		int fd;
+
+		if (!word_held(word) || rank == m->region.rank)
+			continue;
+		fd = memfd_listen(m, rank);
+		if (fd < 0)
+			continue;
+		private_close(&fd);
+		memfd_mark_dead(m, rank, word);
+	}
+	m->spare_fd = private_fd(fcntl(m->stop_fd, F_DUPFD_CLOEXEC, 0));
+	/* Peers that we have not accepted cannot wake us. */
+	memfd_forward_bells(m);
+	region_wake_self(&m->region, true);
+}
+
+static void recover(struct memfd_region *m)
+{
+	bool well = memfd_accept(m);
+
+	for (uint32_t rank = 0; rank < m->region.shape.ranks; rank++)
+		if (m->peers[rank].fd >= 0 && !m->peers[rank].watched && watch_peer(m, rank))
+			well = false;
+	probe_peers(m);
+	m->starved = !well;
+}
+
+static void *run(void *argument)
+{
+	struct memfd_region *m = argument;
+	struct pollfd due[] = { { .fd = m->watch_fd, .events = POLLIN },
+				{ .fd = m->stop_fd, .events = POLLIN } };
+	eventfd_t count;
+
+	pthread_mutex_lock(&m->lock);
+	while (m->running) {
+		int timeout = m->starved ? STARVED_RETRY_MS : -1;
+
+		pthread_mutex_unlock(&m->lock);
+		poll(due, ARRAY_SIZE(due), timeout);
+		pthread_mutex_lock(&m->lock);
+		if (due[1].revents)
+			eventfd_read(m->stop_fd, &count);
+		memfd_serve(m);
+		if (m->starved)
+			recover(m);
+	}
+	pthread_mutex_unlock(&m->lock);
+	return NULL;
+}
+
+static bool make_descriptors(struct memfd_region *m)
+{
+	m->watch_fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
+	m->region.poll_fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
+	m->self_fd = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	m->stop_fd = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	m->spare_fd = private_fd(eventfd(0, EFD_CLOEXEC));
+	return m->watch_fd >= 0 && m->region.poll_fd >= 0 && m->self_fd >= 0 && m->stop_fd >= 0 &&
+	       m->spare_fd >= 0;
+}
+
+/* Needs the lock, which keeps the thread waiting until the rank is published. */
+int memfd_watch_start(struct memfd_region *m)
+{
+	int ret;
+
+	if (!make_descriptors(m) || memfd_watch(m, m->listener, EPOLLIN | EPOLLET, TAG_LISTENER) ||
+	    epoll_set(m->region.poll_fd, m->self_fd, EPOLLIN, TAG_SELF))
+		return fail_errno("make the descriptors that watch the region");
+	memfd_watch_peers(m);
+	ret = thread_start(&m->thread, "shmbell-memfd", run, m);
+	m->running = !ret;
+	return ret;
+}
+
+void memfd_watch_stop(struct memfd_region *m)
+{
+	if (m->running) {
+		pthread_mutex_lock(&m->lock);
+		m->running = false;
+		eventfd_write(m->stop_fd, 1);
+		pthread_mutex_unlock(&m->lock);
+		pthread_join(m->thread, NULL);
+	}
+	private_close(&m->watch_fd);
+	private_close(&m->region.poll_fd);
+	private_close(&m->self_fd);
+	private_close(&m->stop_fd);
+	private_close(&m->spare_fd);
+}

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+/* What all kinds of region share. */
+#include "region/region.h"
+
+#include <pwd.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/fork.h"
+
+_Static_assert(MAX_RANKS == SHMBELL_MAX_RANKS, "a rankset is a target's set of ranks");
+
+static int parse_user(const char *user, uid_t *uid)
+{
+	struct passwd entry, *found = NULL;
+	char buffer[16384];
+	uint64_t number;
+
+	if (text_to_number(user, UINT32_MAX - 1, &number)) {
+		*uid = (uid_t)number;
+		return 0;
+	}
+	if (!*user)
+		return fail(EINVAL, "no user follows the '@'");
+	if (getpwnam_r(user, &entry, buffer, sizeof(buffer), &found) || !found)
+		return fail(EINVAL, "there is no user '%s'", user);
+	*uid = entry.pw_uid;
+	return 0;
+}
+
+int region_name_parse(const char *text, struct region_name *name)
+{
+	size_t length = strcspn(text, "@");
+
+	if (!length)
+		return fail(EINVAL, "the name is empty");
+	if (length >= sizeof(name->text))
+		return fail(EINVAL, "the name has %zu bytes, and the limit is %zu", length,
+			    sizeof(name->text) - 1);
+	if (memchr(text, ':', length))
+		return fail(EINVAL, "a name cannot contain ':'");
+	*name = (struct region_name){ .owner = geteuid() };
+	memcpy(name->text, text, length);
+	return text[length] ? parse_user(text + length + 1, &name->owner) : 0;
+}
+
+int region_refused(const struct region_request *request, int error,
+		   const struct shmbell_shape *shape, int pid)
+{
+	switch (error) {
+	case ENOENT:
+		if (request->name.owner != geteuid())
+			return fail(error, "user %u has no region of that name",
+				    request->name.owner);
+		return fail(error, "there is no such region");
+	case EEXIST:
+		return fail(error, "the region exists already");
+	case EACCES:
+		return fail(error, "the mode and group that user %u gave it do not admit user %u",
+			    request->name.owner, geteuid());
+	case EPERM:
+		return fail(error, "user %u is not in group %u", geteuid(), request->gid);
+	case EPROTO:
+		return fail(error, "the region has layout version %#x, and this library %#x",
+			    shape->protocol, request->shape.protocol);
+	case ERANGE:
+		return fail(EINVAL, "there is no rank %u: the region has %u ranks", request->rank,
+			    shape->ranks);
+	case EBUSY:
+		return fail(error, "%s is held", text_rank((int)request->rank, pid).s);
+	case EUSERS:
+		return fail(error, "no rank other than 0 is free");
+	default:
+		return fail(error, "%s", text_errno(error).s);
+	}
+}
+
+int region_map(int fd, off_t offset, uint64_t bytes, void **memory)
+{
+	errno = ENOMEM;
+	*memory = bytes <= PTRDIFF_MAX ? private_map(fd, offset, bytes, PROT_READ | PROT_WRITE) :
+					 NULL;
+	if (*memory)
+		return 0;
+	if (errno == ENOMEM)
+		return fail(ENOMEM, "%s exceed the limit on this process's address space",
+			    text_bytes(bytes).s);
+	return fail_errno("map the region");
+}
+
+struct holder region_holder(const struct region *region, int rank)
+{
+	const struct shmbell_rank_status *status = &region->status->rank[rank];
+	struct holder holder;
+	int tries = 8; /* bounded, since a peer may be writing rubbish */
+
+	/* Acquire pairs with a joiner's release of the word, after it wrote the other two. */
+	do {
+		holder.word = load_acquire(&status->holder);
+		holder.died = load_acquire(&status->died);
+		holder.history = load_acquire(&status->history);
+	} while (load_once(&status->holder) != holder.word && --tries);
+	return holder;
+}

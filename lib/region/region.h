@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One rank of a mapped region: who is alive, sleeping and waking, and the bells that go through
+ * eventfds. The module offers exactly this, and the other kinds do the same by their own means.
+ * Nothing here knows what the memory holds.
+ */
+#ifndef REGION_REGION_H
+#define REGION_REGION_H
+
+#include <sys/types.h>
+
+#include "base/atomic.h"
+#include "base/rankset.h"
+#include "region/holder.h"
+
+struct region_name {
+	char text[SHMBELL_NAME_BYTES]; /* padded with NULs */
+	uid_t owner;
+};
+
+struct region_request {
+	struct region_name name;
+	const char *address; /* for messages; outlives the region */
+	uint32_t flags; /* SHMBELL_JOIN_*, but for SHMBELL_JOIN_OWNER */
+	struct shmbell_shape shape; /* replaced by the region's on -EBADFD */
+	uint32_t rank, mode, gid;
+	int64_t timeout_ns;
+};
+
+struct region {
+	const struct region_ops *ops;
+	struct shmbell_shape shape;
+	void *memory;
+	const struct shmbell_status_page *status;
+	const uint32_t *bells; /* 0 if take_bells() would find none */
+	int rank;
+	uint32_t generation;
+	int poll_fd;
+};
+
+/* All but leave are thread-safe. */
+struct region_ops {
+	void (*leave)(struct region *region);
+
+	/*
+	 * Count an event for each of @ranks and end their sleeps. The descriptors of @polling, a
+	 * subset, become readable too. Async-signal-safe if the caller's rank is the only one.
+	 */
+	void (*wake)(struct region *region, const struct rankset *ranks,
+		     const struct rankset *polling);
+	/* Sleep while the event count is @events, at most until @deadline. May end early. */
+	void (*sleep)(struct region *region, uint32_t events, int64_t deadline);
+	/* Make poll_fd quiet until the next wake, ring, join or end. */
+	void (*clear)(struct region *region);
+
+	void (*ring)(struct region *region, const struct shmbell_target *target);
+	uint32_t (*take_bells)(struct region *region);
+	int (*eventfd_out)(struct region *region, int fd, uint32_t bells);
+	/* A NULL @target unbinds. Sets no sentence, and neither does eventfd_out. */
+	int (*eventfd_in)(struct region *region, int fd, const struct shmbell_target *target);
+
+	/* 0 if it is unknown. */
+	int (*pid)(struct region *region, int rank, uint32_t generation);
+};
+
+/* Fails as SHMBELL_IOC_JOIN does. The caller words -EBADFD, since only it knows the parameters. */
+typedef int region_join_fn(struct region_request *request, struct region **region);
+region_join_fn kernel_region_join, memfd_region_join;
+
+bool kernel_module_loaded(void);
+
+/* Parse NAME or NAME@USER. */
+int region_name_parse(const char *text, struct region_name *name);
+
+/* Word one of the refusals that all kinds share. @shape is the region's, @pid the rank's holder. */
+int region_refused(const struct region_request *request, int error,
+		   const struct shmbell_shape *shape, int pid);
+
+/* Fail with -ENOMEM if the machine or the caller's cgroup plainly lacks room for @bytes. */
+int memory_check(uint64_t bytes);
+/* Word a failure to get @bytes, with the tightest limit that is known. Gives -ENOMEM. */
+int memory_refused(uint64_t bytes);
+
+/* Map @bytes of @fd for reading and writing into *@memory. */
+int region_map(int fd, off_t offset, uint64_t bytes, void **memory);
+
+struct holder region_holder(const struct region *region, int rank);
+
+static inline const uint32_t *region_events(const struct region *region)
+{
+	return &region->status->rank[region->rank].events;
+}
+
+static inline void region_wake_self(struct region *region, bool polling)
+{
+	struct rankset self = { 0 }, none = { 0 };
+
+	rankset_add(&self, region->rank);
+	region->ops->wake(region, &self, polling ? &self : &none);
+}
+
+#endif
