@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+#include "backend/backend.h"
+
+#include <sched.h>
+#include <stdio.h>
+
+#include "base/error.h"
+
+#define LOCK_SPINS 256
+#define BREATHE_YIELDS 16
+
+int group_init(struct shmbell_group *group, const char *address,
+	       const struct shmbell_config *config)
+{
+	group->locking = !(config->flags & SHMBELL_ONE_THREAD);
+	pthread_mutex_init(&group->lock, NULL);
+	match_init(&group->match, config->store_bytes);
+	text_escape(group->address, sizeof(group->address), address);
+	return fork_mark_init(&group->mark);
+}
+
+void group_destroy(struct shmbell_group *group)
+{
+	match_destroy(&group->match);
+	pthread_mutex_destroy(&group->lock);
+}
+
+/* The count is only a hint to the holder, which stops spinning and lets go. */
+void group_lock_contended(struct shmbell_group *group)
+{
+	int spins = LOCK_SPINS;
+
+	fetch_add(&group->contenders, 1);
+	while (spins && pthread_mutex_trylock(&group->lock)) {
+		cpu_relax();
+		spins--;
+	}
+	if (!spins)
+		pthread_mutex_lock(&group->lock);
+	fetch_add(&group->contenders, -1);
+}
+
+void group_breathe(struct shmbell_group *group)
+{
+	if (likely(!load_once(&group->contenders)))
+		return;
+	group_unlock(group);
+	for (int i = 0; i < BREATHE_YIELDS && load_once(&group->contenders); i++)
+		sched_yield();
+	group_lock(group);
+}
+
+struct text group_peer_text(struct shmbell_group *group, shmbell_peer peer)
+{
+	ends_resolve(&group->match.ends, &peer);
+	return text_rank(peer_rank(peer), group->ops->pid(group, peer));
+}
+
+const char *group_label(struct shmbell_group *group, int rank)
+{
+	uint32_t word = group->match.ends.rank[rank].holder.word;
+	struct text *text = &group->labels[rank].text;
+
+	if (text->s[0] && group->labels[rank].word == word)
+		return text->s;
+	group->labels[rank].word = word;
+	if (word)
+		*text = group_peer_text(group, rank);
+	else
+		snprintf(text->s, sizeof(text->s), "rank %d (never held)", rank);
+	return text->s;
+}
+
+int group_peer_failed(struct shmbell_group *group, const char *call, int error, shmbell_peer peer)
+{
+	const char *what = error == -ECONNRESET ? "died" :
+			   error == -EPIPE	? "left" :
+			   error == -EPROTO	? "put nonsense in shared memory" :
+						  "has had no such generation";
+
+	return fail(-error, "%s on %s: %s %s", call, group->address, group_peer_text(group, peer).s,
+		    what);
+}
+
+int group_wait_failed(const struct shmbell_group *group, const char *call, int error,
+		      int64_t timeout_ns, const char *whom)
+{
+	if (error == -EAGAIN)
+		error_join((const char *const[]){ call, " on ", group->address, " would wait for ",
+						  whom, NULL });
+	else if (error == -ETIMEDOUT)
+		error_set("%s on %s timed out after %s waiting for %s", call, group->address,
+			  text_time(timeout_ns).s, whom);
+	else
+		error_set("%s on %s was interrupted", call, group->address);
+	return error;
+}

@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: MIT */
+/* What every group has, and the operations through which a backend carries one. */
+#ifndef BACKEND_BACKEND_H
+#define BACKEND_BACKEND_H
+
+#include <pthread.h>
+
+#include <shmbell/info.h>
+
+#include "backend/collective.h"
+#include "backend/match.h"
+#include "base/fork.h"
+#include "base/text.h"
+
+/* A backend embeds this in its own struct. */
+struct shmbell_group {
+	const struct backend_ops *ops;
+	struct fork_mark mark;
+	uint64_t features;
+	uint32_t interrupts; /* not under the lock: a signal handler counts it up */
+	int rank, ranks;
+	bool locking;
+
+	/* Guards the rest, and the backend's state. Not used with SHMBELL_ONE_THREAD. */
+	pthread_mutex_t lock;
+	uint32_t contenders; /* threads that want the lock; changed without it */
+	uint32_t sleepers; /* threads asleep in the backend */
+	uint32_t told; /* match.events when they were last woken */
+	struct match match;
+	struct {
+		uint32_t word; /* the holder that @text describes */
+		struct text text;
+	} labels[MAX_RANKS];
+	char address[4 * SHMBELL_ADDRESS_BYTES]; /* printable */
+};
+
+/*
+ * The public calls check their arguments and the feature, and hold the lock. An operation that waits
+ * drops it meanwhile. Operations word their failures, unless it says otherwise here.
+ */
+struct backend_ops {
+	/* These four run without the lock. Wake is async-signal-safe. */
+	void (*leave)(struct shmbell_group *group);
+	void *(*memory)(struct shmbell_group *group, int rank, size_t *bytes);
+	int (*fd)(struct shmbell_group *group);
+	void (*wake)(struct shmbell_group *group, bool pollers_too);
+
+	/* Bring match.ends up to date. */
+	void (*refresh)(struct shmbell_group *group);
+	int (*pid)(struct shmbell_group *group, shmbell_peer peer);
+	int (*progress)(struct shmbell_group *group);
+	int (*arm)(struct shmbell_group *group);
+
+	int (*ring)(struct shmbell_group *group, shmbell_peer to, uint32_t bells);
+	int (*wait)(struct shmbell_group *group, uint32_t bells, uint32_t *rung,
+		    int64_t timeout_ns);
+	int (*eventfd_out)(struct shmbell_group *group, int fd, uint32_t bells);
+	int (*eventfd_in)(struct shmbell_group *group, int fd, shmbell_peer to, uint32_t bells);
+
+	/* Short paths. If they give false, they did nothing, and the call becomes a request. */
+	bool (*send_now)(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
+			 const void *data, size_t bytes);
+	bool (*recv_now)(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
+			 size_t capacity, struct shmbell_status *status, bool may_spin);
+
+	/* Finish gives 0 once the request is complete, else why the wait ended, unworded. */
+	void (*start)(struct shmbell_group *group, struct shmbell_request *request);
+	int (*finish)(struct shmbell_group *group, struct shmbell_request *request,
+		      int64_t timeout_ns);
+	void (*cancel)(struct shmbell_group *group, struct shmbell_request *request);
+
+	int (*collective)(struct shmbell_group *group, const struct collective *call,
+			  int64_t timeout_ns);
+};
+
+/* @config is complete and checked. @address is for messages, and @name is what follows its ':'. */
+typedef int backend_join_fn(const char *address, const char *name,
+			    const struct shmbell_config *config, struct shmbell_group **group);
+
+/* The memory at @group must be zero. */
+int group_init(struct shmbell_group *group, const char *address,
+	       const struct shmbell_config *config);
+void group_destroy(struct shmbell_group *group);
+
+void group_lock_contended(struct shmbell_group *group);
+
+static inline void group_lock(struct shmbell_group *group)
+{
+	if (group->locking && unlikely(pthread_mutex_trylock(&group->lock)))
+		group_lock_contended(group);
+}
+
+/* Wake the threads that sleep, if anything has happened that they may be waiting for. */
+static inline void group_tell(struct shmbell_group *group)
+{
+	if (unlikely(group->sleepers) && group->told != group->match.events) {
+		group->told = group->match.events;
+		group->ops->wake(group, false);
+	}
+}
+
+static inline void group_unlock(struct shmbell_group *group)
+{
+	if (group->locking) {
+		group_tell(group);
+		pthread_mutex_unlock(&group->lock);
+	}
+}
+
+/* Let a thread that wants the lock have it. */
+void group_breathe(struct shmbell_group *group);
+
+/* "rank 3 (pid 4711)". The label, of the latest generation, is kept and so is cheap. */
+struct text group_peer_text(struct shmbell_group *group, shmbell_peer peer);
+const char *group_label(struct shmbell_group *group, int rank);
+
+/* Word -ECONNRESET, -EPIPE, -EPROTO or -EINVAL about @peer, and give it. */
+int group_peer_failed(struct shmbell_group *group, const char *call, int error, shmbell_peer peer);
+
+/* Word -EAGAIN, -ETIMEDOUT or -ECANCELED from waiting for @whom, and give it. */
+int group_wait_failed(const struct shmbell_group *group, const char *call, int error,
+		      int64_t timeout_ns, const char *whom);
+
+#endif

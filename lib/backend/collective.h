@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* One call of a collective, as the backend gets it. */
+#ifndef BACKEND_COLLECTIVE_H
+#define BACKEND_COLLECTIVE_H
+
+#include "base/macros.h"
+
+enum collective_kind {
+	COLLECTIVE_NONE,
+	COLLECTIVE_BARRIER,
+	COLLECTIVE_ALLGATHER,
+	COLLECTIVE_BROADCAST,
+	COLLECTIVE_ALLREDUCE,
+	COLLECTIVE_REGROUP,
+};
+
+struct collective {
+	enum collective_kind kind;
+	uint32_t detail; /* all ranks agree on it: a broadcast's root, or a reduction's operation */
+	const char *in; /* NULL if this rank contributes nothing */
+	char *out;
+	size_t bytes; /* of one rank's part */
+};
+
+static inline const char *collective_name(unsigned int kind)
+{
+	static const char *const names[] = { "no collective", "barrier",    "allgather",
+					     "broadcast",     "all-reduce", "regroup" };
+
+	return names[kind < ARRAY_SIZE(names) ? kind : COLLECTIVE_NONE];
+}
+
+#endif

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: MIT
+#include "backend/ends.h"
+
+#include <stdlib.h>
+
+void ends_init(struct ends *ends)
+{
+	list_init(&ends->deaths);
+	for (size_t i = 0; i < ARRAY_SIZE(ends->rank); i++)
+		list_init(&ends->rank[i].ends);
+}
+
+void end_free(struct end *end)
+{
+	list_del(&end->from);
+	list_del(&end->death);
+	free(end);
+}
+
+void ends_destroy(struct ends *ends)
+{
+	struct end *end, *next;
+
+	for (size_t i = 0; i < ARRAY_SIZE(ends->rank); i++)
+		list_for_each_entry_safe(end, next, &ends->rank[i].ends, from)
+			end_free(end);
+}
+
+void ends_begin(struct ends *ends, int rank, const struct holder *holder)
+{
+	struct rank_ends *r = &ends->rank[rank];
+
+	r->holder = *holder;
+	r->open = word_living(holder->word);
+	r->floor = r->open;
+	r->death = holder_last_death(holder);
+}
+
+bool ends_update(struct ends *ends, int rank, const struct holder *holder)
+{
+	struct rank_ends *r = &ends->rank[rank];
+	uint32_t death = holder_last_death(holder);
+
+	r->holder = *holder;
+	if (death == r->death)
+		return false;
+	r->death = death;
+	rankset_add(&ends->unwaited, rank);
+	return true;
+}
+
+bool ends_close(struct ends *ends, int rank, uint32_t last, uint32_t death, uint64_t order)
+{
+	struct rank_ends *r = &ends->rank[rank];
+	struct end *end = r->spoke ? NULL : list_last(&r->ends, struct end, from);
+	bool died = death && !generation_after(r->floor, word_generation(death)) &&
+		    !generation_after(word_generation(death), last);
+
+	if (!generation_after(r->floor, last)) {
+		if (!end) {
+			end = calloc(1, sizeof(*end));
+			if (!end)
+				return false;
+			list_add_tail(&end->from, &r->ends);
+			list_init(&end->death);
+		}
+		if (!end->died) {
+			end->order = order;
+			end->died = died;
+			if (died)
+				list_add_tail(&end->death, &ends->deaths);
+		}
+		if (died || !end->died)
+			end->peer = peer_make(rank, died ? word_generation(death) : last);
+		end->last = last;
+		r->floor = generation_add(last, 1);
+	}
+	r->open = generation_add(last, 1);
+	r->spoke = false;
+	return true;
+}
+
+void ends_forget(struct ends *ends, int rank, uint32_t floor)
+{
+	struct rank_ends *r = &ends->rank[rank];
+	struct end *end, *next;
+
+	if (generation_after(floor, r->floor))
+		r->floor = floor;
+	if (generation_after(floor, word_generation(r->death)))
+		rankset_remove(&ends->unwaited, rank);
+	list_for_each_entry_safe(end, next, &r->ends, from) {
+		if (generation_after(floor, end->last)) {
+			end_free(end);
+		} else if (generation_after(floor, peer_generation(end->peer))) {
+			/* Only a leave remains of it. */
+			list_del(&end->death);
+			end->died = false;
+			end->peer = peer_make(rank, end->last);
+		}
+	}
+}
+
+void ends_pass_over(struct ends *ends, int rank, uint64_t order)
+{
+	struct end *end, *next;
+
+	list_for_each_entry_safe(end, next, &ends->rank[rank].ends, from) {
+		if (end->order > order)
+			break;
+		if (!end->died)
+			end_free(end);
+	}
+}
+
+struct end *ends_find(struct ends *ends, shmbell_peer from)
+{
+	struct end *end;
+
+	if (from == SHMBELL_ANY_RANK)
+		return list_first(&ends->deaths, struct end, death);
+	list_for_each_entry(end, &ends->rank[peer_rank(from)].ends, from)
+		if (peer_covers(from, end->peer))
+			return end;
+	return NULL;
+}
+
+int ends_resolve(const struct ends *ends, shmbell_peer *peer)
+{
+	const struct holder *holder = &ends->rank[peer_rank(*peer)].holder;
+	uint32_t latest = holder->word ? word_generation(holder->word) : 1;
+
+	if (!peer_exact(*peer))
+		*peer = peer_make(peer_rank(*peer), latest);
+	else if (!holder->word || generation_after(peer_generation(*peer), latest))
+		return -EINVAL;
+	if (!holder->word)
+		return 0;
+	switch (holder_state(holder, peer_generation(*peer))) {
+	case SHMBELL_HOLDER_DIED:
+		return -ECONNRESET;
+	case SHMBELL_HOLDER_LEFT:
+		return -EPIPE;
+	default:
+		return 0;
+	}
+}

@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: MIT */
+/* Who holds each rank, and the ends that no receive has reported yet. */
+#ifndef BACKEND_ENDS_H
+#define BACKEND_ENDS_H
+
+#include <errno.h>
+
+#include "backend/peer.h"
+#include "base/list.h"
+#include "base/rankset.h"
+
+/* One end, or several with no message between them. */
+struct end {
+	struct list from;
+	struct list death; /* among all ranks' deaths, if it is one */
+	uint64_t order; /* compares with the orders of messages */
+	shmbell_peer peer; /* the latest of them that died, else the latest */
+	uint32_t last;
+	bool died;
+};
+
+struct rank_ends {
+	struct list ends;
+	struct holder holder; /* as of the backend's latest look */
+	uint32_t open; /* the first generation whose messages may not all have arrived */
+	uint32_t floor; /* the first generation whose end is announced */
+	bool spoke; /* a message may have come since the latest end */
+	uint32_t death; /* holder word of the latest death that is known */
+};
+
+struct ends {
+	struct list deaths;
+	struct rankset unwaited; /* ranks whose death shmbell_wait() has yet to report */
+	struct rank_ends rank[MAX_RANKS];
+};
+
+void ends_init(struct ends *ends);
+void ends_destroy(struct ends *ends);
+
+/* Take @holder as the state at our own join, before which nothing is announced. */
+void ends_begin(struct ends *ends, int rank, const struct holder *holder);
+
+/* Take @holder as the present state. Whether it shows a new death. */
+bool ends_update(struct ends *ends, int rank, const struct holder *holder);
+
+/* Close all generations up to @last, of which @death is the latest death. Fails without memory. */
+bool ends_close(struct ends *ends, int rank, uint32_t last, uint32_t death, uint64_t order);
+
+/* Announce no end of a generation before @floor. */
+void ends_forget(struct ends *ends, int rank, uint32_t floor);
+
+/* Drop @rank's leaves that come before @order. */
+void ends_pass_over(struct ends *ends, int rank, uint64_t order);
+
+/* The first end that a receive from @from would report. */
+struct end *ends_find(struct ends *ends, shmbell_peer from);
+void end_free(struct end *end);
+
+/*
+ * Turn *@peer into one generation: for a plain rank the latest, or the first if it was never held.
+ * Gives -ECONNRESET or -EPIPE if that has ended, and -EINVAL if it has not begun.
+ */
+int ends_resolve(const struct ends *ends, shmbell_peer *peer);
+
+#endif

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Bells. A ring flips a bit of the pair's ring word, and taking it flips the same bit of the
+ * acknowledge word, so it needs no system call. Bells bound to eventfds go through the region.
+ */
+#include "backend/shm/shm.h"
+
+#include "base/error.h"
+
+struct bell_waiter {
+	struct waiter waiter;
+	uint32_t bells;
+};
+
+static void target_add(struct shmbell_target *target, int rank)
+{
+	target->ranks[rank / 64] |= 1ULL << (rank % 64);
+}
+
+static struct shmbell_target target_of(const struct shm *shm, shmbell_peer to, uint32_t bells)
+{
+	struct shmbell_target target = { .bells = bells };
+
+	if (peer_exact(to)) {
+		target.flags = SHMBELL_TARGET_GENERATION;
+		target.generation = peer_generation(to);
+	}
+	if (to != SHMBELL_ALL_RANKS)
+		target_add(&target, peer_rank(to));
+	for (int rank = 0; to == SHMBELL_ALL_RANKS && rank < shm->group.ranks; rank++)
+		if (rank != shm->group.rank)
+			target_add(&target, rank);
+	return target;
+}
+
+static void ring_region(struct shm *shm, shmbell_peer to, uint32_t bells)
+{
+	struct shmbell_target target = target_of(shm, to, bells);
+
+	shm->region->ops->ring(shm->region, &target);
+}
+
+static void flip(struct shm *shm, struct link *link, uint32_t holder, uint32_t bells)
+{
+	uint32_t ring = load_once(&link->ours->ring), ack;
+
+	/* Pairs with shm_collect_bells(): a ring that merges is seen with what we wrote before. */
+	full_fence();
+	ack = load_once(&link->theirs->ack);
+	if (load_once(&link->ours->ring_holder) != holder) {
+		/* Drop what a predecessor did not take. The release pairs with its reader's acquire. */
+		ring = ack;
+		store_once(&link->ours->ring, ring);
+		store_release(&link->ours->ring_holder, holder);
+	}
+	/* Pairs with the acquire in shm_collect_bells(). */
+	store_release(&link->ours->ring, ring ^ (bells & ~(ring ^ ack)));
+	shm_notify(shm, link);
+}
+
+static void ring_one(struct shm *shm, shmbell_peer to, uint32_t bells)
+{
+	struct link *link = &shm->links[peer_rank(to)];
+	uint32_t bound = load_once(&link->shared->bound);
+
+	if (bells & ~bound) {
+		flip(shm, link, holder_word(peer_generation(to), SHMBELL_HOLDER_HELD),
+		     bells & ~bound);
+		/* Pairs with shm_eventfd_out(): it sees our ring, or we see its binding. */
+		full_fence();
+		bound |= load_once(&link->shared->bound);
+	}
+	if (bells & bound)
+		ring_region(shm, to, bells & bound);
+}
+
+int shm_ring(struct shmbell_group *group, shmbell_peer to, uint32_t bells)
+{
+	struct shm *shm = to_shm(group);
+	int ret;
+
+	shm_refresh(shm);
+	if (to == SHMBELL_ALL_RANKS) {
+		for (int rank = 0; rank < group->ranks; rank++) {
+			to = rank;
+			if (rank != group->rank && !ends_resolve(&group->match.ends, &to))
+				ring_one(shm, to, bells);
+		}
+		return 0;
+	}
+	ret = ends_resolve(&group->match.ends, &to);
+	if (ret)
+		return group_peer_failed(group, "ring", ret, to);
+	ring_one(shm, to, bells);
+	return 0;
+}
+
+/* Keep @bells for shmbell_wait(), or pass them on to their eventfds. */
+static int keep(struct shm *shm, uint32_t bells)
+{
+	if (bells & shm->bound)
+		ring_region(shm, shm->group.rank, bells & shm->bound);
+	if (bells & ~shm->bound) {
+		shm->bells |= bells & ~shm->bound;
+		match_event(&shm->group.match);
+	}
+	return bells != 0;
+}
+
+int shm_collect_bells(struct shm *shm, struct link *link)
+{
+	uint32_t self = holder_word(shm->region->generation, SHMBELL_HOLDER_HELD), ack;
+	/* Both acquires pair with the releases in flip(). */
+	bool mine = load_acquire(&link->theirs->ring_holder) == self;
+
+	link->ring = load_acquire(&link->theirs->ring);
+	if (!mine)
+		return 0;
+	ack = load_once(&link->ours->ack);
+	if (link->ring == ack)
+		return 0;
+	store_once(&link->ours->ack, link->ring);
+	/* Pairs with flip(): it sees this and rings anew, or our caller sees what it wrote. */
+	full_fence();
+	return keep(shm, link->ring ^ ack);
+}
+
+int shm_collect_region_bells(struct shm *shm)
+{
+	return keep(shm, shm->region->ops->take_bells(shm->region));
+}
+
+static int check_bells(struct shm *shm, struct waiter *waiter)
+{
+	if (shm->bells & container_of(waiter, struct bell_waiter, waiter)->bells)
+		return 0;
+	return rankset_empty(&shm->group.match.ends.unwaited) ? -EINPROGRESS : -ECONNRESET;
+}
+
+int shm_wait_bells(struct shmbell_group *group, uint32_t bells, uint32_t *rung, int64_t timeout_ns)
+{
+	struct bell_waiter wait = { { .check = check_bells, .for_bells = true }, bells };
+	struct ends *ends = &group->match.ends;
+	struct shm *shm = to_shm(group);
+	int ret = shm_wait(shm, &wait.waiter, timeout_ns), rank;
+
+	if (!ret) {
+		*rung = shm->bells & bells;
+		shm->bells &= ~bells;
+		return 0;
+	}
+	if (ret != -ECONNRESET)
+		return group_wait_failed(group, "wait", ret, timeout_ns, "a bell");
+	rank = rankset_next(&ends->unwaited, 0);
+	rankset_remove(&ends->unwaited, rank);
+	return group_peer_failed(group, "wait", ret,
+				 peer_make(rank, word_generation(ends->rank[rank].death)));
+}
+
+static int eventfd_refused(const struct shmbell_group *group, int fd, int error)
+{
+	struct text other = text_errno(-error);
+	const char *why = error == -EBADF  ? "it is not open" :
+			  error == -EINVAL ? "it is not an eventfd" :
+			  error == -EBUSY  ? "it is bound already" :
+			  error == -ENOENT ? "it is not bound" :
+			  error == -ENOSPC ? "the rank has bound 64 others" :
+					     other.s;
+
+	return fail(-error, "binding descriptor %d on %s: %s", fd, group->address, why);
+}
+
+int shm_eventfd_out(struct shmbell_group *group, int fd, uint32_t bells)
+{
+	struct shm *shm = to_shm(group);
+	int ret = shm->region->ops->eventfd_out(shm->region, fd, bells);
+	uint32_t pending = shm->bells;
+
+	if (ret)
+		return eventfd_refused(group, fd, ret);
+	shm->bound = fd < 0 ? shm->bound & ~bells : shm->bound | bells;
+	store_once(&shm->shared->bound, shm->bound);
+	/* Pairs with ring_one(). */
+	full_fence();
+	shm->bells &= ~shm->bound;
+	keep(shm, pending & shm->bound);
+	for (int rank = 0; rank < group->ranks; rank++)
+		shm_collect_bells(shm, &shm->links[rank]);
+	return 0;
+}
+
+int shm_eventfd_in(struct shmbell_group *group, int fd, shmbell_peer to, uint32_t bells)
+{
+	struct shm *shm = to_shm(group);
+	struct shmbell_target target;
+	shmbell_peer peer = to;
+	int ret = 0;
+
+	if (bells) {
+		shm_refresh(shm);
+		ret = to == SHMBELL_ALL_RANKS ? 0 : ends_resolve(&group->match.ends, &peer);
+		if (ret)
+			return group_peer_failed(group, "binding an eventfd", ret, peer);
+		target = target_of(shm, to, bells);
+		/* With no other rank, bind it to an event of our own, which nobody waits for. */
+		if (to == SHMBELL_ALL_RANKS && group->ranks == 1)
+			target = target_of(shm, group->rank, 0);
+	}
+	ret = shm->region->ops->eventfd_in(shm->region, fd, bells ? &target : NULL);
+	return ret ? eventfd_refused(group, fd, ret) : 0;
+}

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: MIT
+/* Setting a group up on a region, and the table of its operations. */
+#include "backend/shm/queue.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+static void destroy(struct shm *shm)
+{
+	if (shm->region)
+		shm->region->ops->leave(shm->region);
+	for (int rank = 0; shm->links && rank < shm->group.ranks; rank++)
+		free(shm->links[rank].out.withdrawn);
+	free(shm->links);
+	group_destroy(&shm->group);
+	free(shm);
+}
+
+static void shm_leave(struct shmbell_group *group)
+{
+	destroy(to_shm(group));
+}
+
+static void *shm_memory(struct shmbell_group *group, int rank, size_t *bytes)
+{
+	const struct shm *shm = to_shm(group);
+	const struct shm_layout *layout = &shm->layout;
+	bool common = rank == SHMBELL_COMMON;
+
+	*bytes = shm->region->shape.params[common ? PARAM_COMMON_BYTES : PARAM_MEMORY_BYTES];
+	return shm_at(shm, common ? layout->common :
+				    layout->memory + (uint64_t)rank * layout->memory_stride);
+}
+
+static int shm_fd(struct shmbell_group *group)
+{
+	return to_shm(group)->region->poll_fd;
+}
+
+static void shm_wake(struct shmbell_group *group, bool pollers_too)
+{
+	region_wake_self(to_shm(group)->region, pollers_too);
+}
+
+static void shm_refresh_op(struct shmbell_group *group)
+{
+	shm_refresh(to_shm(group));
+}
+
+static int shm_pid(struct shmbell_group *group, shmbell_peer peer)
+{
+	struct region *region = to_shm(group)->region;
+
+	return region->ops->pid(region, peer_rank(peer), peer_generation(peer));
+}
+
+static void shm_start(struct shmbell_group *group, struct shmbell_request *request)
+{
+	shm_refresh(to_shm(group));
+	if (request->kind == REQUEST_SEND)
+		shm_send_start(to_shm(group), request);
+	else
+		match_post(&group->match, request);
+}
+
+static int check_request(struct shm *shm, struct waiter *waiter)
+{
+	const struct shmbell_request *request = waiter->request;
+
+	if (request->result != -EINPROGRESS)
+		return 0;
+	return match_stuck(&shm->group.match, request) ? -ENOBUFS : -EINPROGRESS;
+}
+
+static int shm_finish(struct shmbell_group *group, struct shmbell_request *request,
+		      int64_t timeout_ns)
+{
+	struct waiter waiter = { .check = check_request, .request = request };
+
+	return shm_wait(to_shm(group), &waiter, timeout_ns);
+}
+
+static void shm_cancel(struct shmbell_group *group, struct shmbell_request *request)
+{
+	if (request->kind == REQUEST_SEND)
+		shm_send_cancel(to_shm(group), request);
+	else
+		match_cancel(&group->match, request);
+}
+
+static const struct backend_ops shm_ops = {
+	.leave = shm_leave,
+	.memory = shm_memory,
+	.fd = shm_fd,
+	.wake = shm_wake,
+	.refresh = shm_refresh_op,
+	.pid = shm_pid,
+	.progress = shm_progress,
+	.arm = shm_arm,
+	.ring = shm_ring,
+	.wait = shm_wait_bells,
+	.eventfd_out = shm_eventfd_out,
+	.eventfd_in = shm_eventfd_in,
+	.send_now = shm_send_now,
+	.recv_now = shm_recv_now,
+	.start = shm_start,
+	.finish = shm_finish,
+	.cancel = shm_cancel,
+	.collective = shm_collective,
+};
+
+static int describe_request(struct region_request *request, const struct shmbell_config *config)
+{
+	struct shm_layout layout;
+
+	request->shape.protocol = SHM_PROTOCOL;
+	request->timeout_ns = config->timeout_ns;
+	request->mode = config->mode;
+	if (config->flags & SHMBELL_SET_GID) {
+		request->flags |= SHMBELL_JOIN_GID;
+		request->gid = config->gid;
+	}
+	if (config->rank == SHMBELL_ANY_RANK)
+		request->flags |= SHMBELL_JOIN_ANY_RANK;
+	else
+		request->rank = (uint32_t)config->rank;
+	if (config->flags & SHMBELL_EXCLUSIVE)
+		request->flags |= SHMBELL_JOIN_EXCLUSIVE;
+	if (config->flags & SHMBELL_ATTACH) {
+		request->flags |= SHMBELL_JOIN_ATTACH;
+		return 0;
+	}
+
+	request->shape.ranks = (uint32_t)config->ranks;
+	request->shape.params[PARAM_MEMORY_BYTES] = config->memory_bytes;
+	request->shape.params[PARAM_COMMON_BYTES] = config->common_bytes;
+	if (!shm_layout_init(&layout, &request->shape))
+		return memory_refused(max_u64(config->memory_bytes, config->common_bytes));
+	request->shape.bytes = layout.bytes;
+	return 0;
+}
+
+static int shapes_differ(const struct shmbell_shape *ours, const struct shmbell_shape *theirs)
+{
+	static const char *const names[] = {
+		[PARAM_MEMORY_BYTES] = "memory_bytes",
+		[PARAM_COMMON_BYTES] = "common_bytes",
+	};
+
+	if (ours->ranks != theirs->ranks)
+		return fail(EINVAL, "the region has %u ranks, and this rank asked for %u",
+			    theirs->ranks, ours->ranks);
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (ours->params[i] != theirs->params[i])
+			return fail(
+				EINVAL,
+				"the region has %s %" PRIu64 ", and this rank asked for %" PRIu64,
+				names[i], (uint64_t)theirs->params[i], (uint64_t)ours->params[i]);
+	return fail(EPROTO, "the region's size does not fit its layout");
+}
+
+static struct shm_pair *pair_of(const struct shm *shm, int from, int to)
+{
+	uint64_t index = (uint64_t)to * shm->layout.ranks + (uint64_t)from;
+
+	return shm_at(shm, shm->layout.pairs + index * shm->layout.pair_stride);
+}
+
+static void link_init(struct shm *shm, int rank)
+{
+	struct holder holder = region_holder(shm->region, rank);
+	struct shm_rank *shared = shm_at(shm, shm->layout.rank);
+	struct link *link = &shm->links[rank];
+
+	*link = (struct link){
+		.ours = pair_of(shm, shm->group.rank, rank),
+		.theirs = pair_of(shm, rank, shm->group.rank),
+		.shared = &shared[rank],
+		.rank = rank,
+	};
+	link->out.slots = (struct shm_record *)(link->ours + 1);
+	link->in.slots = (const struct shm_record *)(link->theirs + 1);
+	list_init(&link->out.queued);
+	list_init(&link->out.offered);
+	ends_begin(&shm->group.match.ends, rank, &holder);
+	if (holder.word)
+		rankset_add(&shm->pending, rank);
+}
+
+/* Go on from where an earlier holder of our rank stopped, at whatever instruction that was. */
+static void link_inherit(struct shm *shm, struct link *link)
+{
+	queue_recover(shm, link);
+	store_once(&link->ours->wants_room, 0);
+	link->in.head = load_once(&link->ours->head);
+	link->in.credited = link->in.head;
+}
+
+static int set_up(struct shm *shm, const struct shmbell_config *config)
+{
+	const struct region *region = shm->region;
+	int ranks = (int)region->shape.ranks;
+	bool inherited;
+
+	if (!shm_layout_init(&shm->layout, &region->shape) ||
+	    shm->layout.bytes != region->shape.bytes)
+		return shapes_differ(&region->shape, &region->shape);
+	shm->links = aligned_alloc(LINE, (size_t)ranks * sizeof(*shm->links));
+	if (!shm->links)
+		return fail(ENOMEM, "out of memory");
+	shm->group.rank = region->rank;
+	shm->group.ranks = ranks;
+	shm->slot_mask = shm->layout.slots - 1;
+	shm->epoch_word = &region->status->epoch;
+	/* As in shm_refresh_changed(). */
+	shm->epoch = load_acquire(shm->epoch_word);
+	for (int rank = 0; rank < ranks; rank++)
+		link_init(shm, rank);
+
+	shm->shared = shm->links[region->rank].shared;
+	inherited = load_once(&shm->shared->used);
+	store_once(&shm->shared->used, 1);
+	store_once(&shm->shared->bound, 0);
+	store_once(&shm->shared->eager_bytes,
+		   (uint32_t)min_u64(config->store_bytes / 4, UINT32_MAX));
+	for (int rank = 0; inherited && rank < ranks; rank++)
+		link_inherit(shm, &shm->links[rank]);
+	shm_attention_init(shm, inherited);
+	shm_wait_init(shm);
+	shm_collectives_init(shm);
+
+	/* Skip what was sent to a predecessor, so that its senders have room again. */
+	for (int rank = 0; inherited && rank < ranks; rank++) {
+		shm_receive(shm, &shm->links[rank], NULL);
+		shm_credit(shm, &shm->links[rank]);
+		rankset_add(&shm->pending, rank);
+	}
+	return 0;
+}
+
+static int join(region_join_fn *region_join, uint64_t features, const char *address,
+		const char *name, const struct shmbell_config *config, struct shmbell_group **group)
+{
+	struct shm *shm = calloc(1, sizeof(*shm));
+	struct region_request request = { 0 };
+	struct shmbell_shape shape;
+	int ret;
+
+	if (!shm)
+		return fail(ENOMEM, "out of memory");
+	shm->group.ops = &shm_ops;
+	shm->group.features = features | SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_BELLS |
+			      SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES |
+			      SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_EVENTFD |
+			      SHMBELL_FEATURE_DEATHS;
+	request.address = shm->group.address;
+	shm_register_fences(shm);
+
+	ret = group_init(&shm->group, address, config);
+	ret = ret ?: region_name_parse(name, &request.name);
+	ret = ret ?: describe_request(&request, config);
+	shape = request.shape;
+	ret = ret ?: region_join(&request, &shm->region);
+	if (ret == -EBADFD)
+		ret = shapes_differ(&shape, &request.shape);
+	ret = ret ?: set_up(shm, config);
+	if (ret)
+		destroy(shm);
+	else
+		*group = &shm->group;
+	return ret;
+}
+
+int shm_join_kernel(const char *address, const char *name, const struct shmbell_config *config,
+		    struct shmbell_group **group)
+{
+	return join(kernel_region_join, SHMBELL_FEATURE_CONTAINERS, address, name, config, group);
+}
+
+int shm_join_memfd(const char *address, const char *name, const struct shmbell_config *config,
+		   struct shmbell_group **group)
+{
+	return join(memfd_region_join, 0, address, name, config, group);
+}

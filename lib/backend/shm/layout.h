@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What a group keeps in its region; docs/layout.md describes it. All zero is the initial state.
+ * Every word has one writer unless it says otherwise, so a kill at any instruction tears nothing.
+ */
+#ifndef BACKEND_SHM_LAYOUT_H
+#define BACKEND_SHM_LAYOUT_H
+
+#include <linux/shmbell.h>
+
+#include "base/rankset.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "the layout is little-endian"
+#endif
+
+#define SHM_PROTOCOL 0x53420001 /* "SB", version 1 */
+
+#define LINE 64
+#define LINE_ALIGNED __attribute__((aligned(LINE)))
+
+/* Indexes into the shape's parameters. */
+enum shm_param {
+	PARAM_MEMORY_BYTES,
+	PARAM_COMMON_BYTES,
+};
+
+#define SLEEP_WAITING 1 /* a thread sleeps in the region */
+#define SLEEP_POLLING 2 /* the descriptor is armed */
+#define SLEEP_FLAGS 3
+#define SLEEP_SERIAL 4 /* the bits above count the sleeps, so that a peer wakes each one once */
+
+struct shm_rank {
+	uint32_t used; /* some holder has written to the region */
+	uint32_t bound; /* bells that go to eventfds, and so must be rung through the region */
+	uint32_t eager_bytes; /* the longest message that may be sent without an offer */
+	uint32_t reserved;
+	uint64_t regroup; /* roster << 32 | round */
+
+	uint32_t sleep LINE_ALIGNED;
+	/* Senders set these to 1, and the holder clears them before it looks. */
+	uint32_t any_news;
+	uint32_t news[MAX_RANKS];
+} __attribute__((aligned(2 * LINE)));
+
+/* How a rank learns of what its peer writes. */
+#define POLL_NONE 0 /* from the news flags */
+#define POLL_FENCED 1 /* it looks by itself */
+#define POLL_UNFENCED 2 /* and it fences on the peer's behalf before it stops looking */
+
+/* What one rank writes for another. The queue of its messages to that rank follows. */
+struct shm_pair {
+	/* As the receiver of the opposite queue. */
+	uint32_t poll;
+	uint32_t head; /* the slots before this position may be reused */
+	uint32_t grant; /* the offer whose data it wants */
+	/* As the sender. */
+	uint32_t wants_room;
+
+	/* The pending bells are @ring XOR the opposite pair's @ack. */
+	uint32_t ring LINE_ALIGNED;
+	uint32_t ring_holder; /* the holder word for which @ring is meant */
+	uint32_t ack;
+	uint32_t last_offer;
+};
+
+enum record_kind {
+	RECORD_WHOLE, /* a message, with its data */
+	RECORD_HELLO, /* who sends the records that follow, and to whom */
+	RECORD_START, /* a message whose data follows at once, under id 0 */
+	RECORD_OFFER, /* a message whose data follows once its id is granted */
+	RECORD_WITHDRAW, /* the rest of an offer will not come */
+	RECORD_DATA, /* part of a message, in the queue */
+	RECORD_BLOCK, /* part of a message, in a block of the sender's pool */
+};
+
+#define RECORD_KIND_SHIFT 24
+#define RECORD_BYTES_MASK ((1U << RECORD_KIND_SHIFT) - 1)
+#define RECORD_DATA_BYTES 48 /* in the first slot; more runs on into the next ones */
+#define WHOLE_BYTES 1024 /* the least that a whole record carries in any layout */
+#define OFFER_BLOCKING 1
+
+/* The first slot of a record. It is complete once @stamp is its position plus 1. */
+struct shm_record {
+	uint32_t stamp;
+	uint32_t meta; /* kind << RECORD_KIND_SHIFT | the bytes of data that it carries */
+	uint64_t tag; /* the id, in the records that follow a start or an offer */
+	union {
+		char data[RECORD_DATA_BYTES];
+		struct {
+			uint32_t from, to; /* generations */
+			uint32_t died; /* as on the status page when @from joined */
+		} hello;
+		struct {
+			uint64_t bytes;
+			uint32_t id, flags;
+		} message;
+		uint32_t block;
+	};
+} LINE_ALIGNED;
+
+#define BLOCK_BYTES (16 * 1024)
+#define MAX_BLOCKS 48
+
+/* What a rank contributes to one step of a collective. The data follows. */
+struct shm_stage {
+	uint64_t bytes;
+	uint32_t detail, reserved;
+};
+
+/* A hint that any rank may write: which thread last waited on a CPU. */
+struct shm_cpu {
+	uint32_t waiter;
+} LINE_ALIGNED;
+
+#define SHM_CPUS 256
+
+/* Sizes, and offsets in the region, that follow from its shape. */
+struct shm_layout {
+	uint32_t ranks;
+	uint32_t slots; /* in each queue; a power of two */
+	uint32_t record_bytes; /* the most data in one record */
+	uint32_t blocks, quota; /* in each pool, and the most that one receiver may hold */
+	uint32_t stage_bytes;
+	uint64_t steps, cpus, rank, pairs, stages, pools, common, memory;
+	uint64_t pair_stride, stage_stride, memory_stride;
+	uint64_t bytes;
+};
+
+/* False if the sizes are absurd. Does not read shape->bytes. */
+bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape);
+
+static inline uint32_t record_slots(uint32_t bytes)
+{
+	return (uint32_t)(offsetof(struct shm_record, data) + bytes + LINE - 1) / LINE;
+}
+
+/* The slots that a record with @meta takes. */
+static inline uint32_t meta_slots(uint32_t meta)
+{
+	uint32_t kind = meta >> RECORD_KIND_SHIFT;
+
+	return kind == RECORD_WHOLE || kind == RECORD_DATA ?
+		       record_slots(meta & RECORD_BYTES_MASK) :
+		       1;
+}
+
+#endif

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+/* One pass over all that may need attention, and arming the descriptor when there is nothing. */
+#include "backend/shm/shm.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+static void log_change(struct shm *shm, int rank, bool died)
+{
+	struct shmbell_group *group = &shm->group;
+	const struct holder *holder = shm_holder(shm, rank);
+	shmbell_peer dead = peer_make(rank, word_generation(holder_last_death(holder)));
+
+	if (died)
+		log_at(SHMBELL_LOG_WARNING, "%s: %s died", group->address,
+		       group_peer_text(group, dead).s);
+	if (word_state(holder->word) != SHMBELL_HOLDER_DIED)
+		log_at(SHMBELL_LOG_INFO, "%s: %s %s", group->address, group_label(group, rank),
+		       word_held(holder->word) ? "joined" : "left");
+}
+
+void shm_refresh_changed(struct shm *shm)
+{
+	/* Pairs with the release of the epoch after each change of a holder word. */
+	shm->epoch = load_acquire(shm->epoch_word);
+	for (int rank = 0; rank < shm->group.ranks; rank++) {
+		struct link *link = &shm->links[rank];
+		struct holder holder;
+
+		if (load_once(&shm->region->status->rank[rank].holder) ==
+		    shm_holder(shm, rank)->word)
+			continue;
+		holder = region_holder(shm->region, rank);
+		log_change(shm, rank, ends_update(&shm->group.match.ends, rank, &holder));
+		if (holder.word != holder_word(link->member, SHMBELL_HOLDER_HELD))
+			shm->collectives.disturbed = true;
+		/* An end is announced after a look at the queue; a kill may have cut off the flag. */
+		if (shm->group.match.ends.rank[rank].open != word_living(holder.word))
+			rankset_add(&shm->pending, rank);
+		shm_send_refresh(shm, link);
+		match_event(&shm->group.match);
+	}
+}
+
+static bool done(const struct shmbell_request *until)
+{
+	return until && until->result != -EINPROGRESS;
+}
+
+static int look(struct shm *shm, int rank, const struct shmbell_request *until)
+{
+	struct link *link = &shm->links[rank];
+	int work = shm_collect_bells(shm, link) + shm_receive(shm, link, until);
+
+	if (work && !link->in.hot)
+		shm_heat(shm, link, (uint32_t)work);
+	return work;
+}
+
+static int look_around(struct shm *shm, const struct shmbell_request *until)
+{
+	struct rankset due;
+	int work = 0, rank;
+
+	if (load_once(&shm->shared->any_news))
+		shm_collect_news(shm);
+	for (size_t i = 0; i < RANKSET_WORDS; i++)
+		due.word[i] = shm->pending.word[i] | shm->unsure.word[i];
+	for (unsigned int i = 0; i < shm->hot_count; i++)
+		rankset_add(&due, shm->hot[i]->rank);
+
+	while (!rankset_empty(&due) && !done(until)) {
+		rank = rankset_next(&due, shm->next_rank);
+		if (rank < 0)
+			rank = rankset_next(&due, 0);
+		rankset_remove(&due, rank);
+		work += look(shm, rank, until);
+		shm->next_rank = rank + 1;
+	}
+	return work;
+}
+
+/*
+ * Gives how much moved. It stops once @until is complete, so that a caller who keeps up gets each
+ * message straight into its buffer, and none by way of the store.
+ */
+int shm_pass(struct shm *shm, const struct shmbell_request *until)
+{
+	int work = 0;
+
+	shm_refresh(shm);
+	if (!rankset_empty(&shm->sending))
+		for_each_rank(rank, &shm->sending)
+			work += shm_send_advance(shm, &shm->links[rank]);
+	work += look_around(shm, until);
+	if (done(until))
+		return work;
+	if (!rankset_empty(&shm->group.match.offering))
+		for_each_rank(rank, &shm->group.match.offering)
+			work += shm_grant(shm, &shm->links[rank]);
+	if (load_once(shm->region->bells))
+		work += shm_collect_region_bells(shm);
+	return work;
+}
+
+int shm_progress(struct shmbell_group *group)
+{
+	uint32_t events = group->match.events;
+	int work = shm_pass(to_shm(group), NULL);
+
+	return work ?: events != group->match.events;
+}
+
+static bool anything_happened(struct shm *shm)
+{
+	uint32_t interrupts = load_once(&shm->group.interrupts);
+	bool happened = shm_pass(shm, NULL) | shm_collective_news(shm);
+
+	happened |= shm->armed_events != shm->group.match.events;
+	happened |= shm->armed_interrupts != interrupts;
+	shm->armed_events = shm->group.match.events;
+	shm->armed_interrupts = interrupts;
+	return happened;
+}
+
+int shm_arm(struct shmbell_group *group)
+{
+	struct shm *shm = to_shm(group);
+
+	if (!anything_happened(shm)) {
+		shm->region->ops->clear(shm->region);
+		shm_announce(shm, SLEEP_POLLING);
+		if (!anything_happened(shm))
+			return 0;
+	}
+	shm_retract(shm, SLEEP_POLLING);
+	error_join((const char *const[]){ "arm on ", group->address,
+					  ": something happened since the previous arm", NULL });
+	return -EBUSY;
+}
