@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: MIT
+/* The one table from address schemes to backends. */
+#include "group/address.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/shm/shm.h"
+#include "base/error.h"
+
+static int check_region_name(const char *text)
+{
+	struct region_name name;
+
+	return region_name_parse(text, &name);
+}
+
+static const struct scheme {
+	const char *prefix;
+	int (*check)(const char *name);
+	backend_join_fn *join;
+} schemes[] = {
+	{ "kernel:", check_region_name, shm_join_kernel },
+	{ "memfd:", check_region_name, shm_join_memfd },
+};
+
+static int parse(const char *text, struct address *address)
+{
+	const char *implied = "";
+
+	if (!strchr(text, ':'))
+		implied = kernel_module_loaded() ? "kernel:" : "memfd:";
+	if (snprintf(address->text, sizeof(address->text), "%s%s", implied, text) >=
+	    (int)sizeof(address->text))
+		return fail(EINVAL, "it is too long");
+
+	for (size_t i = 0; i < ARRAY_SIZE(schemes); i++) {
+		address->name = strlen(schemes[i].prefix);
+		address->join = schemes[i].join;
+		if (!strncmp(address->text, schemes[i].prefix, address->name))
+			return schemes[i].check(address->text + address->name);
+	}
+	return fail(EINVAL, "its scheme is unknown; use NAME, kernel:NAME or memfd:NAME");
+}
+
+int address_parse(const char *text, struct address *address)
+{
+	int ret;
+
+	text = text ?: secure_getenv("SHMBELL_ADDRESS");
+	if (!text)
+		return fail(EINVAL, "no address was given, and SHMBELL_ADDRESS is not set");
+	ret = parse(text, address);
+	if (ret)
+		error_prefix("bad address '%.200s': ", text);
+	return ret;
+}
+
+int shmbell_resolve(const char *text, char *resolved, size_t capacity)
+{
+	struct address address;
+	int ret = address_parse(text, &address);
+	size_t bytes;
+
+	if (ret || !resolved)
+		return ret;
+	bytes = strlen(address.text) + 1;
+	if (bytes > capacity)
+		return fail(ERANGE, "the address %s takes %zu bytes, and the buffer has %zu",
+			    address.text, bytes, capacity);
+	memcpy(resolved, address.text, bytes);
+	return 0;
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef GROUP_ADDRESS_H
+#define GROUP_ADDRESS_H
+
+#include "backend/backend.h"
+
+struct address {
+	char text[SHMBELL_ADDRESS_BYTES]; /* with its scheme */
+	size_t name; /* where the rest begins */
+	backend_join_fn *join;
+};
+
+/* NULL means $SHMBELL_ADDRESS. */
+int address_parse(const char *text, struct address *address);
+
+#endif

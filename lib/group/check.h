@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: MIT */
+/* What the public calls check before they reach the backend. Each check words its failure. */
+#ifndef GROUP_CHECK_H
+#define GROUP_CHECK_H
+
+#include "backend/backend.h"
+#include "base/error.h"
+
+int refuse_call(const struct shmbell_group *group, const char *call, uint64_t feature,
+		int64_t timeout_ns);
+int refuse_peer(const struct shmbell_group *group, const char *call, shmbell_peer peer);
+
+/* Word -EINVAL. */
+int refuse(const struct shmbell_group *group, const char *call, const char *why);
+
+static ALWAYS_INLINE bool call_allowed(const struct shmbell_group *group, uint64_t feature,
+				       int64_t timeout_ns)
+{
+	return likely(group && !fork_mark_inherited(&group->mark) &&
+		      (group->features & feature) == feature && timeout_ns >= 0 &&
+		      (!load_once(&group->interrupts) || !timeout_ns));
+}
+
+/* A call that never waits has timeout 0. */
+static ALWAYS_INLINE int check_call(const struct shmbell_group *group, const char *call,
+				    uint64_t feature, int64_t timeout_ns)
+{
+	int ret;
+
+	if (call_allowed(group, feature, timeout_ns))
+		return 0;
+	ret = refuse_call(group, call, feature, timeout_ns);
+	return ret < 0 ? ret : -EINVAL;
+}
+
+/* @wildcard is the constant that the call takes in place of a peer, or 0. */
+static ALWAYS_INLINE int check_peer(const struct shmbell_group *group, const char *call,
+				    shmbell_peer peer, shmbell_peer wildcard)
+{
+	return likely(peer_valid(peer, group->ranks) || peer == wildcard) ?
+		       0 :
+		       refuse_peer(group, call, peer);
+}
+
+static ALWAYS_INLINE int check_buffer(const struct shmbell_group *group, const char *call,
+				      const void *data, size_t bytes)
+{
+	return likely(data || !bytes) ? 0 : refuse(group, call, "the buffer is NULL");
+}
+
+static ALWAYS_INLINE int check_tag(const struct shmbell_group *group, const char *call,
+				   uint64_t tag)
+{
+	return likely(tag != SHMBELL_ANY_TAG) ?
+		       0 :
+		       refuse(group, call, "SHMBELL_ANY_TAG is only for receiving");
+}
+
+/* Run @operation under the group's lock, and give its result. */
+#define locked(group, operation)          \
+	({                                \
+		int locked_ret;           \
+                                          \
+		group_lock(group);        \
+		locked_ret = (operation); \
+		group_unlock(group);      \
+		locked_ret;               \
+	})
+
+#endif
