@@ -1,0 +1,228 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# `shmbell bench` and the peer comparison's report. Nothing here depends on speed.
+# shellcheck disable=SC2317 # check() calls the cases by name
+set -u
+export LC_ALL=C
+
+shmbell=${O:?set O to the build folder}/shmbell
+report=$(dirname "$0")/../../tools/bench/peers/report
+tmp=$(mktemp -d)
+running=
+trap '[ -z "$running" ] || kill -KILL "$running"; rm -rf "$tmp"' EXIT
+trap 'exit 1' HUP INT TERM
+count=0 failed=0
+
+# check NAME COMMAND...
+check() {
+	name=$1 count=$((count + 1))
+	shift
+	: >"$tmp/out"
+	: >"$tmp/err"
+	if "$@" >"$tmp/log" 2>&1; then
+		echo "ok $count $name"
+	else
+		sed 's/^/# /' "$tmp/log" "$tmp/out" "$tmp/err"
+		echo "not ok $count $name"
+		failed=1
+	fi
+}
+
+bench() {
+	"$shmbell" bench --time 1ms --runs 1 "$@" >"$tmp/out" 2>"$tmp/err"
+}
+
+json() {
+	jq -e "$1" "$tmp/out"
+}
+
+# eventually COMMAND...
+eventually() {
+	for _ in $(seq 500); do
+		"$@" && return
+		sleep 0.02
+	done
+	return 1
+}
+
+table_has_every_row() {
+	bench --quick || return
+	t=' +[0-9.]+ [num]?s' r=' +[0-9.]+ [kMG]?/s' no=' +-'
+	for line in ' +one-thread +thread-safe +cache-line +futex +socket +memcpy' \
+		"bell$t$t($t| +skipped)$t$no$no" "latency 8 B$t$t$no$no$t$t" \
+		"latency 4 KiB$t$t$no$no$t$t" "latency 64 KiB$t$t$no$no$t$t" \
+		"latency 4 MiB$t$t$no$no$t$t" "rate 8 B$r$r$no$no$r$no" "barrier$t$t$no$no$no$no"; do
+		grep -Ex "$line" "$tmp/out" || return
+	done
+}
+
+json_has_every_row() {
+	bench --json --sizes 1,5kB --runs 3 --address "memfd:bench-test-$$" &&
+		json '.backend == "memfd" and .runs == 3 and .time_ns == 1000000' &&
+		json '[.results[] | "\(.row) \(.bytes) \(.subject) \(.unit)"] == [
+			"bell 0 \("one-thread", "thread-safe", "cache-line", "futex") ns",
+			((1, 5000) | "latency \(.) \("one-thread", "thread-safe", "socket", "memcpy") ns"),
+			"rate 8 \("one-thread", "thread-safe", "socket") messages/s",
+			"barrier 0 \("one-thread", "thread-safe") ns"]' &&
+		json 'all(.results[] | select(.skipped | not);
+			.min > 0 and (.samples | sort) == [.min, .median, .max])'
+}
+
+median_of_two_is_their_mean() {
+	bench --json --rows barrier --runs 2 &&
+		json '.results[0] | (.samples | add / 2) / .median | . > 0.9999 and . < 1.0001'
+}
+
+rows_and_subjects_narrow_it() {
+	bench --json --rows rate,barrier --subjects thread-safe,socket,futex &&
+		json '[.results[] | "\(.row) \(.subject)"] ==
+			["rate thread-safe", "rate socket", "barrier thread-safe"]'
+}
+
+one_cpu_is_enough() {
+	cpu=$(sed -n 's/^Cpus_allowed_list:.*[^0-9]//p' /proc/self/status)
+	set -- taskset -c "$cpu" "$shmbell" bench --time 1ms --runs 1 --sizes 8,1M
+	"$@" >"$tmp/out" && grep 'Only one CPU' "$tmp/out" && grep '^bell.*skipped' "$tmp/out" &&
+		"$@" --json >"$tmp/out" && json ".cpus == [$cpu]" &&
+		json '[.results[] | select(.median | not) | [.subject, .skipped]] ==
+			[["cache-line", "needs two CPUs"]]'
+}
+
+# refused TEXT ARGUMENT...
+refused() {
+	text=$1
+	shift
+	bench "$@"
+	[ $? = 2 ] && grep -F -- "$text" "$tmp/err" && [ ! -s "$tmp/out" ]
+}
+
+has_two_children() {
+	children=$(grep -ls "^PPid:.$running\$" /proc/[0-9]*/status | cut -d / -f 3)
+	[ "$(echo "$children" | wc -w)" = 2 ]
+}
+
+has_ended() {
+	for pid; do
+		! grep -qs '^State:.[^ZX]' "/proc/$pid/status" || return
+	done
+}
+
+# start ARGUMENT...: a measurement that does not finish. Sets $running and $children.
+start() {
+	"$shmbell" bench --time 1min --sizes 8 "$@" >"$tmp/out" 2>"$tmp/err" &
+	running=$!
+	eventually has_two_children
+}
+
+# Sets $status, once the command and its children have ended by themselves.
+all_end() {
+	# shellcheck disable=SC2086 # a list of pids
+	eventually has_ended "$running" $children || return
+	wait "$running"
+	status=$? running=
+}
+
+killed_child_is_reported() {
+	start --rows "$1" --subjects "$2" || return
+	victim=$(echo "$children" | tail -n 1)
+	kill -KILL "$victim"
+	all_end && [ "$status" = 1 ] &&
+		grep "$1, $2: .*(pid $victim) was killed by signal 9" "$tmp/err"
+}
+
+killed_command_leaves_nothing() {
+	start --rows bell --subjects futex && kill -KILL "$running" && all_end
+}
+
+# samples ROW SUBJECT FIGURE...: one line for each run.
+samples() {
+	row=$1 subject=$2 run=0
+	shift 2
+	for figure; do
+		echo "$row $((run += 1)) $subject $figure"
+	done
+}
+
+make_up_samples() {
+	printf '# %s\n' 'machine: abacus <&>' 'shmbell: 9.9 on memfd:' 'peers: A 1, B 2' 'time: 5 ms'
+	samples bell cache-line 90 30 100
+	# The ratio of medians would be 300 / 200.
+	samples latency:8 one-thread 80 300 360
+	samples latency:8 thread-safe 1000 90 400
+	samples latency:8 ucx 100 200 480
+	samples latency:8 openmpi 900 900 900
+	samples latency:8 openmpi/ucx 500 700 600
+	# Exactly on the target, with an even number of runs.
+	samples latency:4M one-thread 400000 600000
+	samples latency:4M mpich 4000000 4000000
+	samples latency:4M mpich/copy 800000 1200000
+	# More is better.
+	samples rate:8 one-thread 30000000 45000000 20000000
+	samples rate:8 ucx 5000000 5000000 5000000
+	samples rate:8 ucx/blocking 10000000 10000000 10000000
+	samples barrier:2 one-thread 70
+	samples module ioctl 11000 12000 13000
+	samples module eventfd 10000 10000 10000
+	# Judged by itself, not against the futex.
+	samples cpu:5ms one-thread 0.5 4 2
+	samples cpu:5ms futex 0.1 0.1 0.1
+}
+
+report_is_right() {
+	"$report" "$tmp/samples" >"$tmp/out" && diff - "$tmp/out" <<'EOF'
+| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio | Must | Aim |
+|---|--:|--:|--:|--:|--:|--:|--:|---|---|
+| 8 B latency | 300 ns | 400 ns | 200 ns | 600 ns (ucx) |  |  | 0.80× (0.75–1.50) | 0.85× met | 0.7× **missed** |
+| 4 MiB latency | 500 µs |  |  |  | 1.00 ms (copy) |  | 0.50× (0.50–0.50) | 0.5× met | 0.3× **missed** |
+| 8 B message rate | 30.0 M/s |  | 10.0 M/s (blocking) |  |  |  | 3.00× (2.00–4.50) | 2× met | 4× **missed** |
+| Barrier, 2 ranks | 70.0 ns |  |  |  |  |  |  | 0.7× unmeasured | 0.4× unmeasured |
+| The module's ring-and-wait (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) | 1.0× **missed** | 0.8× **missed** |
+| Receiver's CPU at 200 messages a second | 2.00% |  |  |  |  | 0.10% (futex) |  | 3% met | 1% **missed** |
+
+- Machine: abacus <&>.
+- shmbell 9.9 on memfd:, against A 1, B 2.
+- Medians of 3 interleaved runs of 5 ms. A ratio is the median of the runs' ratios, with their range.
+- Meanwhile a cache line took 90.0 ns between the two cores (30.0 ns to 100 ns).
+EOF
+}
+
+report_refuses_a_bad_sample() {
+	printf 'latency:8 1 ucx 100\nlatency:8 2 ucx nan\n' >"$tmp/bad"
+	! "$report" "$tmp/bad" >"$tmp/out" 2>"$tmp/err" && grep 'bad:2:' "$tmp/err" &&
+		[ ! -s "$tmp/out" ]
+}
+
+# The axes span 8 B to 4 MiB from x = 70 to 730, and 100 ns to 10 ms from y = 380 to 50.
+plot_is_right() {
+	"$report" --plot "$tmp/samples" >"$tmp/out" &&
+		grep -F 'd="M70.0 348.5L730.0 135.9M' "$tmp/out" &&
+		grep -F '>abacus &lt;&amp;&gt;<' "$tmp/out"
+}
+
+echo 'TAP version 13'
+check 'the table has every row' table_has_every_row
+check 'the JSON has every row' json_has_every_row
+check 'the median of two runs is their mean' median_of_two_is_their_mean
+check '--rows and --subjects narrow it' rows_and_subjects_narrow_it
+check 'one CPU is enough' one_cpu_is_enough
+check 'a bad size is refused' refused "'12q'" --sizes 8,12q
+check 'an empty size is refused' refused "''" --sizes 8,
+check 'size 0 is refused' refused "'0'" --sizes 0
+check 'too many sizes are refused' refused "'65'" --sizes "$(seq -s , 65)"
+check 'a bad time is refused' refused "'soon'" --time soon
+check 'too many runs are refused' refused "'100'" --runs 100
+check 'an unknown row is refused' refused "'speed'" --rows rate,speed
+check 'an unknown subject is refused' refused "'pipe'" --subjects pipe
+check 'an empty choice is refused' refused "'memcpy'" --rows barrier --subjects memcpy
+check 'a bad address is refused' refused 'pigeon' --address pigeon:x
+check 'an unknown option is refused' refused "'--fast'" --fast
+check 'an argument is refused' refused "'latency'" latency
+check 'a killed rank is reported' killed_child_is_reported latency one-thread
+check 'a killed child whose partner cannot tell is reported' killed_child_is_reported bell futex
+check 'a killed command leaves no process' killed_command_leaves_nothing
+make_up_samples >"$tmp/samples"
+check 'the report has the right medians, ratios and verdicts' report_is_right
+check 'the report refuses a bad sample' report_refuses_a_bad_sample
+check 'the plot puts the points in the right places' plot_is_right
+echo "1..$count"
+exit $failed
