@@ -1,0 +1,341 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# shmbell run, away from a terminal.
+# shellcheck disable=SC2016 # the ranks expand these
+# shellcheck source=selftests/tools/common
+. "$(dirname "$0")/common"
+
+# Make ./rank from the script on standard input, which may use these.
+program() {
+	cat >rank <<-'END'
+		#!/bin/sh
+		rank=$SHMBELL_RANK
+		note() { echo "$2" >"new.$1" && mv "new.$1" "$1"; }
+		ready() { note "pid.$rank" $$; }
+		need() { until [ -e "$1" ]; do sleep 0.01; done; }
+		idle() { ready; while :; do sleep 600 & wait; done; }
+		outlive() { need "pid.$1"; while [ -e "/proc/$(cat "pid.$1")" ]; do sleep 0.01; done; }
+	END
+	cat >>rank
+	chmod +x rank
+}
+
+exist() {
+	for file; do
+		[ -e "$file" ] || return
+	done
+}
+
+# Every process that has noted its pid.
+all_gone() {
+	# shellcheck disable=SC2046 # one word for each
+	gone $(cat pid.*)
+}
+
+environment() {
+	SHMBELL_ADDRESS=stale SHMBELL_RANK=9 SHMBELL_RANKS=9 exits 0 shmbell run -n 3 env
+	lacks err .
+	equal "$(grep ^SHMBELL_RANK= out | sort | xargs)" 'SHMBELL_RANK=0 SHMBELL_RANK=1 SHMBELL_RANK=2'
+	equal "$(grep ^SHMBELL_RANKS= out | uniq)" SHMBELL_RANKS=3
+	first=$(grep ^SHMBELL_ADDRESS= out | uniq)
+	equal "$(echo "$first" | grep -cE '=(memfd|kernel):run-')" 1
+	exits 0 shmbell run -n 1 env
+	lacks out "^$first\$"
+	exits 0 shmbell run -n 1 --address "$address" printenv SHMBELL_ADDRESS
+	equal "$(cat out)" "$address"
+}
+
+arguments_pass_unchanged() {
+	exits 0 shmbell run -n 1 printf '[%s]' -n --help '' 'a b' '$x' --
+	equal "$(cat out)" '[-n][--help][][a b][$x][--]'
+}
+
+ranks_inherit_what_a_child_would() {
+	look='ls /proc/self/fd; grep -E "^Sig(Blk|Ign)" /proc/self/status'
+	exits 0 shmbell run -n 1 sh -c "$look"
+	equal "$(cat out)" "$(sh -c "$look")"
+	look='^Sig(Blk|Ign)'
+	exits 0 env --block-signal=USR1 shmbell run -n 1 grep -E "$look" /proc/self/status
+	equal "$(cat out)" "$(env --block-signal=USR1 grep -E "$look" /proc/self/status)"
+}
+
+most_ranks() {
+	exits 0 shmbell run -n 256 printenv SHMBELL_RANK
+	equal "$(sort -n out)" "$(seq 0 255)"
+}
+
+only_rank_0_reads_input() {
+	program <<-'END'
+		[ $rank = 1 ] || need read.1
+		note read.$rank "$(cat)"
+	END
+	echo words | exits 0 shmbell run -n 2 ./rank
+	equal "$(cat read.0)/$(cat read.1)" words/
+}
+
+bind() {
+	[ "$(nproc)" -ge 2 ] || skip 'one CPU'
+	program <<-'END'
+		sed -n 's/^Cpus_allowed_list:.//p' /proc/self/status >cpus.$rank
+	END
+	exits 0 shmbell run -n 2 --bind ./rank
+	first=$(cat cpus.0) second=$(cat cpus.1)
+	[ "$first" -lt "$second" ]
+	exits 0 taskset -c "$first,$second" shmbell run -n 3 --bind ./rank
+	equal "$(cat cpus.? | xargs)" "$first $second $first"
+	exits 0 taskset -c "$second" shmbell run -n 3 --bind ./rank
+	equal "$(cat cpus.? | xargs)" "$second $second $second"
+	exits 0 shmbell run -n 1 ./rank
+	matches cpus.0 '[-,]'
+}
+
+cannot_run() {
+	exits 127 shmbell run -n 4 --restart ./missing
+	equal "$(cat err)" "shmbell run: cannot run './missing': No such file or directory"
+	touch plain
+	exits 126 shmbell run -n 4 ./plain
+	equal "$(cat err)" "shmbell run: cannot run './plain': Permission denied"
+}
+
+names_the_failed_rank() {
+	program <<-'END'
+		ready
+		[ $rank != 1 ] || eval "$1"
+	END
+	exits 7 shmbell run -n 3 ./rank 'exit 7'
+	equal "$(cat err)" "shmbell run: rank 1 (pid $(cat pid.1)) exited with status 7"
+	exits 137 env --ignore-signal=CHLD shmbell run -n 3 ./rank 'kill -KILL $$'
+	equal "$(cat err)" "shmbell run: rank 1 (pid $(cat pid.1)) was killed by SIGKILL"
+}
+
+# Rank 1 reports by itself, 2 is stopped and obeys SIGTERM, and 3 needs SIGKILL.
+ends_the_others_in_steps() {
+	program <<-'END'
+		case $rank in
+		0) need pid.2; need pid.3; exit 1 ;;
+		1) until grep -q 'rank 0' err; do sleep 0.01; done; echo noticed; exit 8 ;;
+		2) trap 'echo terminated; exit 9' TERM; ready; kill -STOP $$ ;;
+		3) trap '' TERM; idle ;;
+		esac
+	END
+	exits 1 shmbell run -n 4 --grace 500ms ./rank
+	equal "$(xargs <out)" 'noticed terminated'
+	says err 'sending SIGTERM to 2 remaining ranks'
+	says err 'sending SIGKILL to 1 remaining rank'
+	lacks err 'rank [123] '
+	all_gone
+}
+
+# blames RANK STATUS FATE...: ranks end at once, each with its FATE, while the keeper cannot look.
+blames() {
+	culprit=$1 wanted_status=$2
+	shift 2
+	program <<-'END'
+		note keeper.$rank $PPID
+		ready
+		need go.$rank
+		shift $rank
+		case $1 in [0-9]*) exit "$1" ;; *) kill -"$1" $$ ;; esac
+	END
+	shmbell run -n $# ./rank "$@" 2>err &
+	ranks=$(seq $(($# - 1)) -1 0)
+	for rank in $ranks; do
+		await exist "pid.$rank"
+	done
+	kill -STOP "$(cat keeper.0)"
+	await in_state "$(cat keeper.0)" T
+	for rank in $ranks; do
+		touch "go.$rank"
+		await gone "$(cat "pid.$rank")"
+	done
+	kill -CONT "$(cat keeper.0)"
+	ends "$wanted_status" $!
+	matches err "^shmbell run: rank $culprit "
+	says err 'at about the same time, rank '
+}
+
+forwards() {
+	program <<-'END'
+		trap 'echo $rank >>got; kill $!; exit 0' "$1"
+		idle
+	END
+	env --default-signal shmbell run -n 2 ./rank "$1" 2>err &
+	await exist pid.0 pid.1
+	kill -"$1" $!
+	ends 0 $!
+	equal "$(sort got | xargs)" '0 1'
+}
+
+dies_of_a_forwarded_signal() {
+	program <<-'END'
+		ready
+		exec sleep 600
+	END
+	shmbell run -n 2 --restart ./rank 2>err &
+	await exist pid.0 pid.1
+	kill -TERM $!
+	ends 143 $!
+	says err 'was killed by SIGTERM'
+	lacks err again
+}
+
+ignored_signals_stay_ignored() {
+	program <<-'END'
+		exec env --default-signal sh -c 'echo $$ >pid.0; exec sleep 600'
+	END
+	env --ignore-signal=HUP shmbell run -n 1 ./rank 2>err &
+	await test -s pid.0
+	kill -HUP $!
+	kill -TERM $!
+	ends 143 $!
+}
+
+# Each rank has a child, and an orphaned grandchild in a session of its own.
+family_program() {
+	program <<-'END'
+		sleep 600 &
+		note pid.child.$rank $!
+		(setsid sleep 600 & note pid.daemon.$rank $!)
+		note keeper.$rank $PPID
+		ready
+		[ $# = 1 ] || wait
+	END
+}
+
+no_orphan_after_killing() {
+	family_program
+	setsid shmbell run -n 2 ./rank 2>err &
+	await exist pid.0 pid.1
+	cp keeper.0 pid.keeper
+	case $1 in
+	launcher) kill -KILL $! ;;
+	group) kill -KILL -$! ;;
+	keeper) kill -KILL "$(cat pid.keeper)" ;;
+	esac
+	ends 137 $!
+	await all_gone
+}
+
+ranks_die_with_launcher_and_keeper() {
+	program <<-'END'
+		note keeper.$rank $PPID
+		ready
+		exec sleep 600
+	END
+	shmbell run -n 2 ./rank &
+	await exist pid.0 pid.1
+	kill -STOP $!
+	await in_state $! T
+	kill -KILL "$(cat keeper.0)" $!
+	await all_gone
+}
+
+no_orphan_after_success() {
+	family_program
+	exits 0 shmbell run -n 2 ./rank and-exit
+	says err 'sending SIGTERM to what the ranks left running'
+	all_gone
+}
+
+spares_children_from_before_its_exec() {
+	exits 137 sh -c 'sleep 600 & echo $! >bystander; exec shmbell run -n 1 sh -c "kill -9 \$PPID"'
+	says err 'keeper'
+	if gone "$(cat bystander)"; then fail 'it was killed'; fi
+	kill "$(cat bystander)"
+}
+
+# There it is init, its process group has no number, and /proc shows other pids.
+in_a_pid_namespace() {
+	unshare -rpf true || skip 'cannot make namespaces'
+	exits 5 unshare -rpf shmbell run -n 2 sh -c 'exit $((SHMBELL_RANK * 5))'
+	says err 'rank 1 (pid 4) exited with status 5'
+}
+
+restarts_only_the_failed_rank() {
+	program <<-'END'
+		echo $rank $SHMBELL_ADDRESS >>starts
+		if [ $rank = 0 ]; then
+			sh -c 'sleep 600 & echo $! >pid.bystander'
+			ready
+			need replaced
+			kill "$(cat pid.bystander)"
+		elif [ -e pid.1 ]; then
+			! kill -0 "$(cat pid.child)" 2>/dev/null || exit 0
+			touch replaced
+		else
+			need pid.0
+			sh -c 'sleep 600 & echo $! >pid.child; wait' &
+			until [ -s pid.child ]; do sleep 0.01; done
+			ready
+			kill -KILL $$
+		fi
+	END
+	shmbell run -n 2 --restart --address "$address" ./rank 2>err &
+	ends 0 $!
+	equal "$(sort starts | xargs)" "0 $address 1 $address 1 $address"
+	equal "$(cat err)" \
+		"shmbell run: rank 1 (pid $(cat pid.1)) was killed by SIGKILL; starting it again"
+}
+
+gives_up_on_a_rank_that_fails_at_once() {
+	exits 3 shmbell run -n 1 --restart sh -c 'date +%s%N; exit 3'
+	equal "$(wc -l <out)" 6
+	says err 'giving up on rank 0'
+	[ $((($(tail -n 1 out) - $(head -n 1 out)) / 1000000)) -ge 775 ] || fail 'no back-off'
+}
+
+# The fourth holder runs for over a second, which clears the count.
+a_rank_that_ran_may_fail_again() {
+	program <<-'END'
+		echo >>starts
+		case $(wc -l <starts) in 4) sleep 1.1 ;; 8) exit 0 ;; esac
+		exit 3
+	END
+	exits 0 shmbell run -n 1 --restart ./rank
+}
+
+late_replacement() {
+	program <<-'END'
+		if [ $rank = 0 ]; then ready; exit; fi
+		[ ! -e pid.1 ] || exec $1
+		outlive 0
+		ready
+		exit 4
+	END
+	exits 0 shmbell run -n 2 --restart ./rank true
+	rm pid.*
+	exits 4 shmbell run -n 2 --restart --grace 1s ./rank 'sleep 600'
+	says err 'the others finished without its replacement'
+}
+
+check environment
+check arguments_pass_unchanged
+check ranks_inherit_what_a_child_would
+check most_ranks
+check only_rank_0_reads_input
+check bind
+check cannot_run
+check names_the_failed_rank
+check ends_the_others_in_steps
+check blames 0 137 KILL 3
+check blames 0 7 7 1
+check blames 0 1 1 2 2
+check blames 0 5 5 ABRT
+check blames 1 4 3 4
+for signal in HUP INT QUIT TERM USR1 USR2; do
+	check forwards $signal
+done
+check dies_of_a_forwarded_signal
+check ignored_signals_stay_ignored
+for victim in launcher group keeper; do
+	check no_orphan_after_killing $victim
+done
+check ranks_die_with_launcher_and_keeper
+check no_orphan_after_success
+check spares_children_from_before_its_exec
+check in_a_pid_namespace
+check restarts_only_the_failed_rank
+check gives_up_on_a_rank_that_fails_at_once
+check a_rank_that_ran_may_fail_again
+check late_replacement
+finish

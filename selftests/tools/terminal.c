@@ -1,0 +1,285 @@
+// SPDX-License-Identifier: MIT
+/* The command on a terminal: keys, hang-ups, job control and progress. */
+#include <poll.h>
+#include <pty.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <kselftest_harness.h>
+
+#define PATIENCE_MS 20000
+#define CTRL_C "\003"
+#define CTRL_Z "\032"
+
+/* A rank that counts its SIGINTs, and gives the count at a SIGUSR1. */
+#define COUNTER                                                 \
+	"sh -c 'n=0; trap \"n=\\$((n + 1)); echo caught\" INT;" \
+	"trap \"echo count=\\$n; exit\" USR1; echo ready;"      \
+	"while :; do sleep 0.01; done'"
+
+#define SLEEPER "sh -c 'echo ready; exec sleep 600'"
+
+struct terminal {
+	int master;
+	pid_t shell;
+	char screen[1 << 16];
+	size_t used, seen;
+};
+
+/* Run @script as a session leader, with the command on its PATH and a fresh address in $A. */
+static bool start(struct terminal *terminal, const char *script)
+{
+	static const char preamble[] = "PATH=${O:?}:$PATH "
+				       "A=${SHMBELL_TEST_SCHEME:-memfd:}terminal-$$; eval \"$1\"";
+
+	terminal->used = terminal->seen = 0;
+	terminal->screen[0] = '\0';
+	terminal->shell = forkpty(&terminal->master, NULL, NULL, NULL);
+	if (!terminal->shell) {
+		for (int number = 1; number < NSIG; number++)
+			signal(number, SIG_DFL);
+		execl("/bin/sh", "sh", "-c", preamble, "sh", script, NULL);
+		_exit(127);
+	}
+	return terminal->shell > 0;
+}
+
+static bool read_more(struct terminal *terminal)
+{
+	struct pollfd output = { terminal->master, POLLIN, 0 };
+	ssize_t bytes;
+
+	if (poll(&output, 1, PATIENCE_MS) != 1)
+		return false;
+	bytes = read(terminal->master, terminal->screen + terminal->used,
+		     sizeof(terminal->screen) - terminal->used - 1);
+	if (bytes <= 0)
+		return false;
+	terminal->used += bytes;
+	terminal->screen[terminal->used] = '\0';
+	return true;
+}
+
+/* Wait for @text to appear after the text that was last waited for. */
+static bool shows(struct terminal *terminal, const char *text)
+{
+	const char *found;
+
+	while (!(found = strstr(terminal->screen + terminal->seen, text))) {
+		if (!read_more(terminal)) {
+			printf("# the screen lacks '%s':\n%s\n", text, terminal->screen);
+			return false;
+		}
+	}
+	terminal->seen = found + strlen(text) - terminal->screen;
+	return true;
+}
+
+static bool type(struct terminal *terminal, const char *keys)
+{
+	return write(terminal->master, keys, strlen(keys)) == (ssize_t)strlen(keys);
+}
+
+static int reap(struct terminal *terminal)
+{
+	int how = -1;
+
+	waitpid(terminal->shell, &how, 0);
+	terminal->shell = 0;
+	return how;
+}
+
+/* Read until nobody has the terminal open, and return how the shell ended. */
+static int finish(struct terminal *terminal)
+{
+	int how;
+
+	while (read_more(terminal))
+		;
+	how = reap(terminal);
+	close(terminal->master);
+	return how;
+}
+
+FIXTURE(on)
+{
+	struct terminal terminal;
+};
+
+FIXTURE_SETUP(on)
+{
+}
+
+FIXTURE_TEARDOWN(on)
+{
+	if (self->terminal.shell > 0)
+		kill(-self->terminal.shell, SIGKILL);
+}
+
+TEST_F(on, rank_0_reads_the_terminal)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(
+		start(t, "shmbell run -n 2 sh -c 'read -r x; echo \"$SHMBELL_RANK got <$x>\"'"));
+	ASSERT_TRUE(shows(t, "1 got <>"));
+	ASSERT_TRUE(type(t, "words\n"));
+	ASSERT_TRUE(shows(t, "0 got <words>"));
+	ASSERT_EQ(0, finish(t));
+}
+
+/* The launcher is held up, so that a second SIGINT could not merge with the first. */
+TEST_F(on, ctrl_c_is_not_doubled)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "exec shmbell run -n 1 " COUNTER));
+	ASSERT_TRUE(shows(t, "ready"));
+	ASSERT_EQ(0, kill(t->shell, SIGSTOP));
+	ASSERT_EQ(t->shell, waitpid(t->shell, NULL, WUNTRACED));
+	ASSERT_TRUE(type(t, CTRL_C));
+	ASSERT_TRUE(shows(t, "caught"));
+	ASSERT_EQ(0, kill(t->shell, SIGCONT));
+	ASSERT_EQ(0, kill(t->shell, SIGUSR1));
+	ASSERT_TRUE(shows(t, "count=1"));
+	ASSERT_EQ(0, finish(t));
+}
+
+TEST_F(on, ctrl_c_reaches_a_rank_in_another_session)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "exec shmbell run -n 1 setsid " COUNTER));
+	ASSERT_TRUE(shows(t, "ready"));
+	ASSERT_TRUE(type(t, CTRL_C));
+	ASSERT_TRUE(shows(t, "caught"));
+	ASSERT_EQ(0, kill(t->shell, SIGUSR1));
+	ASSERT_TRUE(shows(t, "count=1"));
+	ASSERT_EQ(0, finish(t));
+}
+
+/* The rank's death races with the launcher's news of the key. */
+TEST_F(on, ctrl_c_restarts_nobody)
+{
+	struct terminal *t = &self->terminal;
+
+	for (int round = 0; round < 30; round++) {
+		ASSERT_TRUE(start(t, "exec shmbell run -n 1 --restart cat"));
+		ASSERT_TRUE(type(t, "echo\n"));
+		ASSERT_TRUE(shows(t, "echo\r\necho\r\n"));
+		ASSERT_TRUE(type(t, CTRL_C));
+		ASSERT_TRUE(shows(t, "was killed by SIGINT\r\n"));
+		ASSERT_EQ(W_EXITCODE(0, SIGINT), finish(t));
+	}
+}
+
+TEST_F(on, ctrl_z_stops_the_job_and_fg_resumes_it)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t,
+			  "set -m; shmbell run -n 1 sh -c 'echo ready; read -r x; echo \"<$x>\"';"
+			  "echo stopped; read -r x; echo \"[$x]\"; fg"));
+	ASSERT_TRUE(shows(t, "ready"));
+	ASSERT_TRUE(type(t, CTRL_Z));
+	ASSERT_TRUE(shows(t, "stopped"));
+	ASSERT_TRUE(type(t, "shell\nrank\n"));
+	ASSERT_TRUE(shows(t, "[shell]"));
+	ASSERT_TRUE(shows(t, "<rank>"));
+	ASSERT_EQ(0, finish(t));
+}
+
+TEST_F(on, a_hang_up_ends_the_job)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "exec shmbell run -n 1 " SLEEPER));
+	ASSERT_TRUE(shows(t, "ready"));
+	ASSERT_EQ(0, close(t->master));
+	ASSERT_EQ(W_EXITCODE(128 + SIGHUP, 0), reap(t));
+}
+
+TEST_F(on, failures_are_reported_under_tostop)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "stty tostop; shmbell run -n 1 false"));
+	ASSERT_TRUE(shows(t, "exited with status 1"));
+	ASSERT_EQ(W_EXITCODE(1, 0), finish(t));
+}
+
+TEST_F(on, send_shows_progress)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "{ read -r x; shmbell recv -q $A >/dev/null &"
+			     "head -c 1572864 /dev/zero; read -r x; } | shmbell send $A"));
+	ASSERT_TRUE(shows(t, "\rwaiting for the receiver"));
+	ASSERT_TRUE(type(t, "\n"));
+	ASSERT_TRUE(shows(t, "\rsent 1.5 MiB in "));
+	ASSERT_TRUE(type(t, "\n"));
+	ASSERT_TRUE(shows(t, "\rsent 1.5 MiB in "));
+	ASSERT_EQ(0, finish(t));
+	ASSERT_EQ('\n', t->screen[t->used - 1]);
+	ASSERT_EQ(NULL, strstr(t->screen, "received"));
+}
+
+TEST_F(on, recv_shows_progress)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "shmbell send $A & shmbell recv $A >/dev/null; wait"));
+	ASSERT_TRUE(shows(t, "\rreceived 0 B in "));
+	ASSERT_EQ(0, finish(t));
+}
+
+TEST_F(on, progress_makes_way_for_an_error)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(
+		start(t, "{ read -r x; shmbell send $A <&- 2>&-; } | shmbell recv $A >/dev/null"));
+	ASSERT_TRUE(shows(t, "\rwaiting for the sender"));
+	ASSERT_TRUE(type(t, "\n"));
+	ASSERT_TRUE(shows(t, "            \rshmbell recv: the stream was cut"));
+	ASSERT_EQ(W_EXITCODE(1, 0), finish(t));
+}
+
+TEST_F(on, progress_keeps_out_of_data)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "shmbell recv $A & shmbell send $A; wait"));
+	ASSERT_TRUE(type(t, "typed\n\004"));
+	ASSERT_EQ(0, finish(t));
+	ASSERT_STREQ("typed\r\ntyped\r\n", t->screen);
+}
+
+TEST_F(on, a_background_job_shows_no_progress)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "set -m; shmbell send $A </dev/null & shmbell recv -q $A >/dev/null;"
+			     "wait $!"));
+	ASSERT_EQ(0, finish(t));
+	ASSERT_EQ(NULL, strstr(t->screen, "sent"));
+}
+
+TEST_F(on, ctrl_c_cuts_a_stream)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "trap : INT; shmbell recv $A & shmbell send $A; wait $!"));
+	ASSERT_TRUE(type(t, "typed\n"));
+	ASSERT_TRUE(shows(t, "typed\r\ntyped\r\n"));
+	ASSERT_TRUE(type(t, CTRL_C));
+	ASSERT_TRUE(shows(t, "shmbell recv: the stream was cut after 6 B"));
+	ASSERT_EQ(W_EXITCODE(1, 0), finish(t));
+}
+
+TEST_HARNESS_MAIN
