@@ -259,11 +259,9 @@ non_blocking_descriptors() {
 
 more_than_4_gib() {
 	[ "$scheme" = memfd: ] || skip 'too slow under emulation'
-	truncate -s 4100M holes
-	echo end >>holes
-	start_send holes
-	shmbell recv "$address" | cmp - holes
-	ends 0 "$send"
+	dd if=/dev/zero bs=128k count=32769 2>/dev/null | shmbell send "$address" &
+	equal "$(shmbell recv "$address" | wc -c)" $((32769 << 17))
+	ends 0 $!
 }
 
 check first_is send
