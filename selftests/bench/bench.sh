@@ -9,9 +9,15 @@ shmbell=${O:?set O to the build folder}/shmbell
 report=$(dirname "$0")/../../tools/bench/peers/report
 tmp=$(mktemp -d)
 running=
-trap '[ -z "$running" ] || kill -KILL "$running"; rm -rf "$tmp"' EXIT
+trap 'stop; rm -rf "$tmp"' EXIT
 trap 'exit 1' HUP INT TERM
 count=0 failed=0
+
+# End what a failed case left running.
+stop() {
+	[ -z "$running" ] || kill -KILL "$running" 2>/dev/null
+	running=
+}
 
 # check NAME COMMAND...
 check() {
@@ -25,6 +31,7 @@ check() {
 		sed 's/^/# /' "$tmp/log" "$tmp/out" "$tmp/err"
 		echo "not ok $count $name"
 		failed=1
+		stop
 	fi
 }
 
@@ -130,6 +137,20 @@ killed_child_is_reported() {
 		grep "$1, $2: .*(pid $victim) was killed by signal 9" "$tmp/err"
 }
 
+# Both ranks are held once both children have the library's region mapped.
+has_joined() {
+	for pid in $children; do
+		grep -qs 'memfd:' "/proc/$pid/maps" || return
+	done
+}
+
+region_in_use_is_left_alone() {
+	start --rows barrier --address "memfd:bench-test-$$" && eventually has_joined || return
+	bench --rows barrier --address "memfd:bench-test-$$"
+	[ $? = 1 ] && grep "bench-test-$$.*exists" "$tmp/err" && ! has_ended "$running" &&
+		kill "$running" && all_end
+}
+
 killed_command_leaves_nothing() {
 	start --rows bell --subjects futex && kill -KILL "$running" && all_end
 }
@@ -220,6 +241,7 @@ check 'an argument is refused' refused "'latency'" latency
 check 'a killed rank is reported' killed_child_is_reported latency one-thread
 check 'a killed child whose partner cannot tell is reported' killed_child_is_reported bell futex
 check 'a killed command leaves no process' killed_command_leaves_nothing
+check 'a region in use is left alone' region_in_use_is_left_alone
 make_up_samples >"$tmp/samples"
 check 'the report has the right medians, ratios and verdicts' report_is_right
 check 'the report refuses a bad sample' report_refuses_a_bad_sample

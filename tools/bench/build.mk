@@ -33,7 +33,7 @@ $(BENCH_MPI): $(BENCH_PEERS)/mpi-%: $(BENCH_PEERS)/mpi-%.o $(O)/tools/bench/timi
 	$(Q)$(LINK) -o $@ $^ $(call bench_mpi,libs,$*)
 
 RUNS ?= 9
-MS ?= 100
+MS ?= 50
 BENCH_PLOT_ROWS := $(addprefix latency:,8 64 512 4K 16K 64K 512K 4M)
 
 .PHONY: bench-peers bench-plot bench-programs
