@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What happens under a slot's lock: ringing, waiting, and the change of holder. */
+#include <linux/hrtimer.h>
+#include <linux/nsproxy.h>
+#include <linux/overflow.h>
+#include <linux/pid.h>
+#include <linux/sched/signal.h>
+#include <linux/time_namespace.h>
+
+#include "core.h"
+
+struct sleeper {
+	struct wait_queue_entry entry;
+	const struct shmbell_rank *rank;
+	const struct shmbell_ioc_wait *arg;
+};
+
+static void slot_work(struct work_struct *work)
+{
+	struct shmbell_slot *slot = container_of(to_delayed_work(work), struct shmbell_slot, work);
+
+	shmbell_output_signal(slot);
+	wake_up_poll(&slot->pollers, EPOLLIN | EPOLLRDNORM);
+}
+
+/* A cycle of eventfds and bells never stops by itself. Let it go round only once a tick. */
+static void slot_defer(struct shmbell_slot *slot)
+{
+	struct work_struct *running = current_work();
+
+	queue_delayed_work(system_highpri_wq, &slot->work, running && running->func == slot_work);
+}
+
+void shmbell_slot_init(struct shmbell_slot *slot, struct shmbell_rank_status *status)
+{
+	slot->status = status;
+	init_waitqueue_head(&slot->sleepers);
+	init_waitqueue_head(&slot->pollers);
+	spin_lock_init(&slot->signal_lock);
+	INIT_LIST_HEAD(&slot->outputs);
+	INIT_DELAYED_WORK(&slot->work, slot_work);
+}
+
+void shmbell_slot_destroy(struct shmbell_slot *slot)
+{
+	cancel_delayed_work_sync(&slot->work);
+	put_pid(slot->pid[0]);
+	put_pid(slot->pid[1]);
+}
+
+void shmbell_slot_hold(struct shmbell_slot *slot, struct shmbell_rank *rank)
+{
+	struct shmbell_rank_status *status = slot->status;
+	u32 last = shmbell_holder_generation(status->holder);
+
+	lockdep_assert_held(&rank->region->lock);
+	spin_lock_irq(&slot->sleepers.lock);
+	if (shmbell_holder_state(status->holder) == SHMBELL_HOLDER_DIED) {
+		WRITE_ONCE(status->died, status->holder);
+		WRITE_ONCE(status->history, status->history | BIT(last % 32));
+	} else {
+		WRITE_ONCE(status->history, status->history & ~BIT(last % 32));
+	}
+	rank->slot = slot;
+	rank->table = current->files;
+	rank->seen = status->events;
+	/* Pairs with the acquire with which user space reads it before died and history. */
+	smp_store_release(&status->holder, shmbell_holder(last + 1, SHMBELL_HOLDER_HELD));
+	spin_unlock_irq(&slot->sleepers.lock);
+}
+
+void shmbell_slot_vacate(struct shmbell_rank *rank, u32 state)
+{
+	struct shmbell_slot *slot = rank->slot;
+	struct shmbell_rank_status *status = slot->status;
+	u32 generation = shmbell_holder_generation(status->holder);
+
+	lockdep_assert_held(&rank->region->lock);
+	spin_lock_irq(&slot->sleepers.lock);
+	WRITE_ONCE(rank->table, NULL);
+	WRITE_ONCE(status->bells, 0);
+	/* Pairs with the acquire with which user space reads it before the rank's last writes. */
+	smp_store_release(&status->holder, shmbell_holder(generation, state));
+	wake_up_all_locked(&slot->sleepers);
+	spin_unlock_irq(&slot->sleepers.lock);
+	wake_up_all(&slot->pollers);
+}
+
+static bool target_reaches(const struct shmbell_target *target, u32 holder)
+{
+	/* A rank that was never held stands for its first holder. */
+	if (!holder)
+		holder = shmbell_holder(1, SHMBELL_HOLDER_HELD);
+	if (target->flags & SHMBELL_TARGET_GENERATION)
+		return holder == shmbell_holder(target->generation, SHMBELL_HOLDER_HELD);
+	return shmbell_holder_state(holder) == SHMBELL_HOLDER_HELD;
+}
+
+void shmbell_slot_ring(struct shmbell_slot *slot, const struct shmbell_target *target,
+		       enum shmbell_ring_mode mode)
+{
+	struct shmbell_rank_status *status = slot->status;
+	bool polled = false;
+	unsigned long flags;
+	u32 due = 0;
+
+	spin_lock_irqsave(&slot->sleepers.lock, flags);
+	if (!target_reaches(target, status->holder))
+		goto unlock;
+	due = target->bells & slot->bound;
+	slot->due |= due;
+	if (due && due == target->bells)
+		goto unlock;
+
+	/* Pairs with the acquire with which user space reads it before the ringer's data. */
+	smp_store_release(&status->bells, status->bells | (target->bells & ~due));
+	/* Likewise, and orders the bells and holder words before the count. */
+	smp_store_release(&status->events, status->events + 1);
+	if (mode == SHMBELL_RING_SYNC)
+		__wake_up_locked_sync_key(&slot->sleepers, TASK_INTERRUPTIBLE, NULL);
+	else
+		wake_up_all_locked(&slot->sleepers);
+	/* A poller queues itself and then takes the slot lock: it is seen here, or sees the ring. */
+	polled = waitqueue_active(&slot->pollers);
+unlock:
+	spin_unlock_irqrestore(&slot->sleepers.lock, flags);
+
+	if (mode == SHMBELL_RING_NESTED) {
+		if (due || polled)
+			slot_defer(slot);
+		return;
+	}
+	if (due)
+		shmbell_output_signal(slot);
+	if (polled)
+		wake_up_poll(&slot->pollers, EPOLLIN | EPOLLRDNORM);
+}
+
+/* Return how many ranks @target names, at least one, or an error. */
+int shmbell_target_check(const struct shmbell_region *region, const struct shmbell_target *target)
+{
+	unsigned int word;
+	int count = 0;
+
+	if (target->flags & ~SHMBELL_TARGET_GENERATION)
+		return -EOPNOTSUPP;
+	for (word = 0; word < ARRAY_SIZE(target->ranks); word++) {
+		u64 bits = target->ranks[word];
+
+		if (!bits)
+			continue;
+		if (word * 64 + fls64(bits) > region->shape.ranks)
+			return -EINVAL;
+		count += hweight64(bits);
+	}
+	if (target->pad || !count)
+		return -EINVAL;
+	if (target->flags & SHMBELL_TARGET_GENERATION)
+		return count == 1 && target->generation <= SHMBELL_GENERATION_MASK ? 1 : -EINVAL;
+	return target->generation ? -EINVAL : count;
+}
+
+void shmbell_target_ring(struct shmbell_region *region, const struct shmbell_target *target,
+			 enum shmbell_ring_mode mode)
+{
+	unsigned int word;
+	u64 bits;
+
+	for (word = 0; word < ARRAY_SIZE(target->ranks); word++)
+		for (bits = target->ranks[word]; bits; bits &= bits - 1)
+			shmbell_slot_ring(&region->slots[word * 64 + __ffs64(bits)], target, mode);
+}
+
+/* Exact under the slot lock, else a hint. */
+static bool wait_is_over(const struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg)
+{
+	const struct shmbell_rank_status *status = rank->slot->status;
+
+	return (READ_ONCE(status->bells) & arg->bells) || shmbell_rank_ended(rank) ||
+	       ((arg->flags & SHMBELL_WAIT_EVENTS) && READ_ONCE(status->events) != arg->events);
+}
+
+static int sleeper_wake(struct wait_queue_entry *entry, unsigned int mode, int sync, void *key)
+{
+	struct sleeper *sleeper = container_of(entry, struct sleeper, entry);
+
+	if (!wait_is_over(sleeper->rank, sleeper->arg))
+		return 0;
+	return default_wake_function(entry, mode, sync, key);
+}
+
+/* Return false once the deadline has passed. The caller has set the task's state. */
+static bool sleep_until(u64 deadline_ns)
+{
+	struct timespec64 offset = {};
+	ktime_t expires;
+
+	if (deadline_ns < KTIME_MAX) {
+		/* timens_ktime_to_host() needs symbols that are not exported. */
+		timens_add_monotonic(&offset);
+		if (!check_sub_overflow((s64)deadline_ns, timespec64_to_ns(&offset), &expires)) {
+			expires = max_t(ktime_t, expires, 0);
+			return schedule_hrtimeout_range(&expires, current->timer_slack_ns,
+							HRTIMER_MODE_ABS) != 0;
+		}
+	}
+	schedule();
+	return true;
+}
+
+/* Called with the slot lock, which it drops while asleep. */
+static int wait_locked(struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg)
+{
+	struct sleeper sleeper = {
+		.entry = { .private = current, .func = sleeper_wake },
+		.rank = rank,
+		.arg = arg,
+	};
+	wait_queue_head_t *queue = &rank->slot->sleepers;
+	bool time_left = arg->deadline_ns;
+
+	while (!wait_is_over(rank, arg)) {
+		if (!time_left)
+			return -ETIMEDOUT;
+		if (signal_pending(current))
+			return -ERESTARTSYS;
+		__add_wait_queue(queue, &sleeper.entry);
+		__set_current_state(TASK_INTERRUPTIBLE);
+		spin_unlock_irq(&queue->lock);
+		time_left = sleep_until(arg->deadline_ns);
+		spin_lock_irq(&queue->lock);
+		__remove_wait_queue(queue, &sleeper.entry);
+	}
+	return shmbell_rank_ended(rank) ? -ESHUTDOWN : 0;
+}
+
+static int wait_ring(struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg)
+{
+	int count = shmbell_target_check(rank->region, &arg->target);
+	bool hand_over;
+
+	if (count < 0)
+		return count;
+	if (shmbell_rank_ended(rank))
+		return -ESHUTDOWN;
+	hand_over = count == 1 && arg->deadline_ns && !wait_is_over(rank, arg);
+	shmbell_target_ring(rank->region, &arg->target,
+			    hand_over ? SHMBELL_RING_SYNC : SHMBELL_RING_PLAIN);
+	return 0;
+}
+
+/* Sets arg->rung and arg->events on success and on -ETIMEDOUT. */
+int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg)
+{
+	struct shmbell_slot *slot = rank->slot;
+	struct shmbell_rank_status *status = slot->status;
+	int err;
+
+	if (arg->flags & SHMBELL_WAIT_RING) {
+		err = wait_ring(rank, arg);
+		if (err)
+			return err;
+	}
+
+	spin_lock_irq(&slot->sleepers.lock);
+	err = wait_locked(rank, arg);
+	if (!err || err == -ETIMEDOUT) {
+		arg->rung = status->bells & arg->bells;
+		arg->events = status->events;
+		if (arg->rung)
+			WRITE_ONCE(status->bells, status->bells & ~arg->rung);
+		if (arg->flags & SHMBELL_WAIT_CLEAR)
+			rank->seen = arg->events;
+	}
+	spin_unlock_irq(&slot->sleepers.lock);
+
+	/* A restart would ring again. */
+	return err == -ERESTARTSYS && (arg->flags & SHMBELL_WAIT_RING) ? -EINTR : err;
+}
+
+/* Ring again the bells that a wait took and could not report. */
+void shmbell_rank_untake(struct shmbell_rank *rank, u32 bells)
+{
+	struct shmbell_target target = { .bells = bells };
+
+	/* Keeps a successor out. */
+	mutex_lock(&rank->region->lock);
+	if (!shmbell_rank_ended(rank))
+		shmbell_slot_ring(rank->slot, &target, SHMBELL_RING_PLAIN);
+	mutex_unlock(&rank->region->lock);
+}
+
+__poll_t shmbell_rank_poll(struct file *file, poll_table *table)
+{
+	struct shmbell_rank *rank = file->private_data;
+	struct shmbell_slot *slot = rank->slot;
+	__poll_t mask = 0;
+
+	poll_wait(file, &slot->pollers, table);
+	spin_lock_irq(&slot->sleepers.lock);
+	if (shmbell_rank_ended(rank))
+		mask = EPOLLHUP;
+	else if (slot->status->bells || slot->status->events != rank->seen)
+		mask = EPOLLIN | EPOLLRDNORM;
+	spin_unlock_irq(&slot->sleepers.lock);
+	return mask;
+}

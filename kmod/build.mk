@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+MODULE ?= $(O)/shmbell.ko
+
+MODULE_SOURCES := Kbuild $(wildcard kmod/*.[ch]) uapi/linux/shmbell.h
+# Kbuild writes beside the sources, so each kernel gets a folder of links to them.
+MODULE_DIR := $(O)/kmod/$(firstword $(shell echo '$(realpath $(KDIR)) $(ARCH) $(CROSS_COMPILE)' | cksum))
+# O means something else to Kbuild. Type information for BPF is left out where pahole is missing.
+KBUILD = $(MAKE) $(if $(V),,-s) -C $(KDIR) M=$(abspath $(MODULE_DIR)) O= \
+	$(if $(shell command -v pahole),,CONFIG_DEBUG_INFO_BTF_MODULES=)
+
+.PHONY: module lint-module lint-module-kernel
+
+module: $(MODULE_DIR)/shmbell.ko ## build the kernel module (KDIR, ARCH, CROSS_COMPILE)
+	$(Q)cp $< $(MODULE)
+
+$(MODULE_DIR)/shmbell.ko: $(MODULE_SOURCES) $(wildcard $(KDIR)/Module.symvers)
+	@test -f $(KDIR)/Makefile || { \
+		echo "No kernel headers in $(KDIR). Install them (on Debian: apt-get install" \
+			"linux-headers-$$(uname -r)), or name them with KDIR=." >&2; exit 1; }
+	$(call say,KBUILD)
+	$(Q)mkdir -p $(@D)/kmod
+	$(Q)ln -sf $(abspath Kbuild uapi) $(@D)
+	$(Q)ln -sf $(abspath $(wildcard kmod/*.[ch])) $(@D)/kmod
+	+$(Q)$(KBUILD) modules
+	$(Q)touch $@

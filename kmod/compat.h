@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The module is written for the newest kernel. Each shim below names the release that makes it
+ * unnecessary. They are macros, defined after the kernel's headers, so backports do not clash.
+ */
+#ifndef SHMBELL_COMPAT_H
+#define SHMBELL_COMPAT_H
+
+#include <linux/eventfd.h>
+#include <linux/mm.h>
+#include <linux/version.h>
+
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 1, 0)
+#error "shmbell needs Linux 6.1 or later"
+#endif
+
+#if !defined(CONFIG_SHMEM) || !defined(CONFIG_EVENTFD)
+#error "shmbell needs CONFIG_SHMEM and CONFIG_EVENTFD"
+#endif
+
+/* 6.3 */
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 3, 0)
+#define vm_flags_clear(vma, flags) ((vma)->vm_flags &= ~(flags))
+#endif
+
+/* 6.8 */
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 8, 0)
+#define eventfd_signal(ctx) eventfd_signal(ctx, 1)
+#endif
+
+/* 7.0: shmem_file_setup() takes vma_flags_t */
+#ifndef mk_vma_flags
+#define COMPAT_VMA_NORESERVE_BIT VM_NORESERVE
+#define mk_vma_flags(bit) COMPAT_##bit
+#endif
+
+#endif /* SHMBELL_COMPAT_H */

@@ -1,0 +1,215 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * A region has one slot for each rank. A struct shmbell_rank is one generation's hold on a slot,
+ * and the private data of its file.
+ *
+ * Locks nest in this order:
+ *
+ *   region->lock
+ *     slot->signal_lock
+ *       the wait queue locks of eventfds and of slot->pollers
+ *         slot->sleepers.lock, "the slot lock"
+ *
+ * Waking an eventfd or a poller runs other people's callbacks, which may signal an eventfd that
+ * rings a bell. So neither is done under the slot lock, and a ring that comes from an eventfd
+ * takes only the slot lock and leaves the rest to slot->work.
+ *
+ * No lock is held while user memory is touched, since a user can stall a page fault for ever.
+ */
+#ifndef SHMBELL_CORE_H
+#define SHMBELL_CORE_H
+
+#include <linux/fs.h>
+#include <linux/kref.h>
+#include <linux/mutex.h>
+#include <linux/poll.h>
+#include <linux/shmbell.h>
+#include <linux/uaccess.h>
+#include <linux/uidgid.h>
+#include <linux/wait.h>
+#include <linux/workqueue.h>
+
+#include "compat.h"
+
+#define SHMBELL_GENERATION_MASK (U32_MAX >> SHMBELL_HOLDER_SHIFT)
+
+struct shmbell_region;
+struct shmbell_quota;
+
+/**
+ * struct shmbell_kind - where a region's memory comes from
+ * @create: reserve shape.bytes and set @memory; may take long, holding only the region's own lock
+ * @destroy: the last descriptor is gone; mappings may remain, and must stay safe
+ * @mmap: map a range that lies within the memory; vm_pgoff counts from its start
+ */
+struct shmbell_kind {
+	int (*create)(struct shmbell_region *region);
+	void (*destroy)(struct shmbell_region *region);
+	int (*mmap)(struct shmbell_region *region, struct vm_area_struct *vma);
+};
+
+/**
+ * struct shmbell_slot - the state of a rank that outlasts its generations
+ * @sleepers: threads in SHMBELL_IOC_WAIT; its lock is the slot lock
+ * @status: on the status page. The slot lock guards it, and @holder also needs region->lock
+ * @bound: bells that go to eventfds; written under both @signal_lock and the slot lock
+ * @due: those of @bound that were rung and not yet signalled; under the slot lock
+ * @pollers: poll() on any generation
+ * @signal_lock: guards @outputs
+ * @outputs: the eventfds behind @bound
+ * @work: signals @due and wakes @pollers for a ringer that may not
+ * @pid: the last two holders, by the parity of their generation; under region->lock
+ */
+struct shmbell_slot {
+	wait_queue_head_t sleepers;
+	struct shmbell_rank_status *status;
+	u32 bound;
+	u32 due;
+	wait_queue_head_t pollers;
+	spinlock_t signal_lock; /* see above */
+	struct list_head outputs;
+	struct delayed_work work;
+	struct pid *pid[2];
+} ____cacheline_aligned_in_smp;
+
+/**
+ * struct shmbell_region - named memory and its ranks
+ * @slots: one for each rank
+ * @shape: fixed by the creator, like @name, @owner, @gid, @mode and @kind
+ * @name: padded with NULs
+ * @owner: the user to whom the name belongs
+ * @gid: the group that @mode speaks of
+ * @mode: who else may join
+ * @kind: supplies @memory
+ * @memory: belongs to @kind
+ * @status: the status page
+ * @ref: one for each rank file and each joiner
+ * @node: in the table of names
+ * @lock: serialises creation, joins, ends and eventfd inputs, and guards @holders
+ * @holders: ranks now held. Whoever takes @lock and finds 0 has a region that has lost its name
+ */
+struct shmbell_region {
+	struct shmbell_slot *slots;
+	struct shmbell_shape shape;
+	char name[SHMBELL_NAME_BYTES];
+	kuid_t owner;
+	kgid_t gid;
+	u32 mode;
+	const struct shmbell_kind *kind;
+	void *memory;
+	struct shmbell_status_page *status;
+	struct kref ref;
+	struct hlist_node node;
+	struct mutex lock; /* see above */
+	unsigned int holders;
+};
+
+/**
+ * struct shmbell_rank - one generation
+ * @region: NULL until the join succeeds
+ * @slot: in @region
+ * @table: the joiner's file table, only ever compared, or NULL once the generation has ended;
+ *	written under both region->lock and the slot lock. The table cannot be freed without
+ *	flushing this file, which clears the pointer, so a new table at that address never matches
+ * @seen: the event count at the latest SHMBELL_WAIT_CLEAR; under the slot lock
+ * @inputs: eventfds that ring on this rank's behalf; under region->lock
+ */
+struct shmbell_rank {
+	struct shmbell_region *region;
+	struct shmbell_slot *slot;
+	fl_owner_t table;
+	u32 seen;
+	struct list_head inputs;
+};
+
+enum shmbell_ring_mode {
+	SHMBELL_RING_PLAIN,
+	SHMBELL_RING_SYNC, /* the ringer is about to sleep */
+	SHMBELL_RING_NESTED, /* the ringer is a wait queue callback, in any context */
+};
+
+static inline bool shmbell_rank_ended(const struct shmbell_rank *rank)
+{
+	return !READ_ONCE(rank->table);
+}
+
+static inline u32 shmbell_holder(u32 generation, u32 state)
+{
+	return generation << SHMBELL_HOLDER_SHIFT | state;
+}
+
+static inline u32 shmbell_holder_generation(u32 holder)
+{
+	return holder >> SHMBELL_HOLDER_SHIFT;
+}
+
+static inline u32 shmbell_holder_state(u32 holder)
+{
+	return holder & SHMBELL_HOLDER_STATE_MASK;
+}
+
+/*
+ * Copy in an argument that starts with its size and its flags, and refuse flags outside @known.
+ * Inlined so that the usual copy has a constant size, which spares it the usercopy checks.
+ */
+static __always_inline int shmbell_copy_arg(void *arg, size_t size, const void __user *user,
+					    u32 known)
+{
+	u32 user_size;
+	int err;
+
+	if (get_user(user_size, (const u32 __user *)user))
+		return -EFAULT;
+	if (likely(user_size == size))
+		err = copy_from_user(arg, user, size) ? -EFAULT : 0;
+	else if (user_size < size)
+		err = -EINVAL;
+	else if (user_size > PAGE_SIZE)
+		err = -E2BIG;
+	else
+		err = copy_struct_from_user(arg, size, user, user_size);
+	if (err)
+		return err;
+	return ((u32 *)arg)[1] & ~known ? -EOPNOTSUPP : 0;
+}
+
+/* bell.c */
+void shmbell_slot_init(struct shmbell_slot *slot, struct shmbell_rank_status *status);
+void shmbell_slot_destroy(struct shmbell_slot *slot);
+void shmbell_slot_hold(struct shmbell_slot *slot, struct shmbell_rank *rank);
+void shmbell_slot_vacate(struct shmbell_rank *rank, u32 state);
+void shmbell_slot_ring(struct shmbell_slot *slot, const struct shmbell_target *target,
+		       enum shmbell_ring_mode mode);
+int shmbell_target_check(const struct shmbell_region *region, const struct shmbell_target *target);
+void shmbell_target_ring(struct shmbell_region *region, const struct shmbell_target *target,
+			 enum shmbell_ring_mode mode);
+int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg);
+void shmbell_rank_untake(struct shmbell_rank *rank, u32 bells);
+__poll_t shmbell_rank_poll(struct file *file, poll_table *table);
+
+/* eventfd.c */
+int shmbell_output_bind(struct shmbell_rank *rank, int fd, u32 bells);
+void shmbell_output_signal(struct shmbell_slot *slot);
+int shmbell_input_bind(struct shmbell_rank *rank, int fd, const struct shmbell_target *target);
+int shmbell_input_unbind(struct shmbell_rank *rank, int fd);
+void shmbell_eventfds_unbind(struct shmbell_rank *rank);
+
+/* quota.c */
+void shmbell_quota_init(void);
+struct shmbell_quota *shmbell_quota_charge(kuid_t uid, u64 pages);
+void shmbell_quota_uncharge(struct shmbell_quota *quota, u64 pages);
+void shmbell_quota_report(kuid_t uid, struct shmbell_ioc_info *info);
+
+/* ram.c */
+extern const struct shmbell_kind shmbell_ram_kind;
+
+/* rank.c */
+struct file *shmbell_rank_file(void);
+
+/* region.c */
+int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg);
+int shmbell_region_end(struct shmbell_rank *rank, u32 state);
+pid_t shmbell_region_pid(struct shmbell_region *region, u32 index, u32 generation);
+void shmbell_region_put(struct shmbell_region *region);
+
+#endif /* SHMBELL_CORE_H */

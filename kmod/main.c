@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+/* /dev/shmbell, which hands out ranks. */
+#include <linux/cred.h>
+#include <linux/file.h>
+#include <linux/miscdevice.h>
+#include <linux/module.h>
+
+#include "core.h"
+
+#define JOIN_FLAGS                                                              \
+	(SHMBELL_JOIN_ATTACH | SHMBELL_JOIN_EXCLUSIVE | SHMBELL_JOIN_ANY_RANK | \
+	 SHMBELL_JOIN_OWNER | SHMBELL_JOIN_GID)
+
+/* The same for 32-bit callers, which the selftests check. */
+static_assert(sizeof(struct shmbell_rank_status) == 32);
+static_assert(sizeof(struct shmbell_status_page) == 128);
+static_assert(sizeof(struct shmbell_ioc_info) == 40);
+static_assert(sizeof(struct shmbell_ioc_join) == 144);
+static_assert(sizeof(struct shmbell_ioc_ring) == 56);
+static_assert(sizeof(struct shmbell_ioc_wait) == 80);
+static_assert(sizeof(struct shmbell_ioc_eventfd_out) == 16);
+static_assert(sizeof(struct shmbell_ioc_eventfd_in) == 64);
+static_assert(sizeof(struct shmbell_ioc_pid) == 24);
+static_assert(sizeof(struct shmbell_ioc_leave) == 8);
+
+static int device_info(void __user *user)
+{
+	struct shmbell_ioc_info arg;
+	int err;
+
+	err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
+	if (err)
+		return err;
+	arg.features = SHMBELL_INFO_RAM;
+	shmbell_quota_report(current_euid(), &arg);
+	return copy_to_user(user, &arg, sizeof(arg)) ? -EFAULT : 0;
+}
+
+static bool join_is_valid(const struct shmbell_ioc_join *arg)
+{
+	size_t length = strnlen(arg->name, sizeof(arg->name));
+
+	if (!length || length == sizeof(arg->name) ||
+	    memchr_inv(arg->name + length, 0, sizeof(arg->name) - length))
+		return false;
+	if (arg->mode & ~0666)
+		return false;
+	if (arg->rank && (arg->flags & SHMBELL_JOIN_ANY_RANK))
+		return false;
+	if (arg->owner && !(arg->flags & SHMBELL_JOIN_OWNER))
+		return false;
+	if (arg->gid && !(arg->flags & SHMBELL_JOIN_GID))
+		return false;
+	if (arg->flags & SHMBELL_JOIN_ATTACH)
+		return !(arg->flags & SHMBELL_JOIN_EXCLUSIVE);
+	return arg->shape.bytes && arg->shape.ranks && arg->shape.ranks <= SHMBELL_MAX_RANKS;
+}
+
+/* The others would see a failure after the join as a death, so all that can fail comes first. */
+static int device_join(void __user *user)
+{
+	struct shmbell_ioc_join arg;
+	struct file *file;
+	int err, fd;
+
+	err = shmbell_copy_arg(&arg, sizeof(arg), user, JOIN_FLAGS);
+	if (err)
+		return err;
+	if (!join_is_valid(&arg))
+		return -EINVAL;
+	arg.generation = 0;
+	arg.pid = 0;
+	if (copy_to_user(user, &arg, sizeof(arg)))
+		return -EFAULT;
+
+	fd = get_unused_fd_flags(O_CLOEXEC);
+	if (fd < 0)
+		return fd;
+	file = shmbell_rank_file();
+	if (IS_ERR(file)) {
+		err = PTR_ERR(file);
+		goto put_fd;
+	}
+
+	err = shmbell_region_join(file->private_data, &arg);
+	if (copy_to_user(user, &arg, sizeof(arg))) {
+		/* Another thread took the argument away. No table will flush this file. */
+		if (!err)
+			shmbell_region_end(file->private_data, SHMBELL_HOLDER_DIED);
+		err = -EFAULT;
+	}
+	if (err)
+		goto put_file;
+	fd_install(fd, file);
+	return fd;
+
+put_file:
+	fput(file);
+put_fd:
+	put_unused_fd(fd);
+	return err;
+}
+
+static long device_ioctl(struct file *file, unsigned int command, unsigned long arg)
+{
+	void __user *user = (void __user *)arg;
+
+	switch (command) {
+	case SHMBELL_IOC_INFO:
+		return device_info(user);
+	case SHMBELL_IOC_JOIN:
+		return device_join(user);
+	default:
+		return -ENOTTY;
+	}
+}
+
+static const struct file_operations device_fops = {
+	.owner = THIS_MODULE,
+	.open = nonseekable_open,
+	.unlocked_ioctl = device_ioctl,
+	.compat_ioctl = compat_ptr_ioctl,
+};
+
+static struct miscdevice shmbell_device = {
+	.minor = MISC_DYNAMIC_MINOR,
+	.name = "shmbell",
+	.fops = &device_fops,
+	.mode = 0660,
+};
+
+static int __init shmbell_init(void)
+{
+	shmbell_quota_init();
+	return misc_register(&shmbell_device);
+}
+module_init(shmbell_init);
+
+/* Everything else hangs off a file, and each file holds the module. */
+static void __exit shmbell_exit(void)
+{
+	misc_deregister(&shmbell_device);
+}
+module_exit(shmbell_exit);
+
+MODULE_DESCRIPTION("Shared-memory regions with doorbells");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Regions in RAM.
+ *
+ * The memory is a shmem file, so futexes, pinning and migration work as they do on a memfd. No
+ * descriptor ever refers to that file. The region and the mappings hold it, and it is given our
+ * operations: they cannot punch holes, and tell us when the last mapping has gone.
+ */
+#include <linux/file.h>
+#include <linux/module.h>
+#include <linux/pagemap.h>
+#include <linux/sched/signal.h>
+#include <linux/shmem_fs.h>
+
+#include "core.h"
+
+static vm_fault_t ram_fault(struct vm_fault *vmf)
+{
+	struct page *page = shmem_read_mapping_page(vmf->vma->vm_file->f_mapping, vmf->pgoff);
+
+	if (IS_ERR(page))
+		return vmf_error(PTR_ERR(page));
+	vmf->page = page;
+	return 0;
+}
+
+static const struct vm_operations_struct ram_vm_ops = {
+	.fault = ram_fault,
+	.map_pages = filemap_map_pages,
+};
+
+/* Only remap_file_pages() gets here. */
+static int ram_file_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	vma->vm_ops = &ram_vm_ops;
+	return 0;
+}
+
+/* The pages go first, so that the user never has more than the cap. */
+static void ram_empty(struct file *file)
+{
+	struct inode *inode = file_inode(file);
+
+	shmem_truncate_range(inode, 0, -1);
+	shmbell_quota_uncharge(file->private_data, i_size_read(inode) >> PAGE_SHIFT);
+	file->private_data = NULL;
+}
+
+static int ram_file_release(struct inode *inode, struct file *file)
+{
+	if (file->private_data)
+		ram_empty(file);
+	return 0;
+}
+
+static const struct file_operations ram_fops = {
+	.owner = THIS_MODULE,
+	.mmap = ram_file_mmap,
+	.fsync = noop_fsync,
+	.release = ram_file_release,
+};
+
+static struct file *ram_file(const struct shmbell_region *region, u64 pages)
+{
+	char name[sizeof("shmbell:") + SHMBELL_NAME_BYTES];
+	struct file *file;
+
+	if (pages > (u64)si_mem_available())
+		return ERR_PTR(-ENOMEM);
+	snprintf(name, sizeof(name), "shmbell:%s", region->name);
+	file = shmem_file_setup(name, pages << PAGE_SHIFT, mk_vma_flags(VMA_NORESERVE_BIT));
+	if (IS_ERR(file))
+		return file;
+
+	mapping_set_unevictable(file->f_mapping);
+	/* A privileged peer can reopen the inode through /proc/PID/map_files. */
+	inode_set_flags(file_inode(file), S_IMMUTABLE, S_IMMUTABLE);
+	__module_get(THIS_MODULE);
+	replace_fops(file, &ram_fops);
+	return file;
+}
+
+static int ram_reserve(struct address_space *mapping, pgoff_t pages)
+{
+	/* Reclaim, but fail where the OOM killer would be woken, in the cgroup or outside. */
+	gfp_t gfp = mapping_gfp_mask(mapping) | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
+	pgoff_t index;
+
+	for (index = 0; index < pages; index++) {
+		struct page *page;
+
+		if (fatal_signal_pending(current))
+			return -EINTR;
+		page = shmem_read_mapping_page_gfp(mapping, index, gfp);
+		if (IS_ERR(page))
+			return -ENOMEM;
+		/* A clean page counts as a hole that may be dropped. */
+		folio_mark_dirty(page_folio(page));
+		put_page(page);
+		cond_resched();
+	}
+	return 0;
+}
+
+static int ram_create(struct shmbell_region *region)
+{
+	u64 pages = ((region->shape.bytes - 1) >> PAGE_SHIFT) + 1;
+	struct shmbell_quota *quota;
+	struct file *file;
+	int err;
+
+	quota = shmbell_quota_charge(region->owner, pages);
+	if (IS_ERR(quota))
+		return PTR_ERR(quota);
+	file = ram_file(region, pages);
+	if (IS_ERR(file)) {
+		shmbell_quota_uncharge(quota, pages);
+		return PTR_ERR(file);
+	}
+	file->private_data = quota; /* from here on, the file's release uncharges */
+
+	err = ram_reserve(file->f_mapping, pages);
+	if (err) {
+		/* The release is deferred, and the name's next creator may be waiting for room. */
+		ram_empty(file);
+		fput(file);
+		return err;
+	}
+	region->memory = file;
+	return 0;
+}
+
+static void ram_destroy(struct shmbell_region *region)
+{
+	fput(region->memory);
+}
+
+static int ram_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
+{
+	vma_set_file(vma, region->memory);
+	vma->vm_ops = &ram_vm_ops;
+	return 0;
+}
+
+const struct shmbell_kind shmbell_ram_kind = {
+	.create = ram_create,
+	.destroy = ram_destroy,
+	.mmap = ram_mmap,
+};

@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Regions: their names, who may join them, and who holds which rank. */
+#include <linux/capability.h>
+#include <linux/cred.h>
+#include <linux/hashtable.h>
+#include <linux/jhash.h>
+#include <linux/nospec.h>
+#include <linux/pid.h>
+#include <linux/sched/signal.h>
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+#include "core.h"
+
+/* Regions that are held or being created. Their holders or creator keep them alive. */
+static DEFINE_HASHTABLE(names, 10);
+static DEFINE_SPINLOCK(names_lock); /* guards the table; nests in region->lock */
+
+static void region_free(struct kref *ref)
+{
+	struct shmbell_region *region = container_of(ref, struct shmbell_region, ref);
+	u32 index;
+
+	for (index = 0; region->slots && index < region->shape.ranks; index++)
+		shmbell_slot_destroy(&region->slots[index]);
+	if (region->memory)
+		region->kind->destroy(region);
+	kvfree(region->slots);
+	vfree(region->status);
+	mutex_destroy(&region->lock);
+	kfree(region);
+}
+
+void shmbell_region_put(struct shmbell_region *region)
+{
+	kref_put(&region->ref, region_free);
+}
+
+/* Return the region of that name with a reference. If there is none, give the name to @fresh. */
+static struct shmbell_region *name_claim(kuid_t owner, const char *name,
+					 struct shmbell_region *fresh)
+{
+	u32 hash = jhash(name, SHMBELL_NAME_BYTES, __kuid_val(owner));
+	struct shmbell_region *region;
+
+	spin_lock(&names_lock);
+	hash_for_each_possible(names, region, node, hash)
+		if (uid_eq(region->owner, owner) && !strcmp(region->name, name))
+			break;
+	if (region)
+		kref_get(&region->ref);
+	else if (fresh)
+		hash_add(names, &fresh->node, hash);
+	spin_unlock(&names_lock);
+	return region;
+}
+
+static void name_release(struct shmbell_region *region)
+{
+	lockdep_assert_held(&region->lock);
+	spin_lock(&names_lock);
+	hash_del(&region->node);
+	spin_unlock(&names_lock);
+}
+
+/* Tell all but @slot that its holder word has changed. */
+static void region_announce(struct shmbell_region *region, const struct shmbell_slot *slot)
+{
+	static const struct shmbell_target event;
+	u32 index;
+
+	lockdep_assert_held(&region->lock);
+	/* Pairs with the acquire with which user space reads the epoch before the holder words. */
+	smp_store_release(&region->status->epoch, region->status->epoch + 1);
+	for (index = 0; index < region->shape.ranks; index++)
+		if (&region->slots[index] != slot)
+			shmbell_slot_ring(&region->slots[index], &event, SHMBELL_RING_PLAIN);
+}
+
+static bool rank_is_held(const struct shmbell_region *region, u32 index)
+{
+	return shmbell_holder_state(region->status->rank[index].holder) == SHMBELL_HOLDER_HELD;
+}
+
+/* Find the rank that @arg asks for, and leave it in arg->rank. */
+static int region_choose(struct shmbell_region *region, struct shmbell_ioc_join *arg)
+{
+	u32 index = arg->rank, generation;
+
+	if (arg->flags & SHMBELL_JOIN_ANY_RANK) {
+		for (index = 1; index < region->shape.ranks; index++) {
+			if (!rank_is_held(region, index)) {
+				arg->rank = index;
+				return 0;
+			}
+		}
+		return -EUSERS;
+	}
+	if (index >= region->shape.ranks)
+		return -ERANGE;
+	index = array_index_nospec(index, region->shape.ranks);
+	arg->rank = index;
+	if (!rank_is_held(region, index))
+		return 0;
+	generation = shmbell_holder_generation(region->status->rank[index].holder);
+	arg->pid = pid_vnr(region->slots[index].pid[generation & 1]);
+	return -EBUSY;
+}
+
+/* Cannot fail. The caller's reference to @region passes to @rank. */
+static void region_hold(struct shmbell_region *region, struct shmbell_rank *rank,
+			struct shmbell_ioc_join *arg)
+{
+	struct shmbell_slot *slot = &region->slots[arg->rank];
+
+	rank->region = region;
+	region->holders++;
+	shmbell_slot_hold(slot, rank);
+	arg->generation = shmbell_holder_generation(slot->status->holder);
+	put_pid(slot->pid[arg->generation & 1]);
+	slot->pid[arg->generation & 1] = get_pid(task_tgid(current));
+	region_announce(region, slot);
+}
+
+/* As for a file, the first class that the caller is in decides; but root is nobody special. */
+static bool region_admits(const struct shmbell_region *region)
+{
+	u32 needed = in_egroup_p(region->gid) ? 0060 : 0006;
+
+	return uid_eq(region->owner, current_euid()) || (region->mode & needed) == needed;
+}
+
+static int region_check(struct shmbell_region *region, struct shmbell_ioc_join *arg)
+{
+	struct shmbell_shape asked = arg->shape;
+
+	if (!region_admits(region))
+		return -EACCES;
+	if (arg->flags & SHMBELL_JOIN_EXCLUSIVE)
+		return -EEXIST;
+	arg->shape = region->shape;
+	if (asked.protocol != region->shape.protocol)
+		return -EPROTO;
+	if (!(arg->flags & SHMBELL_JOIN_ATTACH) && memcmp(&asked, &region->shape, sizeof(asked)))
+		return -EBADFD;
+	return region_choose(region, arg);
+}
+
+/* Consumes the reference. -EAGAIN: the region lost its name meanwhile. */
+static int region_enter(struct shmbell_region *region, struct shmbell_rank *rank,
+			struct shmbell_ioc_join *arg)
+{
+	/* This is where joiners wait for a creator. */
+	int err = mutex_lock_killable(&region->lock);
+
+	if (!err) {
+		err = region->holders ? region_check(region, arg) : -EAGAIN;
+		if (!err)
+			region_hold(region, rank, arg);
+		mutex_unlock(&region->lock);
+	}
+	if (err)
+		shmbell_region_put(region);
+	return err;
+}
+
+static int region_fill(struct shmbell_region *region, struct shmbell_ioc_join *arg)
+{
+	u32 index, ranks = region->shape.ranks;
+	int err;
+
+	region->status = vmalloc_user(struct_size(region->status, rank, ranks));
+	if (!region->status)
+		return -ENOMEM;
+	region->slots = kvcalloc(ranks, sizeof(*region->slots), GFP_KERNEL_ACCOUNT);
+	if (!region->slots)
+		return -ENOMEM;
+	for (index = 0; index < ranks; index++)
+		shmbell_slot_init(&region->slots[index], &region->status->rank[index]);
+
+	err = region_choose(region, arg);
+	return err ?: region->kind->create(region);
+}
+
+/* The name is claimed before the memory, so of many joiners only one allocates. -EAGAIN: not us. */
+static int region_create(struct shmbell_rank *rank, struct shmbell_ioc_join *arg, kgid_t gid)
+{
+	struct shmbell_region *region, *rival;
+	int err = -EAGAIN;
+
+	region = kzalloc(sizeof(*region), GFP_KERNEL_ACCOUNT);
+	if (!region)
+		return -ENOMEM;
+	memcpy(region->name, arg->name, sizeof(region->name));
+	region->shape = arg->shape;
+	region->owner = current_euid();
+	region->gid = gid;
+	region->mode = arg->mode;
+	region->kind = &shmbell_ram_kind;
+	kref_init(&region->ref);
+	mutex_init(&region->lock);
+
+	mutex_lock(&region->lock);
+	rival = name_claim(region->owner, region->name, region);
+	if (!rival) {
+		err = region_fill(region, arg);
+		if (err)
+			name_release(region);
+		else
+			region_hold(region, rank, arg);
+	}
+	mutex_unlock(&region->lock);
+
+	if (rival)
+		shmbell_region_put(rival);
+	if (err)
+		shmbell_region_put(region);
+	return err;
+}
+
+int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg)
+{
+	kuid_t owner = current_euid();
+	kgid_t gid = current_egid();
+	bool may_create;
+	int err;
+
+	if (arg->flags & SHMBELL_JOIN_OWNER)
+		owner = make_kuid(current_user_ns(), arg->owner);
+	if (arg->flags & SHMBELL_JOIN_GID)
+		gid = make_kgid(current_user_ns(), arg->gid);
+	if (!uid_valid(owner) || !gid_valid(gid))
+		return -EINVAL;
+	may_create = !(arg->flags & SHMBELL_JOIN_ATTACH) && uid_eq(owner, current_euid());
+	if (may_create && !in_egroup_p(gid) && !capable(CAP_CHOWN))
+		return -EPERM;
+
+	do {
+		struct shmbell_region *region = name_claim(owner, arg->name, NULL);
+
+		if (region)
+			err = region_enter(region, rank, arg);
+		else
+			err = may_create ? region_create(rank, arg, gid) : -ENOENT;
+	} while (err == -EAGAIN);
+	return err;
+}
+
+int shmbell_region_end(struct shmbell_rank *rank, u32 state)
+{
+	struct shmbell_region *region = rank->region;
+	int err = -ESHUTDOWN;
+
+	mutex_lock(&region->lock);
+	if (!shmbell_rank_ended(rank)) {
+		/* First, so that nothing rings on behalf of a rank that is known to have ended. */
+		shmbell_eventfds_unbind(rank);
+		shmbell_slot_vacate(rank, state);
+		if (!--region->holders)
+			name_release(region);
+		region_announce(region, rank->slot);
+		err = 0;
+	}
+	mutex_unlock(&region->lock);
+	return err;
+}
+
+pid_t shmbell_region_pid(struct shmbell_region *region, u32 index, u32 generation)
+{
+	struct shmbell_slot *slot = &region->slots[array_index_nospec(index, region->shape.ranks)];
+	pid_t pid = 0;
+	u32 latest;
+
+	mutex_lock(&region->lock);
+	latest = shmbell_holder_generation(slot->status->holder);
+	if (generation == latest || generation == ((latest - 1) & SHMBELL_GENERATION_MASK))
+		pid = pid_vnr(slot->pid[generation & 1]);
+	mutex_unlock(&region->lock);
+	return pid;
+}
