@@ -72,6 +72,7 @@ static void windows(void *context, uint64_t count)
 				MPI_Irecv(link->in, (int)link->bytes, MPI_BYTE, link->peer, TAG,
 					  MPI_COMM_WORLD, &requests[n]);
 		}
+		/* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it does not heed the count */
 		MPI_Waitall(n, requests, no_statuses);
 	}
 	if (link->member == 0)
