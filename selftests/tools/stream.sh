@@ -183,8 +183,10 @@ full_disk() {
 	both_say 'cannot write to standard output: No space left on device'
 }
 
+# The sender comes first, because the limit would also stop the receiver from creating a memfd.
 file_size_limit() {
 	start_send "$data"
+	await joined "$send"
 	(ulimit -f 8 && exec shmbell recv "$address") >copy 2>recv.err &
 	recv=$!
 	both_say 'File too large'
@@ -213,7 +215,7 @@ closed_descriptors() {
 	both_say 'cannot write to standard output: Bad file descriptor'
 }
 
-# The survivor is stopped until its partner's successor has joined.
+# The survivor is stopped while its partner's successor joins. On memfd: that join waits for it.
 successor_of_sender_starts_afresh() {
 	start_idle_stream
 	kill -STOP "$recv"
@@ -258,7 +260,7 @@ non_blocking_descriptors() {
 }
 
 more_than_4_gib() {
-	[ "$scheme" = memfd: ] || skip 'too slow under emulation'
+	wc --version >/dev/null 2>&1 || skip "busybox's wc counts in 32 bits"
 	dd if=/dev/zero bs=128k count=32769 2>/dev/null | shmbell send "$address" &
 	equal "$(shmbell recv "$address" | wc -c)" $((32769 << 17))
 	ends 0 $!

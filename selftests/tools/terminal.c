@@ -19,7 +19,7 @@
 /* A rank that counts its SIGINTs, and gives the count at a SIGUSR1. */
 #define COUNTER                                                 \
 	"sh -c 'n=0; trap \"n=\\$((n + 1)); echo caught\" INT;" \
-	"trap \"echo count=\\$n; exit\" USR1; echo ready;"      \
+	"trap \"echo count=\\$n; exit 0\" USR1; echo ready;"    \
 	"while :; do sleep 0.01; done'"
 
 #define SLEEPER "sh -c 'echo ready; exec sleep 600'"
@@ -83,6 +83,27 @@ static bool shows(struct terminal *terminal, const char *text)
 static bool type(struct terminal *terminal, const char *keys)
 {
 	return write(terminal->master, keys, strlen(keys)) == (ssize_t)strlen(keys);
+}
+
+/* Wait until a process that is not our child has stopped. */
+static bool stops(long pid)
+{
+	char path[48], stat[256];
+
+	snprintf(path, sizeof(path), "/proc/%ld/stat", pid);
+	for (int ms = 0; ms < PATIENCE_MS; ms++) {
+		FILE *file = fopen(path, "re");
+		bool stopped;
+
+		if (!file)
+			return false;
+		stopped = fgets(stat, sizeof(stat), file) && strstr(stat, ") T ");
+		fclose(file);
+		if (stopped)
+			return true;
+		poll(NULL, 0, 1);
+	}
+	return false;
 }
 
 static int reap(struct terminal *terminal)
@@ -182,12 +203,12 @@ TEST_F(on, ctrl_z_stops_the_job_and_fg_resumes_it)
 {
 	struct terminal *t = &self->terminal;
 
-	ASSERT_TRUE(start(t,
-			  "set -m; shmbell run -n 1 sh -c 'echo ready; read -r x; echo \"<$x>\"';"
-			  "echo stopped; read -r x; echo \"[$x]\"; fg"));
-	ASSERT_TRUE(shows(t, "ready"));
+	ASSERT_TRUE(start(t, "set -m; shmbell run -n 1 sh -c 'echo $$; read -r x; echo \"<$x>\"';"
+			     "echo stopped; read -r x; echo \"[$x]\"; fg"));
+	ASSERT_TRUE(shows(t, "\n"));
 	ASSERT_TRUE(type(t, CTRL_Z));
 	ASSERT_TRUE(shows(t, "stopped"));
+	ASSERT_TRUE(stops(strtol(t->screen, NULL, 10)));
 	ASSERT_TRUE(type(t, "shell\nrank\n"));
 	ASSERT_TRUE(shows(t, "[shell]"));
 	ASSERT_TRUE(shows(t, "<rank>"));
