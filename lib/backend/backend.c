@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/error.h"
 
@@ -14,6 +15,7 @@ int group_init(struct shmbell_group *group, const char *address,
 {
 	group->locking = !(config->flags & SHMBELL_ONE_THREAD);
 	pthread_mutex_init(&group->lock, NULL);
+	list_init(&group->requests);
 	match_init(&group->match, config->store_bytes);
 	text_escape(group->address, sizeof(group->address), address);
 	return fork_mark_init(&group->mark);
@@ -22,6 +24,11 @@ int group_init(struct shmbell_group *group, const char *address,
 void group_destroy(struct shmbell_group *group)
 {
 	match_destroy(&group->match);
+	for (struct list *node = group->requests.next, *next; node != &group->requests;
+	     node = next) {
+		next = node->next;
+		free(node);
+	}
 	pthread_mutex_destroy(&group->lock);
 }
 

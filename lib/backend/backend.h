@@ -18,7 +18,7 @@ struct shmbell_group {
 	struct fork_mark mark;
 	uint64_t features;
 	uint32_t interrupts; /* not under the lock: a signal handler counts it up */
-	int rank, ranks;
+	int rank, ranks, lenders;
 	bool locking;
 
 	/* Guards the rest, and the backend's state. Not used with SHMBELL_ONE_THREAD. */
@@ -26,12 +26,20 @@ struct shmbell_group {
 	uint32_t contenders; /* threads that want the lock; changed without it */
 	uint32_t sleepers; /* threads asleep in the backend */
 	uint32_t told; /* match.events when they were last woken */
+	struct list requests; /* those that the caller has yet to collect */
 	struct match match;
 	struct {
 		uint32_t word; /* the holder that @text describes */
 		struct text text;
 	} labels[MAX_RANKS];
 	char address[4 * SHMBELL_ADDRESS_BYTES]; /* printable */
+};
+
+/* A frame that was taken. After a failure only @peer is set. */
+struct frame {
+	const void *data;
+	shmbell_peer peer;
+	uint64_t tag, bytes, missed;
 };
 
 /*
@@ -71,6 +79,14 @@ struct backend_ops {
 
 	int (*collective)(struct shmbell_group *group, const struct collective *call,
 			  int64_t timeout_ns);
+
+	int (*borrow)(struct shmbell_group *group, size_t bytes, void **buffer, int64_t timeout_ns);
+	int (*publish)(struct shmbell_group *group, shmbell_peer to, uint64_t tag, void *buffer,
+		       size_t bytes, int64_t timeout_ns);
+	/* A @depth of 0 unsubscribes. */
+	int (*subscribe)(struct shmbell_group *group, uint32_t flags, uint32_t depth);
+	int (*take)(struct shmbell_group *group, int from, struct frame *frame, int64_t timeout_ns);
+	int (*release)(struct shmbell_group *group, const void *buffer);
 };
 
 /* @config is complete and checked. @address is for messages, and @name is what follows its ':'. */

@@ -30,4 +30,13 @@ static inline const char *collective_name(unsigned int kind)
 	return names[kind < ARRAY_SIZE(names) ? kind : COLLECTIVE_NONE];
 }
 
+/* An all-reduce's detail is its type, shifted by this, and its operation. */
+#define REDUCE_TYPE_SHIFT 8
+
+/* 0 if there is no such type. */
+size_t reduce_type_bytes(int type);
+
+/* Combine the elements at @next into those at @total. */
+void reduce(uint32_t detail, void *total, const void *next, size_t bytes);
+
 #endif

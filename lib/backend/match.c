@@ -31,11 +31,11 @@ void match_complete(struct match *match, struct shmbell_request *request, int re
 {
 	if (request->kind != REQUEST_SEND)
 		posted_del(&match->posted, request);
-	if (result == -ECONNRESET || result == -EPIPE)
+	if (status_flags(result))
 		request->status = (struct shmbell_status){
 			.peer = request->status.peer,
 			.rank = request->status.rank,
-			.flags = result == -EPIPE ? SHMBELL_STATUS_LEFT : SHMBELL_STATUS_DIED,
+			.flags = status_flags(result),
 		};
 	request->result = result;
 	if (request->pending)
@@ -94,7 +94,7 @@ static void file_offer(struct match *match, struct shmbell_message *message)
 static void discard(struct match *match, struct shmbell_message *message)
 {
 	/* Another thread may be asleep while a sender waits for this room. */
-	if (message->charge && !(rankset_empty(&match->offering) && rankset_empty(&match->jammed)))
+	if (message->charge && match_crowded(match))
 		match_event(match);
 	store_del(&match->store, message);
 	message_free(&match->store, message);
@@ -164,6 +164,8 @@ static void take_back(struct match *match, struct shmbell_request *request)
 	message->stashed = message->received;
 	message->receiver = NULL;
 	request->message = NULL;
+	/* A request that is not blocking took over the claim, so nobody else has the handle. */
+	message->claimed &= request->blocking;
 	if (message->claimed) {
 		store_charge(&match->store, message);
 		file_offer(match, message);

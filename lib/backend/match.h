@@ -79,6 +79,12 @@ struct shmbell_message *match_offer(struct match *match, int rank, uint32_t id);
 /* The rest of @message will never come. A claim on it learns @reason. */
 void match_abort(struct match *match, struct shmbell_message *message, int reason);
 
+/* Whether any rank may be waiting for room in the store. */
+static inline bool match_crowded(const struct match *match)
+{
+	return !rankset_empty(&match->offering) || !rankset_empty(&match->jammed);
+}
+
 /* Whether @request cannot go on until the caller takes other messages from the store. */
 bool match_stuck(const struct match *match, const struct shmbell_request *request);
 

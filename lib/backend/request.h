@@ -44,6 +44,14 @@ struct shmbell_request {
 	};
 };
 
+/* The flags of a status that goes with @result. */
+static inline uint32_t status_flags(int result)
+{
+	return result == -ECONNRESET ? SHMBELL_STATUS_DIED :
+	       result == -EPIPE	     ? SHMBELL_STATUS_LEFT :
+				       0;
+}
+
 /* Copy the next @bytes of a send. */
 void request_gather(struct shmbell_request *request, void *to, size_t bytes);
 

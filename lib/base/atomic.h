@@ -8,7 +8,8 @@
 #define store_once(word, value) __atomic_store_n(word, value, __ATOMIC_RELAXED)
 #define store_release(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
 
-/* These three order all accesses before and after them. */
+/* These are acquires and releases too, and keep their order among themselves. */
+#define load_ordered(word) __atomic_load_n(word, __ATOMIC_SEQ_CST)
 #define fetch_add(word, value) __atomic_fetch_add(word, value, __ATOMIC_SEQ_CST)
 #define fetch_and(word, value) __atomic_fetch_and(word, value, __ATOMIC_SEQ_CST)
 #define compare_exchange(word, expected, value) \

@@ -43,6 +43,16 @@ static inline int rankset_next(const struct rankset *set, int rank)
 	return -1;
 }
 
+/* Remove and give the first member from @rank on, going round. The set is not empty. */
+static inline int rankset_pop_from(struct rankset *set, int rank)
+{
+	rank = rankset_next(set, rank);
+	if (rank < 0)
+		rank = rankset_next(set, 0);
+	rankset_remove(set, rank);
+	return rank;
+}
+
 /* The body may change the set. */
 #define for_each_rank(rank, set) \
 	for (int(rank) = rankset_next(set, 0); (rank) >= 0; (rank) = rankset_next(set, (rank) + 1))

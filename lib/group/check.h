@@ -56,6 +56,23 @@ static ALWAYS_INLINE int check_tag(const struct shmbell_group *group, const char
 		       refuse(group, call, "SHMBELL_ANY_TAG is only for receiving");
 }
 
+static ALWAYS_INLINE int check_send(const struct shmbell_group *group, shmbell_peer to,
+				    uint64_t tag, int64_t timeout_ns)
+{
+	int ret = check_call(group, "send", SHMBELL_FEATURE_MESSAGES, timeout_ns);
+
+	ret = ret ?: check_peer(group, "send", to, 0);
+	return ret ?: check_tag(group, "send", tag);
+}
+
+static ALWAYS_INLINE int check_receive(const struct shmbell_group *group, const char *call,
+				       shmbell_peer from, int64_t timeout_ns)
+{
+	int ret = check_call(group, call, SHMBELL_FEATURE_MESSAGES, timeout_ns);
+
+	return ret ?: check_peer(group, call, from, SHMBELL_ANY_RANK);
+}
+
 /* Run @operation under the group's lock, and give its result. */
 #define locked(group, operation)          \
 	({                                \

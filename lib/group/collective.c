@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include <shmbell/collective.h>
+
 #include "group/check.h"
 
 static ALWAYS_INLINE int check(const struct shmbell_group *group, const struct collective *call,
@@ -38,4 +40,41 @@ int shmbell_allgather(struct shmbell_group *group, const void *mine, size_t byte
 	if (!ret && bytes > PTRDIFF_MAX / (size_t)group->ranks)
 		ret = refuse(group, "allgather", "no buffer can hold all ranks' bytes");
 	return ret ?: run(group, &call, timeout_ns);
+}
+
+int shmbell_broadcast(struct shmbell_group *group, int root, void *data, size_t bytes,
+		      int64_t timeout_ns)
+{
+	struct collective call = { COLLECTIVE_BROADCAST, (uint32_t)root, NULL, data, bytes };
+	int ret = check(group, &call, timeout_ns);
+
+	ret = ret ?: check_peer(group, "broadcast", root, 0);
+	ret = ret ?: check_buffer(group, "broadcast", data, bytes);
+	if (ret)
+		return ret;
+	if (root == group->rank)
+		call.in = data;
+	return run(group, &call, timeout_ns);
+}
+
+int shmbell_allreduce(struct shmbell_group *group, const void *mine, size_t count, int type,
+		      int operation, void *result, int64_t timeout_ns)
+{
+	struct collective call = { .kind = COLLECTIVE_ALLREDUCE, .in = mine, .out = result };
+	int ret = check(group, &call, timeout_ns);
+
+	ret = ret ?: check_buffer(group, "all-reduce", mine, count);
+	ret = ret ?: check_buffer(group, "all-reduce", result, count);
+	if (ret)
+		return ret;
+	if (!reduce_type_bytes(type))
+		return fail(EINVAL, "all-reduce on %s: there is no type %d", group->address, type);
+	if (operation < SHMBELL_SUM || operation > SHMBELL_MAX)
+		return fail(EINVAL, "all-reduce on %s: there is no operation %d", group->address,
+			    operation);
+	if (count > PTRDIFF_MAX / reduce_type_bytes(type))
+		return refuse(group, "all-reduce", "no buffer can hold that many elements");
+	call.bytes = count * reduce_type_bytes(type);
+	call.detail = (uint32_t)(type << REDUCE_TYPE_SHIFT | operation);
+	return run(group, &call, timeout_ns);
 }

@@ -90,6 +90,22 @@ static int check_ranks(struct shmbell_config *config)
 	return 0;
 }
 
+static int check_loans(struct shmbell_config *config)
+{
+	if (config->reserved)
+		return fail(EINVAL, "config.reserved is not 0");
+	if (config->flags & SHMBELL_ATTACH)
+		return 0;
+	if (config->lenders && !config->loan_bytes)
+		return fail(EINVAL, "lenders is %u, but loan_bytes is 0", config->lenders);
+	if (config->lenders > (uint32_t)config->ranks)
+		return fail(EINVAL, "lenders is %u, but there are %d ranks", config->lenders,
+			    config->ranks);
+	if (config->loan_bytes && !config->lenders)
+		config->lenders = (uint32_t)config->ranks;
+	return 0;
+}
+
 int config_complete(const struct shmbell_config *given, struct shmbell_config *config)
 {
 	int ret;
@@ -112,5 +128,5 @@ int config_complete(const struct shmbell_config *given, struct shmbell_config *c
 		return fail(EINVAL, "the timeout is negative");
 	config->store_bytes = config->store_bytes ?: DEFAULT_STORE_BYTES;
 	config->timeout_ns = config->timeout_ns ?: DEFAULT_TIMEOUT;
-	return check_ranks(config);
+	return check_ranks(config) ?: check_loans(config);
 }

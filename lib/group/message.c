@@ -15,10 +15,8 @@ static NOINLINE int send_request(struct shmbell_group *group, shmbell_peer to, u
 int shmbell_send(struct shmbell_group *group, shmbell_peer to, uint64_t tag, const void *data,
 		 size_t bytes, int64_t timeout_ns)
 {
-	int ret = check_call(group, "send", SHMBELL_FEATURE_MESSAGES, timeout_ns);
+	int ret = check_send(group, to, tag, timeout_ns);
 
-	ret = ret ?: check_peer(group, "send", to, 0);
-	ret = ret ?: check_tag(group, "send", tag);
 	ret = ret ?: check_buffer(group, "send", data, bytes);
 	if (unlikely(ret))
 		return ret;
@@ -42,9 +40,8 @@ static NOINLINE int recv_request(struct shmbell_group *group, shmbell_peer from,
 int shmbell_recv(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
 		 size_t capacity, struct shmbell_status *status, int64_t timeout_ns)
 {
-	int ret = check_call(group, "receive", SHMBELL_FEATURE_MESSAGES, timeout_ns);
+	int ret = check_receive(group, "receive", from, timeout_ns);
 
-	ret = ret ?: check_peer(group, "receive", from, SHMBELL_ANY_RANK);
 	ret = ret ?: check_buffer(group, "receive", data, capacity);
 	if (unlikely(ret))
 		return ret;

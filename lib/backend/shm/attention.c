@@ -98,6 +98,14 @@ void shm_wake_peers(struct shm *shm)
 		wake(shm, &ranks, &polling);
 }
 
+void shm_post_news(struct shm *shm, struct link *link)
+{
+	/* Each release pairs with a fence in shm_collect_news(). */
+	store_release(&link->shared->news[shm->group.rank], 1);
+	store_release(&link->shared->any_news, 1);
+	shm_wake_peer(shm, link);
+}
+
 void shm_flag(struct shm *shm, struct link *link)
 {
 	if (load_once(&link->theirs->poll) != POLL_NONE) {
@@ -106,10 +114,7 @@ void shm_flag(struct shm *shm, struct link *link)
 		if (load_once(&link->theirs->poll) != POLL_NONE)
 			return;
 	}
-	/* Each release pairs with a fence in shm_collect_news(). */
-	store_release(&link->shared->news[shm->group.rank], 1);
-	store_release(&link->shared->any_news, 1);
-	shm_wake_peer(shm, link);
+	shm_post_news(shm, link);
 }
 
 void shm_collect_news(struct shm *shm)

@@ -6,7 +6,7 @@
  * Steps count within an era, which each regroup begins. The members agree on it through the roster,
  * the sum of their generations, which only grows.
  */
-#include "backend/shm/shm.h"
+#include "backend/shm/stage.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,8 +14,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-#define KIND_BITS 4
-#define STEP_ONE (1U << KIND_BITS)
 #define NAMED_RANKS 4
 
 static void begin_era(struct collectives *c, uint32_t roster, uint32_t round)
@@ -230,40 +228,6 @@ static int regroup(struct shm *shm, const char *call, int64_t timeout_ns)
 	return 0;
 }
 
-static struct shm_stage *stage_of(const struct shm *shm, int rank)
-{
-	uint64_t index = 2ULL * (uint64_t)rank + (shm->collectives.step / STEP_ONE) % 2;
-
-	return shm_at(shm, shm->layout.stages + index * shm->layout.stage_stride);
-}
-
-static void stage(struct shm *shm, const struct collective *call, size_t bytes)
-{
-	struct shm_stage *mine = stage_of(shm, shm->group.rank);
-
-	store_once(&mine->bytes, call->bytes);
-	store_once(&mine->detail, call->detail);
-	if (call->in && bytes)
-		memcpy(mine + 1, call->in + shm->collectives.offset, bytes);
-}
-
-static int unstage(struct shm *shm, const struct collective *call, size_t bytes)
-{
-	size_t offset = shm->collectives.offset;
-
-	for (int rank = 0; rank < shm->group.ranks; rank++) {
-		const struct shm_stage *theirs = stage_of(shm, rank);
-
-		if (load_once(&theirs->bytes) != call->bytes ||
-		    load_once(&theirs->detail) != call->detail)
-			return break_off(shm, -EINVAL, rank);
-	}
-	for (int rank = 0; bytes && rank < shm->group.ranks; rank++)
-		memcpy(call->out + (size_t)rank * call->bytes + offset, stage_of(shm, rank) + 1,
-		       bytes);
-	return 0;
-}
-
 static bool spin_for_step(struct shm *shm, uint32_t spins)
 {
 	uint64_t word;
@@ -279,7 +243,6 @@ static bool spin_for_step(struct shm *shm, uint32_t spins)
 static int run_step(struct shm *shm, const struct collective *call, int64_t timeout_ns)
 {
 	struct collectives *c = &shm->collectives;
-	size_t bytes = min_u64(call->bytes - c->offset, shm->layout.stage_bytes);
 	struct waiter waiter = { .check = check_step };
 	bool done = false;
 	int ret = 0;
@@ -290,18 +253,21 @@ static int run_step(struct shm *shm, const struct collective *call, int64_t time
 			return c->error;
 		c->step += STEP_ONE;
 		if (call->kind != COLLECTIVE_BARRIER)
-			stage(shm, call, bytes);
+			stage_write(shm, call);
 		done = publish(shm, (uint64_t)c->era << 32 | c->step | call->kind) ||
 		       spin_for_step(shm, timeout_ns ? shm->short_spins : 0);
 	}
 	if (!done)
 		ret = shm_wait(shm, &waiter, timeout_ns);
-	if (!ret && call->kind != COLLECTIVE_BARRIER)
-		ret = unstage(shm, call, bytes);
 	if (ret)
 		return ret;
 	c->published = 0;
-	c->offset += bytes;
+	if (call->kind == COLLECTIVE_BARRIER)
+		return 0;
+	ret = stage_disagreement(shm, call);
+	if (ret >= 0)
+		return break_off(shm, -EINVAL, ret);
+	stage_read(shm, call);
 	return 0;
 }
 
@@ -312,7 +278,7 @@ static NOINLINE int word_failure(struct shm *shm, const struct collective *call)
 	const char *name = collective_name(call->kind);
 	int rank = peer_rank(c->culprit);
 	uint32_t kind = load_once(&c->steps[rank]) % STEP_ONE;
-	const struct shm_stage *theirs = stage_of(shm, rank);
+	const struct shm_stage *theirs = stage_of(shm, rank, c->step);
 
 	if (c->error != -EINVAL)
 		return group_peer_failed(group, name, c->error, c->culprit);
@@ -337,7 +303,8 @@ static int run(struct shm *shm, const struct collective *call, int64_t timeout_n
 	int ret;
 
 	/* All its steps share the timeout. One step alone needs no clock. */
-	if (timeout_ns && (c->newcomer || call->bytes > shm->layout.stage_bytes))
+	if (timeout_ns && (c->newcomer || call->kind == COLLECTIVE_ALLREDUCE ||
+			   call->bytes > shm->layout.stage_bytes))
 		deadline = clock_deadline(clock_now(), timeout_ns);
 	if (unlikely(regrouping(c))) {
 		ret = regroup(shm, collective_name(call->kind), timeout_ns);
@@ -405,6 +372,7 @@ int shm_collective(struct shmbell_group *group, const struct collective *call, i
 		c->entered.kind = COLLECTIVE_NONE;
 		c->published = 0;
 		c->offset = 0;
+		c->reduced = false;
 	}
 	return ret;
 }

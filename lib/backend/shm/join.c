@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Setting a group up on a region, and the table of its operations. */
-#include "backend/shm/queue.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "backend/shm/loan.h"
+#include "backend/shm/queue.h"
 #include "base/error.h"
 
 static void destroy(struct shm *shm)
@@ -14,6 +14,7 @@ static void destroy(struct shm *shm)
 	for (int rank = 0; shm->links && rank < shm->group.ranks; rank++)
 		free(shm->links[rank].out.withdrawn);
 	free(shm->links);
+	shm_loans_destroy(shm);
 	group_destroy(&shm->group);
 	free(shm);
 }
@@ -109,6 +110,11 @@ static const struct backend_ops shm_ops = {
 	.finish = shm_finish,
 	.cancel = shm_cancel,
 	.collective = shm_collective,
+	.borrow = shm_borrow,
+	.publish = shm_publish,
+	.subscribe = shm_subscribe,
+	.take = shm_take,
+	.release = shm_release,
 };
 
 static int describe_request(struct region_request *request, const struct shmbell_config *config)
@@ -136,8 +142,11 @@ static int describe_request(struct region_request *request, const struct shmbell
 	request->shape.ranks = (uint32_t)config->ranks;
 	request->shape.params[PARAM_MEMORY_BYTES] = config->memory_bytes;
 	request->shape.params[PARAM_COMMON_BYTES] = config->common_bytes;
+	request->shape.params[PARAM_LOAN_BYTES] = config->loan_bytes;
+	request->shape.params[PARAM_LENDERS] = config->lenders;
 	if (!shm_layout_init(&layout, &request->shape))
-		return memory_refused(max_u64(config->memory_bytes, config->common_bytes));
+		return memory_refused(max_u64(max_u64(config->memory_bytes, config->common_bytes),
+					      config->loan_bytes));
 	request->shape.bytes = layout.bytes;
 	return 0;
 }
@@ -147,6 +156,8 @@ static int shapes_differ(const struct shmbell_shape *ours, const struct shmbell_
 	static const char *const names[] = {
 		[PARAM_MEMORY_BYTES] = "memory_bytes",
 		[PARAM_COMMON_BYTES] = "common_bytes",
+		[PARAM_LOAN_BYTES] = "loan_bytes",
+		[PARAM_LENDERS] = "lenders",
 	};
 
 	if (ours->ranks != theirs->ranks)
@@ -212,6 +223,7 @@ static int set_up(struct shm *shm, const struct shmbell_config *config)
 		return fail(ENOMEM, "out of memory");
 	shm->group.rank = region->rank;
 	shm->group.ranks = ranks;
+	shm->group.lenders = (int)region->shape.params[PARAM_LENDERS];
 	shm->slot_mask = shm->layout.slots - 1;
 	shm->epoch_word = &region->status->epoch;
 	/* As in shm_refresh_changed(). */
@@ -230,6 +242,8 @@ static int set_up(struct shm *shm, const struct shmbell_config *config)
 	shm_attention_init(shm, inherited);
 	shm_wait_init(shm);
 	shm_collectives_init(shm);
+	if (shm->group.lenders && shm_loans_init(shm, inherited))
+		return -ENOMEM;
 
 	/* Skip what was sent to a predecessor, so that its senders have room again. */
 	for (int rank = 0; inherited && rank < ranks; rank++) {
@@ -254,7 +268,7 @@ static int join(region_join_fn *region_join, uint64_t features, const char *addr
 	shm->group.features = features | SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_BELLS |
 			      SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES |
 			      SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_EVENTFD |
-			      SHMBELL_FEATURE_DEATHS;
+			      SHMBELL_FEATURE_DEATHS | SHMBELL_FEATURE_LOANS;
 	request.address = shm->group.address;
 	shm_register_fences(shm);
 

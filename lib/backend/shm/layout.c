@@ -7,6 +7,8 @@
 _Static_assert(sizeof(struct shm_record) == LINE, "a slot is one cache line");
 _Static_assert(sizeof(struct shm_pair) == 2 * (size_t)LINE, "published layout");
 _Static_assert(sizeof(struct shm_rank) == 18 * (size_t)LINE, "published layout");
+_Static_assert(sizeof(struct shm_frame) == LINE, "published layout");
+_Static_assert(sizeof(struct shm_frames) == 2 * (size_t)LINE, "published layout");
 _Static_assert(sizeof(struct shm_stage) == 16, "published layout");
 
 /* Lay out @count areas that are @stride apart, and give the offset of the first. */
@@ -18,6 +20,23 @@ static uint64_t place(struct shm_layout *layout, uint64_t count, uint64_t stride
 	return offset;
 }
 
+static void place_loans(struct shm_layout *layout, uint64_t lenders, uint64_t loan_bytes)
+{
+	/* Room to align as many buffers as may be out. */
+	uint64_t slack = min_u64(loan_bytes, (uint64_t)LOAN_BUFFERS * LOAN_PAGE) +
+			 (uint64_t)LOAN_BUFFERS * LINE;
+
+	layout->frame_slots = layout->slots / 4;
+	layout->frames_stride =
+		sizeof(struct shm_frames) + layout->frame_slots * sizeof(struct shm_frame);
+	layout->arena_stride = align_up(loan_bytes + slack, LOAN_PAGE);
+	layout->subscriptions = place(layout, 1, LINE);
+	layout->buffers = place(layout, lenders * LOAN_BUFFERS, sizeof(struct shm_buffer));
+	layout->frames = place(layout, lenders * layout->ranks, layout->frames_stride);
+	layout->bytes = align_up(layout->bytes, AREA_ALIGN);
+	layout->arenas = place(layout, lenders, layout->arena_stride);
+}
+
 bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape)
 {
 	uint64_t ranks = shape->ranks;
@@ -26,6 +45,8 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 	for (size_t i = 0; i < ARRAY_SIZE(shape->params); i++)
 		if (shape->params[i] > MAX_AREA_BYTES)
 			return false;
+	if (shape->params[PARAM_LENDERS] > ranks)
+		return false;
 
 	/* A rank's queues take about 1 MiB in all, and its overhead stays within 2 MiB at 256. */
 	while (ranks * slots * LINE > MIB)
@@ -53,6 +74,8 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 	layout->pairs = place(layout, ranks * ranks, layout->pair_stride);
 	layout->stages = place(layout, 2 * ranks, layout->stage_stride);
 	layout->pools = place(layout, ranks * layout->blocks, BLOCK_BYTES);
+	if (shape->params[PARAM_LENDERS])
+		place_loans(layout, shape->params[PARAM_LENDERS], shape->params[PARAM_LOAN_BYTES]);
 	layout->bytes = align_up(layout->bytes, AREA_ALIGN);
 	layout->common = place(layout, 1, align_up(shape->params[PARAM_COMMON_BYTES], AREA_ALIGN));
 	layout->memory = place(layout, ranks, layout->memory_stride);

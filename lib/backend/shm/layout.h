@@ -23,6 +23,8 @@
 enum shm_param {
 	PARAM_MEMORY_BYTES,
 	PARAM_COMMON_BYTES,
+	PARAM_LOAN_BYTES,
+	PARAM_LENDERS,
 };
 
 #define SLEEP_WAITING 1 /* a thread sleeps in the region */
@@ -30,12 +32,17 @@ enum shm_param {
 #define SLEEP_FLAGS 3
 #define SLEEP_SERIAL 4 /* the bits above count the sleeps, so that a peer wakes each one once */
 
+#define SUBSCRIPTION_DEPTH 0x1ff /* 0 when it is not subscribed */
+#define SUBSCRIPTION_DROPS 0x200
+#define SUBSCRIPTION_SERIAL 0x400 /* the bits from here up count the changes */
+
 struct shm_rank {
 	uint32_t used; /* some holder has written to the region */
 	uint32_t bound; /* bells that go to eventfds, and so must be rung through the region */
 	uint32_t eager_bytes; /* the longest message that may be sent without an offer */
 	uint32_t reserved;
 	uint64_t regroup; /* roster << 32 | round */
+	uint64_t subscription; /* the subscriber's holder word << 32 | SUBSCRIPTION_* */
 
 	uint32_t sleep LINE_ALIGNED;
 	/* Senders set these to 1, and the holder clears them before it looks. */
@@ -108,6 +115,34 @@ struct shm_stage {
 	uint32_t detail, reserved;
 };
 
+#define LOAN_BUFFERS 256
+#define LOAN_PAGE 4096
+#define MAX_FRAMES 256
+#define FRAME_FOR_ALL 0x10000
+
+/* A published buffer in one rank's queue. It is complete once @stamp is its position plus 1. */
+struct shm_frame {
+	uint32_t stamp;
+	uint32_t buffer; /* its number, and FRAME_FOR_ALL */
+	uint32_t from, to; /* generations */
+	uint32_t subscription; /* the taker's, as the lender saw it */
+	uint32_t sequence; /* counts the frames under that subscription; a gap tells of drops */
+	uint64_t offset, bytes, tag;
+} LINE_ALIGNED;
+
+/* A lender's frames for one rank. */
+struct shm_frames {
+	uint32_t head; /* both move it, by compare and exchange */
+	uint32_t asked; /* by the lender: it waits for a take or a release */
+	uint64_t held[LOAN_BUFFERS / 64]; /* by the taker: the buffers that it has taken */
+	struct shm_frame frame[] __attribute__((aligned(2 * LINE)));
+};
+
+/* Where a published buffer lies, for the lender's successor. */
+struct shm_buffer {
+	uint64_t offset, bytes;
+};
+
 /* A hint that any rank may write: which thread last waited on a CPU. */
 struct shm_cpu {
 	uint32_t waiter;
@@ -122,8 +157,10 @@ struct shm_layout {
 	uint32_t record_bytes; /* the most data in one record */
 	uint32_t blocks, quota; /* in each pool, and the most that one receiver may hold */
 	uint32_t stage_bytes;
+	uint32_t frame_slots; /* in each queue of frames; a power of two */
 	uint64_t steps, cpus, rank, pairs, stages, pools, common, memory;
-	uint64_t pair_stride, stage_stride, memory_stride;
+	uint64_t subscriptions, buffers, frames, arenas;
+	uint64_t pair_stride, stage_stride, memory_stride, frames_stride, arena_stride;
 	uint64_t bytes;
 };
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* One pass over all that may need attention, and arming the descriptor when there is nothing. */
-#include "backend/shm/shm.h"
+#include "backend/shm/loan.h"
 
 #include "base/error.h"
 #include "base/log.h"
@@ -38,6 +38,8 @@ void shm_refresh_changed(struct shm *shm)
 		if (shm->group.match.ends.rank[rank].open != word_living(holder.word))
 			rankset_add(&shm->pending, rank);
 		shm_send_refresh(shm, link);
+		if (shm->loans)
+			shm_loans_refresh(shm, rank);
 		match_event(&shm->group.match);
 	}
 }
@@ -52,6 +54,8 @@ static int look(struct shm *shm, int rank, const struct shmbell_request *until)
 	struct link *link = &shm->links[rank];
 	int work = shm_collect_bells(shm, link) + shm_receive(shm, link, until);
 
+	if (shm->loans)
+		work += shm_loans_look(shm, link);
 	if (work && !link->in.hot)
 		shm_heat(shm, link, (uint32_t)work);
 	return work;
@@ -70,10 +74,7 @@ static int look_around(struct shm *shm, const struct shmbell_request *until)
 		rankset_add(&due, shm->hot[i]->rank);
 
 	while (!rankset_empty(&due) && !done(until)) {
-		rank = rankset_next(&due, shm->next_rank);
-		if (rank < 0)
-			rank = rankset_next(&due, 0);
-		rankset_remove(&due, rank);
+		rank = rankset_pop_from(&due, shm->next_rank);
 		work += look(shm, rank, until);
 		shm->next_rank = rank + 1;
 	}

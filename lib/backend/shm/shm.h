@@ -71,6 +71,7 @@ struct collectives {
 	struct collective entered;
 	size_t offset; /* how much of its data is done */
 	int missing; /* no rank below this is awaited */
+	bool reduced; /* an all-reduce has done the first of its two steps for this part */
 	bool running; /* a thread is in a collective */
 	bool newcomer; /* we joined after some end, and have not regrouped */
 	bool disturbed; /* a member of the roster has ended */
@@ -111,6 +112,7 @@ struct shm {
 	uint16_t block_users[MAX_BLOCKS];
 	unsigned int next_block;
 
+	struct loans *loans; /* NULL without loan_bytes */
 	struct collectives collectives;
 	struct shm_layout layout;
 	struct shmbell_group group;
@@ -193,6 +195,7 @@ static inline void shm_refresh(struct shm *shm)
 /* attention.c */
 void shm_register_fences(struct shm *shm);
 void shm_attention_init(struct shm *shm, bool inherited);
+void shm_post_news(struct shm *shm, struct link *link);
 void shm_flag(struct shm *shm, struct link *link);
 void shm_wake_peer(struct shm *shm, struct link *link);
 void shm_wake_peers(struct shm *shm);

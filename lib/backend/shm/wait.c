@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The one loop in which every call waits: make a pass, spin for a while, then sleep. */
-#include "backend/shm/shm.h"
+#include "backend/shm/loan.h"
 
 #include <sched.h>
 
@@ -16,7 +16,7 @@
 #define CROWDED_WAITS 4 /* how long one sign of sharing a CPU is believed */
 #define SLOW_YIELD MILLISECOND /* the CPU went to somebody who does not yield it back */
 
-#define WATCH_WORDS (5 + 2 * HOT_LINKS + 8)
+#define WATCH_WORDS (5 + 3 * HOT_LINKS + 8)
 
 /* Words that a thread reads without the lock. A change in any of them calls for a pass. */
 struct watch {
@@ -55,17 +55,35 @@ static void watch_word(struct watch *watch, const uint32_t *word, uint32_t value
 	watch->item[watch->count++].value = value;
 }
 
+/* Whether the stamp is there already. */
+static bool watch_stamp(struct watch *watch, const uint32_t *stamp, uint32_t position)
+{
+	uint32_t value = load_once(stamp);
+
+	watch_word(watch, stamp, value);
+	return value == position + 1;
+}
+
+static void watch_frames(const struct shm *shm, int lender, struct watch *watch)
+{
+	const struct taking *taking = &shm->loans->takings[lender];
+	const struct shm_frame *frame =
+		&taking->shared->frame[taking->seen & shm->loans->frame_mask];
+
+	watch->incomplete |= watch_stamp(watch, &frame->stamp, taking->seen);
+}
+
 static void watch_links(struct shm *shm, const struct waiter *waiter, struct watch *watch)
 {
 	for (unsigned int i = 0; i < shm->hot_count; i++) {
 		const struct link *link = shm->hot[i];
 		const uint32_t *stamp = &link->in.slots[link->in.head & shm->slot_mask].stamp;
-		uint32_t value = load_once(stamp);
 
-		if (value == link->in.head + 1 &&
+		if (watch_stamp(watch, stamp, link->in.head) &&
 		    !rankset_has(&shm->group.match.jammed, link->rank))
 			watch->incomplete = true;
-		watch_word(watch, stamp, value);
+		if (link->rank < shm->group.lenders)
+			watch_frames(shm, link->rank, watch);
 		if (waiter->for_bells)
 			watch_word(watch, &link->theirs->ring, link->ring);
 	}

@@ -20,12 +20,13 @@ SHMBELL_API int shmbell_resolve(const char *address, char *resolved, size_t capa
 
 #define SHMBELL_FEATURE_MEMORY (1ULL << 0) /* every rank's memory is mapped for the CPU */
 #define SHMBELL_FEATURE_BELLS (1ULL << 1)
-#define SHMBELL_FEATURE_MESSAGES (1ULL << 2)
+#define SHMBELL_FEATURE_MESSAGES (1ULL << 2) /* with requests and probes */
 #define SHMBELL_FEATURE_COLLECTIVES (1ULL << 3)
 #define SHMBELL_FEATURE_POLL (1ULL << 4) /* shmbell_fd() and shmbell_arm() */
 #define SHMBELL_FEATURE_EVENTFD (1ULL << 5)
 #define SHMBELL_FEATURE_DEATHS (1ULL << 6) /* deaths are noticed, and ranks can be replaced */
 #define SHMBELL_FEATURE_CONTAINERS (1ULL << 7) /* the name reaches other network namespaces */
+#define SHMBELL_FEATURE_LOANS (1ULL << 8)
 
 /* What the group's backend can do. Calls that need anything else give -EOPNOTSUPP. */
 SHMBELL_API int shmbell_features(const struct shmbell_group *group, uint64_t *features);

@@ -31,7 +31,7 @@ extern "C" {
 #define SHMBELL_API __attribute__((visibility("default")))
 
 #define SHMBELL_ANY_RANK (-1) /* join, receive */
-#define SHMBELL_ALL_RANKS (-2) /* ring: all others */
+#define SHMBELL_ALL_RANKS (-2) /* ring: all others; publish: all subscribers */
 #define SHMBELL_COMMON (-3) /* memory: the area for the whole region */
 #define SHMBELL_ANY_TAG UINT64_MAX /* receive; no message may carry it */
 #define SHMBELL_FOREVER INT64_MAX /* a timeout; negative ones are -EINVAL */
@@ -53,6 +53,9 @@ struct shmbell_config {
 	uint64_t store_bytes; /* private room for unmatched messages; default 64 MiB */
 	int64_t timeout_ns; /* for join itself; default 10 s */
 	uint32_t mode, gid; /* 0060 admits the group, 0006 all others; default: only this user */
+	uint64_t loan_bytes; /* room that each lender has for the buffers it borrows */
+	uint32_t lenders; /* only the ranks below this may borrow; default: all */
+	uint32_t reserved;
 };
 
 /* A plain rank, which means its present holder, or one generation of it as found in a status. */
@@ -150,7 +153,7 @@ SHMBELL_API int shmbell_fd(struct shmbell_group *group);
  */
 SHMBELL_API int shmbell_arm(struct shmbell_group *group);
 
-/* Move what has arrived to the store. Never blocks. Returns how much work it did. */
+/* Advance requests, and move unmatched messages to the store. Never blocks. Gives the work done. */
 SHMBELL_API int shmbell_progress(struct shmbell_group *group);
 
 /* Make present and later calls whose timeout is not 0 give -ECANCELED. Async-signal-safe. */

@@ -1,0 +1,341 @@
+// SPDX-License-Identifier: MIT
+/* Subscribing, and taking and releasing frames. */
+#include "backend/shm/loan.h"
+
+#include <shmbell/loan.h>
+
+#include "base/error.h"
+
+struct take_waiter {
+	struct waiter waiter;
+	int from;
+	struct frame *frame;
+};
+
+/* Follows a change of the head or the held bits. */
+static ALWAYS_INLINE void tell_lender(struct shm *shm, int lender)
+{
+	/* Pairs with ask(): either it sees the change, or we see that it waits for one. */
+	if (unlikely(load_ordered(&shm->loans->takings[lender].shared->asked)))
+		shm_post_news(shm, &shm->links[lender]);
+}
+
+void take_init(struct shm *shm, bool inherited)
+{
+	for (int lender = 0; lender < shm->group.lenders; lender++) {
+		struct taking *taking = &shm->loans->takings[lender];
+
+		taking->shared = loan_frames(shm, lender, shm->group.rank);
+		taking->arena = loan_arena(shm, lender);
+		if (!inherited)
+			continue;
+		/* A lender that joins now cannot tell our predecessor's bits from ours. */
+		for (size_t i = 0; i < RANKSET_WORDS; i++)
+			fetch_and(&taking->shared->held[i], 0);
+		tell_lender(shm, lender);
+	}
+}
+
+static ALWAYS_INLINE const struct shm_frame *
+frame_at(const struct shm *shm, const struct taking *taking, uint32_t position)
+{
+	const struct shm_frame *frame = &taking->shared->frame[position & shm->loans->frame_mask];
+
+	/* Pairs with the release in push(), which also covers the buffer's contents. */
+	return load_acquire(&frame->stamp) == position + 1 ? frame : NULL;
+}
+
+/* Gives the number of new frames. */
+int take_look(struct shm *shm, int lender)
+{
+	struct taking *taking = &shm->loans->takings[lender];
+	uint32_t head = load_once(&taking->shared->head);
+	int fresh = 0;
+
+	if (taking->seen - head > shm->layout.frame_slots)
+		taking->seen = head;
+	for (; taking->seen - head < shm->layout.frame_slots && frame_at(shm, taking, taking->seen);
+	     taking->seen++)
+		fresh++;
+	if (fresh)
+		rankset_add(&shm->loans->ready, lender);
+	return fresh;
+}
+
+static ALWAYS_INLINE void unhold(struct taking *taking, int buffer)
+{
+	/* Pairs with reclaim(): we have finished reading the buffer. */
+	fetch_and(&taking->shared->held[buffer / 64], ~(1ULL << (buffer % 64)));
+}
+
+/* The lender may be overwriting the frame; then the head has moved, and the copy is not used. */
+static ALWAYS_INLINE struct shm_frame read_frame(const struct shm_frame *frame)
+{
+	return (struct shm_frame){
+		.buffer = load_once(&frame->buffer),
+		.from = load_once(&frame->from),
+		.to = load_once(&frame->to),
+		.subscription = load_once(&frame->subscription),
+		.sequence = load_once(&frame->sequence),
+		.offset = load_once(&frame->offset),
+		.bytes = load_once(&frame->bytes),
+		.tag = load_once(&frame->tag),
+	};
+}
+
+/* Whether the frame is for our predecessor, or for a subscription that is over. */
+static bool unwanted(const struct shm *shm, const struct shm_frame *frame)
+{
+	return frame->to != shm->region->generation ||
+	       ((frame->buffer & FRAME_FOR_ALL) && frame->subscription != shm->loans->subscription);
+}
+
+/* False if the lender has dropped the frame meanwhile. */
+static ALWAYS_INLINE bool pass_head(struct shm *shm, int lender, uint32_t head)
+{
+	bool passed = compare_exchange(&shm->loans->takings[lender].shared->head, &head, head + 1);
+
+	tell_lender(shm, lender);
+	return passed;
+}
+
+/* Give the end of the publisher whose frames we took, if it has ended. */
+static int report_end(struct shm *shm, struct taking *taking, struct frame *frame)
+{
+	shmbell_peer publisher = taking->publisher;
+	int ret = publisher ? ends_resolve(&shm->group.match.ends, &publisher) : 0;
+
+	if (ret != -ECONNRESET && ret != -EPIPE)
+		return -EINPROGRESS;
+	frame->peer = publisher;
+	taking->publisher = 0;
+	return ret;
+}
+
+/* -EAGAIN: look at the head again. */
+static ALWAYS_INLINE int take_frame(struct shm *shm, int lender, uint32_t head,
+				    const struct shm_frame *copy, struct frame *frame)
+{
+	struct taking *taking = &shm->loans->takings[lender];
+	shmbell_peer publisher = peer_make(lender, copy->from & GENERATION_MASK);
+	int buffer = (int)(copy->buffer % LOAN_BUFFERS);
+	uint64_t span = shm->layout.arena_stride;
+
+	if (unlikely(unwanted(shm, copy))) {
+		pass_head(shm, lender, head);
+		return -EAGAIN;
+	}
+	if (unlikely(publisher != taking->publisher && taking->publisher)) {
+		int ret;
+
+		shm_refresh(shm);
+		ret = report_end(shm, taking, frame);
+		if (ret != -EINPROGRESS)
+			return ret;
+	}
+	if (unlikely(copy->offset >= span || copy->bytes > span - copy->offset ||
+		     rankset_has(&taking->held, buffer))) {
+		if (!pass_head(shm, lender, head))
+			return -EAGAIN;
+		frame->peer = lender;
+		return -EPROTO;
+	}
+
+	__builtin_prefetch(taking->arena + copy->offset);
+	rankset_add(&taking->held, buffer);
+	/* Ordered before the head moves by that exchange. */
+	store_once(&taking->shared->held[buffer / 64], taking->held.word[buffer / 64]);
+	if (unlikely(!pass_head(shm, lender, head))) {
+		rankset_remove(&taking->held, buffer);
+		unhold(taking, buffer);
+		tell_lender(shm, lender);
+		return -EAGAIN;
+	}
+
+	if (unlikely(copy->subscription != taking->subscription))
+		taking->sequence = 0;
+	*frame = (struct frame){ taking->arena + copy->offset, publisher, copy->tag, copy->bytes,
+				 copy->sequence - taking->sequence };
+	taking->offsets[buffer] = copy->offset;
+	taking->subscription = copy->subscription;
+	taking->sequence = copy->sequence + 1;
+	taking->publisher = publisher;
+	return 0;
+}
+
+/* -EINPROGRESS: there is no frame. -EAGAIN: none could be caught, but there may be more. */
+static ALWAYS_INLINE int take_from(struct shm *shm, int lender, struct frame *frame)
+{
+	const struct taking *taking = &shm->loans->takings[lender];
+	int ret = -EAGAIN;
+
+	for (uint32_t tries = 2 * MAX_FRAMES; tries && ret == -EAGAIN; tries--) {
+		uint32_t head = load_acquire(&taking->shared->head);
+		const struct shm_frame *shared = frame_at(shm, taking, head);
+		struct shm_frame copy;
+
+		if (shared) {
+			copy = read_frame(shared);
+			ret = take_frame(shm, lender, head, &copy, frame);
+		} else if (load_once(&taking->shared->head) == head) {
+			/* Otherwise the slot may have been dropped and filled anew. */
+			return -EINPROGRESS;
+		}
+	}
+	return ret;
+}
+
+/* The caller has refreshed, so every frame of a generation that shows as ended is visible. */
+static int take_or_end(struct shm *shm, int lender, struct frame *frame)
+{
+	uint32_t word = shm_holder(shm, lender)->word;
+	int ret = take_from(shm, lender, frame);
+
+	if (ret == -EAGAIN || (ret == -EINPROGRESS && word != shm_holder(shm, lender)->word))
+		return -EINPROGRESS;
+	if (ret == -EINPROGRESS)
+		ret = report_end(shm, &shm->loans->takings[lender], frame);
+	if (ret == -EINPROGRESS)
+		rankset_remove(&shm->loans->ready, lender);
+	return ret;
+}
+
+static int check_take(struct shm *shm, struct waiter *waiter)
+{
+	struct take_waiter *wait = container_of(waiter, struct take_waiter, waiter);
+	struct rankset due = shm->loans->ready;
+	shmbell_peer peer = wait->from;
+	int ret = -EINPROGRESS;
+
+	if (wait->from != SHMBELL_ANY_RANK) {
+		ret = take_or_end(shm, wait->from, wait->frame);
+		if (ret != -EINPROGRESS || rankset_has(&shm->loans->ready, wait->from))
+			return ret;
+		ret = ends_resolve(&shm->group.match.ends, &peer);
+		wait->frame->peer = ret ? peer : wait->from;
+		return ret ?: -EINPROGRESS;
+	}
+	while (ret == -EINPROGRESS && !rankset_empty(&due)) {
+		int lender = rankset_pop_from(&due, shm->loans->next_lender);
+
+		shm->loans->next_lender = lender + 1;
+		ret = take_or_end(shm, lender, wait->frame);
+	}
+	return ret;
+}
+
+/* The lender that the short path may spin on: the only one that can have a frame, or -1. */
+static ALWAYS_INLINE int only_lender(const struct shm *shm, int from)
+{
+	struct rankset others;
+
+	if (from != SHMBELL_ANY_RANK)
+		return shm->links[from].in.hot ? from : -1;
+	if (shm->hot_count != 1 || shm->hot[0]->rank >= shm->group.lenders ||
+	    !rankset_empty(&shm->pending))
+		return -1;
+	others = shm->loans->ready;
+	rankset_remove(&others, shm->hot[0]->rank);
+	return rankset_empty(&others) ? shm->hot[0]->rank : -1;
+}
+
+static ALWAYS_INLINE int take_now(struct shm *shm, int from, struct frame *frame, uint32_t spins)
+{
+	int lender = only_lender(shm, from), ret;
+
+	if (unlikely(lender < 0))
+		return -EINPROGRESS;
+	while (from != SHMBELL_ANY_RANK ||
+	       (shm_current(shm) && !load_once(&shm->shared->any_news))) {
+		ret = take_from(shm, lender, frame);
+		if (ret != -EINPROGRESS)
+			return ret == -EAGAIN ? -EINPROGRESS : ret;
+		if (!spins-- || load_once(&shm->group.contenders))
+			break;
+		cpu_relax();
+	}
+	return -EINPROGRESS;
+}
+
+int shm_take(struct shmbell_group *group, int from, struct frame *frame, int64_t timeout_ns)
+{
+	struct shm *shm = to_shm(group);
+	int ret = take_now(shm, from, frame, timeout_ns ? shm->short_spins : 0);
+
+	if (unlikely(ret == -EINPROGRESS)) {
+		struct take_waiter wait = { { .check = check_take }, from, frame };
+
+		ret = shm_wait(shm, &wait.waiter, timeout_ns);
+	}
+	if (likely(!ret))
+		return 0;
+	if (ret == -ECONNRESET || ret == -EPIPE || ret == -EPROTO)
+		return group_peer_failed(group, "take", ret, frame->peer);
+	return group_wait_failed(group, "take", ret, timeout_ns,
+				 from < 0 ? "a frame from any rank" : group_label(group, from));
+}
+
+bool take_give_back(struct shm *shm, const void *data)
+{
+	uint64_t offset = (uintptr_t)data - (uintptr_t)loan_arena(shm, 0);
+	uint64_t lender = offset / shm->layout.arena_stride;
+	struct taking *taking;
+
+	if (lender >= (uint64_t)shm->group.lenders)
+		return false;
+	taking = &shm->loans->takings[lender];
+	for_each_rank(buffer, &taking->held) {
+		if (taking->arena + taking->offsets[buffer] == data) {
+			rankset_remove(&taking->held, buffer);
+			unhold(taking, buffer);
+			tell_lender(shm, (int)lender);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void skip_unwanted(struct shm *shm, int lender)
+{
+	const struct taking *taking = &shm->loans->takings[lender];
+
+	for (uint32_t i = 0; i < shm->layout.frame_slots; i++) {
+		uint32_t head = load_acquire(&taking->shared->head);
+		const struct shm_frame *shared = frame_at(shm, taking, head);
+		struct shm_frame copy;
+
+		if (!shared)
+			break;
+		copy = read_frame(shared);
+		if (!unwanted(shm, &copy))
+			break;
+		pass_head(shm, lender, head);
+	}
+}
+
+/* A @depth of 0 unsubscribes. */
+int shm_subscribe(struct shmbell_group *group, uint32_t flags, uint32_t depth)
+{
+	struct shm *shm = to_shm(group);
+	struct loans *loans = shm->loans;
+	uint32_t serial = loans->subscription / SUBSCRIPTION_SERIAL + 1;
+
+	if (!depth == !(loans->subscription & SUBSCRIPTION_DEPTH))
+		return fail(EALREADY, "%ssubscribe on %s: the rank is %s", depth ? "" : "un",
+			    group->address, depth ? "subscribed already" : "not subscribed");
+	if (depth > shm->layout.frame_slots)
+		return fail(EINVAL, "subscribe on %s: the depth is %u, and %d ranks allow %u",
+			    group->address, depth, group->ranks, shm->layout.frame_slots);
+	loans->subscription = serial * SUBSCRIPTION_SERIAL | depth |
+			      (flags & SHMBELL_DROP_OLDEST ? SUBSCRIPTION_DROPS : 0);
+	store_once(&shm->shared->subscription,
+		   (uint64_t)holder_word(shm->region->generation, SHMBELL_HOLDER_HELD) << 32 |
+			   loans->subscription);
+	/* Pairs with read_subscriptions(). */
+	fetch_add(loans->changes, 1);
+	for (int lender = 0; lender < group->lenders; lender++) {
+		skip_unwanted(shm, lender);
+		tell_lender(shm, lender);
+	}
+	return 0;
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+#include <shmbell/loan.h>
+
+#include "group/check.h"
+
+static ALWAYS_INLINE int check(const struct shmbell_group *group, const char *call,
+			       int64_t timeout_ns)
+{
+	int ret = check_call(group, call, SHMBELL_FEATURE_LOANS, timeout_ns);
+
+	return ret || likely(group->lenders) ? ret : refuse(group, call, "loan_bytes is 0");
+}
+
+static ALWAYS_INLINE int check_place(const struct shmbell_group *group, const char *call,
+				     const void *place)
+{
+	return likely(place) ? 0 : refuse(group, call, "the place for the buffer is NULL");
+}
+
+static ALWAYS_INLINE int check_lender(const struct shmbell_group *group, const char *call, int rank)
+{
+	if (likely(rank < group->lenders))
+		return 0;
+	return fail(EINVAL, "%s on %s: rank %d is not among the %d lenders", call, group->address,
+		    rank, group->lenders);
+}
+
+int shmbell_borrow(struct shmbell_group *group, size_t bytes, void **buffer, int64_t timeout_ns)
+{
+	int ret = check(group, "borrow", timeout_ns);
+
+	ret = ret ?: check_lender(group, "borrow", group->rank);
+	ret = ret ?: check_place(group, "borrow", buffer);
+	return ret ?: locked(group, group->ops->borrow(group, bytes, buffer, timeout_ns));
+}
+
+int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, void *buffer,
+		    size_t bytes, int64_t timeout_ns)
+{
+	int ret = check(group, "publish", timeout_ns);
+
+	ret = ret ?: check_lender(group, "publish", group->rank);
+	ret = ret ?: check_peer(group, "publish", to, SHMBELL_ALL_RANKS);
+	ret = ret ?: check_tag(group, "publish", tag);
+	return ret ?: locked(group, group->ops->publish(group, to, tag, buffer, bytes, timeout_ns));
+}
+
+int shmbell_subscribe(struct shmbell_group *group, uint32_t flags, uint32_t depth)
+{
+	int ret = check(group, "subscribe", 0);
+
+	if (!ret && (flags & ~SHMBELL_DROP_OLDEST))
+		ret = fail(EOPNOTSUPP, "subscribe on %s: the flags %#x are unknown", group->address,
+			   flags & ~SHMBELL_DROP_OLDEST);
+	return ret ?: locked(group, group->ops->subscribe(group, flags, depth ?: 16));
+}
+
+int shmbell_unsubscribe(struct shmbell_group *group)
+{
+	return check(group, "unsubscribe", 0) ?: locked(group, group->ops->subscribe(group, 0, 0));
+}
+
+int shmbell_take(struct shmbell_group *group, int from, const void **buffer,
+		 struct shmbell_status *status, uint64_t *missed, int64_t timeout_ns)
+{
+	int ret = check(group, "take", timeout_ns);
+	struct frame frame;
+
+	ret = ret ?: check_peer(group, "take", from, SHMBELL_ANY_RANK);
+	ret = ret ?: check_lender(group, "take", from);
+	ret = ret ?: check_place(group, "take", buffer);
+	if (unlikely(ret))
+		return ret;
+	frame = (struct frame){ .peer = from };
+	ret = locked(group, group->ops->take(group, from, &frame, timeout_ns));
+	*buffer = frame.data;
+	if (missed)
+		*missed = frame.missed;
+	if (status)
+		*status = (struct shmbell_status){
+			.peer = frame.peer,
+			.rank = peer_rank(frame.peer),
+			.flags = status_flags(ret),
+			.tag = frame.tag,
+			.bytes = frame.bytes,
+		};
+	return ret;
+}
+
+int shmbell_release(struct shmbell_group *group, const void *buffer)
+{
+	return check(group, "release", 0) ?: locked(group, group->ops->release(group, buffer));
+}

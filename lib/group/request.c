@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: MIT
+/* Requests, probes and claims. */
+#include <stdlib.h>
+#include <string.h>
+
+#include <shmbell/request.h>
+
+#include "group/check.h"
+
+/* A request that outlives the call that started it. */
+struct owned_request {
+	struct list node; /* in the group's requests; first, so that leaving can free them */
+	struct shmbell_request request;
+	struct iovec iov[];
+};
+
+static struct owned_request *to_owned(struct shmbell_request *request)
+{
+	return container_of(request, struct owned_request, request);
+}
+
+static int check_handle(const struct shmbell_group *group, const char *call, const void *handle)
+{
+	return handle ? 0 : refuse(group, call, "the handle is NULL");
+}
+
+static int check_iov(const struct shmbell_group *group, const struct iovec *iov, size_t count,
+		     size_t *bytes)
+{
+	int ret = check_buffer(group, "send", iov, count);
+
+	*bytes = 0;
+	for (size_t i = 0; !ret && i < count; i++) {
+		ret = check_buffer(group, "send", iov[i].iov_base, iov[i].iov_len);
+		if (__builtin_add_overflow(*bytes, iov[i].iov_len, bytes))
+			ret = refuse(group, "send", "the sum of the pieces' lengths overflows");
+	}
+	return ret;
+}
+
+int shmbell_sendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
+		  const struct iovec *iov, size_t count, int64_t timeout_ns)
+{
+	struct shmbell_request request;
+	size_t bytes;
+	int ret = check_send(group, to, tag, timeout_ns) ?: check_iov(group, iov, count, &bytes);
+
+	if (ret)
+		return ret;
+	request_init_send(&request, to, tag, iov, bytes);
+	return locked(group, request_run(group, &request, NULL, timeout_ns));
+}
+
+static int allocate(const struct shmbell_group *group, const char *call, size_t pieces,
+		    struct owned_request **owned)
+{
+	*owned = malloc(sizeof(**owned) + pieces * sizeof(struct iovec));
+	return *owned ? 0 : fail(ENOMEM, "%s on %s: out of memory", call, group->address);
+}
+
+static int start(struct shmbell_group *group, struct owned_request *owned,
+		 struct shmbell_request **request)
+{
+	list_add_tail(&owned->node, &group->requests);
+	request_start(group, &owned->request);
+	*request = &owned->request;
+	return 0;
+}
+
+int shmbell_isendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
+		   const struct iovec *iov, size_t count, struct shmbell_request **request)
+{
+	int ret = check_send(group, to, tag, 0) ?: check_handle(group, "send", request);
+	struct owned_request *owned;
+	size_t bytes;
+
+	ret = ret ?: check_iov(group, iov, count, &bytes);
+	ret = ret ?: allocate(group, "send", count, &owned);
+	if (ret)
+		return ret;
+	if (count)
+		memcpy(owned->iov, iov, count * sizeof(*iov));
+	request_init_send(&owned->request, to, tag, owned->iov, bytes);
+	return locked(group, start(group, owned, request));
+}
+
+int shmbell_isend(struct shmbell_group *group, shmbell_peer to, uint64_t tag, const void *data,
+		  size_t bytes, struct shmbell_request **request)
+{
+	const struct iovec iov = { .iov_base = (void *)data, .iov_len = bytes };
+
+	return shmbell_isendv(group, to, tag, &iov, 1, request);
+}
+
+int shmbell_irecv(struct shmbell_group *group, shmbell_peer from, uint64_t tag, uint64_t mask,
+		  void *data, size_t capacity, struct shmbell_request **request)
+{
+	int ret = check_receive(group, "receive", from, 0);
+	struct owned_request *owned;
+
+	ret = ret ?: check_buffer(group, "receive", data, capacity);
+	ret = ret ?: check_handle(group, "receive", request);
+	ret = ret ?: allocate(group, "receive", 0, &owned);
+	if (ret)
+		return ret;
+	request_init_recv(&owned->request, REQUEST_RECV, from, tag, mask, data, capacity);
+	return locked(group, start(group, owned, request));
+}
+
+static int collect(struct shmbell_group *group, struct shmbell_request **request,
+		   struct shmbell_status *status)
+{
+	struct owned_request *owned = to_owned(*request);
+	int ret = request_report(group, *request, status);
+
+	list_del(&owned->node);
+	free(owned);
+	*request = NULL;
+	return ret;
+}
+
+static int finish(struct shmbell_group *group, struct shmbell_request **request,
+		  struct shmbell_status *status, int64_t timeout_ns)
+{
+	int ret = 0;
+
+	if ((*request)->result == -EINPROGRESS)
+		ret = group->ops->finish(group, *request, timeout_ns);
+	return ret ? request_unfinished(group, *request, ret, timeout_ns) :
+		     collect(group, request, status);
+}
+
+int shmbell_request_wait(struct shmbell_group *group, struct shmbell_request **request,
+			 struct shmbell_status *status, int64_t timeout_ns)
+{
+	const char *call = "waiting for a request";
+	int ret = check_call(group, call, SHMBELL_FEATURE_MESSAGES, timeout_ns);
+
+	ret = ret ?: check_handle(group, call, request ? *request : NULL);
+	return ret ?: locked(group, finish(group, request, status, timeout_ns));
+}
+
+int shmbell_request_test(struct shmbell_group *group, struct shmbell_request **request,
+			 struct shmbell_status *status)
+{
+	return shmbell_request_wait(group, request, status, 0);
+}
+
+static int test_some(struct shmbell_group *group, struct shmbell_request **requests, size_t count,
+		     struct shmbell_completion *completions, size_t capacity)
+{
+	size_t found = 0;
+
+	group->ops->progress(group);
+	for (size_t i = 0; i < count && found < capacity; i++) {
+		if (!requests[i] || requests[i]->result == -EINPROGRESS)
+			continue;
+		completions[found] = (struct shmbell_completion){ .index = i };
+		completions[found].result =
+			collect(group, &requests[i], &completions[found].status);
+		found++;
+	}
+	for (size_t i = 0; i < count && !found && match_crowded(&group->match); i++)
+		if (requests[i] && match_stuck(&group->match, requests[i]))
+			return request_unfinished(group, requests[i], -ENOBUFS, 0);
+	return (int)found;
+}
+
+int shmbell_request_test_some(struct shmbell_group *group, struct shmbell_request **requests,
+			      size_t count, struct shmbell_completion *completions, size_t capacity)
+{
+	const char *call = "testing requests";
+	int ret = check_call(group, call, SHMBELL_FEATURE_MESSAGES, 0);
+
+	ret = ret ?: check_buffer(group, call, requests, count);
+	ret = ret ?: check_buffer(group, call, completions, capacity);
+	capacity = min_u64(capacity, INT32_MAX);
+	return ret ?: locked(group, test_some(group, requests, count, completions, capacity));
+}
+
+static int cancel(struct shmbell_group *group, struct shmbell_request *request)
+{
+	if (request->result != -EINPROGRESS)
+		return fail(EALREADY, "cancel on %s: the request is complete", group->address);
+	group->ops->cancel(group, request);
+	return 0;
+}
+
+int shmbell_request_cancel(struct shmbell_group *group, struct shmbell_request *request)
+{
+	int ret = check_call(group, "cancel", SHMBELL_FEATURE_MESSAGES, 0);
+
+	ret = ret ?: check_handle(group, "cancel", request);
+	return ret ?: locked(group, cancel(group, request));
+}
+
+int shmbell_probe(struct shmbell_group *group, shmbell_peer from, uint64_t tag, uint64_t mask,
+		  struct shmbell_status *status, int64_t timeout_ns)
+{
+	struct shmbell_request request;
+	int ret = check_receive(group, "probe", from, timeout_ns);
+
+	request_init_recv(&request, REQUEST_PROBE, from, tag, mask, NULL, 0);
+	return ret ?: locked(group, request_run(group, &request, status, timeout_ns));
+}
+
+int shmbell_claim(struct shmbell_group *group, shmbell_peer from, uint64_t tag, uint64_t mask,
+		  struct shmbell_message **message, struct shmbell_status *status,
+		  int64_t timeout_ns)
+{
+	struct shmbell_request request;
+	int ret = check_receive(group, "claim", from, timeout_ns);
+
+	ret = ret ?: check_handle(group, "claim", message);
+	if (ret)
+		return ret;
+	request_init_recv(&request, REQUEST_CLAIM, from, tag, mask, NULL, 0);
+	ret = locked(group, request_run(group, &request, status, timeout_ns));
+	*message = request.message;
+	return ret;
+}
+
+static int check_claimed(const struct shmbell_group *group, struct shmbell_message **message,
+			 const void *data, size_t capacity, int64_t timeout_ns)
+{
+	int ret = check_call(group, "receive", SHMBELL_FEATURE_MESSAGES, timeout_ns);
+
+	ret = ret ?: check_handle(group, "receive", message ? *message : NULL);
+	return ret ?: check_buffer(group, "receive", data, capacity);
+}
+
+/* A message's sender and tag never change, so they can be read without the lock. */
+static void init_claimed(struct shmbell_request *request, struct shmbell_message *message,
+			 void *data, size_t capacity)
+{
+	request_init_recv(request, REQUEST_RECV, message->sender, message->tag, UINT64_MAX, data,
+			  capacity);
+	request->message = message;
+}
+
+int shmbell_recv_claimed(struct shmbell_group *group, struct shmbell_message **message, void *data,
+			 size_t capacity, struct shmbell_status *status, int64_t timeout_ns)
+{
+	int ret = check_claimed(group, message, data, capacity, timeout_ns);
+	struct shmbell_request request;
+
+	if (ret)
+		return ret;
+	init_claimed(&request, *message, data, capacity);
+	ret = locked(group, request_run(group, &request, status, timeout_ns));
+	if (!ret || ret == -ECONNRESET || ret == -EPIPE || ret == -ENOMSG || ret == -EPROTO)
+		*message = NULL;
+	return ret;
+}
+
+static int start_claimed(struct shmbell_group *group, struct owned_request *owned,
+			 struct shmbell_request **request)
+{
+	struct shmbell_request *started;
+
+	start(group, owned, &started);
+	if (started->result == -EMSGSIZE)
+		return collect(group, &started, NULL);
+	*request = started;
+	return 0;
+}
+
+int shmbell_irecv_claimed(struct shmbell_group *group, struct shmbell_message **message, void *data,
+			  size_t capacity, struct shmbell_request **request)
+{
+	int ret = check_claimed(group, message, data, capacity, 0);
+	struct owned_request *owned;
+
+	ret = ret ?: check_handle(group, "receive", request);
+	ret = ret ?: allocate(group, "receive", 0, &owned);
+	if (ret)
+		return ret;
+	init_claimed(&owned->request, *message, data, capacity);
+	ret = locked(group, start_claimed(group, owned, request));
+	if (!ret)
+		*message = NULL;
+	return ret;
+}

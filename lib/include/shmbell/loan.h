@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Loans: publishing without a copy.
+ *
+ * A rank borrows a buffer from its config.loan_bytes, fills it and publishes it as a frame. Other
+ * ranks take the frame, read it in place and release it. The buffer comes back once every one of
+ * them has released it or ended. A frame outlives its publisher, even if the rank is held anew.
+ *
+ * Frames keep their order between two ranks, apart from messages. An armed descriptor also wakes for
+ * a frame, and for room for a borrow or publish that gave -EAGAIN. Without loan_bytes, and for a
+ * borrow on a rank that is no lender, the calls give -EINVAL.
+ */
+#ifndef SHMBELL_LOAN_H
+#define SHMBELL_LOAN_H
+
+#include <shmbell/shmbell.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SHMBELL_MAX_LOANS 256 /* buffers that one rank may have out at a time */
+
+/*
+ * Borrow @bytes, aligned to 64, or to 4096 from that size up. Waits for room, but first takes frames
+ * back from the queues of those who chose SHMBELL_DROP_OLDEST. -EMSGSIZE: more than loan_bytes.
+ */
+SHMBELL_API int shmbell_borrow(struct shmbell_group *group, size_t bytes, void **buffer,
+			       int64_t timeout_ns);
+
+/*
+ * Publish the first @bytes of a borrowed @buffer to one peer, which need not have subscribed, or with
+ * SHMBELL_ALL_RANKS to all present subscribers. Gives how many ranks got it, which may be 0, and the
+ * buffer is no longer the caller's. Waits for a first holder, and while a rank that holds up its
+ * publishers has a full queue. After a failure nobody got it, and it is still borrowed.
+ */
+SHMBELL_API int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
+				void *buffer, size_t bytes, int64_t timeout_ns);
+
+#define SHMBELL_DROP_OLDEST \
+	(1U << 0) /* lose the oldest frame that is not yet taken; never hold up */
+
+/*
+ * Get what any rank publishes to all from now on. At most @depth frames of each publisher wait to be
+ * taken: 16 if it is 0, and at most 256 in groups of up to 16 ranks, halving to 16 at 256 ranks.
+ * The choices also apply to frames for this rank alone. -EALREADY: the rank is subscribed.
+ */
+SHMBELL_API int shmbell_subscribe(struct shmbell_group *group, uint32_t flags, uint32_t depth);
+
+/* Also gives back the frames for all that are not yet taken. -EALREADY: it is not subscribed. */
+SHMBELL_API int shmbell_unsubscribe(struct shmbell_group *group);
+
+/*
+ * Take the oldest frame of rank @from, or of SHMBELL_ANY_RANK. @status has its publisher, tag and
+ * length, and *@missed how many of that rank's frames were dropped just before it.
+ *
+ * After the last frame of a publisher whose frames the caller took, one take gives -ECONNRESET or
+ * -EPIPE and fills @status. So does every take that names a vacant rank with no frame left.
+ */
+SHMBELL_API int shmbell_take(struct shmbell_group *group, int from, const void **buffer,
+			     struct shmbell_status *status, uint64_t *missed, int64_t timeout_ns);
+
+/* Give back a frame that was taken, or a borrowed buffer unpublished. -EINVAL: it is neither. */
+SHMBELL_API int shmbell_release(struct shmbell_group *group, const void *buffer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* SHMBELL_LOAN_H */
