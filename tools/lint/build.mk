@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: MIT
+
+# Each source is checked on its own and leaves a stamp, so a second run checks only what changed.
+# kmod/ has its own checks.
+LINT_FOLDERS := lib tools selftests
+LINT_SOURCES = $(shell find $(LINT_FOLDERS) -name '*.c' ! -path '*/kernel/*' | sort)
+LINT_FORMATTED = $(shell find $(LINT_FOLDERS) kmod uapi -name '*.[ch]' | sort)
+LINT_SCRIPTS = $(shell grep -rlE '^(.!/bin/(busybox )?sh|. shellcheck )' .ci $(LINT_FOLDERS) | sort)
+LINT_WARNINGS := -Wall -Wextra -Werror
+
+$(O)/lint/lib/%: LINT_FLAGS = -Ilib -Iuapi
+$(O)/lint/tools/bench/peers/%: LINT_FLAGS = $(BENCH_LINT_FLAGS)
+$(O)/lint/selftests/%: LINT_FLAGS = $(TEST_LINT_FLAGS)
+
+# gcc finds some faults only while it optimises.
+$(O)/lint/%.ok: %.c .clang-tidy
+	$(call say,LINT)
+	@mkdir -p $(@D)
+	$(Q)gcc $(LANGUAGE) $(LINT_FLAGS) $(LINT_WARNINGS) -O2 -MMD -MP -MT $@ -MF $(@:.ok=.d) \
+		-S -o /dev/null $<
+	$(Q)clang $(LANGUAGE) $(LINT_FLAGS) $(LINT_WARNINGS) -fsyntax-only $<
+	$(Q)clang-tidy --quiet $< -- $(LANGUAGE) $(LINT_FLAGS) -fno-caret-diagnostics
+	@touch $@
+
+.PHONY: lint lint-text lint-sources
+lint: ## check format, warnings and style of all code
+	$(Q)tools/packaging/install-packages lint
+	$(Q)$(MAKE) -j$$(nproc) --output-sync --keep-going lint-text lint-sources lint-module
+
+lint-text:
+	$(Q)clang-format --dry-run --Werror $(LINT_FORMATTED)
+	$(Q)shellcheck --external-sources $(LINT_SCRIPTS)
+
+ifneq ($(filter lint-sources,$(MAKECMDGOALS)),)
+lint-sources: $(patsubst %.c,$(O)/lint/%.ok,$(LINT_SOURCES))
+endif
+
+-include $(shell find $(O)/lint -name '*.d' 2>/dev/null)
