@@ -33,7 +33,7 @@ scheduler_replaces_a_worker() {
 	victim=$(sed -n 's/.*killing worker \(.*\) with SIGKILL/\1/p' out)
 	equal "$(cat err)" "shmbell run: rank $victim was killed by SIGKILL; starting it again"
 	matches out "worker ${victim%% *} died.* noticed [0-9.]+ ms after the kill"
-	matches out "worker ${victim%% *} is back as pid [0-9]+, and takes over block $((blocks / 2))"
+	matches out "worker ${victim%% *} is back .* takes over block $((blocks / 2))"
 }
 
 # Its workers fail because it does, and some of them may be reaped before it.
@@ -41,7 +41,8 @@ scheduler_is_blamed_for_its_workers() {
 	truncate -s 100G file
 	# shellcheck disable=SC2016 # the ranks expand it
 	shmbell run -n 4 --address "$address" \
-		sh -c 'echo $$ >pid.$SHMBELL_RANK; exec "$0" file' "$examples/scheduler" >out 2>err &
+		sh -c 'echo $$ >pid.$SHMBELL_RANK; exec "$0" file' "$examples/scheduler" \
+		>out 2>err &
 	await test -s out
 	kill -KILL "$(cat pid.0)"
 	ends 137 $!

@@ -14,7 +14,10 @@ program() {
 		ready() { note "pid.$rank" $$; }
 		need() { until [ -e "$1" ]; do sleep 0.01; done; }
 		idle() { ready; while :; do sleep 600 & wait; done; }
-		outlive() { need "pid.$1"; while [ -e "/proc/$(cat "pid.$1")" ]; do sleep 0.01; done; }
+		outlive() {
+			need "pid.$1"
+			while [ -e "/proc/$(cat "pid.$1")" ]; do sleep 0.01; done
+		}
 	END
 	cat >>rank
 	chmod +x rank
@@ -35,7 +38,7 @@ all_gone() {
 environment() {
 	SHMBELL_ADDRESS=stale SHMBELL_RANK=9 SHMBELL_RANKS=9 exits 0 shmbell run -n 3 env
 	lacks err .
-	equal "$(grep ^SHMBELL_RANK= out | sort | xargs)" 'SHMBELL_RANK=0 SHMBELL_RANK=1 SHMBELL_RANK=2'
+	equal "$(grep ^SHMBELL_RANK= out | cut -d= -f2 | sort | xargs)" '0 1 2'
 	equal "$(grep ^SHMBELL_RANKS= out | uniq)" SHMBELL_RANKS=3
 	first=$(grep ^SHMBELL_ADDRESS= out | uniq)
 	equal "$(echo "$first" | grep -cE '=(memfd|kernel):run-')" 1
@@ -216,6 +219,25 @@ no_orphan_after_killing() {
 	await all_gone
 }
 
+# Rank 1 fills the pipe and fails, so the keeper's report of that blocks.
+no_orphan_while_standard_error_is_stalled() {
+	[ -e /proc/self/wchan ] || skip 'the kernel does not name wait channels'
+	program <<-'END'
+		[ $rank = 1 ] || idle
+		need pid.0
+		dd if=/dev/zero of=pipe bs=4096 oflag=nonblock 2>/dev/null
+		note keeper $PPID
+		exit 1
+	END
+	mkfifo pipe
+	exec 3<>pipe
+	shmbell run -n 2 ./rank 2>&3 &
+	await exist keeper
+	await grep -q pipe_write "/proc/$(cat keeper)/wchan"
+	kill -KILL $!
+	await all_gone
+}
+
 ranks_die_with_launcher_and_keeper() {
 	program <<-'END'
 		note keeper.$rank $PPID
@@ -238,7 +260,8 @@ no_orphan_after_success() {
 }
 
 spares_children_from_before_its_exec() {
-	exits 137 sh -c 'sleep 600 & echo $! >bystander; exec shmbell run -n 1 sh -c "kill -9 \$PPID"'
+	exits 137 sh -c 'sleep 600 & echo $! >bystander
+		exec shmbell run -n 1 sh -c "kill -9 \$PPID"'
 	says err 'keeper'
 	if gone "$(cat bystander)"; then fail 'it was killed'; fi
 	kill "$(cat bystander)"
@@ -330,6 +353,7 @@ check ignored_signals_stay_ignored
 for victim in launcher group keeper; do
 	check no_orphan_after_killing $victim
 done
+check no_orphan_while_standard_error_is_stalled
 check ranks_die_with_launcher_and_keeper
 check no_orphan_after_success
 check spares_children_from_before_its_exec

@@ -58,8 +58,8 @@ struct job {
 	int64_t verdict_ns;
 };
 
-#define for_each_rank(rank, job) \
-	for (struct rank *rank = (job)->ranks; rank < (job)->ranks + (job)->config->ranks; rank++)
+#define for_each_rank(r, job) \
+	for (struct rank * (r) = (job)->ranks; (r) < (job)->ranks + (job)->config->ranks; (r)++)
 
 static int count_ranks(struct job *job, enum rank_state state)
 {
@@ -124,7 +124,7 @@ static bool take_relayed_signal(struct job *job)
 
 /*
  * A rank can die of a Ctrl-C before the launcher has told us of it. The launcher reads the lowest
- * signal first, so once it has relayed a SIGCHLD it has relayed that one. It may be stopped, though.
+ * signal first, so a SIGCHLD comes back behind it, unless the launcher is stopped.
  */
 static void catch_up_with_launcher(struct job *job)
 {

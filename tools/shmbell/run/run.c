@@ -66,9 +66,24 @@ static int catch_signals(sigset_t *old_mask)
 	return fd;
 }
 
+static pid_t launcher;
+
+/* Once the launcher is dead, a stalled standard error must not keep the keeper from its work. */
+static void drop_messages(int signal)
+{
+	(void)signal;
+	if (getppid() != launcher)
+		close(STDERR_FILENO);
+}
+
 static int keep(const struct job_config *config, int signals, int relay)
 {
+	const struct sigaction drop = { .sa_handler = drop_messages, .sa_flags = SA_RESTART };
 	sigset_t set;
+
+	launcher = config->launcher;
+	sigaction(SIGCONT, &drop, NULL);
+	prctl(PR_SET_PDEATHSIG, SIGCONT);
 
 	/* The keeper writes to the terminal from a background process group. */
 	sigemptyset(&set);
@@ -83,7 +98,7 @@ static int keep(const struct job_config *config, int signals, int relay)
 
 static bool reached_group(const struct signalfd_siginfo *info)
 {
-	/* A terminal's keys signal its whole foreground group; a hang-up only the session leader. */
+	/* Keys signal the whole foreground group; a hang-up signals only the session leader. */
 	return info->ssi_code == SI_KERNEL && (info->ssi_signo != SIGHUP || getsid(0) != getpid());
 }
 
