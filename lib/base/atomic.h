@@ -10,6 +10,8 @@
 
 /* These are acquires and releases too, and keep their order among themselves. */
 #define load_ordered(word) __atomic_load_n(word, __ATOMIC_SEQ_CST)
+#define store_ordered(word, value) __atomic_store_n(word, value, __ATOMIC_SEQ_CST)
+#define fetch_set(word, value) __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST)
 #define fetch_add(word, value) __atomic_fetch_add(word, value, __ATOMIC_SEQ_CST)
 #define fetch_and(word, value) __atomic_fetch_and(word, value, __ATOMIC_SEQ_CST)
 #define compare_exchange(word, expected, value) \

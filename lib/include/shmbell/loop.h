@@ -112,7 +112,7 @@ SHMBELL_API int shmbell_timer_stop(struct shmbell_loop *loop, shmbell_timer time
 typedef void shmbell_watch_fn(void *context, uint32_t events);
 
 /*
- * Call back in every pass in which @fd has one of @events (POLLIN, POLLPRI, POLLOUT, POLLRDHUP), an
+ * Call back for as long as @fd has one of @events (POLLIN, POLLPRI, POLLOUT, POLLRDHUP), an
  * error or a hang-up. Delete the watch before closing @fd.
  *
  * -EBADF: @fd is not open. -EPERM: it cannot be polled. -EEXIST: the loop watches it already.
