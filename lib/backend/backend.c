@@ -16,6 +16,7 @@ int group_init(struct shmbell_group *group, const char *address,
 	group->locking = !(config->flags & SHMBELL_ONE_THREAD);
 	pthread_mutex_init(&group->lock, NULL);
 	list_init(&group->requests);
+	list_init(&group->waits);
 	match_init(&group->match, config->store_bytes);
 	text_escape(group->address, sizeof(group->address), address);
 	return fork_mark_init(&group->mark);
@@ -30,6 +31,15 @@ void group_destroy(struct shmbell_group *group)
 		free(node);
 	}
 	pthread_mutex_destroy(&group->lock);
+}
+
+void group_set_activity(struct shmbell_group *group, struct activity *activity, uint32_t holder)
+{
+	group->activity = activity;
+	group->match.activity = activity;
+	*activity = (struct activity){ 0 };
+	/* Pairs with the acquire of an observer, who ignores the rest until then. */
+	store_release(&activity->holder, holder);
 }
 
 /* The count is only a hint to the holder, which stops spinning and lets go. */

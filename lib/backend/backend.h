@@ -7,6 +7,7 @@
 
 #include <shmbell/info.h>
 
+#include "backend/activity.h"
 #include "backend/collective.h"
 #include "backend/match.h"
 #include "base/fork.h"
@@ -16,6 +17,7 @@
 struct shmbell_group {
 	const struct backend_ops *ops;
 	struct fork_mark mark;
+	struct activity *activity; /* where observers see it; may be read until the leave begins */
 	uint64_t features;
 	uint32_t interrupts; /* not under the lock: a signal handler counts it up */
 	int rank, ranks, lenders;
@@ -27,6 +29,7 @@ struct shmbell_group {
 	uint32_t sleepers; /* threads asleep in the backend */
 	uint32_t told; /* match.events when they were last woken */
 	struct list requests; /* those that the caller has yet to collect */
+	struct list waits; /* struct activity_wait */
 	struct match match;
 	struct {
 		uint32_t word; /* the holder that @text describes */
@@ -97,6 +100,9 @@ typedef int backend_join_fn(const char *address, const char *name,
 int group_init(struct shmbell_group *group, const char *address,
 	       const struct shmbell_config *config);
 void group_destroy(struct shmbell_group *group);
+
+/* Start afresh in @activity, as the generation whose holder word is @holder. */
+void group_set_activity(struct shmbell_group *group, struct activity *activity, uint32_t holder);
 
 void group_lock_contended(struct shmbell_group *group);
 

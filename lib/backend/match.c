@@ -38,6 +38,10 @@ void match_complete(struct match *match, struct shmbell_request *request, int re
 			.flags = status_flags(result),
 		};
 	request->result = result;
+	if (!result && request->kind == REQUEST_SEND)
+		activity_sent(match->activity, request->bytes);
+	else if (!result && request->kind == REQUEST_RECV)
+		activity_received(match->activity, request->status.bytes);
 	if (request->pending)
 		match_event(match);
 }
@@ -97,6 +101,7 @@ static void discard(struct match *match, struct shmbell_message *message)
 	if (message->charge && match_crowded(match))
 		match_event(match);
 	store_del(&match->store, message);
+	store_once(&match->activity->queued, match->store.count);
 	message_free(&match->store, message);
 }
 
@@ -125,6 +130,7 @@ static void give(struct match *match, struct shmbell_request *request,
 	pass_over_leaves(match, request, message->order);
 	posted_del(&match->posted, request);
 	store_del(&match->store, message);
+	store_once(&match->activity->queued, match->store.count);
 	list_move_tail(&message->all, &match->taken);
 	request->message = message;
 	if (request->kind == REQUEST_CLAIM) {
@@ -150,6 +156,7 @@ static void place(struct match *match, struct shmbell_request *request,
 		return;
 	}
 	store_add(&match->store, message);
+	store_once(&match->activity->queued, match->store.count);
 	file_offer(match, message);
 }
 

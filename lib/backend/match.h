@@ -7,6 +7,7 @@
 #ifndef BACKEND_MATCH_H
 #define BACKEND_MATCH_H
 
+#include "backend/activity.h"
 #include "backend/ends.h"
 #include "backend/posted.h"
 #include "backend/store.h"
@@ -23,6 +24,7 @@ struct match {
 	/* Counts what a waiting thread or an event loop should look at. Spinners read it unlocked. */
 	uint32_t events;
 	uint64_t order;
+	struct activity *activity; /* the group's */
 	struct list taken; /* messages that are claimed, or on their way to a receiver */
 	struct rankset offering; /* ranks that may have an offer to grant */
 	struct rankset jammed; /* ranks whose next message got -ENOBUFS; the backend keeps it */

@@ -154,6 +154,7 @@ void store_add(struct store *store, struct shmbell_message *message)
 		      place_in(&store->all, offsetof(struct shmbell_message, all), message->order));
 	list_add_tail(&message->from,
 		      place_in(from, offsetof(struct shmbell_message, from), message->order));
+	store->count++;
 	store_charge(store, message);
 
 	/* A message that comes back from a failed receive is rare enough to cost the indexes. */
@@ -170,6 +171,7 @@ void store_del(struct store *store, struct shmbell_message *message)
 	if (list_empty(&message->from))
 		return;
 	list_del(&message->from);
+	store->count--;
 	list_del(&message->all);
 	for (size_t i = 0; i < STORE_INDEXES; i++) {
 		if (list_empty(&store->all))

@@ -49,6 +49,7 @@ struct store_index {
 struct store {
 	struct list all;
 	uint64_t used, limit;
+	uint64_t count; /* of @all */
 	struct body spare;
 	struct store_index indexes[STORE_INDEXES];
 	unsigned int next_index;

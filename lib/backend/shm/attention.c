@@ -122,6 +122,7 @@ void shm_collect_news(struct shm *shm)
 	uint32_t *news = shm->shared->news;
 	int ranks = shm->group.ranks;
 
+	activity_armed(shm->group.activity, 0);
 	/* A flag that we overwrite was set after what it stands for, so we must look afterwards. */
 	store_once(&shm->shared->any_news, 0);
 	full_fence();

@@ -134,6 +134,8 @@ static int check_bells(struct shm *shm, struct waiter *waiter)
 {
 	if (shm->bells & container_of(waiter, struct bell_waiter, waiter)->bells)
 		return 0;
+	activity_about(&waiter->subject, ACTIVITY_BELLS, SHMBELL_ANY_RANK,
+		       container_of(waiter, struct bell_waiter, waiter)->bells);
 	return rankset_empty(&shm->group.match.ends.unwaited) ? -EINPROGRESS : -ECONNRESET;
 }
 

@@ -123,6 +123,8 @@ static void watch(struct shm *shm, struct waiter *waiter, uint64_t word)
 {
 	waiter->word = (const uint32_t *)word_of(shm, shm->collectives.missing);
 	waiter->value = (uint32_t)word;
+	activity_about(&waiter->subject, activity_collective(shm->collectives.entered.kind),
+		       shm->collectives.missing, 0);
 }
 
 /* Whether a rank that published @word is at our step, but of another collective. */
@@ -175,6 +177,7 @@ static int check_regroup(struct shm *shm, struct waiter *waiter)
 	if (c->published && !awaiting(shm, &word))
 		return 0;
 	propose(shm);
+	activity_about(&waiter->subject, ACTIVITY_REGROUP, SHMBELL_ANY_RANK, 0);
 	if (!c->published)
 		return -EINPROGRESS;
 	if (!awaiting(shm, &word))

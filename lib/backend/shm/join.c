@@ -233,6 +233,8 @@ static int set_up(struct shm *shm, const struct shmbell_config *config)
 
 	shm->shared = shm->links[region->rank].shared;
 	inherited = load_once(&shm->shared->used);
+	group_set_activity(&shm->group, &shm->shared->activity,
+			   shm_holder(shm, region->rank)->word);
 	store_once(&shm->shared->used, 1);
 	store_once(&shm->shared->bound, 0);
 	store_once(&shm->shared->eager_bytes,

@@ -6,7 +6,7 @@
 
 _Static_assert(sizeof(struct shm_record) == LINE, "a slot is one cache line");
 _Static_assert(sizeof(struct shm_pair) == 2 * (size_t)LINE, "published layout");
-_Static_assert(sizeof(struct shm_rank) == 18 * (size_t)LINE, "published layout");
+_Static_assert(sizeof(struct shm_rank) == 20 * (size_t)LINE, "published layout");
 _Static_assert(sizeof(struct shm_frame) == LINE, "published layout");
 _Static_assert(sizeof(struct shm_frames) == 2 * (size_t)LINE, "published layout");
 _Static_assert(sizeof(struct shm_stage) == 16, "published layout");

@@ -8,6 +8,7 @@
 
 #include <linux/shmbell.h>
 
+#include "backend/activity.h"
 #include "base/rankset.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -48,6 +49,8 @@ struct shm_rank {
 	/* Senders set these to 1, and the holder clears them before it looks. */
 	uint32_t any_news;
 	uint32_t news[MAX_RANKS];
+
+	struct activity activity;
 } __attribute__((aligned(2 * LINE)));
 
 /* How a rank learns of what its peer writes. */

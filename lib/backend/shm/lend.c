@@ -304,6 +304,7 @@ static int check_borrow(struct shm *shm, struct waiter *waiter)
 			again |= ask(shm->loans, rank);
 	} while (again);
 	wait->awaited = rankset_next(&shm->loans->pinning, 0);
+	activity_about(&waiter->subject, ACTIVITY_BORROW, wait->awaited, 0);
 	return -EINPROGRESS;
 }
 
@@ -417,6 +418,7 @@ static ALWAYS_INLINE bool push(struct shm *shm, int rank, const struct lend_wait
 	/* Pairs with frame_at(). */
 	store_release(&frame->stamp, ++lending->tail);
 	shm_notify(shm, &shm->links[rank]);
+	activity_sent(shm->group.activity, call->bytes);
 
 	lending->sent[slot] =
 		(struct sent_frame){ (uint16_t)buffer, for_all, lending->subscription };
@@ -466,10 +468,12 @@ static int check_publish(struct shm *shm, struct waiter *waiter)
 
 	/* A rank that was never held has no generation to name until it joins. */
 	do {
+		activity_about(&waiter->subject, ACTIVITY_PUBLISH, call->awaited, 0);
 		if (call->to != SHMBELL_ALL_RANKS && !shm_holder(shm, peer_rank(call->to))->word)
 			return -EINPROGRESS;
 		ret = try_publish(shm, call);
 	} while (ret == -EINPROGRESS && ask(shm->loans, call->awaited));
+	activity_about(&waiter->subject, ACTIVITY_PUBLISH, call->awaited, 0);
 	return ret;
 }
 

@@ -2,6 +2,7 @@
 /* One pass over all that may need attention, and arming the descriptor when there is nothing. */
 #include "backend/shm/loan.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -11,6 +12,7 @@ static void log_change(struct shm *shm, int rank, bool died)
 	const struct holder *holder = shm_holder(shm, rank);
 	shmbell_peer dead = peer_make(rank, word_generation(holder_last_death(holder)));
 
+	activity_change(group->activity, died);
 	if (died)
 		log_at(SHMBELL_LOG_WARNING, "%s: %s died", group->address,
 		       group_peer_text(group, dead).s);
@@ -131,10 +133,12 @@ int shm_arm(struct shmbell_group *group)
 	if (!anything_happened(shm)) {
 		shm->region->ops->clear(shm->region);
 		shm_announce(shm, SLEEP_POLLING);
+		activity_armed(group->activity, clock_now());
 		if (!anything_happened(shm))
 			return 0;
 	}
 	shm_retract(shm, SLEEP_POLLING);
+	activity_armed(group->activity, 0);
 	error_join((const char *const[]){ "arm on ", group->address,
 					  ": something happened since the previous arm", NULL });
 	return -EBUSY;

@@ -124,6 +124,7 @@ bool shm_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 			.bytes = bytes,
 		};
 	advance(shm, link, record_slots(bytes));
+	activity_received(group->activity, bytes);
 	return true;
 }
 

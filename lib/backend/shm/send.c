@@ -29,6 +29,7 @@ bool shm_send_now(struct shmbell_group *group, shmbell_peer to, uint64_t tag, co
 	copy_short(queue_tail(shm, out)->data, data, bytes);
 	queue_push(shm, out, meta(RECORD_WHOLE, bytes), tag, 1);
 	shm_notify(shm, link);
+	activity_sent(group->activity, bytes);
 	return true;
 }
 

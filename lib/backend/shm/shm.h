@@ -123,9 +123,10 @@ struct waiter {
 	/* Runs after each pass. Gives -EINPROGRESS while the wait goes on. */
 	int (*check)(struct shm *shm, struct waiter *waiter);
 	struct shmbell_request *request; /* a pass stops once this is complete */
-	bool for_bells;
 	const uint32_t *word; /* check() may name a word to spin on, and the value it saw there */
 	uint32_t value;
+	struct activity_subject subject; /* for observers, if there is no request */
+	bool for_bells;
 };
 
 static inline struct shm *to_shm(struct shmbell_group *group)

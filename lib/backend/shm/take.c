@@ -160,6 +160,7 @@ static ALWAYS_INLINE int take_frame(struct shm *shm, int lender, uint32_t head,
 	taking->subscription = copy->subscription;
 	taking->sequence = copy->sequence + 1;
 	taking->publisher = publisher;
+	activity_received(shm->group.activity, copy->bytes);
 	return 0;
 }
 
@@ -265,6 +266,7 @@ int shm_take(struct shmbell_group *group, int from, struct frame *frame, int64_t
 	if (unlikely(ret == -EINPROGRESS)) {
 		struct take_waiter wait = { { .check = check_take }, from, frame };
 
+		activity_about(&wait.waiter.subject, ACTIVITY_TAKE, from, 0);
 		ret = shm_wait(shm, &wait.waiter, timeout_ns);
 	}
 	if (likely(!ret))

@@ -32,6 +32,7 @@ struct wait_state {
 	int64_t start, deadline, spin_until;
 	uint32_t events; /* the region's count, read before the pass */
 	bool announced, slept;
+	struct activity_wait *activity;
 };
 
 static void set_spin(struct shm *shm, int64_t spin_ns)
@@ -133,6 +134,7 @@ static void yield(struct shm *shm, struct wait_state *state, int64_t now)
 	group_unlock(&shm->group);
 	sched_yield();
 	took = clock_now() - now;
+	activity_clock(state->activity, now + took);
 	group_lock(&shm->group);
 	/* A sleeper is woken ahead of such a thread, and one that yields is not. */
 	if (took > SLOW_YIELD)
@@ -158,7 +160,7 @@ static void spin(struct shm *shm, const struct waiter *waiter, const struct wait
 	group_unlock(&shm->group);
 	for (unsigned int i = 1; !watch.incomplete && !changed(&watch); i++) {
 		cpu_relax();
-		if (!(i % SPINS_PER_CLOCK) && clock_now() >= until)
+		if (!(i % SPINS_PER_CLOCK) && activity_clock(state->activity, clock_now()) >= until)
 			break;
 	}
 	group_lock(&shm->group);
@@ -178,6 +180,7 @@ static void doze(struct shm *shm, struct wait_state *state)
 	group_tell(group);
 	group->told = group->match.events;
 	group->sleepers++;
+	activity_add(&group->activity->sleeps, 1);
 	group_unlock(group);
 	shm->region->ops->sleep(shm->region, state->events, state->deadline);
 	group_lock(group);
@@ -191,7 +194,8 @@ static void adapt(struct shm *shm, const struct wait_state *state, bool timed_ou
 {
 	if (!state->slept && !timed_out)
 		set_spin(shm, 2 * shm->spin_ns);
-	else if (!timed_out && clock_now() - state->start < SPIN_NEAR)
+	else if (!timed_out &&
+		 activity_clock(state->activity, clock_now()) - state->start < SPIN_NEAR)
 		set_spin(shm, SPIN_MAX);
 	else
 		set_spin(shm, shm->spin_ns / 4);
@@ -224,6 +228,8 @@ static bool linger(struct shm *shm, const struct waiter *waiter, struct wait_sta
 
 	if (!state->start)
 		begin(shm, state, now, timeout_ns);
+	activity_waiting(shm->group.activity, &shm->group.waits, state->activity, waiter->request,
+			 &waiter->subject, now);
 	if (now >= state->deadline)
 		return false;
 
@@ -251,6 +257,7 @@ int shm_wait(struct shm *shm, struct waiter *waiter, int64_t timeout_ns)
 	struct wait_state state = { 0 };
 	int ret, work, tries = 0;
 
+	state.activity = &(struct activity_wait){ 0 };
 	for (;;) {
 		/* Pairs with the count's release by whoever wakes us, after what we are to see. */
 		state.events = load_acquire(region_events(shm->region));
@@ -274,5 +281,6 @@ int shm_wait(struct shm *shm, struct waiter *waiter, int64_t timeout_ns)
 	retract(shm, &state);
 	if (state.start)
 		adapt(shm, &state, ret == -ETIMEDOUT);
+	activity_waited(shm->group.activity, &shm->group.waits, state.activity);
 	return ret;
 }
