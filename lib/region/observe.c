@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: MIT
+/* The kinds of region that can be observed. */
+#include "region/observe.h"
+
+const struct observer *const observers[] = {
+	NULL,
+};
