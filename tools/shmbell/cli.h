@@ -41,6 +41,10 @@ CLI_PRINTF CLI_NORETURN void cli_fail(const char *format, ...);
 /* The same with a pointer to --help, then exit with EXIT_USAGE. */
 CLI_PRINTF CLI_NORETURN void cli_usage_error(const char *format, ...);
 
+/* Write @text to @shown as those do, as valid UTF-8 without controls. Returns the length. */
+#define CLI_ESCAPED_BYTES(length) (4 * (length) + 1)
+size_t cli_escape(char *shown, const char *text);
+
 /* options.c. Each of these ends in cli_usage_error() when the user's text is wrong. */
 
 /*

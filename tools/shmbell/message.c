@@ -60,24 +60,33 @@ static void write_line(const char *line, size_t bytes)
 	}
 }
 
-__attribute__((format(printf, 1, 0))) static void report(const char *format, va_list arguments)
+size_t cli_escape(char *shown, const char *text)
 {
-	char text[TEXT_BYTES], line[sizeof(program) + 4 * sizeof(text) + 8];
-	int wanted = vsnprintf(text, sizeof(text), format, arguments);
-	size_t used = snprintf(line, sizeof(line), "%s: ", program);
 	const unsigned char *next = (const unsigned char *)text;
+	size_t used = 0;
 
 	while (*next) {
 		size_t length = printable_length(next);
 
 		if (length) {
-			memcpy(line + used, next, length);
+			memcpy(shown + used, next, length);
 			used += length;
 			next += length;
 		} else {
-			used += snprintf(line + used, sizeof(line) - used, "\\x%02x", *next++);
+			used += sprintf(shown + used, "\\x%02x", *next++);
 		}
 	}
+	shown[used] = '\0';
+	return used;
+}
+
+__attribute__((format(printf, 1, 0))) static void report(const char *format, va_list arguments)
+{
+	char text[TEXT_BYTES], line[sizeof(program) + 4 * sizeof(text) + 8];
+	int wanted = vsnprintf(text, sizeof(text), format, arguments);
+	size_t used = snprintf(line, sizeof(line), "%s: ", program);
+
+	used += cli_escape(line + used, text);
 	used += snprintf(line + used, sizeof(line) - used, "%s\n",
 			 wanted < TEXT_BYTES ? "" : "...");
 	write_line(line, used);
