@@ -4,6 +4,8 @@ LIB_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard lib/*/*.c lib/*/*/*.c))
 LIB_SONAME := libshmbell.so.$(firstword $(subst ., ,$(VERSION)))
 LIB_STATIC := $(O)/libshmbell.a
 LIB_SHARED := $(O)/libshmbell.so
+# What the library needs. A program that links $(LIB_STATIC) puts these after it.
+LIB_LIBS := -lmnl
 
 $(LIB_OBJECTS): PART_FLAGS := -Ilib -Iuapi -fPIC -fvisibility=hidden
 
@@ -18,7 +20,7 @@ $(LIB_STATIC): $(LIB_OBJECTS)
 $(LIB_SHARED).$(VERSION): $(LIB_OBJECTS) lib/shmbell.map
 	$(call say,LD)
 	$(Q)$(LINK) -shared -Wl,-soname,$(LIB_SONAME),--version-script=lib/shmbell.map,-z,nodelete \
-		-o $@ $(LIB_OBJECTS)
+		-o $@ $(LIB_OBJECTS) $(LIB_LIBS)
 
 $(LIB_SHARED): $(LIB_SHARED).$(VERSION)
 	$(Q)ln -sf $(<F) $(O)/$(LIB_SONAME) && ln -sf $(LIB_SONAME) $@

@@ -28,11 +28,11 @@ versions_agree() {
 	equal "$("$prefix/bin/shmbell" --version)" "shmbell $(pkg --modversion)"
 }
 
-# build_hello [--static]
+# build_hello LIBRARY_FLAG...
 build_hello() {
 	cp "$source/tools/examples/hello.c" .
 	# shellcheck disable=SC2046 # pkg-config gives several words
-	exits 0 gcc -Wall -Wextra -Werror "$@" -o hello hello.c $(pkg "$@" --cflags --libs)
+	exits 0 gcc -Wall -Wextra -Werror -o hello hello.c $(pkg --cflags) "$@"
 	readelf -d hello >dynamic
 }
 
@@ -43,14 +43,17 @@ run_hello() {
 }
 
 shared_library() {
-	build_hello
+	# shellcheck disable=SC2046 # several words
+	build_hello $(pkg --libs)
 	matches dynamic 'NEEDED.*\[libshmbell\.so\.[0-9]+\]'
 	run_hello env LD_LIBRARY_PATH="$prefix/lib"
 }
 
+# Debian has no static libmnl, so only our own archive is asked for.
 static_library() {
-	build_hello --static
-	lacks dynamic NEEDED
+	# shellcheck disable=SC2046 # several words
+	build_hello $(pkg --static --libs | sed 's/-lshmbell/-l:libshmbell.a/')
+	lacks dynamic 'NEEDED.*libshmbell'
 	run_hello
 }
 

@@ -20,7 +20,7 @@ $(BENCH_MEASURE): $(patsubst %,$(BENCH_PEERS)/%.o,measure crowd module sparse) \
 		$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
 		$(patsubst %,$(O)/tools/shmbell/%.o,message options units) $(LIB_STATIC)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^
+	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS)
 
 $(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c
 	$(call say,CC)

@@ -4,7 +4,7 @@ EXAMPLES := $(patsubst %.c,$(O)/%,$(sort $(wildcard tools/examples/*.c)))
 
 $(EXAMPLES): %: %.o $(LIB_STATIC)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^
+	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS)
 
 all: $(EXAMPLES)
 

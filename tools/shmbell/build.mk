@@ -5,7 +5,7 @@ COMMAND_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard tools/shmbell/*.c t
 
 $(COMMAND): $(COMMAND_OBJECTS) $(BENCH_OBJECTS) $(LIB_STATIC)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^ $(BENCH_LIBS)
+	$(Q)$(LINK) -o $@ $^ $(BENCH_LIBS) $(LIB_LIBS)
 
 all: $(COMMAND)
 
