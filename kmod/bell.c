@@ -107,6 +107,7 @@ void shmbell_slot_ring(struct shmbell_slot *slot, const struct shmbell_target *t
 	spin_lock_irqsave(&slot->sleepers.lock, flags);
 	if (!target_reaches(target, status->holder))
 		goto unlock;
+	slot->rings += !!target->bells;
 	due = target->bells & slot->bound;
 	slot->due |= due;
 	if (due && due == target->bells)
@@ -224,6 +225,7 @@ static int wait_locked(struct shmbell_rank *rank, const struct shmbell_ioc_wait 
 			return -ETIMEDOUT;
 		if (signal_pending(current))
 			return -ERESTARTSYS;
+		rank->slot->sleeps++;
 		__add_wait_queue(queue, &sleeper.entry);
 		__set_current_state(TASK_INTERRUPTIBLE);
 		spin_unlock_irq(&queue->lock);

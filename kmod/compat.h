@@ -14,8 +14,8 @@
 #error "shmbell needs Linux 6.1 or later"
 #endif
 
-#if !defined(CONFIG_SHMEM) || !defined(CONFIG_EVENTFD)
-#error "shmbell needs CONFIG_SHMEM and CONFIG_EVENTFD"
+#if !defined(CONFIG_SHMEM) || !defined(CONFIG_EVENTFD) || !defined(CONFIG_NET)
+#error "shmbell needs CONFIG_SHMEM, CONFIG_EVENTFD and CONFIG_NET"
 #endif
 
 /* 6.3 */

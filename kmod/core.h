@@ -54,6 +54,8 @@ struct shmbell_kind {
  * @status: on the status page. The slot lock guards it, and @holder also needs region->lock
  * @bound: bells that go to eventfds; written under both @signal_lock and the slot lock
  * @due: those of @bound that were rung and not yet signalled; under the slot lock
+ * @rings: counted under the slot lock, in the cache line that taking it has dirtied
+ * @sleeps: likewise
  * @pollers: poll() on any generation
  * @signal_lock: guards @outputs
  * @outputs: the eventfds behind @bound
@@ -65,6 +67,8 @@ struct shmbell_slot {
 	struct shmbell_rank_status *status;
 	u32 bound;
 	u32 due;
+	u64 rings;
+	u64 sleeps;
 	wait_queue_head_t pollers;
 	spinlock_t signal_lock; /* see above */
 	struct list_head outputs;
@@ -85,8 +89,11 @@ struct shmbell_slot {
  * @status: the status page
  * @ref: one for each rank file and each joiner
  * @node: in the table of names
+ * @id: grows with each region that gets a name
  * @lock: serialises creation, joins, ends and eventfd inputs, and guards @holders
  * @holders: ranks now held. Whoever takes @lock and finds 0 has a region that has lost its name
+ * @ready: it was created, and has had a holder
+ * @changes: joins, leaves and deaths, by the state that they led to; under @lock
  */
 struct shmbell_region {
 	struct shmbell_slot *slots;
@@ -100,8 +107,18 @@ struct shmbell_region {
 	struct shmbell_status_page *status;
 	struct kref ref;
 	struct hlist_node node;
+	u64 id;
 	struct mutex lock; /* see above */
 	unsigned int holders;
+	bool ready;
+	u64 changes[SHMBELL_HOLDER_STATE_MASK + 1];
+};
+
+/* A place in the table of names that stays good while regions come and go. It starts as zero. */
+struct shmbell_cursor {
+	u64 id;
+	u32 bucket;
+	u32 rank;
 };
 
 /**
@@ -194,6 +211,17 @@ int shmbell_input_bind(struct shmbell_rank *rank, int fd, const struct shmbell_t
 int shmbell_input_unbind(struct shmbell_rank *rank, int fd);
 void shmbell_eventfds_unbind(struct shmbell_rank *rank);
 
+/* main.c */
+bool shmbell_name_is_valid(const char name[SHMBELL_NAME_BYTES]);
+
+/* netlink.c */
+int shmbell_netlink_init(void);
+void shmbell_netlink_exit(void);
+void shmbell_netlink_event(struct shmbell_region *region, u32 rank);
+
+/* observer.c */
+int shmbell_observe(struct shmbell_ioc_observe __user *user);
+
 /* quota.c */
 void shmbell_quota_init(void);
 struct shmbell_quota *shmbell_quota_charge(kuid_t uid, u64 pages);
@@ -205,8 +233,12 @@ extern const struct shmbell_kind shmbell_ram_kind;
 
 /* rank.c */
 struct file *shmbell_rank_file(void);
+int shmbell_region_mmap(struct shmbell_region *region, struct vm_area_struct *vma);
 
 /* region.c */
+struct shmbell_region *shmbell_region_find(kuid_t owner, const char *name);
+struct shmbell_region *shmbell_region_seek(struct shmbell_cursor *at);
+bool shmbell_region_admits(const struct shmbell_region *region);
 int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg);
 int shmbell_region_end(struct shmbell_rank *rank, u32 state);
 pid_t shmbell_region_pid(struct shmbell_region *region, u32 index, u32 generation);

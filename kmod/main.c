@@ -22,6 +22,7 @@ static_assert(sizeof(struct shmbell_ioc_eventfd_out) == 16);
 static_assert(sizeof(struct shmbell_ioc_eventfd_in) == 64);
 static_assert(sizeof(struct shmbell_ioc_pid) == 24);
 static_assert(sizeof(struct shmbell_ioc_leave) == 8);
+static_assert(sizeof(struct shmbell_ioc_observe) == 88);
 
 static int device_info(void __user *user)
 {
@@ -36,14 +37,17 @@ static int device_info(void __user *user)
 	return copy_to_user(user, &arg, sizeof(arg)) ? -EFAULT : 0;
 }
 
+bool shmbell_name_is_valid(const char name[SHMBELL_NAME_BYTES])
+{
+	size_t length = strnlen(name, SHMBELL_NAME_BYTES);
+
+	return length && length < SHMBELL_NAME_BYTES &&
+	       !memchr_inv(name + length, 0, SHMBELL_NAME_BYTES - length);
+}
+
 static bool join_is_valid(const struct shmbell_ioc_join *arg)
 {
-	size_t length = strnlen(arg->name, sizeof(arg->name));
-
-	if (!length || length == sizeof(arg->name) ||
-	    memchr_inv(arg->name + length, 0, sizeof(arg->name) - length))
-		return false;
-	if (arg->mode & ~0666)
+	if (!shmbell_name_is_valid(arg->name) || (arg->mode & ~0666))
 		return false;
 	if (arg->rank && (arg->flags & SHMBELL_JOIN_ANY_RANK))
 		return false;
@@ -110,6 +114,8 @@ static long device_ioctl(struct file *file, unsigned int command, unsigned long 
 		return device_info(user);
 	case SHMBELL_IOC_JOIN:
 		return device_join(user);
+	case SHMBELL_IOC_OBSERVE:
+		return shmbell_observe(user);
 	default:
 		return -ENOTTY;
 	}
@@ -131,8 +137,16 @@ static struct miscdevice shmbell_device = {
 
 static int __init shmbell_init(void)
 {
+	int err;
+
 	shmbell_quota_init();
-	return misc_register(&shmbell_device);
+	err = shmbell_netlink_init();
+	if (err)
+		return err;
+	err = misc_register(&shmbell_device);
+	if (err)
+		shmbell_netlink_exit();
+	return err;
 }
 module_init(shmbell_init);
 
@@ -140,6 +154,7 @@ module_init(shmbell_init);
 static void __exit shmbell_exit(void)
 {
 	misc_deregister(&shmbell_device);
+	shmbell_netlink_exit();
 }
 module_exit(shmbell_exit);
 

@@ -138,16 +138,9 @@ static long rank_ioctl(struct file *file, unsigned int command, unsigned long ar
 	}
 }
 
-static int rank_mmap(struct file *file, struct vm_area_struct *vma)
+int shmbell_region_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
 {
 	const unsigned long first = SHMBELL_OFFSET_MEMORY >> PAGE_SHIFT;
-	struct shmbell_rank *rank = file->private_data;
-	struct shmbell_region *region = rank->region;
-
-	if (!(vma->vm_flags & VM_SHARED))
-		return -EINVAL;
-	if (shmbell_rank_ended(rank))
-		return -ESHUTDOWN;
 
 	if (vma->vm_pgoff < first) {
 		if (vma->vm_flags & VM_WRITE)
@@ -162,6 +155,15 @@ static int rank_mmap(struct file *file, struct vm_area_struct *vma)
 		return -EINVAL;
 	vma->vm_pgoff -= first;
 	return region->kind->mmap(region, vma);
+}
+
+static int rank_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	struct shmbell_rank *rank = file->private_data;
+
+	if (!(vma->vm_flags & VM_SHARED))
+		return -EINVAL;
+	return shmbell_rank_ended(rank) ? -ESHUTDOWN : shmbell_region_mmap(rank->region, vma);
 }
 
 /* Forked children and mappings put off the release, so a rank dies here. */

@@ -14,7 +14,8 @@
 
 /* Regions that are held or being created. Their holders or creator keep them alive. */
 static DEFINE_HASHTABLE(names, 10);
-static DEFINE_SPINLOCK(names_lock); /* guards the table; nests in region->lock */
+static u64 last_id;
+static DEFINE_SPINLOCK(names_lock); /* guards both; nests in region->lock */
 
 static void region_free(struct kref *ref)
 {
@@ -47,12 +48,55 @@ static struct shmbell_region *name_claim(kuid_t owner, const char *name,
 	hash_for_each_possible(names, region, node, hash)
 		if (uid_eq(region->owner, owner) && !strcmp(region->name, name))
 			break;
-	if (region)
+	if (region) {
 		kref_get(&region->ref);
-	else if (fresh)
+	} else if (fresh) {
+		fresh->id = ++last_id;
 		hash_add(names, &fresh->node, hash);
+	}
 	spin_unlock(&names_lock);
 	return region;
+}
+
+/* Whoever only looks passes over a region that is being created, which may take long. */
+static bool region_is_ready(const struct shmbell_region *region)
+{
+	/* Pairs with the release in region_announce(), the first of which follows the creation. */
+	return smp_load_acquire(&region->ready);
+}
+
+/* Return the region with a reference, or NULL. */
+struct shmbell_region *shmbell_region_find(kuid_t owner, const char *name)
+{
+	struct shmbell_region *region = name_claim(owner, name, NULL);
+
+	if (!region || region_is_ready(region))
+		return region;
+	shmbell_region_put(region);
+	return NULL;
+}
+
+/* Likewise the first one at or after @at, in the order of buckets and then of ids. */
+struct shmbell_region *shmbell_region_seek(struct shmbell_cursor *at)
+{
+	struct shmbell_region *region, *found = NULL;
+
+	spin_lock(&names_lock);
+	for (; at->bucket < HASH_SIZE(names); at->bucket++, at->id = 0) {
+		/* A bucket has the newest first. */
+		hlist_for_each_entry(region, &names[at->bucket], node)
+			if (region->id >= at->id && region_is_ready(region))
+				found = region;
+		if (found) {
+			if (found->id != at->id)
+				at->rank = 0;
+			at->id = found->id;
+			kref_get(&found->ref);
+			break;
+		}
+	}
+	spin_unlock(&names_lock);
+	return found;
 }
 
 static void name_release(struct shmbell_region *region)
@@ -75,6 +119,10 @@ static void region_announce(struct shmbell_region *region, const struct shmbell_
 	for (index = 0; index < region->shape.ranks; index++)
 		if (&region->slots[index] != slot)
 			shmbell_slot_ring(&region->slots[index], &event, SHMBELL_RING_PLAIN);
+	region->changes[shmbell_holder_state(slot->status->holder)]++;
+	/* Pairs with region_is_ready(). Whoever hears of a region can then find it. */
+	smp_store_release(&region->ready, true);
+	shmbell_netlink_event(region, slot - region->slots);
 }
 
 static bool rank_is_held(const struct shmbell_region *region, u32 index)
@@ -123,7 +171,7 @@ static void region_hold(struct shmbell_region *region, struct shmbell_rank *rank
 }
 
 /* As for a file, the first class that the caller is in decides; but root is nobody special. */
-static bool region_admits(const struct shmbell_region *region)
+bool shmbell_region_admits(const struct shmbell_region *region)
 {
 	u32 needed = in_egroup_p(region->gid) ? 0060 : 0006;
 
@@ -134,7 +182,7 @@ static int region_check(struct shmbell_region *region, struct shmbell_ioc_join *
 {
 	struct shmbell_shape asked = arg->shape;
 
-	if (!region_admits(region))
+	if (!shmbell_region_admits(region))
 		return -EACCES;
 	if (arg->flags & SHMBELL_JOIN_EXCLUSIVE)
 		return -EEXIST;
@@ -256,9 +304,10 @@ int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 		/* First, so that nothing rings on behalf of a rank that is known to have ended. */
 		shmbell_eventfds_unbind(rank);
 		shmbell_slot_vacate(rank, state);
+		region_announce(region, rank->slot);
+		/* Last, so that this end is reported before the name's next join. */
 		if (!--region->holders)
 			name_release(region);
-		region_announce(region, rank->slot);
 		err = 0;
 	}
 	mutex_unlock(&region->lock);

@@ -282,6 +282,29 @@ struct shmbell_ioc_leave {
 	__u32 flags;
 };
 
+/**
+ * struct shmbell_ioc_observe - look at a region without joining it (on /dev/shmbell)
+ * @size: sizeof(struct shmbell_ioc_observe)
+ * @flags: none yet
+ * @name: not empty, padded with at least one NUL
+ * @owner: the uid whose region this is
+ * @pad: zero
+ * @id: out: the region's SHMBELL_A_ID
+ *
+ * Returns a descriptor, close-on-exec, that can only be mapped: like a rank, but read-only. It takes
+ * no rank and does not keep the name. It and its mappings keep the memory, which counts against the
+ * owner's caps meanwhile. Fails with ENOENT, or with EACCES unless the caller may join the region or
+ * has CAP_SYS_PTRACE in the initial user namespace.
+ */
+struct shmbell_ioc_observe {
+	__u32 size;
+	__u32 flags;
+	char name[SHMBELL_NAME_BYTES];
+	__u32 owner;
+	__u32 pad;
+	__aligned_u64 id;
+};
+
 #define SHMBELL_IOC_TYPE 0xBE
 
 #define SHMBELL_IOC_INFO _IO(SHMBELL_IOC_TYPE, 0x40)
@@ -292,5 +315,68 @@ struct shmbell_ioc_leave {
 #define SHMBELL_IOC_EVENTFD_OUT _IO(SHMBELL_IOC_TYPE, 0x45)
 #define SHMBELL_IOC_EVENTFD_IN _IO(SHMBELL_IOC_TYPE, 0x46)
 #define SHMBELL_IOC_PID _IO(SHMBELL_IOC_TYPE, 0x47)
+#define SHMBELL_IOC_OBSERVE _IO(SHMBELL_IOC_TYPE, 0x48)
+
+/*
+ * The generic netlink family, the same in every network namespace. A socket sees the regions that
+ * whoever opened it could observe, with uids and gids in the opener's user namespace and pids in
+ * the requester's pid namespace. Numbers are only ever added; skip the ones that you do not know.
+ * A request with an attribute that its command does not take gives EINVAL.
+ *
+ * SHMBELL_CMD_GET_REGION, only as a dump: one message for each region
+ *   request: NAME and OWNER, each optional, keep only the regions that match
+ *   reply:   ID NAME OWNER GID MODE PROTOCOL RANKS BYTES PARAMS JOINS LEAVES DEATHS
+ *
+ * SHMBELL_CMD_GET_RANK, only as a dump: one message for each rank, a region's in rising order
+ *   request: as above
+ *   reply:   ID NAME OWNER RANK STATE GENERATION PID RINGS SLEEPS
+ *
+ * A region that lasts throughout a dump is in it exactly once, and any other at most once.
+ *
+ * SHMBELL_CMD_SUBSCRIBE: send events to this socket until it is closed
+ *   request: nothing. EEXIST: it has subscribed already. ENOSPC: too many subscribers
+ *
+ * SHMBELL_CMD_EVENT, from the kernel: a join, a leave or a death, as STATE says
+ *   attributes: those of a rank
+ *
+ * A region's events come in order. When some were lost, because the socket's buffer was full or its
+ * filter refused them, a receive gives ENOBUFS. It gives ENODEV when the module was unloaded.
+ */
+#define SHMBELL_GENL_NAME "shmbell"
+#define SHMBELL_GENL_VERSION 1
+#define SHMBELL_MAX_USER_SUBSCRIBERS 64
+#define SHMBELL_MAX_SUBSCRIBERS 1024
+
+enum shmbell_command {
+	SHMBELL_CMD_GET_REGION = 1,
+	SHMBELL_CMD_GET_RANK,
+	SHMBELL_CMD_SUBSCRIBE,
+	SHMBELL_CMD_EVENT,
+};
+
+enum shmbell_attribute {
+	SHMBELL_A_PAD = 1,
+	SHMBELL_A_ID, /* u64: no two regions have the same while the module is loaded */
+	SHMBELL_A_NAME, /* string, with its NUL */
+	SHMBELL_A_OWNER, /* u32: a uid, or the overflow uid if the namespace has none for it */
+	SHMBELL_A_GID, /* u32: likewise */
+	SHMBELL_A_MODE, /* u32 */
+	SHMBELL_A_PROTOCOL, /* u32: this and the next three are struct shmbell_shape */
+	SHMBELL_A_RANKS, /* u32 */
+	SHMBELL_A_BYTES, /* u64 */
+	SHMBELL_A_PARAMS, /* four u64 */
+	SHMBELL_A_JOINS, /* u64: counters run from the region's creation */
+	SHMBELL_A_LEAVES, /* u64 */
+	SHMBELL_A_DEATHS, /* u64 */
+	SHMBELL_A_RANK, /* u32 */
+	SHMBELL_A_STATE, /* u32: SHMBELL_HOLDER_NONE, _HELD, _LEFT or _DIED */
+	SHMBELL_A_GENERATION, /* u32: the latest, or 0 */
+	SHMBELL_A_PID, /* u32: of that generation, or 0 if it is not visible */
+	SHMBELL_A_RINGS, /* u64: rings of at least one bell that reached the rank */
+	SHMBELL_A_SLEEPS, /* u64: times that a thread went to sleep in SHMBELL_IOC_WAIT */
+	__SHMBELL_A_COUNT
+};
+
+#define SHMBELL_A_MAX (__SHMBELL_A_COUNT - 1)
 
 #endif /* _UAPI_LINUX_SHMBELL_H */
