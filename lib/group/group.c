@@ -2,8 +2,10 @@
 /* Joining and leaving, and asking about a group. */
 #include "base/log.h"
 #include "group/address.h"
+#include "group/attach.h"
 #include "group/check.h"
 #include "group/config.h"
+#include "group/counters.h"
 
 _Static_assert(SHMBELL_PEER_HELD == SHMBELL_HOLDER_HELD &&
 		       SHMBELL_PEER_LEFT == SHMBELL_HOLDER_LEFT &&
@@ -22,14 +24,16 @@ int shmbell_join(const char *text, const struct shmbell_config *given, struct sh
 	ret = address_parse(text, &address);
 	if (ret)
 		return ret;
-	ret = config_complete(given, &config);
+	ret = config_complete(given, &config) ?: telemetry_from_environment();
 	ret = ret ?: address.join(address.text, address.text + address.name, &config, group);
-	if (ret)
+	if (ret) {
 		error_prefix("join of %s: ", address.text);
-	else
-		log_at(SHMBELL_LOG_INFO, "%s: joined as rank %d of %d", address.text,
-		       (*group)->rank, (*group)->ranks);
-	return ret;
+		return ret;
+	}
+	group_add_counters(*group);
+	log_at(SHMBELL_LOG_INFO, "%s: joined as rank %d of %d", address.text, (*group)->rank,
+	       (*group)->ranks);
+	return 0;
 }
 
 void shmbell_leave(struct shmbell_group *group)
@@ -37,7 +41,9 @@ void shmbell_leave(struct shmbell_group *group)
 	/* A child has none of its descriptors or mappings, and may have caught it half changed. */
 	if (!group || fork_mark_inherited(&group->mark))
 		return;
+	attachment_end(group);
 	log_at(SHMBELL_LOG_INFO, "%s: left as rank %d", group->address, group->rank);
+	group_remove_counters(group);
 	group->ops->leave(group);
 }
 

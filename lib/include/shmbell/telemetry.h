@@ -5,7 +5,7 @@
  *
  * The collector's address is @NAME for an abstract Unix socket, a path that contains '/', or the
  * word gatord. SHMBELL_TELEMETRY=ADDRESS starts telemetry at the first join or counter; those calls
- * give -EINVAL while it holds no address. exit() stops telemetry, and waits up to 1 s for that.
+ * give -EINVAL while it holds no address. exit() flushes, and waits up to 1 s for that.
  *
  * All calls are thread-safe, and only flush and stop wait for the collector. A child of fork()
  * starts with telemetry off. It keeps the application's counters, and reports only what it adds.

@@ -1,0 +1,503 @@
+// SPDX-License-Identifier: MIT
+#include "telemetry/sender.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "telemetry/wire.h"
+
+#define FIRST_BACKOFF (50 * MILLISECOND)
+#define LAST_BACKOFF (5 * SECOND)
+#define METADATA_PERIOD SECOND
+#define LARGEST_COMMAND (sizeof(uint32_t) + WIRE_UIDS * sizeof(uint16_t))
+
+struct failure {
+	int error;
+	char reason[256];
+};
+
+/* A thread in sender_flush(). */
+struct waiter {
+	struct list node;
+	pthread_cond_t done; /* signalled as it leaves the list */
+	enum stage {
+		ASKED,
+		SETTLING,
+		DRAINING
+	} stage;
+	uint64_t packets; /* while draining: how many must have been written */
+	struct failure result;
+};
+
+_Alignas(8) uint64_t sender_drops;
+
+/* Guards @shared and @pool. Never held during I/O, a callback or a log line. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct pool pool;
+static struct {
+	int state; /* also read without the lock */
+	bool stopping;
+	bool delaying; /* the delay's timer runs */
+	bool starved; /* a reserve was refused */
+	struct list waiters;
+} shared;
+
+/* Set before the state leaves SHMBELL_TELEMETRY_OFF, and constant until it is back. */
+static struct {
+	struct endpoint endpoint;
+	const struct sender_ops *ops;
+	int64_t delay_ns;
+	struct shmbell_loop *loop;
+	shmbell_hook wake;
+	shmbell_timer delay, retry;
+} setup;
+
+static pthread_t thread;
+
+/* The thread's own. */
+static struct {
+	int fd;
+	shmbell_watch watch;
+	bool stalled; /* the socket is full */
+	int64_t since, backoff_ns;
+	struct failure failure; /* the first since the latest acknowledgement */
+	size_t input_bytes;
+} connection;
+static unsigned char input[WIRE_HEADER_BYTES + LARGEST_COMMAND];
+
+int sender_state(void)
+{
+	return load_once(&shared.state);
+}
+
+static void set_state(int state)
+{
+	pthread_mutex_lock(&lock);
+	store_once(&shared.state, state);
+	pthread_mutex_unlock(&lock);
+}
+
+static void wake_locked(enum urgency urgency)
+{
+	if (urgency == SEND_NOW)
+		shmbell_hook_activate(setup.loop, setup.wake);
+	else if (!shared.delaying)
+		shared.delaying = !shmbell_timer_start(setup.loop, setup.delay, setup.delay_ns, 0);
+}
+
+void sender_wake(enum urgency urgency)
+{
+	pthread_mutex_lock(&lock);
+	if (shared.state == SHMBELL_TELEMETRY_ACTIVE)
+		wake_locked(urgency);
+	pthread_mutex_unlock(&lock);
+}
+
+struct packet *sender_reserve(size_t bytes)
+{
+	struct packet *packet = NULL;
+
+	pthread_mutex_lock(&lock);
+	if (shared.state != SHMBELL_TELEMETRY_OFF)
+		packet = pool_reserve(&pool, bytes);
+	shared.starved |= !packet;
+	pthread_mutex_unlock(&lock);
+	return packet;
+}
+
+void sender_commit(struct packet *packet, size_t bytes, enum urgency urgency)
+{
+	pthread_mutex_lock(&lock);
+	if (bytes && shared.state == SHMBELL_TELEMETRY_ACTIVE) {
+		pool_queue(&pool, packet, bytes);
+		wake_locked(pool.queued - pool.finished == POOL_PACKETS / 2 ? SEND_NOW : urgency);
+	} else {
+		fetch_add(&sender_drops, !!bytes);
+		pool_release(&pool, packet);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+/* Under the lock: answer the waiters from @stage on. Success is only for what is written. */
+static void answer(enum stage stage, const struct failure *result)
+{
+	struct waiter *waiter, *following;
+
+	list_for_each_entry_safe(waiter, following, &shared.waiters, node) {
+		if (waiter->stage < stage || (!result->error && waiter->packets > pool.finished))
+			continue;
+		waiter->result = *result;
+		list_del(&waiter->node);
+		pthread_cond_signal(&waiter->done);
+	}
+}
+
+/* Move the waiters in stage @from to stage @to, and say whether there are any. */
+static bool advance(enum stage from, enum stage to)
+{
+	struct waiter *waiter;
+	bool any = false;
+
+	pthread_mutex_lock(&lock);
+	list_for_each_entry(waiter, &shared.waiters, node) {
+		if (waiter->stage != from)
+			continue;
+		waiter->stage = to;
+		waiter->packets = pool.queued;
+		any = true;
+	}
+	pthread_mutex_unlock(&lock);
+	return any;
+}
+
+static void disconnect(void)
+{
+	if (connection.watch)
+		shmbell_watch_delete(setup.loop, connection.watch);
+	private_close(&connection.fd);
+	connection.watch = 0;
+	connection.stalled = false;
+	connection.input_bytes = 0;
+	if (sender_state() == SHMBELL_TELEMETRY_ACTIVE)
+		setup.ops->deactivate();
+
+	pthread_mutex_lock(&lock);
+	store_once(&shared.state, SHMBELL_TELEMETRY_NOT_CONNECTED);
+	fetch_add(&sender_drops, pool_consume(&pool, SIZE_MAX));
+	pthread_mutex_unlock(&lock);
+}
+
+/* End the connection or the attempt for the worded @error, and try again later. */
+static void give_up(int error)
+{
+	struct failure *failure = &connection.failure;
+
+	if (!failure->error) {
+		failure->error = error;
+		snprintf(failure->reason, sizeof(failure->reason), "telemetry to %s: %s",
+			 setup.endpoint.text, shmbell_last_error());
+		log_at(SHMBELL_LOG_WARNING, "%s", failure->reason);
+	}
+	/* A collector that fails at once each time is no reason to hurry. */
+	if (connection.fd >= 0 && clock_now() - connection.since > SECOND)
+		connection.backoff_ns = FIRST_BACKOFF;
+	disconnect();
+	shmbell_timer_start(setup.loop, setup.retry, connection.backoff_ns, 0);
+	connection.backoff_ns = min_u64(2 * connection.backoff_ns, LAST_BACKOFF);
+
+	/* Those who have only just asked get an attempt of their own. */
+	pthread_mutex_lock(&lock);
+	answer(SETTLING, failure);
+	pthread_mutex_unlock(&lock);
+}
+
+static int lost(int error)
+{
+	if (!error || error == EPIPE || error == ECONNRESET)
+		return fail(ENOTCONN, "the collector went away");
+	return fail(ENOTCONN, "the connection failed: %s", text_errno(error).s);
+}
+
+static int transmit(void)
+{
+	static const struct failure success;
+	struct iovec parts[POOL_PACKETS];
+	struct msghdr message = { .msg_iov = parts };
+	ssize_t bytes = 0;
+	uint64_t queued;
+	bool stalled;
+
+	/* Only this thread takes packets from the queue, so they stay while the lock is dropped. */
+	pthread_mutex_lock(&lock);
+	message.msg_iovlen = pool_gather(&pool, parts);
+	queued = pool.queued;
+	pthread_mutex_unlock(&lock);
+	if (message.msg_iovlen)
+		bytes = sendmsg(connection.fd, &message, MSG_NOSIGNAL);
+	if (bytes < 0 && errno != EAGAIN)
+		return lost(errno);
+
+	pthread_mutex_lock(&lock);
+	if (bytes > 0 && pool_consume(&pool, bytes) && shared.starved) {
+		shared.starved = false;
+		wake_locked(SEND_NOW);
+	}
+	answer(DRAINING, &success);
+	stalled = pool.finished < queued;
+	pthread_mutex_unlock(&lock);
+
+	if (stalled == connection.stalled)
+		return 0;
+	connection.stalled = stalled;
+	return shmbell_watch_change(setup.loop, connection.watch, POLLIN | (stalled ? POLLOUT : 0));
+}
+
+/* Let the producer work, and write. */
+static void serve(bool fresh_flush)
+{
+	int ret;
+
+	if (sender_state() == SHMBELL_TELEMETRY_ACTIVE) {
+		setup.ops->produce();
+		if (advance(SETTLING, SETTLING) && setup.ops->settle(fresh_flush))
+			advance(SETTLING, DRAINING);
+	}
+	ret = connection.fd < 0 ? 0 : transmit();
+	if (ret)
+		give_up(ret);
+}
+
+static int obey(uint32_t type, const unsigned char *body, size_t bytes)
+{
+	bool active = sender_state() == SHMBELL_TELEMETRY_ACTIVE;
+
+	if (type != WIRE_ACK)
+		return active ? setup.ops->command(type, body, bytes) : 0;
+	if (bytes)
+		return fail(EPROTO, "the collector's acknowledgement has a body of %zu bytes",
+			    bytes);
+	if (active)
+		return 0;
+	shmbell_timer_stop(setup.loop, setup.retry);
+	connection.failure.error = 0;
+	set_state(SHMBELL_TELEMETRY_ACTIVE);
+	setup.ops->activate();
+	log_at(SHMBELL_LOG_INFO, "telemetry to %s: connected", setup.endpoint.text);
+	return 0;
+}
+
+/* One read a pass, so that a collector which never stops talking holds up nothing else. */
+static int receive(void)
+{
+	size_t left = connection.input_bytes;
+	ssize_t got = read(connection.fd, input + left, sizeof(input) - left);
+	const unsigned char *next = input;
+
+	if (got < 0 && errno == EAGAIN)
+		return 0;
+	if (got <= 0)
+		return lost(got ? errno : 0);
+	for (left += got; left >= WIRE_HEADER_BYTES;) {
+		uint32_t type = wire_read_u32(next), bytes = wire_read_u32(next + sizeof(type));
+		int ret;
+
+		if (bytes > LARGEST_COMMAND)
+			return fail(EPROTO, "the collector sent a packet of %s, which is too long",
+				    text_bytes(bytes).s);
+		if (bytes > left - WIRE_HEADER_BYTES)
+			break;
+		ret = obey(type, next + WIRE_HEADER_BYTES, bytes);
+		if (ret)
+			return ret;
+		next += WIRE_HEADER_BYTES + bytes;
+		left -= WIRE_HEADER_BYTES + bytes;
+	}
+	memmove(input, next, left);
+	connection.input_bytes = left;
+	return 0;
+}
+
+static void on_socket(void *context UNUSED, uint32_t events)
+{
+	int ret = events & ~POLLOUT ? receive() : 0;
+
+	if (ret)
+		give_up(ret);
+	else
+		serve(false);
+}
+
+/* Not while the previous copy is still queued. */
+static void queue_metadata(void)
+{
+	struct packet *packet;
+
+	pthread_mutex_lock(&lock);
+	packet = list_empty(&pool.queue) ? pool_reserve(&pool, PACKET_BYTES) : NULL;
+	if (packet) {
+		struct wire wire = { .data = packet->data };
+
+		wire_metadata(&wire);
+		pool_queue(&pool, packet, wire_end(&wire));
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static void try_connect(void)
+{
+	int ret = endpoint_connect(&setup.endpoint);
+
+	if (ret >= 0) {
+		connection.fd = ret;
+		connection.since = clock_now();
+		ret = shmbell_watch_create(setup.loop, connection.fd, POLLIN, on_socket, NULL,
+					   &connection.watch);
+	}
+	ret = ret   ?:
+		      shmbell_timer_start(setup.loop, setup.retry, METADATA_PERIOD,
+					  SHMBELL_TIMER_PERIODIC);
+	if (ret) {
+		give_up(ret);
+		return;
+	}
+	set_state(SHMBELL_TELEMETRY_WAITING);
+	queue_metadata();
+}
+
+static void on_retry(void *context UNUSED, uint64_t missed UNUSED)
+{
+	if (connection.fd < 0)
+		try_connect();
+	else
+		queue_metadata();
+	serve(false);
+}
+
+static void on_delay(void *context UNUSED, uint64_t missed UNUSED)
+{
+	pthread_mutex_lock(&lock);
+	shared.delaying = false;
+	pthread_mutex_unlock(&lock);
+	serve(false);
+}
+
+static int on_wake(void *context UNUSED)
+{
+	bool stopping, fresh_flush;
+
+	/* First, so that a wake-up from now on brings another call. */
+	shmbell_hook_deactivate(setup.loop, setup.wake);
+	pthread_mutex_lock(&lock);
+	stopping = shared.stopping;
+	pthread_mutex_unlock(&lock);
+	if (stopping)
+		return shmbell_loop_stop(setup.loop);
+
+	fresh_flush = advance(ASKED, SETTLING);
+	if (fresh_flush && connection.fd < 0)
+		try_connect();
+	serve(fresh_flush);
+	return 0;
+}
+
+static void *run(void *argument UNUSED)
+{
+	on_retry(NULL, 0);
+	if (shmbell_loop_run(setup.loop, SHMBELL_FOREVER))
+		log_at(SHMBELL_LOG_ERROR, "telemetry has ended: %s", shmbell_last_error());
+	disconnect();
+	return NULL;
+}
+
+static void turn_off(void)
+{
+	static const struct failure stopped = { -ENOTCONN, "telemetry was stopped" };
+
+	pthread_mutex_lock(&lock);
+	store_once(&shared.state, SHMBELL_TELEMETRY_OFF);
+	answer(ASKED, &stopped);
+	pthread_mutex_unlock(&lock);
+	shmbell_loop_destroy(setup.loop);
+	setup.loop = NULL;
+}
+
+int sender_start(const struct endpoint *endpoint, const struct sender_ops *ops, int64_t delay_ns)
+{
+	int ret;
+
+	setup = (typeof(setup)){ .endpoint = *endpoint, .ops = ops, .delay_ns = delay_ns };
+	connection = (typeof(connection)){ .fd = -1, .backoff_ns = FIRST_BACKOFF };
+	ret = shmbell_loop_create(&setup.loop);
+	ret = ret ?: shmbell_hook_create(setup.loop, on_wake, NULL, &setup.wake);
+	ret = ret ?: shmbell_timer_create(setup.loop, on_delay, NULL, &setup.delay);
+	ret = ret ?: shmbell_timer_create(setup.loop, on_retry, NULL, &setup.retry);
+	ret = ret ?: ops->prepare(setup.loop);
+
+	pthread_mutex_lock(&lock);
+	pool_init(&pool);
+	list_init(&shared.waiters);
+	shared.stopping = false;
+	shared.delaying = false;
+	if (!ret)
+		store_once(&shared.state, SHMBELL_TELEMETRY_NOT_CONNECTED);
+	pthread_mutex_unlock(&lock);
+
+	ret = ret ?: thread_start(&thread, "shmbell-send", run, NULL);
+	if (ret)
+		turn_off();
+	return ret;
+}
+
+void sender_stop(void)
+{
+	if (sender_state() == SHMBELL_TELEMETRY_OFF)
+		return;
+	pthread_mutex_lock(&lock);
+	shared.stopping = true;
+	wake_locked(SEND_NOW);
+	pthread_mutex_unlock(&lock);
+	pthread_join(thread, NULL);
+	turn_off();
+}
+
+void sender_forget(void)
+{
+	pthread_mutex_init(&lock, NULL);
+	shared.state = SHMBELL_TELEMETRY_OFF;
+	sender_drops = 0;
+}
+
+/* Under the lock. */
+static int timed_out(const struct waiter *waiter, int64_t timeout_ns)
+{
+	const char *what = "to read";
+
+	if (shared.state != SHMBELL_TELEMETRY_ACTIVE)
+		what = "to acknowledge";
+	else if (waiter->stage != DRAINING && list_empty(&pool.queue))
+		what = "to select counters";
+	return fail(timeout_ns ? ETIMEDOUT : EAGAIN,
+		    "telemetry to %s timed out after %s waiting for the collector %s",
+		    setup.endpoint.text, text_time(timeout_ns).s, what);
+}
+
+/* Under the lock. */
+static int await(struct waiter *waiter, int64_t timeout_ns)
+{
+	int64_t deadline = clock_deadline(clock_now(), timeout_ns);
+	struct timespec until = clock_timespec(deadline);
+
+	list_add_tail(&waiter->node, &shared.waiters);
+	wake_locked(SEND_NOW);
+	while (!list_empty(&waiter->node) && clock_now() < deadline)
+		pthread_cond_clockwait(&waiter->done, &lock, CLOCK_MONOTONIC, &until);
+	if (!list_empty(&waiter->node)) {
+		list_del(&waiter->node);
+		return timed_out(waiter, timeout_ns);
+	}
+	return waiter->result.error ? fail(-waiter->result.error, "%s", waiter->result.reason) : 0;
+}
+
+int sender_flush(int64_t timeout_ns)
+{
+	struct waiter waiter = { .done = PTHREAD_COND_INITIALIZER, .stage = ASKED };
+	int ret, cancel;
+
+	/* A cancelled thread would leave its stack in the list. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+	pthread_mutex_lock(&lock);
+	if (shared.state == SHMBELL_TELEMETRY_OFF)
+		ret = fail(ENOTCONN, "telemetry is off");
+	else
+		ret = await(&waiter, timeout_ns);
+	pthread_mutex_unlock(&lock);
+	pthread_cond_destroy(&waiter.done);
+	pthread_setcancelstate(cancel, NULL);
+	return ret;
+}
