@@ -13,8 +13,6 @@
 #include "base/fork.h"
 #include "region/region.h"
 
-#define NODE "/dev/shmbell"
-
 static size_t status_bytes(const struct region *region)
 {
 	return sizeof(*region->status) + region->shape.ranks * sizeof(region->status->rank[0]);
@@ -133,7 +131,7 @@ bool kernel_module_loaded(void)
 		fclose(misc);
 	if (found)
 		return true;
-	fd = open(NODE, O_RDWR | O_CLOEXEC);
+	fd = open(KERNEL_NODE, O_RDWR | O_CLOEXEC);
 	if (fd >= 0)
 		close(fd);
 	return fd >= 0;
@@ -142,16 +140,16 @@ bool kernel_module_loaded(void)
 static int node_refused(int error)
 {
 	if (error == EMFILE || error == ENFILE || error == ENOMEM)
-		return fail(error, "cannot open " NODE ": %s", text_errno(error).s);
+		return fail(error, "cannot open " KERNEL_NODE ": %s", text_errno(error).s);
 	if (!kernel_module_loaded())
 		return fail(ENODEV, "the shmbell module is not loaded; load it, or use memfd:");
 	if (error == EACCES || error == EPERM)
 		return fail(EACCES,
-			    "the module is loaded, but user %u is denied " NODE
+			    "the module is loaded, but user %u is denied " KERNEL_NODE
 			    "; grant access, or give every rank a memfd: address",
 			    geteuid());
 	return fail(ENODEV,
-		    "the module is loaded, but its node " NODE " is missing (%s); "
+		    "the module is loaded, but its node " KERNEL_NODE " is missing (%s); "
 		    "provide it, or give every rank a memfd: address",
 		    text_errno(error).s);
 }
@@ -182,7 +180,7 @@ static int join_refused(struct region_request *request, int node, int error,
 		request->shape = join->shape;
 		return -error;
 	case ENOTTY:
-		return fail(ENODEV, NODE " is not the module's node");
+		return fail(ENODEV, KERNEL_NODE " is not the module's node");
 	default:
 		return region_refused(request, error, &join->shape, join->pid);
 	}
@@ -198,7 +196,7 @@ static int take_rank(struct region_request *request, struct region *region)
 		.mode = request->mode,
 		.gid = request->gid,
 	};
-	int node = open(NODE, O_RDWR | O_CLOEXEC), ret = 0;
+	int node = open(KERNEL_NODE, O_RDWR | O_CLOEXEC), ret = 0;
 
 	if (node < 0)
 		return node_refused(errno);

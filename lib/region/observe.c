@@ -3,5 +3,6 @@
 #include "region/observe.h"
 
 const struct observer *const observers[] = {
+	&kernel_observer,
 	NULL,
 };

@@ -68,7 +68,7 @@ struct observer {
 	void (*unsubscribe)(struct region_stream *stream);
 };
 
-extern const struct observer memfd_observer;
+extern const struct observer kernel_observer, memfd_observer;
 
 /* Every kind, up to a NULL. The table is in observe.c. */
 extern const struct observer *const observers[];

@@ -67,6 +67,8 @@ struct region_ops {
 typedef int region_join_fn(struct region_request *request, struct region **region);
 region_join_fn kernel_region_join, memfd_region_join;
 
+#define KERNEL_NODE "/dev/shmbell"
+
 bool kernel_module_loaded(void);
 
 /* Parse NAME or NAME@USER. */
