@@ -20,6 +20,7 @@ struct shmbell_group {
 	struct activity *activity; /* where observers see it; may be read until the leave begins */
 	uint64_t features;
 	uint32_t interrupts; /* not under the lock: a signal handler counts it up */
+	struct attachment *attachment; /* to a loop; not under the lock either */
 	int rank, ranks, lenders;
 	bool locking;
 

@@ -160,6 +160,17 @@ static void place(struct match *match, struct shmbell_request *request,
 	file_offer(match, message);
 }
 
+void match_unclaim(struct match *match, struct shmbell_message *message)
+{
+	message->claimed = false;
+	if (message->lost)
+		discard(match, message);
+	else
+		place(match, find_taker(match, message->sender, message->tag, message->bytes),
+		      message);
+	match_stir(match);
+}
+
 /* Take a message back from its receiver, with what has arrived of it. */
 static void take_back(struct match *match, struct shmbell_request *request)
 {
@@ -177,8 +188,7 @@ static void take_back(struct match *match, struct shmbell_request *request)
 		store_charge(&match->store, message);
 		file_offer(match, message);
 	} else {
-		place(match, find_taker(match, message->sender, message->tag, message->bytes),
-		      message);
+		match_unclaim(match, message);
 	}
 }
 
@@ -198,7 +208,7 @@ static void check_source(struct match *match, struct shmbell_request *request)
 
 	if (peer == SHMBELL_ANY_RANK) {
 		peer = rankset_next(&match->newly_broken, 0);
-		if (peer < 0)
+		if (peer < 0 || request->only_messages)
 			return;
 		rankset_remove(&match->newly_broken, (int)peer);
 	} else {
@@ -227,7 +237,7 @@ static bool end_first(const struct shmbell_request *request, const struct end *e
 static void look(struct match *match, struct shmbell_request *request)
 {
 	struct shmbell_message *message = store_find(&match->store, request);
-	struct end *end = ends_find(&match->ends, request->peer);
+	struct end *end = request->only_messages ? NULL : ends_find(&match->ends, request->peer);
 
 	if (end_first(request, end, message))
 		report_end(match, request, end);

@@ -20,9 +20,15 @@ struct offers {
 	struct list oversized; /* larger than the store */
 };
 
+/* Learns of events at once, under the lock, on whichever thread they happen. */
+struct match_listener {
+	void (*stirred)(struct match_listener *listener);
+};
+
 struct match {
 	/* Counts what a waiting thread or an event loop should look at. Spinners read it unlocked. */
 	uint32_t events;
+	struct match_listener *listener; /* or NULL; taken away without the lock */
 	uint64_t order;
 	struct activity *activity; /* the group's */
 	struct list taken; /* messages that are claimed, or on their way to a receiver */
@@ -48,9 +54,19 @@ struct arrival {
 void match_init(struct match *match, uint64_t store_bytes);
 void match_destroy(struct match *match);
 
+/* There may be work for a pass, though nothing has happened that a caller waits for. */
+static inline void match_stir(struct match *match)
+{
+	struct match_listener *listener = load_once(&match->listener);
+
+	if (unlikely(listener))
+		listener->stirred(listener);
+}
+
 static inline void match_event(struct match *match)
 {
 	store_once(&match->events, match->events + 1);
+	match_stir(match);
 }
 
 /* Complete a request of any kind. The ends and -EPROTO are about status.peer. */
@@ -59,6 +75,9 @@ void match_complete(struct match *match, struct shmbell_request *request, int re
 /* Start a receive, probe or claim. If request->message is set, receive that claimed message. */
 void match_post(struct match *match, struct shmbell_request *request);
 void match_cancel(struct match *match, struct shmbell_request *request);
+
+/* Give a claimed message back to matching. */
+void match_unclaim(struct match *match, struct shmbell_message *message);
 
 /* Move a receive from any rank from a message that stands still to another, if there is one. */
 bool match_unstall(struct match *match, struct shmbell_request *request);

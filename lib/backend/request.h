@@ -22,6 +22,7 @@ struct shmbell_request {
 	bool blocking; /* its caller sends nothing else meanwhile, and may give up */
 	bool only_try; /* its caller gives up at once */
 	bool pending; /* it did not complete when it was started */
+	bool only_messages; /* from any rank, leaving the reports of ends to other receives */
 	shmbell_peer peer;
 	uint64_t tag;
 	size_t bytes; /* a send's length, or a receive's capacity */
@@ -79,6 +80,7 @@ static inline void request_init(struct shmbell_request *request, enum request_ki
 	request->blocking = false;
 	request->only_try = false;
 	request->pending = false;
+	request->only_messages = false;
 	request->peer = peer;
 	request->tag = tag;
 	request->bytes = bytes;

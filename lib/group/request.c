@@ -63,6 +63,7 @@ static int start(struct shmbell_group *group, struct owned_request *owned,
 {
 	list_add_tail(&owned->node, &group->requests);
 	request_start(group, &owned->request);
+	match_stir(&group->match);
 	*request = &owned->request;
 	return 0;
 }

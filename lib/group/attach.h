@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: MIT */
+/* A group's place in a loop. Its watches only activate its hook, which does all the work. */
+#ifndef GROUP_ATTACH_H
+#define GROUP_ATTACH_H
+
+#include <shmbell/attach.h>
+
+#include "backend/backend.h"
+#include "loop/loop.h"
+
+#define BELLS 32
+
+/* An eventfd cannot tell which bell signalled it, so each has its own. */
+struct attached_bell {
+	struct attachment *attachment;
+	int fd;
+	bool bound;
+	shmbell_watch watch;
+};
+
+struct attachment {
+	struct shmbell_loop *loop;
+	struct shmbell_group *group;
+	struct shmbell_callbacks callbacks;
+	struct loop_tenant tenant;
+	struct match_listener listener;
+	shmbell_hook hook;
+	shmbell_watch watch;
+	struct attached_bell bells[BELLS];
+	bool ready; /* attaching has finished */
+
+	/* The loop's alone, until the hook and the watches are deleted. */
+	bool serving; /* the hook is running */
+	bool detached; /* by a callback: the group may be gone, and the hook frees this */
+	uint32_t rung;
+	struct shmbell_message *message; /* claimed, and not yet taken by on_message */
+	struct shmbell_status status;
+	uint32_t unreported[MAX_RANKS]; /* the first generation whose end on_end has not had */
+};
+
+/* Detach @group. Whether it was attached. */
+bool attachment_end(struct shmbell_group *group);
+
+/* callbacks.c. The first needs the group's lock. */
+void attachment_find_ends(struct attachment *attachment);
+void attachment_take_bell(struct attached_bell *bell);
+shmbell_hook_fn attachment_serve;
+
+#endif

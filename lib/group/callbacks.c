@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: MIT
+/* The hook of an attached group. Any callback may detach it, after which the group may be gone. */
+#include "group/attach.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include <shmbell/eventfd.h>
+
+#include "group/check.h"
+
+#define MESSAGES_PER_PASS 64
+#define KNOWN_GENERATIONS 32 /* those whose ends a holder's history tells apart */
+
+void attachment_take_bell(struct attached_bell *bell)
+{
+	eventfd_t count;
+
+	if (bell->bound && !eventfd_read(bell->fd, &count))
+		bell->attachment->rung |= 1U << (bell - bell->attachment->bells);
+}
+
+static void report_bells(struct attachment *a)
+{
+	uint32_t rung = a->rung;
+
+	a->rung = 0;
+	if (rung)
+		a->callbacks.on_bells(a->callbacks.context, rung);
+}
+
+/* Binding a bell anew signals the eventfd at once for any ring that is still on its way there. */
+static void report_last_bells(struct attachment *a)
+{
+	for (int number = 0; number < BELLS; number++) {
+		if (a->bells[number].bound)
+			shmbell_eventfd_out(a->group, a->bells[number].fd, 1U << number);
+		attachment_take_bell(&a->bells[number]);
+	}
+	report_bells(a);
+}
+
+/* Start with the ends that no receive has reported. */
+void attachment_find_ends(struct attachment *a)
+{
+	a->group->ops->progress(a->group);
+	for (int rank = 0; rank < a->group->ranks; rank++) {
+		const struct rank_ends *ends = &a->group->match.ends.rank[rank];
+		const struct end *first = list_first(&ends->ends, struct end, from);
+
+		a->unreported[rank] = first ? peer_generation(first->peer) : ends->floor;
+	}
+}
+
+/* Of ends that are too old to be told apart, only the latest death is reported. */
+static uint32_t next_known(const struct rank_ends *ends, uint32_t generation)
+{
+	uint32_t oldest = generation_add(ends->open, -KNOWN_GENERATIONS);
+	uint32_t died = word_generation(ends->death);
+
+	if (!generation_after(oldest, generation))
+		return generation;
+	return ends->death && !generation_after(generation, died) &&
+			       generation_after(oldest, died) ?
+		       died :
+		       oldest;
+}
+
+static bool has_message(struct attachment *a, shmbell_peer peer)
+{
+	struct shmbell_request probe;
+
+	if (!a->callbacks.on_message)
+		return false;
+	request_init_recv(&probe, REQUEST_PROBE, peer, a->callbacks.tag, a->callbacks.mask, NULL,
+			  0);
+	return (a->message && a->status.peer == peer) || store_find(&a->group->match.store, &probe);
+}
+
+/* If the callbacks do all the receiving, reports for receives would pile up. Keep the latest. */
+static void drop_earlier_reports(struct rank_ends *ends, uint32_t generation)
+{
+	struct end *end, *next;
+
+	list_for_each_entry_safe(end, next, &ends->ends, from)
+		if (generation_after(generation, end->last))
+			end_free(end);
+}
+
+/* Whether @rank has an end to report now. Needs the lock. */
+static bool next_end(struct attachment *a, int rank, struct shmbell_status *status)
+{
+	struct rank_ends *ends = &a->group->match.ends.rank[rank];
+	uint32_t generation = a->unreported[rank];
+	bool died;
+
+	if (!generation_after(ends->open, generation))
+		return false;
+	generation = next_known(ends, generation);
+	if (has_message(a, peer_make(rank, generation)))
+		return false;
+	a->unreported[rank] = generation_add(generation, 1);
+	died = holder_state(&ends->holder, generation) == SHMBELL_HOLDER_DIED;
+	if (died && a->callbacks.on_message)
+		drop_earlier_reports(ends, generation);
+	*status = (struct shmbell_status){
+		.peer = peer_make(rank, generation),
+		.rank = rank,
+		.flags = died ? SHMBELL_STATUS_DIED : SHMBELL_STATUS_LEFT,
+	};
+	return true;
+}
+
+static int find_end(struct attachment *a, int first, int last, struct shmbell_status *status)
+{
+	for (int rank = first; rank <= last; rank++)
+		if (next_end(a, rank, status))
+			return true;
+	return false;
+}
+
+static void report_ends(struct attachment *a, int first, int last)
+{
+	struct shmbell_status status;
+
+	while (!a->detached && locked(a->group, find_end(a, first, last, &status))) {
+		if (!a->callbacks.on_end)
+			continue;
+		report_last_bells(a);
+		if (!a->detached)
+			a->callbacks.on_end(a->callbacks.context, &status);
+	}
+}
+
+/* The claim's pass stops at the envelope, so the data goes straight to the caller's buffer. */
+static bool claim(struct attachment *a)
+{
+	struct shmbell_request request;
+
+	request_init_recv(&request, REQUEST_CLAIM, SHMBELL_ANY_RANK, a->callbacks.tag,
+			  a->callbacks.mask, NULL, 0);
+	request.only_messages = true;
+	if (locked(a->group, request_run(a->group, &request, &a->status, 0)))
+		return false;
+	a->message = request.message;
+	return true;
+}
+
+/* Whether there may be more. */
+static bool report_messages(struct attachment *a)
+{
+	for (int count = 0; count < MESSAGES_PER_PASS; count++) {
+		if (!a->message && !claim(a))
+			return false;
+		report_ends(a, a->status.rank, a->status.rank);
+		if (!a->detached)
+			a->callbacks.on_message(a->callbacks.context, &a->message, &a->status);
+		if (a->detached || a->message)
+			return false;
+	}
+	return true;
+}
+
+/* While messages pour in, a whole pass would move them to the store. Only offers depend on one. */
+static int advance(struct shmbell_group *group, bool pouring)
+{
+	return pouring && rankset_empty(&group->match.offering) ? 0 : group->ops->progress(group);
+}
+
+static void serve(struct attachment *a)
+{
+	struct shmbell_group *group = a->group;
+	bool pouring;
+
+	report_bells(a);
+	pouring = !a->detached && a->callbacks.on_message && report_messages(a);
+	if (a->detached)
+		return;
+	locked(group, advance(group, pouring));
+	report_ends(a, 0, group->ranks - 1);
+	if (!a->detached && a->callbacks.on_activity)
+		a->callbacks.on_activity(a->callbacks.context);
+	if (!a->detached && (pouring || shmbell_arm(group)))
+		shmbell_hook_activate(a->loop, a->hook);
+}
+
+int attachment_serve(void *context)
+{
+	struct attachment *a = context;
+
+	/* First, so that whatever happens from now on brings another run. */
+	shmbell_hook_deactivate(a->loop, a->hook);
+	if (!load_acquire(&a->ready))
+		return 0;
+	a->serving = true;
+	serve(a);
+	a->serving = false;
+	if (a->detached)
+		free(a);
+	return 1;
+}
