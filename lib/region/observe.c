@@ -4,5 +4,6 @@
 
 const struct observer *const observers[] = {
 	&kernel_observer,
+	&memfd_observer,
 	NULL,
 };

@@ -123,7 +123,10 @@ static void watch(struct shm *shm, struct waiter *waiter, uint64_t word)
 {
 	waiter->word = (const uint32_t *)word_of(shm, shm->collectives.missing);
 	waiter->value = (uint32_t)word;
-	activity_about(&waiter->subject, activity_collective(shm->collectives.entered.kind),
+	activity_about(&waiter->subject,
+		       regrouping(&shm->collectives) ?
+			       ACTIVITY_REGROUP :
+			       activity_collective(shm->collectives.entered.kind),
 		       shm->collectives.missing, 0);
 }
 

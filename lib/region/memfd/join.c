@@ -41,7 +41,7 @@ static int connect_member(struct memfd_region *m, int rank, int *unused, int64_t
 	if (!word_held(word))
 		return 0;
 	do
-		fd = memfd_connect(m, rank, unused);
+		fd = memfd_connect(m->prefix, rank, unused);
 	while (fd == -EAGAIN && memfd_pause(deadline));
 
 	if (fd >= 0 && memfd_admits(m, fd)) {
@@ -89,7 +89,7 @@ static int choose_rank(struct memfd_region *m, const struct region_request *requ
 
 	/* A process closes its descriptors one by one, so its name may outlast its end. */
 	do
-		fd = memfd_listen(m, rank);
+		fd = memfd_listen(m->prefix, rank);
 	while (fd == -EADDRINUSE && memfd_pause(deadline));
 	if (fd == -EADDRINUSE)
 		return fail(ETIMEDOUT, "timed out after %s waiting for the socket of rank %d",
@@ -137,6 +137,7 @@ static void publish(struct memfd_region *m)
 	memfd_add_bells(&m->slots[m->region.rank], m->region.generation, 0);
 	store_once(&status->died, holder_last_death(&old));
 	store_once(&status->history, died ? old.history | bit : old.history & ~bit);
+	memfd_sign_card(m);
 	set_state(m, SHMBELL_HOLDER_HELD);
 	for (int rank = 0; rank < (int)m->region.shape.ranks; rank++)
 		if (m->peers[rank].fd >= 0)
@@ -158,6 +159,7 @@ static int take_rank(struct memfd_region *m, struct region_request *request, int
 	if (!ret) {
 		greet_members(m);
 		publish(m);
+		memfd_call_monitors(m);
 	}
 	pthread_mutex_unlock(&m->lock);
 	return ret;
@@ -173,12 +175,17 @@ static void hang_up(int *fd)
 
 static void destroy(struct memfd_region *m)
 {
+	bool was_held = m->running;
+
 	memfd_watch_stop(m);
+	memfd_say_goodbye(m, was_held);
 	hang_up(&m->listener);
 	for (size_t i = 0; i < ARRAY_SIZE(m->peers); i++)
 		hang_up(&m->peers[i].fd);
 	for (size_t i = 0; i < ARRAY_SIZE(m->callers); i++)
 		hang_up(&m->callers[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(m->monitors); i++)
+		hang_up(&m->monitors[i]);
 	for (size_t i = 0; i < ARRAY_SIZE(m->bell_fds); i++)
 		private_close(&m->bell_fds[i]);
 	for (size_t i = 0; i < ARRAY_SIZE(m->triggers); i++)
@@ -238,7 +245,7 @@ static struct memfd_region *new_region(const struct region_request *request)
 		return NULL;
 	m->region.ops = &memfd_ops;
 	m->address = request->address;
-	memfd_name(m, &request->name);
+	memfd_name(m->prefix, &request->name);
 	pthread_mutex_init(&m->lock, NULL);
 	m->memfd = m->listener = m->region.poll_fd = -1;
 	m->watch_fd = m->stop_fd = m->self_fd = m->spare_fd = -1;
@@ -247,6 +254,7 @@ static struct memfd_region *new_region(const struct region_request *request)
 	for (size_t i = 0; i < ARRAY_SIZE(m->triggers); i++)
 		m->triggers[i].fd = -1;
 	memset(m->callers, -1, sizeof(m->callers));
+	memset(m->monitors, -1, sizeof(m->monitors));
 	memset(m->bell_fds, -1, sizeof(m->bell_fds));
 	return m;
 }

@@ -19,8 +19,9 @@
 
 #include "region/region.h"
 
-/* The memfd holds a status page, these slots, and then the region's memory. */
+/* The memfd holds a status page, these slots, a card, and then the region's memory. */
 #define MEMFD_SLOTS_OFFSET (16 * KIB)
+#define MEMFD_CARD_OFFSET (32 * KIB)
 #define MEMFD_MEMORY_OFFSET (64 * KIB)
 
 struct memfd_slot {
@@ -29,8 +30,27 @@ struct memfd_slot {
 	uint32_t reserved;
 };
 
+/* For observers, who may have to do without an answer. Members never read it. */
+struct memfd_card {
+	struct shmbell_shape shape;
+	struct {
+		uint64_t process; /* the generation << 32 | its pid */
+		uint64_t pid_namespace; /* in which that pid counts; written first */
+	} holder[MAX_RANKS];
+};
+
+#define MEMFD_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+/* A socket's name is a prefix and a number. A region's prefix goes on with "OWNER:NAME:". */
+#define MEMFD_NAMES "shmbell:"
+#define MEMFD_MONITOR_PREFIX "shmbell-monitor:"
+#define MEMFD_PREFIX_BYTES 88
+#define MEMFD_MONITORS 16
+
 #define MEMFD_ASK 0x314b5341 /* "ASK1": send me the memfd */
 #define MEMFD_HELLO 0x314c4548 /* "HEL1": I am about to take this rank */
+#define MEMFD_WATCH 0x31544157 /* "WAT1": I am the monitor with this number, in place of a rank */
+#define MEMFD_NOTICE 0x31544f4e /* "NOT1" */
 
 struct memfd_greeting {
 	uint32_t kind, rank, generation, ticket;
@@ -40,6 +60,15 @@ struct memfd_greeting {
 struct memfd_answer {
 	uint32_t refused, reserved;
 	struct shmbell_shape shape;
+};
+
+/* What a member tells monitors. One that leaves also sends it in place of any answer. */
+struct memfd_notice {
+	uint32_t kind, rank;
+	uint32_t holder; /* the holder word, or 0: forget this connection */
+	uint32_t reserved;
+	int64_t time_ns;
+	char prefix[MEMFD_PREFIX_BYTES];
 };
 
 struct memfd_peer {
@@ -65,6 +94,7 @@ enum memfd_tag {
 	TAG_CALLER = 3 << 16,
 	TAG_PEER = 4 << 16,
 	TAG_TRIGGER = 5 << 16,
+	TAG_MONITOR = 6 << 16,
 };
 
 #define TAG_INDEX 0xffff
@@ -74,7 +104,7 @@ enum memfd_tag {
 struct memfd_region {
 	struct region region;
 	const char *address;
-	char prefix[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
+	char prefix[MEMFD_PREFIX_BYTES];
 	struct stat inode;
 	struct shmbell_status_page *status;
 	struct memfd_slot *slots;
@@ -91,6 +121,7 @@ struct memfd_region {
 	int spare_fd; /* given up for a moment to look for deaths while starved */
 	int callers[MEMFD_CALLERS]; /* accepted, and yet to say who they are */
 	unsigned int next_caller;
+	int monitors[MEMFD_MONITORS];
 	uint32_t bound; /* the bells that have an eventfd */
 	int bell_fds[32];
 	struct memfd_trigger triggers[SHMBELL_MAX_EVENTFDS];
@@ -103,9 +134,10 @@ static inline struct memfd_region *to_memfd(struct region *region)
 }
 
 /* socket.c. Those that make a descriptor give it, or a negative errno and no sentence. */
-void memfd_name(struct memfd_region *m, const struct region_name *name);
-int memfd_listen(const struct memfd_region *m, int rank);
-int memfd_connect(const struct memfd_region *m, int rank, int *unused);
+void memfd_name(char prefix[MEMFD_PREFIX_BYTES], const struct region_name *name);
+const char *memfd_parse_name(const char *text, struct region_name *name);
+int memfd_listen(const char *prefix, int rank);
+int memfd_connect(const char *prefix, int rank, int *unused);
 struct ucred memfd_credentials(int connection);
 bool memfd_admits(const struct memfd_region *m, int connection);
 void memfd_send_answer(int connection, const struct memfd_answer *answer, int memfd);
@@ -126,6 +158,14 @@ void memfd_watch_peers(struct memfd_region *m);
 bool memfd_accept(struct memfd_region *m);
 void memfd_serve(struct memfd_region *m);
 void memfd_mark_dead(struct memfd_region *m, int rank, uint32_t word);
+
+/* notice.c. Those that name monitors need the lock. */
+uint64_t memfd_pid_namespace(void);
+void memfd_sign_card(const struct memfd_region *m);
+void memfd_call_monitors(struct memfd_region *m);
+void memfd_add_monitor(struct memfd_region *m, uint32_t number, int *fd);
+void memfd_check_monitor(struct memfd_region *m, uint32_t number);
+void memfd_say_goodbye(struct memfd_region *m, bool held);
 
 /* wake.c */
 void memfd_wake(struct region *region, const struct rankset *ranks, const struct rankset *polling);

@@ -14,7 +14,6 @@
 #include "base/error.h"
 #include "base/fork.h"
 
-#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 #define PATIENCE (10 * MILLISECOND) /* before more members are asked, in case one is stopped */
 #define RESERVE_STEP (16 * MIB) /* a signal undoes one fallocate() */
 
@@ -57,8 +56,8 @@ int memfd_take_turn(const struct memfd_region *m, int64_t timeout_ns, int64_t de
 {
 	int unused = -1, pid = 0, fd;
 
-	while ((fd = memfd_listen(m, MEMFD_TURN)) == -EADDRINUSE) {
-		struct pollfd holder = { .fd = memfd_connect(m, MEMFD_TURN, &unused) };
+	while ((fd = memfd_listen(m->prefix, MEMFD_TURN)) == -EADDRINUSE) {
+		struct pollfd holder = { .fd = memfd_connect(m->prefix, MEMFD_TURN, &unused) };
 
 		if (holder.fd >= 0) {
 			pid = memfd_credentials(holder.fd).pid;
@@ -85,7 +84,7 @@ static int ask(const struct memfd_region *m, struct search *search, int more)
 	const struct memfd_greeting greeting = { .kind = MEMFD_ASK };
 
 	for (; more && search->next_rank < MAX_RANKS; search->next_rank++) {
-		int fd = memfd_connect(m, search->next_rank, &search->unused);
+		int fd = memfd_connect(m->prefix, search->next_rank, &search->unused);
 
 		if (fd == -ECONNREFUSED)
 			continue;
@@ -200,10 +199,10 @@ static int reserve(int fd, uint64_t bytes)
 
 static int create(struct memfd_region *m, const struct region_request *request)
 {
-	char label[sizeof("shmbell:") + SHMBELL_NAME_BYTES];
+	char label[sizeof(MEMFD_NAMES) + SHMBELL_NAME_BYTES];
 	int ret;
 
-	snprintf(label, sizeof(label), "shmbell:%s", request->name.text);
+	snprintf(label, sizeof(label), MEMFD_NAMES "%s", request->name.text);
 	m->memfd = private_fd(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (m->memfd < 0)
 		return fail_errno("create a memfd");
@@ -214,7 +213,9 @@ static int create(struct memfd_region *m, const struct region_request *request)
 	ret = reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shape.bytes);
 	if (ret)
 		return ret;
-	if (fcntl(m->memfd, F_ADD_SEALS, SEALS))
+	if (pwrite(m->memfd, &request->shape, sizeof(request->shape), MEMFD_CARD_OFFSET) < 0)
+		return fail_errno("write to the memfd");
+	if (fcntl(m->memfd, F_ADD_SEALS, MEMFD_SEALS))
 		return fail_errno("seal the memfd");
 	m->region.shape = request->shape;
 	return 0;
@@ -232,8 +233,8 @@ static int check_and_map(struct memfd_region *m, const struct region_request *re
 	if (m->inode.st_uid != request->name.owner)
 		return fail(EACCES, "the name is taken by a region of user %u, not of user %u",
 			    m->inode.st_uid, request->name.owner);
-	if (seals < 0 || (seals & SEALS) != SEALS || !shape->ranks || shape->ranks > MAX_RANKS ||
-	    (uint64_t)m->inode.st_size <= MEMFD_MEMORY_OFFSET ||
+	if (seals < 0 || (seals & MEMFD_SEALS) != MEMFD_SEALS || !shape->ranks ||
+	    shape->ranks > MAX_RANKS || (uint64_t)m->inode.st_size <= MEMFD_MEMORY_OFFSET ||
 	    (uint64_t)m->inode.st_size - MEMFD_MEMORY_OFFSET != shape->bytes)
 		return fail(EPROTO, "a member sent a file that is not the region it described");
 

@@ -17,7 +17,7 @@ union control {
 };
 
 /* Root in a user namespace is somebody else outside it, and names belong to the outer user. */
-static unsigned long outer_uid(uid_t uid)
+static unsigned long map_uid(unsigned long uid, bool outwards)
 {
 	FILE *map = fopen("/proc/self/uid_map", "re");
 	unsigned long result = uid;
@@ -26,27 +26,48 @@ static unsigned long outer_uid(uid_t uid)
 	while (map && fgets(line, sizeof(line), map)) {
 		unsigned long inner = strtoul(line, &next, 10);
 		unsigned long outer = strtoul(next, &next, 10);
+		unsigned long from = outwards ? inner : outer, to = outwards ? outer : inner;
 
-		if (uid >= inner && uid - inner < strtoul(next, NULL, 10))
-			result = outer + (uid - inner);
+		if (uid >= from && uid - from < strtoul(next, NULL, 10))
+			result = to + (uid - from);
 	}
 	if (map)
 		fclose(map);
 	return result;
 }
 
-void memfd_name(struct memfd_region *m, const struct region_name *name)
+void memfd_name(char prefix[MEMFD_PREFIX_BYTES], const struct region_name *name)
 {
-	snprintf(m->prefix, sizeof(m->prefix), "shmbell:%lu:%s:", outer_uid(name->owner),
+	snprintf(prefix, MEMFD_PREFIX_BYTES, MEMFD_NAMES "%lu:%s:", map_uid(name->owner, true),
 		 name->text);
 }
 
-static socklen_t socket_address(const struct memfd_region *m, int rank, struct sockaddr_un *address)
+/* Read the prefix at the start of @text. Gives what follows it, or NULL. */
+const char *memfd_parse_name(const char *text, struct region_name *name)
+{
+	unsigned long owner;
+	size_t length;
+	char *end;
+
+	if (strncmp(text, MEMFD_NAMES, strlen(MEMFD_NAMES)) != 0)
+		return NULL;
+	owner = strtoul(text + strlen(MEMFD_NAMES), &end, 10);
+	if (*end++ != ':' || owner >= UINT32_MAX)
+		return NULL;
+	length = strcspn(end, ":@");
+	if (!length || length >= sizeof(name->text) || end[length] != ':')
+		return NULL;
+	*name = (struct region_name){ .owner = (uid_t)map_uid(owner, false) };
+	memcpy(name->text, end, length);
+	return end + length + 1;
+}
+
+static socklen_t socket_address(const char *prefix, int rank, struct sockaddr_un *address)
 {
 	char *end;
 
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	end = stpcpy(address->sun_path + 1, m->prefix);
+	end = stpcpy(address->sun_path + 1, prefix);
 	end += rank == MEMFD_TURN ? sprintf(end, "turn") : sprintf(end, "%d", rank);
 	return (socklen_t)(end - (char *)address);
 }
@@ -56,10 +77,10 @@ static int new_socket(void)
 	return private_fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-int memfd_listen(const struct memfd_region *m, int rank)
+int memfd_listen(const char *prefix, int rank)
 {
 	struct sockaddr_un address;
-	socklen_t length = socket_address(m, rank, &address);
+	socklen_t length = socket_address(prefix, rank, &address);
 	int fd = new_socket(), error;
 
 	if (fd >= 0 && !bind(fd, (struct sockaddr *)&address, length) && !listen(fd, INT_MAX))
@@ -70,10 +91,10 @@ int memfd_listen(const struct memfd_region *m, int rank)
 }
 
 /* *@unused keeps the socket of a failed attempt for the next one. It starts as -1. */
-int memfd_connect(const struct memfd_region *m, int rank, int *unused)
+int memfd_connect(const char *prefix, int rank, int *unused)
 {
 	struct sockaddr_un address;
-	socklen_t length = socket_address(m, rank, &address);
+	socklen_t length = socket_address(prefix, rank, &address);
 	int fd = *unused >= 0 ? *unused : new_socket();
 
 	*unused = fd;
@@ -158,7 +179,7 @@ static int receive(int connection, struct memfd_answer *answer)
 	if (fd >= 0)
 		close(fd);
 
-	if (bytes <= 0)
+	if (bytes <= 0 || (bytes == sizeof(*answer) && answer->refused == MEMFD_NOTICE))
 		errno = ECONNRESET;
 	else if (bytes == sizeof(*answer) && answer->refused)
 		errno = EACCES;

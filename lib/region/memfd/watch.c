@@ -129,6 +129,8 @@ static bool hear(struct memfd_region *m, int *fd)
 		*fd = -1;
 	} else if (bytes == sizeof(greeting) && greeting.kind == MEMFD_ASK) {
 		memfd_send_answer(*fd, &answer, m->memfd);
+	} else if (bytes == sizeof(greeting) && greeting.kind == MEMFD_WATCH) {
+		memfd_add_monitor(m, greeting.rank, fd);
 	}
 	memfd_unwatch(m, fd);
 	return true;
@@ -220,6 +222,9 @@ static void handle(struct memfd_region *m, const struct epoll_event *event)
 		}
 		memfd_forward_bells(m);
 		break;
+	case TAG_MONITOR:
+		memfd_check_monitor(m, (uint32_t)index);
+		break;
 	case TAG_TRIGGER:
 		memfd_fire(m, &m->triggers[index]);
 		break;
@@ -231,7 +236,8 @@ static void handle(struct memfd_region *m, const struct epoll_event *event)
 /* Do what is due now. Callers that cannot wait for the thread to be scheduled use this too. */
 void memfd_serve(struct memfd_region *m)
 {
-	struct epoll_event events[MAX_RANKS + MEMFD_CALLERS + SHMBELL_MAX_EVENTFDS + 2];
+	struct epoll_event
+		events[MAX_RANKS + MEMFD_CALLERS + MEMFD_MONITORS + SHMBELL_MAX_EVENTFDS + 2];
 	int count = epoll_wait(m->watch_fd, events, ARRAY_SIZE(events), 0);
 
 	for (int i = 0; i < count; i++)
@@ -248,7 +254,7 @@ static void probe_peers(struct memfd_region *m)
 
 		if (!word_held(word) || rank == m->region.rank)
 			continue;
-		fd = memfd_listen(m, rank);
+		fd = memfd_listen(m->prefix, rank);
 		if (fd < 0)
 			continue;
 		private_close(&fd);
