@@ -184,19 +184,21 @@ TEST_F(on, ctrl_c_reaches_a_rank_in_another_session)
 	ASSERT_EQ(0, finish(t));
 }
 
+static void interrupt_a_restartable_job(struct __test_metadata *_metadata, struct terminal *t)
+{
+	ASSERT_TRUE(start(t, "exec shmbell run -n 1 --restart cat"));
+	ASSERT_TRUE(type(t, "echo\n"));
+	ASSERT_TRUE(shows(t, "echo\r\necho\r\n"));
+	ASSERT_TRUE(type(t, CTRL_C));
+	ASSERT_TRUE(shows(t, "was killed by SIGINT\r\n"));
+	ASSERT_EQ(W_EXITCODE(0, SIGINT), finish(t));
+}
+
 /* The rank's death races with the launcher's news of the key. */
 TEST_F(on, ctrl_c_restarts_nobody)
 {
-	struct terminal *t = &self->terminal;
-
-	for (int round = 0; round < 30; round++) {
-		ASSERT_TRUE(start(t, "exec shmbell run -n 1 --restart cat"));
-		ASSERT_TRUE(type(t, "echo\n"));
-		ASSERT_TRUE(shows(t, "echo\r\necho\r\n"));
-		ASSERT_TRUE(type(t, CTRL_C));
-		ASSERT_TRUE(shows(t, "was killed by SIGINT\r\n"));
-		ASSERT_EQ(W_EXITCODE(0, SIGINT), finish(t));
-	}
+	for (int round = 0; round < 30; round++)
+		interrupt_a_restartable_job(_metadata, &self->terminal);
 }
 
 TEST_F(on, ctrl_z_stops_the_job_and_fg_resumes_it)
