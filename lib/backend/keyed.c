@@ -59,11 +59,11 @@ struct keyed_node *keyed_first(const struct keyed *table, uint64_t tag, uint32_t
 	return *find(table, tag, set);
 }
 
-static void replace_first(struct keyed_node **link, struct keyed_node *node)
+static void replace_first(struct keyed_node **link, struct keyed_node *old, struct keyed_node *node)
 {
-	(*link)->first = false;
+	old->first = false;
 	node->first = true;
-	node->chain = (*link)->chain;
+	node->chain = old->chain;
 	*link = node;
 }
 
@@ -75,7 +75,7 @@ void keyed_add(struct keyed *table, struct keyed_node *node, struct keyed_node *
 	if (*link) {
 		list_add_tail(&node->queue, place ? &place->queue : &(*link)->queue);
 		if (place == *link)
-			replace_first(link, node);
+			replace_first(link, place, node);
 		return;
 	}
 	list_init(&node->queue);
@@ -92,7 +92,7 @@ void keyed_del(struct keyed *table, struct keyed_node *node)
 		struct keyed_node *next = keyed_next(node);
 
 		if (next) {
-			replace_first(link, next);
+			replace_first(link, node, next);
 		} else {
 			*link = node->chain;
 			table->keys--;

@@ -8,6 +8,16 @@
 #define MAPPED_BYTES (128 * KIB) /* bodies this large are mapped, and cost nothing until touched */
 #define LONG_SEARCH 16
 
+static void *map(uint64_t bytes)
+{
+	void *data = MAP_FAILED;
+
+	if (bytes <= PTRDIFF_MAX)
+		data = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	return data == MAP_FAILED ? NULL : data;
+}
+
 static void body_release(struct body *body)
 {
 	if (body->bytes >= MAPPED_BYTES)
@@ -66,14 +76,8 @@ bool message_add_body(struct store *store, struct shmbell_message *message)
 		store->spare = (struct body){ 0 };
 		return true;
 	}
-	if (bytes > PTRDIFF_MAX)
-		return false;
-	if (bytes < MAPPED_BYTES)
-		data = malloc(bytes);
-	else
-		data = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (!data || data == MAP_FAILED)
+	data = bytes < MAPPED_BYTES ? malloc(bytes) : map(bytes);
+	if (!data)
 		return false;
 	message->body = (struct body){ .data = data, .bytes = bytes };
 	return true;

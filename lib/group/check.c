@@ -3,11 +3,6 @@
 
 #include <inttypes.h>
 
-int refuse(const struct shmbell_group *group, const char *call, const char *why)
-{
-	return fail(EINVAL, "%s on %s: %s", call, group->address, why);
-}
-
 int refuse_call(const struct shmbell_group *group, const char *call, uint64_t feature,
 		int64_t timeout_ns)
 {

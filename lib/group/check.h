@@ -11,7 +11,10 @@ int refuse_call(const struct shmbell_group *group, const char *call, uint64_t fe
 int refuse_peer(const struct shmbell_group *group, const char *call, shmbell_peer peer);
 
 /* Word -EINVAL. */
-int refuse(const struct shmbell_group *group, const char *call, const char *why);
+static inline int refuse(const struct shmbell_group *group, const char *call, const char *why)
+{
+	return fail(EINVAL, "%s on %s: %s", call, group->address, why);
+}
 
 static ALWAYS_INLINE bool call_allowed(const struct shmbell_group *group, uint64_t feature,
 				       int64_t timeout_ns)

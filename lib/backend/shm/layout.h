@@ -63,6 +63,7 @@ struct shm_pair {
 	uint32_t grant; /* the offer whose data it wants */
 	/* As the sender. */
 	uint32_t wants_room;
+	uint32_t reserved[12];
 
 	/* The pending bells are @ring XOR the opposite pair's @ack. */
 	uint32_t ring LINE_ALIGNED;

@@ -197,7 +197,7 @@ static NOINLINE void read_subscriptions(struct shm *shm)
 			lending->moved = lending->asked;
 		}
 		lending->subscription = subscription;
-		if (subscription & SUBSCRIPTION_DEPTH)
+		if ((subscription & SUBSCRIPTION_DEPTH) && rank != shm->group.rank)
 			rankset_add(&loans->subscribers, rank);
 	}
 }

@@ -30,7 +30,7 @@ SHMBELL_API int shmbell_borrow(struct shmbell_group *group, size_t bytes, void *
 
 /*
  * Publish the first @bytes of a borrowed @buffer to one peer, which need not have subscribed, or with
- * SHMBELL_ALL_RANKS to all present subscribers. Gives how many ranks got it, which may be 0, and the
+ * SHMBELL_ALL_RANKS to all other subscribers. Gives how many ranks got it, which may be 0, and the
  * buffer is no longer the caller's. Waits for a first holder, and while a rank that holds up its
  * publishers has a full queue. After a failure nobody got it, and it is still borrowed.
  */
@@ -41,7 +41,7 @@ SHMBELL_API int shmbell_publish(struct shmbell_group *group, shmbell_peer to, ui
 	(1U << 0) /* lose the oldest frame that is not yet taken; never hold up */
 
 /*
- * Get what any rank publishes to all from now on. At most @depth frames of each publisher wait to be
+ * Get what other ranks publish to all from now on. At most @depth frames of each publisher wait to be
  * taken: 16 if it is 0, and at most 256 in groups of up to 16 ranks, halving to 16 at 256 ranks.
  * The choices also apply to frames for this rank alone. -EALREADY: the rank is subscribed.
  */

@@ -31,7 +31,7 @@ extern "C" {
 #define SHMBELL_API __attribute__((visibility("default")))
 
 #define SHMBELL_ANY_RANK (-1) /* join, receive */
-#define SHMBELL_ALL_RANKS (-2) /* ring: all others; publish: all subscribers */
+#define SHMBELL_ALL_RANKS (-2) /* ring: all others; publish: all other subscribers */
 #define SHMBELL_COMMON (-3) /* memory: the area for the whole region */
 #define SHMBELL_ANY_TAG UINT64_MAX /* receive; no message may carry it */
 #define SHMBELL_FOREVER INT64_MAX /* a timeout; negative ones are -EINVAL */
