@@ -12,15 +12,17 @@ BENCH_MPI := $(BENCH_PEERS)/mpi-openmpi $(BENCH_PEERS)/mpi-mpich
 # $(call bench_mpi,cflags or libs,openmpi or mpich)
 bench_mpi = $(shell pkg-config --$(1) $(subst openmpi,ompi-c,$(2)))
 bench_mpi_includes = $(patsubst -I%,-isystem %,$(call bench_mpi,cflags,$(1)))
-BENCH_LINT_FLAGS = -Iuapi $(call bench_mpi_includes,openmpi)
+BENCH_ICEORYX = $(addprefix -isystem ,$(wildcard /usr/include/iceoryx/v*))
+BENCH_LINT_FLAGS = -Iuapi $(BENCH_ICEORYX) $(call bench_mpi_includes,openmpi)
 
 $(BENCH_PEERS)/module.o: PART_FLAGS := -Iuapi
+$(BENCH_PEERS)/loan.o: PART_FLAGS = $(BENCH_ICEORYX)
 
-$(BENCH_MEASURE): $(patsubst %,$(BENCH_PEERS)/%.o,measure crowd module sparse) \
+$(BENCH_MEASURE): $(patsubst %,$(BENCH_PEERS)/%.o,measure crowd loan module sparse) \
 		$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
 		$(patsubst %,$(O)/tools/shmbell/%.o,message options units) $(LIB_STATIC)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^
+	$(Q)$(LINK) -o $@ $^ -liceoryx_binding_c
 
 $(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c
 	$(call say,CC)
@@ -40,7 +42,7 @@ BENCH_PLOT_ROWS := $(addprefix latency:,8 64 512 4K 16K 64K 512K 4M)
 bench-programs: $(BENCH_MEASURE) $(BENCH_MPI)
 	@:
 
-bench-peers: ## compare with UCX, Open MPI and MPICH (ROWS, RUNS, MS)
+bench-peers: ## compare with UCX, Open MPI, MPICH and iceoryx (ROWS, RUNS, MS)
 	$(Q)tools/packaging/install-packages bench-peers
 	$(Q)$(MAKE) bench-programs
 	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(ROWS) >$(O)/bench-peers.samples

@@ -20,7 +20,7 @@ void group_fresh_name(char name[GROUP_NAME_BYTES])
 		 (uint32_t)timing_clock(CLOCK_MONOTONIC));
 }
 
-struct shmbell_group *group_join(const struct member *member, int rank)
+struct shmbell_group *group_join_lending(const struct member *member, int rank, uint64_t loan_bytes)
 {
 	const struct job *job = member->job;
 	struct shmbell_config config = {
@@ -29,6 +29,7 @@ struct shmbell_group *group_join(const struct member *member, int rank)
 		.rank = rank,
 		.ranks = job->members + job->idlers,
 		.timeout_ns = JOIN_TIMEOUT_NS,
+		.loan_bytes = loan_bytes,
 	};
 	struct shmbell_group *group = NULL;
 

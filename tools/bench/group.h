@@ -15,8 +15,14 @@
 void group_fresh_name(char name[GROUP_NAME_BYTES]);
 
 /* All members join a new region, and leave it, together. */
-struct shmbell_group *group_join(const struct member *member, int rank);
+struct shmbell_group *group_join_lending(const struct member *member, int rank,
+					 uint64_t loan_bytes);
 void group_leave(struct shmbell_group *group);
+
+static inline struct shmbell_group *group_join(const struct member *member, int rank)
+{
+	return group_join_lending(member, rank, 0);
+}
 
 static inline void group_check(int ret)
 {

@@ -9,6 +9,10 @@
 double crowd_pthread_barrier(const struct member *member);
 double crowd_idle_latency(const struct member *member);
 
+/* loan.c */
+double loan_group(const struct member *member);
+double loan_iceoryx(const struct member *member);
+
 /* sparse.c */
 double sparse_group_wake(const struct member *member);
 double sparse_group_cpu(const struct member *member);

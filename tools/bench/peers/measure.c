@@ -19,6 +19,7 @@ static const char usage[] =
 	"  rate:SIZE       messages/s  socket\n"
 	"  barrier:RANKS   ns          pthread\n"
 	"  idle:RANKS      ns          pair\n"
+	"  loan:SIZE       ns          iceoryx\n"
 	"  wake:SILENCE    ns          futex\n"
 	"  cpu:SILENCE     %           futex\n"
 	"  module          ns          only ioctl and eventfd\n";
@@ -29,6 +30,9 @@ static const struct work extra_works[] = {
 	{ "idle", "thread-safe", .run = crowd_idle_latency },
 	{ "idle", "pair", .run = crowd_idle_latency, .join_flags = SHMBELL_ONE_THREAD,
 	  .traits = WORK_NO_IDLERS },
+	{ "loan", "one-thread", .run = loan_group, .join_flags = SHMBELL_ONE_THREAD },
+	{ "loan", "thread-safe", .run = loan_group },
+	{ "loan", "iceoryx", .run = loan_iceoryx },
 	{ "wake", "one-thread", .run = sparse_group_wake, .join_flags = SHMBELL_ONE_THREAD },
 	{ "wake", "thread-safe", .run = sparse_group_wake },
 	{ "wake", "futex", .run = sparse_futex_wake },
@@ -49,6 +53,8 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 	snprintf(kind, capacity, "%.*s", (int)(colon - row), row);
 	if (!strcmp(kind, "latency") || !strcmp(kind, "rate"))
 		job->bytes = cli_parse_size(kind, argument, 1, JOB_MAX_BYTES);
+	else if (!strcmp(kind, "loan"))
+		job->bytes = cli_parse_size(kind, argument, sizeof(uint64_t), JOB_MAX_BYTES);
 	else if (!strcmp(kind, "barrier"))
 		job->members = (int)cli_parse_count(kind, argument, 2, TEAM_MAX_MEMBERS);
 	else if (!strcmp(kind, "idle"))
