@@ -120,7 +120,7 @@ void shmbell_slot_ring(struct shmbell_slot *slot, const struct shmbell_target *t
 		__wake_up_locked_sync_key(&slot->sleepers, TASK_INTERRUPTIBLE, NULL);
 	else
 		wake_up_all_locked(&slot->sleepers);
-	/* A poller queues itself and then takes the slot lock: it is seen here, or sees the ring. */
+	/* A poller queues itself, then takes the slot lock: it is seen here, or sees the ring. */
 	polled = waitqueue_active(&slot->pollers);
 unlock:
 	spin_unlock_irqrestore(&slot->sleepers.lock, flags);

@@ -9,8 +9,9 @@ MODULE_DIR := $(O)/kmod/$(firstword $(shell echo '$(realpath $(KDIR)) $(ARCH) $(
 # O means something else to Kbuild. Type information for BPF is left out where pahole is missing.
 KBUILD = $(MAKE) $(if $(V),,-s) -C $(KDIR) M=$(abspath $(MODULE_DIR)) O= \
 	$(if $(shell command -v pahole),,CONFIG_DEBUG_INFO_BTF_MODULES=)
+MODULE_LINT := O=$(O)/lint-module KBUILD_CHECKS='W=1 C=1 KCFLAGS=-Werror CF=-Wsparse-error'
 
-.PHONY: module lint-module lint-module-kernel
+.PHONY: module lint-module tidy-module
 
 module: $(MODULE_DIR)/shmbell.ko ## build the kernel module (KDIR, ARCH, CROSS_COMPILE)
 	$(Q)cp $< $(MODULE)
@@ -23,5 +24,22 @@ $(MODULE_DIR)/shmbell.ko: $(MODULE_SOURCES) $(wildcard $(KDIR)/Module.symvers)
 	$(Q)mkdir -p $(@D)/kmod
 	$(Q)ln -sf $(abspath Kbuild uapi) $(@D)
 	$(Q)ln -sf $(abspath $(wildcard kmod/*.[ch])) $(@D)/kmod
-	+$(Q)$(KBUILD) modules
+	+$(Q)$(KBUILD) $(KBUILD_CHECKS) modules
+	$(Q)touch $@
+
+# compat.h is where version tests belong, and user space has no BIT().
+lint-module:
+	$(Q)shellcheck kmod/lint
+	$(Q)source=$$(tools/vm/fetch source) && \
+		$$source/checkpatch.pl --no-tree --strict --terse --no-summary --show-types \
+		--ignore LINUX_VERSION_CODE,CONSTANT_COMPARISON,BIT_MACRO \
+		--file $(filter-out Kbuild,$(MODULE_SOURCES))
+	$(Q)kdir=$$(tools/vm/fetch headers 6.1) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir module
+	$(Q)kdir=$$(tools/vm/fetch headers 6.12) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir tidy-module
+
+tidy-module: $(patsubst %.c,$(MODULE_DIR)/%.ok,$(wildcard kmod/*.c))
+
+$(MODULE_DIR)/%.ok: %.c $(MODULE_DIR)/shmbell.ko kmod/lint $(wildcard .clang-tidy kmod/.clang-tidy)
+	$(call say,TIDY)
+	$(Q)kmod/lint $(KDIR) $(MODULE_DIR) $<
 	$(Q)touch $@

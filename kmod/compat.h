@@ -23,6 +23,9 @@
 #define vm_flags_clear(vma, flags) ((vma)->vm_flags &= ~(flags))
 #endif
 
+/* 6.5: io_uring stops insisting that a registered buffer has shmem's own vm_ops */
+#define COMPAT_NEEDS_SHMEM_VM_OPS (LINUX_VERSION_CODE < KERNEL_VERSION(6, 5, 0))
+
 /* 6.8 */
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 8, 0)
 #define eventfd_signal(ctx) eventfd_signal(ctx, 1)

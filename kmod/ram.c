@@ -29,9 +29,11 @@ static const struct vm_operations_struct ram_vm_ops = {
 	.map_pages = filemap_map_pages,
 };
 
-/* Only remap_file_pages() gets here. */
+/* Also reached through remap_file_pages(). */
 static int ram_file_mmap(struct file *file, struct vm_area_struct *vma)
 {
+	if (COMPAT_NEEDS_SHMEM_VM_OPS)
+		return file_inode(file)->i_fop->mmap(file, vma);
 	vma->vm_ops = &ram_vm_ops;
 	return 0;
 }
@@ -138,8 +140,7 @@ static void ram_destroy(struct shmbell_region *region)
 static int ram_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
 {
 	vma_set_file(vma, region->memory);
-	vma->vm_ops = &ram_vm_ops;
-	return 0;
+	return ram_file_mmap(region->memory, vma);
 }
 
 const struct shmbell_kind shmbell_ram_kind = {

@@ -141,7 +141,8 @@ static int region_check(struct shmbell_region *region, struct shmbell_ioc_join *
 	arg->shape = region->shape;
 	if (asked.protocol != region->shape.protocol)
 		return -EPROTO;
-	if (!(arg->flags & SHMBELL_JOIN_ATTACH) && memcmp(&asked, &region->shape, sizeof(asked)))
+	if (!(arg->flags & SHMBELL_JOIN_ATTACH) &&
+	    memcmp(&asked, &region->shape, sizeof(asked)) != 0)
 		return -EBADFD;
 	return region_choose(region, arg);
 }

@@ -3,7 +3,8 @@
  * shmbell: shared-memory regions with doorbells.
  *
  * SHMBELL_IOC_JOIN on /dev/shmbell returns a descriptor that is one rank of a region. The rank
- * ends when it leaves, or dies when the joiner's file table closes the descriptor.
+ * ends when it leaves, or dies when the joiner's file table closes the descriptor or any
+ * duplicate of it.
  *
  * Every argument starts with its own size and may grow at the end, where zero keeps the old
  * behaviour. These errors mean the same for every command:
@@ -159,6 +160,7 @@ struct shmbell_ioc_join {
  * @pad: zero
  * @ranks: rank r is bit (r % 64) of word (r / 64); not empty, and exactly one with a generation
  *
+ * A rank that the region lacks, or a generation that no holder word can hold, gives EINVAL.
  * Ended ranks and generations are skipped. Bells for a rank that was never held are kept for its
  * first holder. A rank's pending bells go when it ends.
  */
@@ -196,7 +198,8 @@ struct shmbell_ioc_ring {
  * @target: with SHMBELL_WAIT_RING, whom to ring before waiting; else zero
  *
  * Fails with ETIMEDOUT or EINTR, having taken nothing. Either comes after the ring, so repeat the
- * call without SHMBELL_WAIT_RING. A call that the kernel restarts by itself does not ring twice.
+ * call without SHMBELL_WAIT_RING. The kernel never restarts a call that rang: it gives EINTR, even
+ * after SIGSTOP or with SA_RESTART. @rung and @events are also written on ETIMEDOUT.
  *
  * poll() reports POLLIN while bells are pending, or the rank's event count differs from what the
  * latest call with SHMBELL_WAIT_CLEAR saw, and POLLHUP once the generation has ended.
