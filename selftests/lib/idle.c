@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT
+/* The promise of no wake-ups when idle, and no system calls when busy. */
+#include <linux/seccomp.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+
+#include <shmbell/eventfd.h>
+
+#include "suite.h"
+
+/* A sanitizer's thread wakes by itself, and has the process's name; the library's have their own. */
+static long wake_ups(const pid_t *pids, int count)
+{
+	struct numbers threads;
+	char name[32];
+	long sum = 0;
+
+	for (int i = 0; i < count; i++) {
+		snprintf(name, sizeof(name), "%s", thread_field(pids[i], "Name"));
+		list_threads(pids[i], &threads);
+		for (int j = 0; j < threads.count; j++) {
+			if (SANITIZED && threads.at[j] != pids[i] &&
+			    !strcmp(name, thread_field(threads.at[j], "Name")))
+				continue;
+			until_asleep(threads.at[j]);
+			sum += switches(threads.at[j]);
+		}
+	}
+	return sum;
+}
+
+static void wait_in_a_region_of_ones_own(int index)
+{
+	const char *at = text("%s-%d", address, index);
+	struct shmbell_group *g = JOIN_AT(at, 0, 3), *other = JOIN_AT(at, 1, 3);
+
+	counter_add(&board->step);
+	if (waiting_calls[index].name) {
+		waiting_calls[index].call(g, SHMBELL_FOREVER);
+	} else {
+		OK(shmbell_eventfd_in(other, SYS(eventfd(0, 0)), 0, 1));
+		OK(shmbell_eventfd_out(g, SYS(eventfd(0, 0)), 2));
+		settle(g);
+		readable(shmbell_fd(g), 4 * PATIENCE);
+	}
+	FAIL("wait %d ended", index);
+}
+
+static void outlive_a_peer(struct shmbell_group *g)
+{
+	GIVES(-ECONNRESET, wait_nothing(g, PATIENCE));
+	counter_add(&board->step);
+	wait_nothing(g, SHMBELL_FOREVER);
+}
+
+static bool is_quiet(const pid_t *pids, int count)
+{
+	long before = wake_ups(pids, count);
+
+	nap(1100 * MS);
+	return wake_ups(pids, count) == before;
+}
+
+CASE(an_idle_group_causes_no_wake_ups, ALL_CALLS | POLL | EVENTFD | DEATHS)
+{
+	pid_t pids[16];
+	int count = 0;
+
+	do
+		pids[count] = start(wait_in_a_region_of_ones_own, count);
+	while (waiting_calls[count++].name);
+	pids[count++] = SPAWN(outlive_a_peer, 0, 2);
+	visit(1, 2, 0, DIES);
+	await(count);
+	/* A first look may catch the tail of the start. */
+	for (int look = 0; !is_quiet(pids, count); look++)
+		CHECK_LE(look, 1);
+}
+
+static void on_system_call(int number, siginfo_t *info, void *context)
+{
+	board->value[0] = info->si_syscall + 1;
+	syscall(SYS_exit_group, 0);
+}
+
+static void use_the_data_path(struct shmbell_group *a, struct shmbell_group *b)
+{
+	static const size_t sizes[] = { 0, 8, 200, KIB, 4 * KIB };
+	static char buffer[4 * KIB];
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		OK(shmbell_send(a, 1, 1, buffer, sizes[i], PATIENCE));
+		OK(shmbell_recv(b, i % 2 ? 0 : SHMBELL_ANY_RANK, 1, buffer, sizeof(buffer), NULL,
+				PATIENCE));
+	}
+	OK(shmbell_ring(a, 1, 1));
+	OK(shmbell_ring(a, SHMBELL_ALL_RANKS, 2));
+	CHECK_EQ(bells_rung(b), 3);
+	GIVES(-EAGAIN, wait_nothing(b, 0));
+	GIVES(-EAGAIN, recv_nothing(b, 0, 0));
+	CHECK_EQ(shmbell_progress(b), 0);
+	GIVES(-EAGAIN, shmbell_barrier(a, 0));
+	OK(shmbell_barrier(b, PATIENCE));
+	OK(shmbell_barrier(a, PATIENCE));
+}
+
+static void work_without_the_kernel(int flags)
+{
+	/* Not every machine's clock works in the vDSO. The memory calls are a sanitizer's. */
+	static const int allowed[] = { SYS_exit_group,
+				       SYS_clock_gettime,
+				       SYS_rt_sigprocmask,
+				       SANITIZED ? SYS_mmap : -1,
+				       SYS_munmap,
+				       SYS_madvise,
+				       -1 };
+	struct sigaction action = { .sa_sigaction = on_system_call, .sa_flags = SA_SIGINFO };
+	struct shmbell_group *a = JOIN(0, 2, .flags = flags), *b = JOIN(1, 2, .flags = flags);
+
+	/* Having slept, or been armed, earlier must not count. */
+	GIVES(-ETIMEDOUT, wait_nothing(b, BRIEF));
+	settle(b);
+	use_the_data_path(a, b);
+	SYS(sigaction(SIGSYS, &action, NULL));
+	filter_calls(allowed, SECCOMP_RET_ALLOW, SECCOMP_RET_TRAP);
+	for (int round = 0; round < 1000; round++)
+		use_the_data_path(a, b);
+	syscall(SYS_exit_group, 0);
+}
+
+CASE(the_data_path_makes_no_system_call_while_the_receiver_is_awake, ALL_CALLS | POLL | MEMORY)
+{
+	reap(start(work_without_the_kernel, 0));
+	reap(start(work_without_the_kernel, SHMBELL_ONE_THREAD));
+	if (board->value[0])
+		FAIL("it made system call %d", (int)board->value[0] - 1);
+}

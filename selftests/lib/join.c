@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: MIT
+/* Joining and leaving. */
+#include "suite.h"
+
+#define RACERS 6
+
+CASE(any_order_works_and_nobody_waits, ALL_CALLS)
+{
+	struct shmbell_group *c = JOIN(2, 3), *a = JOIN(0, 3), *b = JOIN(1, 3);
+
+	CHECK_EQ(shmbell_rank(a), 0);
+	CHECK_EQ(shmbell_rank(b), 1);
+	CHECK_EQ(shmbell_rank(c), 2);
+	CHECK_EQ(shmbell_ranks(c), 3);
+	OK(put(c, 0, 1, 8));
+	OK(put(a, 1, 2, 8));
+	OK(take(a, 2, 1, 8));
+	OK(take(b, 0, 2, 8));
+}
+
+CASE(a_group_of_one_does_everything, ALL_CALLS | MEMORY)
+{
+	workout(JOIN(0, 1, .memory_bytes = 100));
+}
+
+CASE(impossible_ranks_are_refused, 0)
+{
+	GIVES(-EINVAL, TRY_JOIN(0, 257));
+	SAYS("257");
+	GIVES(-EINVAL, TRY_JOIN(0, -1));
+	GIVES(-EINVAL, TRY_JOIN(2, 2));
+	GIVES(-EINVAL, TRY_JOIN(SHMBELL_ALL_RANKS, 2));
+	GIVES(-ENOENT, TRY_JOIN(0, 0, .flags = SHMBELL_ATTACH));
+}
+
+CASE(sizes_that_differ_are_refused_with_both_values, MEMORY)
+{
+	JOIN(0, 13, .memory_bytes = 7001, .common_bytes = 9001);
+	GIVES(-EINVAL, TRY_JOIN(1, 17, .memory_bytes = 7001, .common_bytes = 9001));
+	SAYS("13");
+	SAYS("17");
+	GIVES(-EINVAL, TRY_JOIN(16, 17, .memory_bytes = 7001, .common_bytes = 9001));
+	SAYS("13");
+	SAYS("17");
+	GIVES(-EINVAL, TRY_JOIN(1, 13, .memory_bytes = 7003, .common_bytes = 9001));
+	SAYS("7001");
+	SAYS("7003");
+	GIVES(-EINVAL, TRY_JOIN(1, 13, .memory_bytes = 7001, .common_bytes = 9003));
+	SAYS("9001");
+	SAYS("9003");
+	OK(TRY_JOIN(1, 13, .memory_bytes = 7001, .common_bytes = 9001, .store_bytes = MIB,
+		    .flags = SHMBELL_ONE_THREAD));
+}
+
+static void fail_to_join(int unused)
+{
+	GIVES(-EINVAL, TRY_JOIN(1, 3));
+	GIVES(-EINVAL, TRY_JOIN(1, 2, .memory_bytes = 1));
+	GIVES(-EEXIST, TRY_JOIN(1, 2, .flags = SHMBELL_EXCLUSIVE));
+	GIVES(-EBUSY, TRY_JOIN(0, 2));
+}
+
+CASE(a_refused_joiner_disturbs_nobody, ALL_CALLS | POLL)
+{
+	struct shmbell_group *g = JOIN(0, 2);
+
+	OK(shmbell_ring(g, 1, 4));
+	settle(g);
+	reap(start(fail_to_join, 0));
+	CHECK(!readable(shmbell_fd(g), BRIEF));
+	CHECK_EQ(info_of(g, 1).state, SHMBELL_PEER_NEVER_HELD);
+	CHECK_EQ(info_of(g, 0).generation, 1);
+	GIVES(-EAGAIN, recv_nothing(g, SHMBELL_ANY_RANK, 0));
+	CHECK_EQ(bells_rung(JOIN(1, 2)), 4);
+}
+
+CASE(attach_adopts_the_sizes, MEMORY)
+{
+	struct shmbell_group *a, *b;
+	size_t created, adopted;
+
+	GIVES(-ENOENT, TRY_JOIN(1, 3, .flags = SHMBELL_ATTACH));
+	SAYS("%s", address);
+	a = JOIN(0, 3, .memory_bytes = 5000, .common_bytes = 70000);
+	b = JOIN(2, 0, .flags = SHMBELL_ATTACH);
+	CHECK_EQ(shmbell_rank(b), 2);
+	CHECK_EQ(shmbell_ranks(b), 3);
+	shmbell_memory(a, 1, &created);
+	shmbell_memory(b, 1, &adopted);
+	CHECK_EQ(adopted, created);
+	shmbell_memory(a, SHMBELL_COMMON, &created);
+	shmbell_memory(b, SHMBELL_COMMON, &adopted);
+	CHECK_EQ(adopted, created);
+	GIVES(-EINVAL, TRY_JOIN(3, 0, .flags = SHMBELL_ATTACH));
+}
+
+CASE(exclusive_only_creates, 0)
+{
+	struct shmbell_group *g = JOIN(1, 2, .flags = SHMBELL_EXCLUSIVE);
+
+	GIVES(-EEXIST, TRY_JOIN(0, 2, .flags = SHMBELL_EXCLUSIVE));
+	GIVES(-EEXIST, TRY_JOIN(1, 2, .flags = SHMBELL_EXCLUSIVE));
+	GIVES(-EINVAL, TRY_JOIN(0, 2, .flags = SHMBELL_EXCLUSIVE | SHMBELL_ATTACH));
+	leave(g);
+	OK(TRY_JOIN(0, 5, .flags = SHMBELL_EXCLUSIVE));
+}
+
+CASE(a_held_rank_is_busy, 0)
+{
+	pid_t holder = SPAWN(idle, 1, 2);
+
+	GIVES(-EBUSY, TRY_JOIN(1, 2));
+	SAYS("rank 1");
+	SAYS("pid %d", holder);
+	JOIN(0, 2);
+	GIVES(-EBUSY, TRY_JOIN(0, 2));
+}
+
+CASE(any_rank_takes_a_free_one_other_than_zero, DEATHS)
+{
+	struct shmbell_group *first = JOIN(SHMBELL_ANY_RANK, 3);
+	struct shmbell_group *second = JOIN(SHMBELL_ANY_RANK, 0, .flags = SHMBELL_ATTACH);
+	int freed = shmbell_rank(second);
+
+	CHECK_EQ(1 << shmbell_rank(first) | 1 << freed, 6);
+	GIVES(-EUSERS, TRY_JOIN(SHMBELL_ANY_RANK, 3));
+	leave(second);
+	visit(SHMBELL_ANY_RANK, 3, 0, DIES);
+	CHECK_EQ(shmbell_rank(JOIN(SHMBELL_ANY_RANK, 3)), freed);
+	CHECK_EQ(info_of(first, freed).generation, 3);
+}
+
+CASE(any_rank_finds_none_in_a_group_of_one, 0)
+{
+	GIVES(-EUSERS, TRY_JOIN(SHMBELL_ANY_RANK, 1));
+	GIVES(-ENOENT, TRY_JOIN(0, 0, .flags = SHMBELL_ATTACH));
+}
+
+CASE(simultaneous_joiners_make_one_region, ALL_CALLS | MEMORY)
+{
+	for (int round = 0; round < 2; round++)
+		ON_ALL_RANKS(workout, 5, .memory_bytes = 4 * KIB);
+}
+
+enum race {
+	FOR_ONE_RANK,
+	FOR_ANY_RANK,
+	TO_CREATE
+};
+
+static void racer(int index)
+{
+	enum race race = board->value[RACERS];
+	const struct shmbell_config *configs[] = {
+		[FOR_ONE_RANK] = CONFIG(1, RACERS),
+		[FOR_ANY_RANK] = CONFIG(SHMBELL_ANY_RANK, RACERS),
+		[TO_CREATE] = CONFIG(index, RACERS, .flags = SHMBELL_EXCLUSIVE),
+	};
+	struct shmbell_group *g;
+	int result;
+
+	counter_add(&board->step);
+	await(RACERS);
+	result = shmbell_join(address, configs[race], &g);
+	board->value[index] = result ?: shmbell_rank(g);
+	counter_add(&board->step);
+	idle(NULL);
+}
+
+/* Gives the number of racers that won a rank, all different. The others must have got @refusal. */
+static int run_race(enum race race, int refusal)
+{
+	unsigned int won = 0;
+	pid_t pids[RACERS];
+
+	reach(0);
+	board->value[RACERS] = race;
+	for (int i = 0; i < RACERS; i++)
+		pids[i] = start(racer, i);
+	await(2 * RACERS);
+	for (int i = 0; i < RACERS; i++) {
+		kill_rank(pids[i]);
+		if (board->value[i] == refusal)
+			continue;
+		CHECK_GE(board->value[i], 0);
+		CHECK(!(won & 1U << board->value[i]));
+		won |= 1U << board->value[i];
+	}
+	return __builtin_popcount(won);
+}
+
+CASE(races_have_the_right_number_of_winners, DEATHS)
+{
+	for (int round = 0; round < 3; round++) {
+		CHECK_EQ(run_race(FOR_ONE_RANK, -EBUSY), 1);
+		CHECK_EQ(run_race(FOR_ANY_RANK, -EUSERS), RACERS - 1);
+		CHECK_EQ(run_race(TO_CREATE, -EEXIST), 1);
+	}
+}
+
+static void come_and_go(int rank)
+{
+	int64_t end = now() + 300 * MS;
+
+	do
+		OK(TRY_JOIN(rank, 3, .timeout_ns = PATIENCE));
+	while (now() < end);
+}
+
+CASE(joining_races_with_the_last_leave, DEATHS)
+{
+	pid_t first = start(come_and_go, 0), second = start(come_and_go, 1);
+
+	come_and_go(2);
+	reap(first);
+	reap(second);
+}
+
+CASE(a_region_outlives_its_creator, MEMORY | DEATHS)
+{
+	pid_t creator = SPAWN(idle, 0, 3, .common_bytes = 100);
+	struct shmbell_group *g = JOIN(1, 3, .common_bytes = 100);
+
+	pattern_fill(shmbell_memory(g, SHMBELL_COMMON, NULL), 100, 1);
+	kill_rank(creator);
+	g = JOIN(2, 0, .flags = SHMBELL_ATTACH);
+	CHECK(pattern_holds(shmbell_memory(g, SHMBELL_COMMON, NULL), 100, 1));
+	CHECK_EQ(info_of(g, 0).state, SHMBELL_PEER_DIED);
+}
+
+CASE(a_stopped_member_does_not_hold_up_a_joiner, 0)
+{
+	pid_t members[] = { SPAWN(idle, 0, 3), SPAWN(idle, 1, 3) };
+
+	for (size_t i = 0; i < ARRAY_SIZE(members); i++) {
+		stop_rank(members[i]);
+		OK(TRY_JOIN(2, 3));
+		continue_rank(members[i]);
+	}
+}
+
+/* A backend may need a member's help. It must then give up, and never start a second region. */
+CASE(joining_stopped_members_works_or_names_one, 0)
+{
+	pid_t member = SPAWN(idle, 0, 2);
+	struct shmbell_group *g;
+	int64_t began;
+	int result;
+
+	stop_rank(member);
+	began = now();
+	result = shmbell_join(address, CONFIG(1, 2, .timeout_ns = 200 * MS), &g);
+	if (result) {
+		GIVES(-ETIMEDOUT, result);
+		SAYS("pid %d", member);
+		CHECK_GE(now() - began, 200 * MS);
+		CHECK_LE(now() - began, 5 * SECOND);
+		continue_rank(member);
+		OK(shmbell_join(address, CONFIG(1, 2), &g));
+	}
+	CHECK_EQ(info_of(g, 0).pid, member);
+	CHECK_EQ(info_of(g, 1).generation, 1);
+	shmbell_leave(g);
+}
+
+CASE(leave_waits_for_no_peer, ALL_CALLS)
+{
+	struct shmbell_group *g = JOIN(0, 2);
+	int64_t began;
+
+	stop_rank(SPAWN(idle, 1, 2));
+	fill_queue(g, 1, KIB);
+	GIVES(-EAGAIN, shmbell_barrier(g, 0));
+	began = now();
+	leave(g);
+	CHECK_LE(now() - began, 5 * SECOND);
+}
+
+CASE(a_config_may_grow_but_not_shrink, 0)
+{
+	struct {
+		struct shmbell_config known;
+		uint64_t later[4];
+	} config = { .known = { .size = sizeof(config), .ranks = 1 } };
+
+	OK(try_join(address, &config.known));
+	config.later[3] = 1ULL << 63;
+	GIVES(-E2BIG, try_join(address, &config.known));
+	config.known.size = sizeof(config.known);
+	OK(try_join(address, &config.known));
+	config.known.size = 8;
+	GIVES(-EINVAL, try_join(address, &config.known));
+}
+
+CASE(unknown_flags_are_refused, 0)
+{
+	for (uint32_t flag = SHMBELL_SET_GID << 1; flag; flag <<= 1)
+		GIVES(-EOPNOTSUPP, TRY_JOIN(0, 1, .flags = flag));
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: MIT
+/* The promise that what cannot be had fails at join, and never later. */
+#include <sys/resource.h>
+
+#include "suite.h"
+
+/* How many numbers in the last error have a unit of size. */
+static int sizes_named(void)
+{
+	const char *at = shmbell_last_error();
+	int sizes = 0;
+
+	for (; (at = strchr(at + 1, ' '));)
+		sizes += isdigit((unsigned char)at[-1]) &&
+			 (!strncmp(at + 1, "bytes", 5) || (at[1] && !strncmp(at + 2, "iB", 2)));
+	return sizes;
+}
+
+static void nothing_was_made(void)
+{
+	GIVES(-ENOENT, TRY_JOIN(0, 0, .flags = SHMBELL_ATTACH));
+}
+
+CASE(more_than_the_machine_has_fails_with_the_size_and_the_limit, MEMORY)
+{
+	int fd = SYS(open("/proc/self/oom_score_adj", O_WRONLY));
+
+	/* Should the library try after all, the OOM killer takes this process and no other. */
+	SYS(write(fd, "1000", 4));
+	GIVES(-ENOMEM, TRY_JOIN(0, 2, .memory_bytes = 1ULL << 43));
+	if (sizes_named() < 2)
+		FAIL("\"%s\" does not give two sizes", shmbell_last_error());
+	GIVES(-ENOMEM, TRY_JOIN(0, 2, .common_bytes = 1ULL << 44));
+	nothing_was_made();
+}
+
+CASE(sizes_that_overflow_fail, MEMORY)
+{
+	GIVES(-ENOMEM, TRY_JOIN(0, 1, .memory_bytes = UINT64_MAX));
+	GIVES(-ENOMEM, TRY_JOIN(0, 1, .common_bytes = UINT64_MAX - 4096));
+	GIVES(-ENOMEM, TRY_JOIN(0, 256, .memory_bytes = 1ULL << 56));
+	GIVES(-ENOMEM, TRY_JOIN(0, 1, .memory_bytes = 1ULL << 63, .common_bytes = 1ULL << 63));
+	nothing_was_made();
+}
+
+static void set_limit(int resource, rlim_t value)
+{
+	struct rlimit limit;
+
+	SYS(getrlimit(resource, &limit));
+	limit.rlim_cur = value;
+	SYS(setrlimit(resource, &limit));
+}
+
+static void join_without_address_space(int unused)
+{
+	set_limit(RLIMIT_AS, strtoul(thread_field(getpid(), "VmSize"), NULL, 10) * KIB + 16 * MIB);
+	GIVES(-ENOMEM, TRY_JOIN(1, 2, .common_bytes = 32 * MIB));
+}
+
+CASE(a_limit_on_address_space_fails_the_join, MEMORY)
+{
+	REQUIRE(!SANITIZED, "sanitizers need unlimited address space");
+	reap(start(join_without_address_space, 0));
+	nothing_was_made();
+	JOIN(0, 2, .common_bytes = 32 * MIB);
+	reap(start(join_without_address_space, 0));
+	OK(TRY_JOIN(1, 2, .common_bytes = 32 * MIB));
+}
+
+/* Passing that limit raises SIGXFSZ, which kills. */
+static void join_with_small_files(int unused)
+{
+	int result;
+
+	set_limit(RLIMIT_FSIZE, 8 * MIB);
+	result = TRY_JOIN(0, 1, .memory_bytes = 16 * MIB);
+	if (result)
+		GIVES(-ENOMEM, result);
+}
+
+CASE(a_limit_on_file_size_does_not_kill_the_caller, MEMORY)
+{
+	reap(start(join_with_small_files, 0));
+}
+
+static void join_with_few_descriptors(int rank)
+{
+	int before = count_descriptors(), lowest = SYS(dup(STDOUT_FILENO)), result;
+
+	close(lowest);
+	for (int spare = 0;; spare++) {
+		CHECK_LE(spare, 32);
+		set_limit(RLIMIT_NOFILE, lowest + spare);
+		result = TRY_JOIN(rank, 2);
+		set_limit(RLIMIT_NOFILE, 256);
+		CHECK_EQ(count_descriptors(), before);
+		if (!result)
+			break;
+		GIVES(-EMFILE, result);
+	}
+}
+
+CASE(running_out_of_descriptors_fails_the_join_cleanly, 0)
+{
+	reap(start(join_with_few_descriptors, 0));
+	nothing_was_made();
+	JOIN(0, 2);
+	reap(start(join_with_few_descriptors, 1));
+}
+
+static void truncate_everything(int unused)
+{
+	struct numbers before, after;
+
+	list_descriptors(&before);
+	JOIN(1, 2, .memory_bytes = MIB);
+	list_descriptors(&after);
+	for (int i = 0; i < after.count; i++)
+		if (!listed(&before, after.at[i]))
+			CHECK_EQ(ftruncate(after.at[i], 0), -1);
+}
+
+CASE(a_peer_cannot_shrink_the_region, MEMORY)
+{
+	void *memory = shmbell_memory(JOIN(0, 2, .memory_bytes = MIB), 1, NULL);
+
+	pattern_fill(memory, MIB, 1);
+	reap(start(truncate_everything, 0));
+	CHECK(pattern_holds(memory, MIB, 1));
+}

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: MIT
+/* The promise that 256 ranks are cheap. */
+#include "suite.h"
+
+#define RANKS 256
+#define LONG_WAIT (4 * PATIENCE)
+
+static void check_costs(void)
+{
+	struct mappings mappings;
+
+	list_region_mappings(&mappings);
+	CHECK_LE(mappings.bytes, RANKS * 2 * MIB);
+	CHECK_LE(count_descriptors(), board->value[0] + (scheme_is("memfd:") ? RANKS : 0));
+}
+
+static void be_one_of_many(struct shmbell_group *g)
+{
+	int me = shmbell_rank(g), next = (me + 1) % RANKS, previous = (me + RANKS - 1) % RANKS;
+	uint32_t all[RANKS], mine = me * 7;
+
+	OK(shmbell_barrier(g, LONG_WAIT));
+	OK(put(g, next, me, 40 * KIB));
+	OK(take_next(g, previous, previous, 40 * KIB));
+	OK(shmbell_allgather(g, &mine, sizeof(mine), all, LONG_WAIT));
+	for (int rank = 0; rank < RANKS; rank++)
+		CHECK_EQ(all[rank], rank * 7);
+	if (me) {
+		OK(put_within(g, 0, 1000 + me, KIB, 0));
+		CHECK_EQ(bells_rung(g), 1);
+	} else {
+		for (int rank = RANKS - 1; rank; rank--)
+			OK(take(g, SHMBELL_ANY_RANK, 1000 + rank, KIB));
+		OK(shmbell_ring(g, SHMBELL_ALL_RANKS, 1));
+	}
+	check_costs();
+	OK(shmbell_barrier(g, LONG_WAIT));
+}
+
+static void count_in_a_pair(struct shmbell_group *g)
+{
+	OK(shmbell_barrier(g, PATIENCE));
+	if (!shmbell_rank(g))
+		board->value[0] = count_descriptors();
+	OK(shmbell_barrier(g, PATIENCE));
+}
+
+CASE(a_group_of_256_processes_works_and_is_cheap, ALL_CALLS)
+{
+	ON_ALL_RANKS(count_in_a_pair, 2);
+	ON_ALL_RANKS(be_one_of_many, RANKS);
+}
+
+static void take_large(struct shmbell_group *g)
+{
+	OK(take(g, 0, 1, LARGE));
+	die(g);
+}
+
+CASE(the_last_of_256_ranks_gets_large_messages_and_can_die, MESSAGES | DEATHS)
+{
+	struct shmbell_group *g = JOIN(0, RANKS, .timeout_ns = PATIENCE);
+
+	SPAWN(take_large, RANKS - 1, RANKS);
+	OK(put(g, RANKS - 1, 1, LARGE));
+	GIVES(-ECONNRESET, recv_nothing(g, SHMBELL_ANY_RANK, PATIENCE));
+	SAYS("rank 255");
+}

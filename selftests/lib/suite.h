@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT */
+/* The backend suite's frame. Each program includes this once, and consists of CASE()s. */
+#ifndef SELFTESTS_SUITE_H
+#define SELFTESTS_SUITE_H
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+
+#include <kselftest_harness.h>
+
+#include "support/case.h"
+#include "support/check.h"
+#include "support/confine.h"
+#include "support/proc.h"
+#include "support/ranks.h"
+#include "support/traffic.h"
+
+/* Longer than PATIENCE, so that the check that waits in vain is the one to report it. */
+#undef TEST_TIMEOUT_DEFAULT
+#define TEST_TIMEOUT_DEFAULT 150
+
+#define MEMORY SHMBELL_FEATURE_MEMORY
+#define BELLS SHMBELL_FEATURE_BELLS
+#define MESSAGES SHMBELL_FEATURE_MESSAGES
+#define COLLECTIVES SHMBELL_FEATURE_COLLECTIVES
+#define POLL SHMBELL_FEATURE_POLL
+#define EVENTFD SHMBELL_FEATURE_EVENTFD
+#define DEATHS SHMBELL_FEATURE_DEATHS
+#define ALL_CALLS (BELLS | MESSAGES | COLLECTIVES)
+
+#define REQUIRE(condition, reason)                  \
+	do {                                        \
+		if (!(condition))                   \
+			SKIP(return, "%s", reason); \
+	} while (0)
+
+/* A case that runs where the backend has all of the features in @needs. */
+#define CASE(name, needs)                                                                \
+	static void name##_body(struct __test_metadata *_metadata);                      \
+	TEST(name)                                                                       \
+	{                                                                                \
+		unsigned long long lacking = (needs) & ~backend_features;                \
+                                                                                         \
+		REQUIRE(!lacking, text("%s lacks the features %#llx", scheme, lacking)); \
+		case_begin();                                                            \
+		name##_body(_metadata);                                                  \
+		case_end();                                                              \
+	}                                                                                \
+	static void name##_body(struct __test_metadata *_metadata)
+
+int main(int argc, char **argv)
+{
+	suite_begin();
+	return test_harness_run(argc, argv);
+}
+
+#endif /* SELFTESTS_SUITE_H */

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT
+/* No wake-up is lost when it races with going to sleep. */
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+
+#include "suite.h"
+
+#define DURATION (400 * MS)
+
+/* On the board. */
+enum {
+	MEANS,
+	POLLED,
+	NO_MEMBARRIER,
+	LAST_ROUND
+};
+
+enum means {
+	BY_MESSAGE,
+	BY_BELL,
+	BY_BARRIER,
+	BY_ROOM
+};
+
+/* Between 1 and 200 us, which is round the point where a waiter stops spinning. */
+static void pause_a_moment(uint64_t *state)
+{
+	int64_t until = now() + US + (random_below(state, 199 * US) >> random_below(state, 4));
+
+	while (now() < until)
+		;
+}
+
+/* A wait that slept through its wake-up may still succeed, but only when it times out. */
+static void wait_for(call_fn *call, struct shmbell_group *g)
+{
+	int64_t began = now();
+	int result;
+
+	while ((result = call(g, board->value[POLLED] ? 0 : PATIENCE)) == -EAGAIN)
+		if (!shmbell_arm(g))
+			CHECK(readable(shmbell_fd(g), PATIENCE));
+	OK(result);
+	CHECK_LE(now() - began, PATIENCE / 2);
+}
+
+static int recv_from_other(struct shmbell_group *g, int64_t timeout)
+{
+	char data[KIB];
+
+	return shmbell_recv(g, !shmbell_rank(g), 1, data, sizeof(data), NULL, timeout);
+}
+
+static int send_to_other(struct shmbell_group *g, int64_t timeout)
+{
+	static const char data[KIB];
+
+	return shmbell_send(g, !shmbell_rank(g), 1, data, sizeof(data), timeout);
+}
+
+static void play_round(struct shmbell_group *g, uint64_t *state)
+{
+	int me = shmbell_rank(g);
+
+	for (int turn = 0; turn < 2; turn++) {
+		if (turn == me)
+			pause_a_moment(state);
+		if (board->value[MEANS] == BY_BARRIER)
+			wait_for(shmbell_barrier, g);
+		else if (turn != me)
+			wait_for(board->value[MEANS] == BY_BELL ? wait_nothing : recv_from_other,
+				 g);
+		else if (board->value[MEANS] == BY_BELL)
+			OK(shmbell_ring(g, !me, 1));
+		else
+			OK(shmbell_send(g, !me, 1, NULL, 0, PATIENCE));
+	}
+}
+
+/* Rank 0 only sends, so it is always short of room. */
+static void play_for_room(struct shmbell_group *g, uint64_t *state)
+{
+	if (shmbell_rank(g))
+		pause_a_moment(state);
+	for (int i = 0; i < 16; i++)
+		wait_for(shmbell_rank(g) ? recv_from_other : send_to_other, g);
+}
+
+static void play(int rank)
+{
+	static const int membarrier[] = { SYS_membarrier, -1 };
+	uint64_t state = test_seed() + rank;
+	struct shmbell_group *g;
+	int64_t end;
+
+	if (board->value[NO_MEMBARRIER] && rank)
+		filter_calls(membarrier, SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ALLOW);
+	g = JOIN(rank, 2);
+	OK(shmbell_barrier(g, PATIENCE));
+	end = now() + DURATION;
+	/* Rank 1 cannot finish a round before rank 0 has begun it, and so sees the last in time. */
+	for (int round = 1; round - 1 != board->value[LAST_ROUND]; round++) {
+		if (!rank && round >= 50 && now() > end)
+			board->value[LAST_ROUND] = round;
+		if (board->value[MEANS] == BY_ROOM)
+			play_for_room(g, &state);
+		else
+			play_round(g, &state);
+	}
+	leave(g);
+}
+
+static void ping_pong(enum means means, bool polled)
+{
+	pid_t other;
+
+	board->value[MEANS] = means;
+	board->value[POLLED] = polled;
+	board->value[LAST_ROUND] = -1;
+	other = start(play, 1);
+	play(0);
+	reap(other);
+}
+
+CASE(messages, ALL_CALLS)
+{
+	ping_pong(BY_MESSAGE, false);
+}
+
+CASE(messages_when_one_rank_lacks_membarrier, ALL_CALLS)
+{
+	board->value[NO_MEMBARRIER] = true;
+	ping_pong(BY_MESSAGE, false);
+}
+
+CASE(bells, ALL_CALLS)
+{
+	ping_pong(BY_BELL, false);
+}
+
+CASE(barriers, ALL_CALLS)
+{
+	ping_pong(BY_BARRIER, false);
+}
+
+CASE(room, ALL_CALLS)
+{
+	ping_pong(BY_ROOM, false);
+}
+
+CASE(each_of_those_through_arm_and_poll, ALL_CALLS | POLL)
+{
+	for (enum means means = BY_MESSAGE; means <= BY_ROOM; means++)
+		ping_pong(means, true);
+}
