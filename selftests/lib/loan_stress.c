@@ -164,7 +164,6 @@ CASE(no_taken_frame_changes_while_ranks_are_killed_and_replaced, LOANS | DEATHS)
 
 		for (uint32_t frames = 20 + random_below(&seed, 100); frames; frames--)
 			read_one(&r);
-		/* This rank's queue has room, so the victim is as likely busy as asleep. */
 		kill_rank(pids[victim]);
 		pids[victim] = spawn_player(victim);
 	}

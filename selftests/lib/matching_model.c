@@ -20,8 +20,8 @@ enum fate {
 
 struct message {
 	struct transfer send;
-	int from;
 	uint64_t tag;
+	int from;
 	bool matched;
 };
 

@@ -82,7 +82,7 @@ static void check_reduced(const char *result, size_t count, int type, int operat
 			FAIL("element %zu of %zu is wrong for type %d, operation %d and %d ranks",
 			     i, count, type, operation, ranks);
 	}
-	CHECK_EQ(result[count * width(type)], GUARD);
+	CHECK(result[count * width(type)] == GUARD);
 }
 
 static void reduce_checked(struct shmbell_group *g, size_t count, int type, int operation,
