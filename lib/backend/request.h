@@ -39,7 +39,7 @@ struct shmbell_request {
 			const struct iovec *iov; /* the piece to send next */
 			size_t offset; /* within that piece */
 			size_t sent;
-			uint32_t id; /* the backend's; 0 at first */
+			uint32_t id, position; /* the backend's; the first is 0 at first */
 		};
 	};
 };

@@ -29,7 +29,7 @@ static void body_release(struct body *body)
 
 void store_init(struct store *store, uint64_t limit)
 {
-	*store = (struct store){ .limit = min_u64(limit, INT64_MAX) };
+	*store = (struct store){ .limit = min_u64(limit, INT64_MAX / 2) };
 	list_init(&store->all);
 	for (size_t i = 0; i < ARRAY_SIZE(store->indexes); i++)
 		keyed_init(&store->indexes[i].table);

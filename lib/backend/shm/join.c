@@ -63,7 +63,7 @@ static void shm_start(struct shmbell_group *group, struct shmbell_request *reque
 	if (request->kind == REQUEST_SEND)
 		shm_send_start(to_shm(group), request);
 	else
-		match_post(&group->match, request);
+		shm_recv_start(to_shm(group), request);
 }
 
 static int check_request(struct shm *shm, struct waiter *waiter)
@@ -209,7 +209,7 @@ static void link_inherit(struct shm *shm, struct link *link)
 	link->in.credited = link->in.head;
 }
 
-static int set_up(struct shm *shm, const struct shmbell_config *config)
+static int set_up(struct shm *shm)
 {
 	const struct region *region = shm->region;
 	int ranks = (int)region->shape.ranks;
@@ -235,8 +235,7 @@ static int set_up(struct shm *shm, const struct shmbell_config *config)
 	inherited = load_once(&shm->shared->used);
 	store_once(&shm->shared->used, 1);
 	store_once(&shm->shared->bound, 0);
-	store_once(&shm->shared->eager_bytes,
-		   (uint32_t)min_u64(config->store_bytes / 4, UINT32_MAX));
+	shm_limit_eager(shm);
 	for (int rank = 0; inherited && rank < ranks; rank++)
 		link_inherit(shm, &shm->links[rank]);
 	shm_attention_init(shm, inherited);
@@ -279,7 +278,7 @@ static int join(region_join_fn *region_join, uint64_t features, const char *addr
 	ret = ret ?: region_join(&request, &shm->region);
 	if (ret == -EBADFD)
 		ret = shapes_differ(&shape, &request.shape);
-	ret = ret ?: set_up(shm, config);
+	ret = ret ?: set_up(shm);
 	if (ret)
 		destroy(shm);
 	else

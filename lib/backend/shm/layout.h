@@ -87,6 +87,7 @@ enum record_kind {
 #define RECORD_DATA_BYTES 48 /* in the first slot; more runs on into the next ones */
 #define WHOLE_BYTES 1024 /* the least that a whole record carries in any layout */
 #define OFFER_BLOCKING 1
+#define OFFER_WITHDRAWN 2 /* set afterwards, so that a receiver that comes late never sees it */
 
 /* The first slot of a record. It is complete once @stamp is its position plus 1. */
 struct shm_record {
@@ -127,7 +128,9 @@ struct shm_frame {
 	uint32_t buffer; /* its number, and FRAME_FOR_ALL */
 	uint32_t from, to; /* generations */
 	uint32_t subscription; /* the taker's, as the lender saw it */
-	uint32_t sequence; /* counts the frames under that subscription; a gap tells of drops */
+	/* The frames before it, so that gaps tell of drops: for all, under that subscription. */
+	uint32_t for_all;
+	uint32_t for_one, reserved; /* and for this generation alone */
 	uint64_t offset, bytes, tag;
 } LINE_ALIGNED;
 

@@ -82,8 +82,7 @@ static bool droppable(const struct loans *loans, const struct lending *lending)
 
 	if (lending->head == lending->tail || lending->broken)
 		return false;
-	return (lending->subscription & SUBSCRIPTION_DROPS) || sent->buffer == NO_BUFFER ||
-	       (sent->for_all && sent->subscription != lending->subscription);
+	return (lending->subscription & SUBSCRIPTION_DROPS) || sent->buffer == NO_BUFFER;
 }
 
 /* The head moves whether we drop the frame or the rank has just taken it. */
@@ -109,7 +108,8 @@ static bool recover_frame(const struct loans *loans, struct lending *lending, ui
 	sent->buffer = NO_BUFFER;
 	if (holder_word(load_once(&frame->to), SHMBELL_HOLDER_HELD) == lending->holder) {
 		lending->subscription = load_once(&frame->subscription);
-		lending->sequence = load_once(&frame->sequence) + 1;
+		lending->for_all = load_once(&frame->for_all) + !!(buffer & FRAME_FOR_ALL);
+		lending->for_one = load_once(&frame->for_one) + !(buffer & FRAME_FOR_ALL);
 		*sent = (struct sent_frame){ buffer % LOAN_BUFFERS, buffer & FRAME_FOR_ALL,
 					     lending->subscription };
 	}
@@ -174,9 +174,23 @@ void lend_refresh(struct shm *shm, int rank)
 		store_once(&lending->shared->head, lending->tail);
 	lending->head = lending->tail;
 	lending->subscription = 0;
-	lending->sequence = 0;
+	lending->for_all = lending->for_one = 0;
 	lending->broken = false;
 	shm->loans->stale = true;
+}
+
+/* The rank skips frames for all from a subscription that is over, wherever they stand. */
+static void void_stale_frames(const struct loans *loans, struct lending *lending)
+{
+	for (uint32_t position = lending->head; position != lending->tail; position++) {
+		struct sent_frame *sent = &lending->sent[position & loans->frame_mask];
+
+		if (sent->buffer != NO_BUFFER && sent->for_all &&
+		    sent->subscription != lending->subscription) {
+			rankset_remove(&lending->queued, sent->buffer);
+			sent->buffer = NO_BUFFER;
+		}
+	}
 }
 
 static NOINLINE void read_subscriptions(struct shm *shm)
@@ -189,14 +203,16 @@ static NOINLINE void read_subscriptions(struct shm *shm)
 	loans->subscribers = (struct rankset){ 0 };
 	for (int rank = 0; rank < shm->group.ranks; rank++) {
 		struct lending *lending = &loans->lendings[rank];
-		uint64_t word = load_once(&shm->links[rank].shared->subscription);
+		/* Pairs with its release: what the rank took before is marked as held. */
+		uint64_t word = load_acquire(&shm->links[rank].shared->subscription);
 		uint32_t subscription = word >> 32 == lending->holder ? (uint32_t)word : 0;
 
 		if (subscription != lending->subscription) {
-			lending->sequence = 0;
+			lending->for_all = 0;
 			lending->moved = lending->asked;
 		}
 		lending->subscription = subscription;
+		void_stale_frames(loans, lending);
 		if ((subscription & SUBSCRIPTION_DEPTH) && rank != shm->group.rank)
 			rankset_add(&loans->subscribers, rank);
 	}
@@ -410,7 +426,8 @@ static ALWAYS_INLINE bool push(struct shm *shm, int rank, const struct lend_wait
 	store_once(&frame->from, shm->region->generation);
 	store_once(&frame->to, word_generation(lending->holder));
 	store_once(&frame->subscription, lending->subscription);
-	store_once(&frame->sequence, lending->sequence++);
+	store_once(&frame->for_all, lending->for_all);
+	store_once(&frame->for_one, lending->for_one);
 	store_once(&frame->offset, call->buffer->offset);
 	store_once(&frame->bytes, call->bytes);
 	store_once(&frame->tag, call->tag);
@@ -420,6 +437,8 @@ static ALWAYS_INLINE bool push(struct shm *shm, int rank, const struct lend_wait
 
 	lending->sent[slot] =
 		(struct sent_frame){ (uint16_t)buffer, for_all, lending->subscription };
+	lending->for_all += for_all;
+	lending->for_one += !for_all;
 	rankset_add(&lending->queued, buffer);
 	pin(loans, rank, buffer);
 	return true;

@@ -17,7 +17,7 @@
 
 /* What we remember of a queued frame, since the shared copy cannot be trusted. */
 struct sent_frame {
-	uint16_t buffer; /* NO_BUFFER in a frame for an earlier generation */
+	uint16_t buffer; /* NO_BUFFER in a frame that will never be taken */
 	bool for_all;
 	uint32_t subscription;
 };
@@ -28,7 +28,7 @@ struct lending {
 	uint32_t head, tail;
 	uint32_t holder; /* the word of the generation that they are for */
 	uint32_t subscription; /* its choices, and their serial number */
-	uint32_t sequence; /* frames since that changed */
+	uint32_t for_all, for_one; /* as in the next frame */
 	bool asked; /* it is to tell us when it takes or releases */
 	bool moved; /* and it has, which no waiter may have seen */
 	bool broken;
@@ -41,7 +41,7 @@ struct taking {
 	struct shm_frames *shared;
 	const char *arena;
 	uint32_t seen; /* the position up to which frames have counted as events */
-	uint32_t subscription, sequence; /* what the next frame has if none was dropped */
+	uint32_t subscription, for_all, for_one; /* what the next frame has if none was dropped */
 	shmbell_peer publisher; /* whose frame we took last, until its end is reported; else 0 */
 	struct rankset held; /* buffers */
 	uint64_t offsets[LOAN_BUFFERS];

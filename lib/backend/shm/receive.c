@@ -186,34 +186,59 @@ static int read_hello(struct shm *shm, struct link *link, const struct shm_recor
 	return 0;
 }
 
+static bool sender_ended(const struct shm *shm, const struct link *link)
+{
+	return shm_holder(shm, link->rank)->word !=
+	       holder_word(peer_generation(link->in.peer), SHMBELL_HOLDER_HELD);
+}
+
 /*
- * An end must not wait for room in the store, so what an ended generation left in its queue and
- * pool may overdraw it. The bound is for ranks that keep being replaced.
+ * What all queues and pools can hold may overdraw the store, for those who must not wait for room:
+ * an end, and messages behind a long one that was under way when the store filled.
  */
-static uint64_t overdraft(const struct shm *shm, const struct link *link)
+static uint64_t overdraft(const struct shm *shm)
 {
 	const struct shm_layout *layout = &shm->layout;
 
-	if (shm_holder(shm, link->rank)->word ==
-	    holder_word(peer_generation(link->in.peer), SHMBELL_HOLDER_HELD))
-		return 0;
 	return layout->ranks * ((uint64_t)layout->slots * STORE_MIN_CHARGE +
 				(uint64_t)layout->blocks * BLOCK_BYTES);
+}
+
+/* Once the store is nearly full, long messages are to wait at their senders. */
+void shm_limit_eager(struct shm *shm)
+{
+	const struct store *store = &shm->group.match.store;
+	uint64_t most = min_u64(store->limit / 4, UINT32_MAX);
+	uint32_t bytes = store_has_room(store, most, 0) ? (uint32_t)most : 0;
+
+	if (load_once(&shm->shared->eager_bytes) != bytes)
+		store_once(&shm->shared->eager_bytes, bytes);
 }
 
 static int read_envelope(struct shm *shm, struct link *link, const struct shm_record *record,
 			 uint32_t kind, struct arrival *arrival)
 {
+	uint32_t flags = load_once(&record->message.flags);
 	struct shmbell_message *offer;
+	int ret;
 
 	arrival->bytes = load_once(&record->message.bytes);
+	arrival->overdraft += overdraft(shm);
 	if (!arrival->bytes || link->in.started)
 		return -EPROTO;
-	if (kind == RECORD_START)
-		return match_begin(&shm->group.match, arrival, &link->in.started);
-	arrival->id = load_once(&record->message.id);
-	arrival->blocking = load_once(&record->message.flags) & OFFER_BLOCKING;
-	return arrival->id ? match_begin(&shm->group.match, arrival, &offer) : -EPROTO;
+	if (kind == RECORD_START) {
+		ret = match_begin(&shm->group.match, arrival, &link->in.started);
+	} else {
+		if ((flags & OFFER_WITHDRAWN) || sender_ended(shm, link))
+			return 0;
+		arrival->id = load_once(&record->message.id);
+		arrival->blocking = flags & OFFER_BLOCKING;
+		/* The notes of offers have as much room again, which data cannot take from them. */
+		arrival->overdraft += shm->group.match.store.limit;
+		ret = arrival->id ? match_begin(&shm->group.match, arrival, &offer) : -EPROTO;
+	}
+	shm_limit_eager(shm);
+	return ret;
 }
 
 static int read_part(struct shm *shm, struct link *link, uint64_t id, const char *data,
@@ -230,7 +255,8 @@ static int read_part(struct shm *shm, struct link *link, uint64_t id, const char
 	return 0;
 }
 
-static int read_withdrawal(struct shm *shm, struct link *link, uint32_t id)
+/* We may have skipped the offer, as withdrawn already. */
+static void read_withdrawal(struct shm *shm, struct link *link, uint32_t id)
 {
 	struct shmbell_message *message = link->in.granted;
 
@@ -238,10 +264,8 @@ static int read_withdrawal(struct shm *shm, struct link *link, uint32_t id)
 		link->in.granted = NULL;
 	else
 		message = id ? match_offer(&shm->group.match, link->rank, id) : NULL;
-	if (!message)
-		return -EPROTO;
-	match_abort(&shm->group.match, message, -ENOMSG);
-	return 0;
+	if (message)
+		match_abort(&shm->group.match, message, -ENOMSG);
 }
 
 static int read_record(struct shm *shm, struct link *link, const struct shm_record *record,
@@ -252,7 +276,6 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 		.sender = link->in.peer,
 		.tag = load_once(&record->tag),
 		.bytes = bytes,
-		.overdraft = overdraft(shm, link),
 	};
 
 	if (bytes > (kind == RECORD_BLOCK ? BLOCK_BYTES : shm->layout.record_bytes))
@@ -261,6 +284,8 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 		return read_hello(shm, link, record);
 	if (!link->in.mine)
 		return 0;
+	if (unlikely(sender_ended(shm, link)))
+		arrival.overdraft = shm->group.match.store.limit + overdraft(shm);
 
 	switch (kind) {
 	case RECORD_WHOLE:
@@ -269,7 +294,8 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 	case RECORD_OFFER:
 		return read_envelope(shm, link, record, kind, &arrival);
 	case RECORD_WITHDRAW:
-		return read_withdrawal(shm, link, (uint32_t)arrival.tag);
+		read_withdrawal(shm, link, (uint32_t)arrival.tag);
+		return 0;
 	case RECORD_DATA:
 		return read_part(shm, link, arrival.tag, record_data(record), bytes);
 	case RECORD_BLOCK:
@@ -346,6 +372,25 @@ int shm_receive(struct shm *shm, struct link *link, const struct shmbell_request
 	else
 		rankset_remove(&shm->pending, link->rank);
 	return work;
+}
+
+/* A stored message that is not whole may have been withdrawn since, so look before matching it. */
+void shm_recv_start(struct shm *shm, struct shmbell_request *request)
+{
+	struct match *match = &shm->group.match;
+	struct rankset looked = { 0 };
+
+	while (!list_empty(&match->store.all) && !request->message) {
+		const struct shmbell_message *message = store_find(&match->store, request);
+
+		if (!message || message->received == message->bytes ||
+		    rankset_has(&looked, peer_rank(message->sender)))
+			break;
+		rankset_add(&looked, peer_rank(message->sender));
+		shm_receive(shm, &shm->links[peer_rank(message->sender)], NULL);
+	}
+	match_post(match, request);
+	shm_limit_eager(shm);
 }
 
 int shm_grant(struct shm *shm, struct link *link)

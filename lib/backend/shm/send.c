@@ -135,6 +135,7 @@ static bool offer(struct shm *shm, struct link *link, struct shmbell_request *re
 	store_once(&link->ours->last_offer, request->id);
 	out->offers++;
 	list_move_tail(&request->node, &out->offered);
+	request->position = out->tail;
 	push_envelope(shm, link, request);
 	return true;
 }
@@ -332,8 +333,13 @@ void shm_send_cancel(struct shm *shm, struct shmbell_request *request)
 	struct link *link = &shm->links[peer_rank(request->peer)];
 	struct outbound *out = &link->out;
 
-	if (request->id)
+	if (request->id) {
+		struct shm_record *record = &out->slots[request->position & shm->slot_mask];
+
+		if (request->position - out->head < out->tail - out->head)
+			store_once(&record->message.flags, OFFER_WITHDRAWN);
 		out->withdrawn[out->withdrawals++] = request->id;
+	}
 	out->hungry |= request->only_try;
 	finish(shm, out, request, -ECANCELED);
 	shm_send_advance(shm, link);

@@ -229,6 +229,8 @@ void shm_send_refresh(struct shm *shm, struct link *link);
 bool shm_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
 		  size_t capacity, struct shmbell_status *status, bool may_spin);
 int shm_receive(struct shm *shm, struct link *link, const struct shmbell_request *until);
+void shm_recv_start(struct shm *shm, struct shmbell_request *request);
+void shm_limit_eager(struct shm *shm);
 void shm_credit(struct shm *shm, struct link *link);
 int shm_grant(struct shm *shm, struct link *link);
 

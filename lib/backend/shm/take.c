@@ -76,7 +76,8 @@ static ALWAYS_INLINE struct shm_frame read_frame(const struct shm_frame *frame)
 		.from = load_once(&frame->from),
 		.to = load_once(&frame->to),
 		.subscription = load_once(&frame->subscription),
-		.sequence = load_once(&frame->sequence),
+		.for_all = load_once(&frame->for_all),
+		.for_one = load_once(&frame->for_one),
 		.offset = load_once(&frame->offset),
 		.bytes = load_once(&frame->bytes),
 		.tag = load_once(&frame->tag),
@@ -110,6 +111,22 @@ static int report_end(struct shm *shm, struct taking *taking, struct frame *fram
 	frame->peer = publisher;
 	taking->publisher = 0;
 	return ret;
+}
+
+/* Frames for a subscription that is over were given up, not missed. */
+static ALWAYS_INLINE uint64_t count_missed(const struct shm *shm, struct taking *taking,
+					   const struct shm_frame *copy)
+{
+	uint64_t missed = copy->for_one - taking->for_one;
+
+	if (unlikely(copy->subscription != taking->subscription))
+		taking->for_all = 0;
+	if (likely(copy->subscription == shm->loans->subscription))
+		missed += copy->for_all - taking->for_all;
+	taking->subscription = copy->subscription;
+	taking->for_all = copy->for_all + !!(copy->buffer & FRAME_FOR_ALL);
+	taking->for_one = copy->for_one + !(copy->buffer & FRAME_FOR_ALL);
+	return missed;
 }
 
 /* -EAGAIN: look at the head again. */
@@ -152,13 +169,9 @@ static ALWAYS_INLINE int take_frame(struct shm *shm, int lender, uint32_t head,
 		return -EAGAIN;
 	}
 
-	if (unlikely(copy->subscription != taking->subscription))
-		taking->sequence = 0;
 	*frame = (struct frame){ taking->arena + copy->offset, publisher, copy->tag, copy->bytes,
-				 copy->sequence - taking->sequence };
+				 count_missed(shm, taking, copy) };
 	taking->offsets[buffer] = copy->offset;
-	taking->subscription = copy->subscription;
-	taking->sequence = copy->sequence + 1;
 	taking->publisher = publisher;
 	return 0;
 }
@@ -328,10 +341,10 @@ int shm_subscribe(struct shmbell_group *group, uint32_t flags, uint32_t depth)
 			    group->address, depth, group->ranks, shm->layout.frame_slots);
 	loans->subscription = serial * SUBSCRIPTION_SERIAL | depth |
 			      (flags & SHMBELL_DROP_OLDEST ? SUBSCRIPTION_DROPS : 0);
-	store_once(&shm->shared->subscription,
-		   (uint64_t)holder_word(shm->region->generation, SHMBELL_HOLDER_HELD) << 32 |
-			   loans->subscription);
-	/* Pairs with read_subscriptions(). */
+	/* Both pair with read_subscriptions(). */
+	store_release(&shm->shared->subscription,
+		      (uint64_t)holder_word(shm->region->generation, SHMBELL_HOLDER_HELD) << 32 |
+			      loans->subscription);
 	fetch_add(loans->changes, 1);
 	for (int lender = 0; lender < group->lenders; lender++) {
 		skip_unwanted(shm, lender);

@@ -43,7 +43,8 @@ SHMBELL_API int shmbell_publish(struct shmbell_group *group, shmbell_peer to, ui
 /*
  * Get what other ranks publish to all from now on. At most @depth frames of each publisher wait to be
  * taken: 16 if it is 0, and at most 256 in groups of up to 16 ranks, halving to 16 at 256 ranks.
- * The choices also apply to frames for this rank alone. -EALREADY: the rank is subscribed.
+ * The choices also apply to frames for this rank alone; without them it holds up its publishers at
+ * the greatest depth. -EINVAL: @depth is too great. -EALREADY: the rank is subscribed.
  */
 SHMBELL_API int shmbell_subscribe(struct shmbell_group *group, uint32_t flags, uint32_t depth);
 
