@@ -147,7 +147,7 @@ static void cool(struct shm *shm, struct link *link)
 void shm_heat(struct shm *shm, struct link *link, uint32_t arrivals)
 {
 	struct inbound *in = &link->in;
-	bool costly = shm->hot_count == HOT_LINKS || (shm->sleep & SLEEP_POLLING);
+	bool costly = shm->hot_count == HOT_LINKS;
 
 	if (in->heat_sleep != shm->sleep / SLEEP_SERIAL) {
 		in->heat_sleep = shm->sleep / SLEEP_SERIAL;
@@ -158,8 +158,12 @@ void shm_heat(struct shm *shm, struct link *link, uint32_t arrivals)
 		return;
 
 	if (shm->sleep & SLEEP_POLLING) {
-		/* The descriptor stays readable until the next arm, so no peer need wake it. */
-		region_wake_self(shm->region, true);
+		/*
+		 * The descriptor stays readable until the next arm, so no peer need wake it again.
+		 * This sender has made it so, unless these arrivals were jammed before we armed.
+		 */
+		if (shm->armed_jammed)
+			region_wake_self(shm->region, true);
 		shm_retract(shm, SLEEP_POLLING);
 	}
 	if (shm->hot_count == HOT_LINKS) {

@@ -121,6 +121,7 @@ static bool anything_happened(struct shm *shm)
 	happened |= shm->armed_interrupts != interrupts;
 	shm->armed_events = shm->group.match.events;
 	shm->armed_interrupts = interrupts;
+	shm->armed_jammed = !rankset_empty(&shm->group.match.jammed);
 	return happened;
 }
 

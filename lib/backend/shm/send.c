@@ -96,8 +96,12 @@ static void push_envelope(struct shm *shm, struct link *link, const struct shmbe
 static void finish(struct shm *shm, struct outbound *out, struct shmbell_request *request,
 		   int result)
 {
-	if (request->id)
+	if (request->id) {
 		out->offers--;
+		/* The turn is free, for a send that gave -EAGAIN too. */
+		if (out->hungry)
+			match_event(&shm->group.match);
+	}
 	if (out->granted == request)
 		out->granted = NULL;
 	list_del(&request->node);
@@ -221,6 +225,14 @@ static void read_grant(struct link *link)
 	}
 }
 
+/* Sends to one rank take turns: none overtakes a blocked one. */
+static bool turn_taken(const struct outbound *out)
+{
+	const struct shmbell_request *last = list_last(&out->offered, struct shmbell_request, node);
+
+	return last && last->blocking;
+}
+
 /* Write one more thing. False if there is nothing, or no room for it. */
 static bool step(struct shm *shm, struct link *link)
 {
@@ -233,7 +245,7 @@ static bool step(struct shm *shm, struct link *link)
 		push(shm, link, meta(RECORD_WITHDRAW, 0), out->withdrawn[--out->withdrawals]);
 		return true;
 	}
-	if (first && begin(shm, link, first))
+	if (first && !turn_taken(out) && begin(shm, link, first))
 		return true;
 	if (out->offers && !out->granted)
 		read_grant(link);
@@ -281,7 +293,8 @@ static void settle(struct shm *shm, struct link *link)
 		rankset_add(&shm->sending, link->rank);
 	else
 		rankset_remove(&shm->sending, link->rank);
-	open = out->greeted && !out->broken && !out->withdrawals && list_empty(&out->queued);
+	open = out->greeted && !out->broken && !out->withdrawals && list_empty(&out->queued) &&
+	       !turn_taken(out);
 	out->short_until = out->tail + (open ? queue_room(shm, out) : 0);
 }
 

@@ -103,6 +103,7 @@ struct shm {
 	int64_t no_yield_until;
 	unsigned int crowded; /* above 0 while other waiters share our CPU */
 	bool woke_peer; /* so its answer will take longer than usual */
+	bool armed_jammed; /* a queue was jammed at the latest arm */
 	uint32_t armed_events, armed_interrupts; /* as of the latest arm */
 
 	uint32_t bells; /* rung, and not yet taken */

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -32,10 +33,19 @@ static uint32_t take(struct memfd_region *m, uint32_t bells)
 	return (uint32_t)fetch_and(&m->slots[m->region.rank].rung, ~(uint64_t)bells) & bells;
 }
 
+/* The caller's eventfd may be a blocking one. If its count is at the limit, it is readable anyway. */
+static void signal_eventfd(int fd)
+{
+	struct pollfd room = { .fd = fd, .events = POLLOUT };
+
+	if (poll(&room, 1, 0) > 0)
+		eventfd_write(fd, 1);
+}
+
 void memfd_forward_bells(struct memfd_region *m)
 {
 	for (uint32_t rung = m->bound ? take(m, m->bound) : 0; rung; rung &= rung - 1)
-		eventfd_write(m->bell_fds[__builtin_ctz(rung)], 1);
+		signal_eventfd(m->bell_fds[__builtin_ctz(rung)]);
 }
 
 uint32_t memfd_take_bells(struct region *region)
