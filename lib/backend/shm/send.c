@@ -97,8 +97,12 @@ static void push_envelope(struct shm *shm, struct link *link, const struct shmbe
 static void finish(struct shm *shm, struct outbound *out, struct shmbell_request *request,
 		   int result)
 {
-	if (request->id)
+	if (request->id) {
 		out->offers--;
+		/* The turn is free, for a send that gave -EAGAIN too. */
+		if (out->hungry)
+			match_event(&shm->group.match);
+	}
 	if (out->granted == request)
 		out->granted = NULL;
 	list_del(&request->node);
@@ -136,6 +140,7 @@ static bool offer(struct shm *shm, struct link *link, struct shmbell_request *re
 	store_once(&link->ours->last_offer, request->id);
 	out->offers++;
 	list_move_tail(&request->node, &out->offered);
+	request->position = out->tail;
 	push_envelope(shm, link, request);
 	return true;
 }
@@ -221,6 +226,14 @@ static void read_grant(struct link *link)
 	}
 }
 
+/* Sends to one rank take turns: none overtakes a blocked one. */
+static bool turn_taken(const struct outbound *out)
+{
+	const struct shmbell_request *last = list_last(&out->offered, struct shmbell_request, node);
+
+	return last && last->blocking;
+}
+
 /* Write one more thing. False if there is nothing, or no room for it. */
 static bool step(struct shm *shm, struct link *link)
 {
@@ -233,7 +246,7 @@ static bool step(struct shm *shm, struct link *link)
 		push(shm, link, meta(RECORD_WITHDRAW, 0), out->withdrawn[--out->withdrawals]);
 		return true;
 	}
-	if (first && begin(shm, link, first))
+	if (first && !turn_taken(out) && begin(shm, link, first))
 		return true;
 	if (out->offers && !out->granted)
 		read_grant(link);
@@ -281,7 +294,8 @@ static void settle(struct shm *shm, struct link *link)
 		rankset_add(&shm->sending, link->rank);
 	else
 		rankset_remove(&shm->sending, link->rank);
-	open = out->greeted && !out->broken && !out->withdrawals && list_empty(&out->queued);
+	open = out->greeted && !out->broken && !out->withdrawals && list_empty(&out->queued) &&
+	       !turn_taken(out);
 	out->short_until = out->tail + (open ? queue_room(shm, out) : 0);
 }
 
@@ -333,8 +347,13 @@ void shm_send_cancel(struct shm *shm, struct shmbell_request *request)
 	struct link *link = &shm->links[peer_rank(request->peer)];
 	struct outbound *out = &link->out;
 
-	if (request->id)
+	if (request->id) {
+		struct shm_record *record = &out->slots[request->position & shm->slot_mask];
+
+		if (request->position - out->head < out->tail - out->head)
+			store_once(&record->message.flags, OFFER_WITHDRAWN);
 		out->withdrawn[out->withdrawals++] = request->id;
+	}
 	out->hungry |= request->only_try;
 	finish(shm, out, request, -ECANCELED);
 	shm_send_advance(shm, link);

@@ -103,6 +103,7 @@ struct shm {
 	int64_t no_yield_until;
 	unsigned int crowded; /* above 0 while other waiters share our CPU */
 	bool woke_peer; /* so its answer will take longer than usual */
+	bool armed_jammed; /* a queue was jammed at the latest arm */
 	uint32_t armed_events, armed_interrupts; /* as of the latest arm */
 
 	uint32_t bells; /* rung, and not yet taken */
@@ -230,6 +231,8 @@ void shm_send_refresh(struct shm *shm, struct link *link);
 bool shm_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
 		  size_t capacity, struct shmbell_status *status, bool may_spin);
 int shm_receive(struct shm *shm, struct link *link, const struct shmbell_request *until);
+void shm_recv_start(struct shm *shm, struct shmbell_request *request);
+void shm_limit_eager(struct shm *shm);
 void shm_credit(struct shm *shm, struct link *link);
 int shm_grant(struct shm *shm, struct link *link);
 
