@@ -32,6 +32,7 @@ struct waiter {
 		DRAINING
 	} stage;
 	uint64_t packets; /* while draining: how many must have been written */
+	bool last;
 	struct failure result;
 };
 
@@ -42,6 +43,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pool pool;
 static struct {
 	int state; /* also read without the lock */
+	bool ended; /* the last flush has all its packets */
 	bool stopping;
 	bool delaying; /* the delay's timer runs */
 	bool starved; /* a reserve was refused */
@@ -74,6 +76,12 @@ static unsigned char input[WIRE_HEADER_BYTES + LARGEST_COMMAND];
 int sender_state(void)
 {
 	return load_once(&shared.state);
+}
+
+/* Under the lock, or on the thread, which alone changes the answer. */
+static bool is_producing(void)
+{
+	return shared.state == SHMBELL_TELEMETRY_ACTIVE && !shared.ended;
 }
 
 static void set_state(int state)
@@ -114,7 +122,7 @@ struct packet *sender_reserve(size_t bytes)
 void sender_commit(struct packet *packet, size_t bytes, enum urgency urgency)
 {
 	pthread_mutex_lock(&lock);
-	if (bytes && shared.state == SHMBELL_TELEMETRY_ACTIVE) {
+	if (bytes && is_producing()) {
 		pool_queue(&pool, packet, bytes);
 		wake_locked(pool.queued - pool.finished == POOL_PACKETS / 2 ? SEND_NOW : urgency);
 	} else {
@@ -150,6 +158,7 @@ static bool advance(enum stage from, enum stage to)
 			continue;
 		waiter->stage = to;
 		waiter->packets = pool.queued;
+		shared.ended |= waiter->last && to == DRAINING;
 		any = true;
 	}
 	pthread_mutex_unlock(&lock);
@@ -164,7 +173,7 @@ static void disconnect(void)
 	connection.watch = 0;
 	connection.stalled = false;
 	connection.input_bytes = 0;
-	if (sender_state() == SHMBELL_TELEMETRY_ACTIVE)
+	if (is_producing())
 		setup.ops->deactivate();
 
 	pthread_mutex_lock(&lock);
@@ -243,10 +252,14 @@ static void serve(bool fresh_flush)
 {
 	int ret;
 
-	if (sender_state() == SHMBELL_TELEMETRY_ACTIVE) {
+	if (is_producing()) {
 		setup.ops->produce();
 		if (advance(SETTLING, SETTLING) && setup.ops->settle(fresh_flush))
 			advance(SETTLING, DRAINING);
+		if (shared.ended)
+			setup.ops->deactivate();
+	} else if (shared.ended) {
+		advance(SETTLING, DRAINING);
 	}
 	ret = connection.fd < 0 ? 0 : transmit();
 	if (ret)
@@ -255,14 +268,12 @@ static void serve(bool fresh_flush)
 
 static int obey(uint32_t type, const unsigned char *body, size_t bytes)
 {
-	bool active = sender_state() == SHMBELL_TELEMETRY_ACTIVE;
-
 	if (type != WIRE_ACK)
-		return active ? setup.ops->command(type, body, bytes) : 0;
+		return is_producing() ? setup.ops->command(type, body, bytes) : 0;
 	if (bytes)
 		return fail(EPROTO, "the collector's acknowledgement has a body of %zu bytes",
 			    bytes);
-	if (active)
+	if (sender_state() == SHMBELL_TELEMETRY_ACTIVE)
 		return 0;
 	shmbell_timer_stop(setup.loop, setup.retry);
 	connection.failure.error = 0;
@@ -422,6 +433,7 @@ int sender_start(const struct endpoint *endpoint, const struct sender_ops *ops, 
 	pthread_mutex_lock(&lock);
 	pool_init(&pool);
 	list_init(&shared.waiters);
+	shared.ended = false;
 	shared.stopping = false;
 	shared.delaying = false;
 	if (!ret)
@@ -484,15 +496,15 @@ static int await(struct waiter *waiter, int64_t timeout_ns)
 	return waiter->result.error ? fail(-waiter->result.error, "%s", waiter->result.reason) : 0;
 }
 
-int sender_flush(int64_t timeout_ns)
+int sender_flush(int64_t timeout_ns, bool last)
 {
-	struct waiter waiter = { .done = PTHREAD_COND_INITIALIZER, .stage = ASKED };
+	struct waiter waiter = { .done = PTHREAD_COND_INITIALIZER, .stage = ASKED, .last = last };
 	int ret, cancel;
 
 	/* A cancelled thread would leave its stack in the list. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
 	pthread_mutex_lock(&lock);
-	if (shared.state == SHMBELL_TELEMETRY_OFF)
+	if (shared.state == SHMBELL_TELEMETRY_OFF || (shared.ended && !last))
 		ret = fail(ENOTCONN, "telemetry is off");
 	else
 		ret = await(&waiter, timeout_ns);

@@ -13,7 +13,7 @@
 struct sender_ops {
 	/* Make timers on @loop, which lasts until the stop. */
 	int (*prepare)(struct shmbell_loop *loop);
-	/* The collector has acknowledged, or that connection has ended. */
+	/* The collector has acknowledged, or takes no more packets. */
 	void (*activate)(void);
 	void (*deactivate)(void);
 	/* A packet after the acknowledgement. A worded -EPROTO ends the connection. */
@@ -47,7 +47,10 @@ struct packet *sender_reserve(size_t bytes);
 void sender_commit(struct packet *packet, size_t bytes, enum urgency urgency);
 void sender_wake(enum urgency urgency);
 
-/* Wait until the producer has settled and all that was committed by then is written. */
-int sender_flush(int64_t timeout_ns);
+/*
+ * Wait until the producer has settled and all that was committed by then is written. Nothing is sent
+ * after the @last flush, so that the stream does not end in the middle of a packet.
+ */
+int sender_flush(int64_t timeout_ns, bool last);
 
 #endif

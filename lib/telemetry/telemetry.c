@@ -115,7 +115,7 @@ int shmbell_telemetry_flush(int64_t timeout_ns)
 {
 	if (timeout_ns < 0)
 		return fail(EINVAL, "flush of telemetry: the timeout is negative");
-	return enter() ?: sender_flush(timeout_ns);
+	return enter() ?: sender_flush(timeout_ns, false);
 }
 
 int shmbell_telemetry_stop(int64_t timeout_ns)
@@ -126,7 +126,7 @@ int shmbell_telemetry_stop(int64_t timeout_ns)
 		return fail(EINVAL, "stop of telemetry: the timeout is negative");
 	if (shmbell_telemetry_state() == SHMBELL_TELEMETRY_OFF)
 		return 0;
-	ret = sender_flush(timeout_ns);
+	ret = sender_flush(timeout_ns, true);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
 	pthread_mutex_lock(&control);
 	sender_stop();
@@ -140,7 +140,7 @@ int shmbell_telemetry_stop(int64_t timeout_ns)
 __attribute__((destructor)) static void flush_at_exit(void)
 {
 	if (sender_state() != SHMBELL_TELEMETRY_OFF && !fork_mark_inherited(&mark) &&
-	    sender_flush(EXIT_TIMEOUT))
+	    sender_flush(EXIT_TIMEOUT, true))
 		log_at(SHMBELL_LOG_WARNING, "the last sample is lost: %s", shmbell_last_error());
 }
 
