@@ -22,6 +22,8 @@ $(BENCH_MEASURE): $(patsubst %,$(BENCH_PEERS)/%.o,measure crowd module sparse) \
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS)
 
+$(BENCH_MEASURE): $(BENCH_PEERS)/telemetry.o
+
 $(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c
 	$(call say,CC)
 	@mkdir -p $(@D)

@@ -24,7 +24,7 @@ struct job {
 	int members; /* those that do timed work. Two get a CPU each; more share both */
 	int idlers; /* further members, which are numbered last and share both CPUs */
 	size_t bytes;
-	int64_t silence_ns; /* between sparse messages */
+	int64_t silence_ns; /* between sparse messages, or samples */
 	int64_t time_ns;
 	struct cpus cpus;
 };

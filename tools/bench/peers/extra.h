@@ -20,4 +20,9 @@ double module_ring_and_wait(const struct member *member);
 int module_open_eventfds(int fds[2]);
 double module_eventfd_pair(const struct member *member);
 
+/* telemetry.c */
+double telemetry_rate(const struct member *member);
+double telemetry_stalled(const struct member *member);
+double telemetry_first_drop(const struct member *member);
+
 #endif /* BENCH_PEERS_EXTRA_H */

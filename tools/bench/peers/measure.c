@@ -21,6 +21,8 @@ static const char usage[] =
 	"  idle:RANKS      ns          pair\n"
 	"  wake:SILENCE    ns          futex\n"
 	"  cpu:SILENCE     %           futex\n"
+	"  sampled:PERIOD  messages/s  off\n"
+	"  stalled:PERIOD  KiB         first-drop\n"
 	"  module          ns          only ioctl and eventfd\n";
 
 static const struct work extra_works[] = {
@@ -35,6 +37,14 @@ static const struct work extra_works[] = {
 	{ "cpu", "one-thread", .run = sparse_group_cpu, .join_flags = SHMBELL_ONE_THREAD },
 	{ "cpu", "thread-safe", .run = sparse_group_cpu },
 	{ "cpu", "futex", .run = sparse_futex_cpu },
+	{ "sampled", "one-thread", .run = telemetry_rate, .join_flags = SHMBELL_ONE_THREAD },
+	{ "sampled", "thread-safe", .run = telemetry_rate },
+	{ "sampled", "off", .run = group_rate, .join_flags = SHMBELL_ONE_THREAD },
+	{ "stalled", "one-thread", .run = telemetry_stalled, .join_flags = SHMBELL_ONE_THREAD,
+	  .traits = WORK_ALONE },
+	{ "stalled", "thread-safe", .run = telemetry_stalled, .traits = WORK_ALONE },
+	{ "stalled", "first-drop", .run = telemetry_first_drop, .join_flags = SHMBELL_ONE_THREAD,
+	  .traits = WORK_ALONE },
 	{ "module", "ioctl", .run = module_ring_and_wait },
 	{ "module", "eventfd", .run = module_eventfd_pair, .open_fds = module_open_eventfds },
 	{ 0 },
@@ -55,6 +65,8 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 		job->idlers = (int)cli_parse_count(kind, argument, 2, TEAM_MAX_MEMBERS) - 2;
 	else if (!strcmp(kind, "wake") || !strcmp(kind, "cpu"))
 		job->silence_ns = cli_parse_time(kind, argument, 1, NS_PER_S);
+	else if (!strcmp(kind, "sampled") || !strcmp(kind, "stalled"))
+		job->silence_ns = cli_parse_time(kind, argument, NS_PER_MS / 10, NS_PER_S);
 	else if (strcmp(row, "bell") != 0 && strcmp(row, "module") != 0)
 		cli_usage_error("unknown row '%s'", row);
 }

@@ -29,6 +29,8 @@ function digits(value) {
 function format(value, unit) {
 	if (unit == "%")
 		return digits(value) "%"
+	if (unit == "KiB")
+		return digits(value) " KiB"
 	if (unit == "messages/s")
 		return digits(value / 1e6) " M/s"
 	if (value >= 999500)
