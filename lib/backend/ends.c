@@ -33,6 +33,7 @@ void ends_begin(struct ends *ends, int rank, const struct holder *holder)
 	r->holder = *holder;
 	r->open = word_living(holder->word);
 	r->floor = r->open;
+	r->uncalled = r->open;
 	r->death = holder_last_death(holder);
 }
 

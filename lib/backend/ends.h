@@ -24,6 +24,7 @@ struct rank_ends {
 	struct holder holder; /* as of the backend's latest look */
 	uint32_t open; /* the first generation whose messages may not all have arrived */
 	uint32_t floor; /* the first generation whose end is announced */
+	uint32_t uncalled; /* the first generation whose end no loop has called back */
 	bool spoke; /* a message may have come since the latest end */
 	uint32_t death; /* holder word of the latest death that is known */
 };

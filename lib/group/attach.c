@@ -87,7 +87,6 @@ static int set_up(struct attachment *a)
 	if (ret)
 		return ret;
 	group_lock(group);
-	attachment_find_ends(a);
 	store_once(&group->match.listener, &a->listener);
 	group_unlock(group);
 	return 0;

@@ -35,14 +35,12 @@ struct attachment {
 	uint32_t rung;
 	struct shmbell_message *message; /* claimed, and not yet taken by on_message */
 	struct shmbell_status status;
-	uint32_t unreported[MAX_RANKS]; /* the first generation whose end on_end has not had */
 };
 
 /* Detach @group. Whether it was attached. */
 bool attachment_end(struct shmbell_group *group);
 
-/* callbacks.c. The first needs the group's lock. */
-void attachment_find_ends(struct attachment *attachment);
+/* callbacks.c */
 void attachment_take_bell(struct attached_bell *bell);
 shmbell_hook_fn attachment_serve;
 

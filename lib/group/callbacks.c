@@ -40,18 +40,6 @@ static void report_last_bells(struct attachment *a)
 	report_bells(a);
 }
 
-/* Start with the ends that no receive has reported. */
-void attachment_find_ends(struct attachment *a)
-{
-	a->group->ops->progress(a->group);
-	for (int rank = 0; rank < a->group->ranks; rank++) {
-		const struct rank_ends *ends = &a->group->match.ends.rank[rank];
-		const struct end *first = list_first(&ends->ends, struct end, from);
-
-		a->unreported[rank] = first ? peer_generation(first->peer) : ends->floor;
-	}
-}
-
 /* Of ends that are too old to be told apart, only the latest death is reported. */
 static uint32_t next_known(const struct rank_ends *ends, uint32_t generation)
 {
@@ -91,7 +79,7 @@ static void drop_earlier_reports(struct rank_ends *ends, uint32_t generation)
 static bool next_end(struct attachment *a, int rank, struct shmbell_status *status)
 {
 	struct rank_ends *ends = &a->group->match.ends.rank[rank];
-	uint32_t generation = a->unreported[rank];
+	uint32_t generation = ends->uncalled;
 	bool died;
 
 	if (!generation_after(ends->open, generation))
@@ -99,7 +87,7 @@ static bool next_end(struct attachment *a, int rank, struct shmbell_status *stat
 	generation = next_known(ends, generation);
 	if (has_message(a, peer_make(rank, generation)))
 		return false;
-	a->unreported[rank] = generation_add(generation, 1);
+	ends->uncalled = generation_add(generation, 1);
 	died = holder_state(&ends->holder, generation) == SHMBELL_HOLDER_DIED;
 	if (died && a->callbacks.on_message)
 		drop_earlier_reports(ends, generation);

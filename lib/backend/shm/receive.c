@@ -176,6 +176,7 @@ static int read_hello(struct shm *shm, struct link *link, const struct shm_recor
 		/* It sent and ended while we were joining. */
 		ends->open = from;
 		ends->floor = from;
+		ends->uncalled = from;
 	}
 	ret = close_before(shm, link, from, load_once(&record->hello.died));
 	if (ret)

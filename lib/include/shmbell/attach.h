@@ -35,8 +35,9 @@ struct shmbell_callbacks {
 			   const struct shmbell_status *status);
 
 	/*
-	 * Once for each generation that dies or leaves, as status->flags says: after its bells and
-	 * messages, and before its successor's messages. Receives and waits still get their reports.
+	 * Once for each generation that has died or left since the join, as status->flags says: after
+	 * its bells and messages, and before its successor's messages. Receives and waits still get
+	 * their own reports.
 	 */
 	void (*on_end)(void *context, const struct shmbell_status *status);
 
