@@ -142,8 +142,8 @@ static int node_refused(int error)
 	if (error == EMFILE || error == ENFILE || error == ENOMEM)
 		return fail(error, "cannot open " KERNEL_NODE ": %s", text_errno(error).s);
 	if (!kernel_module_loaded())
-		return fail(ENODEV,
-			    "the module behind " NODE " is not loaded; load it, or use memfd:");
+		return fail(ENODEV, "the module behind " KERNEL_NODE
+				    " is not loaded; load it, or use memfd:");
 	if (error == EACCES || error == EPERM)
 		return fail(EACCES,
 			    "the module is loaded, but user %u is denied " KERNEL_NODE
