@@ -22,9 +22,9 @@ $(BENCH_MEASURE): $(patsubst %,$(BENCH_PEERS)/%.o,measure crowd loan module spar
 		$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
 		$(patsubst %,$(O)/tools/shmbell/%.o,message options units) $(LIB_STATIC)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -liceoryx_binding_c
+	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -levent_core -liceoryx_binding_c
 
-$(BENCH_MEASURE): $(BENCH_PEERS)/telemetry.o
+$(BENCH_MEASURE): $(BENCH_PEERS)/loop.o $(BENCH_PEERS)/telemetry.o
 
 $(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c
 	$(call say,CC)

@@ -24,6 +24,16 @@ double module_ring_and_wait(const struct member *member);
 int module_open_eventfds(int fds[2]);
 double module_eventfd_pair(const struct member *member);
 
+/* loop.c */
+double loop_timers(const struct member *member);
+double loop_libevent(const struct member *member);
+double loop_lateness(const struct member *member);
+double loop_timerfd(const struct member *member);
+double loop_drift(const struct member *member);
+double loop_first_periods(const struct member *member);
+double loop_idle_hooks(const struct member *member);
+double loop_no_idle_hooks(const struct member *member);
+
 /* telemetry.c */
 double telemetry_rate(const struct member *member);
 double telemetry_stalled(const struct member *member);

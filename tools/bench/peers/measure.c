@@ -24,6 +24,10 @@ static const char usage[] =
 	"  cpu:SILENCE     %           futex\n"
 	"  sampled:PERIOD  messages/s  off\n"
 	"  stalled:PERIOD  KiB         first-drop\n"
+	"  timers          ns          only one-thread and libevent\n"
+	"  lateness        ns          only one-thread and timerfd\n"
+	"  drift           ns          only one-thread and first-periods\n"
+	"  hooks           ns          only one-thread and none\n"
 	"  module          ns          only ioctl and eventfd\n";
 
 static const struct work extra_works[] = {
@@ -49,6 +53,14 @@ static const struct work extra_works[] = {
 	{ "stalled", "thread-safe", .run = telemetry_stalled, .traits = WORK_ALONE },
 	{ "stalled", "first-drop", .run = telemetry_first_drop, .join_flags = SHMBELL_ONE_THREAD,
 	  .traits = WORK_ALONE },
+	{ "timers", "one-thread", .run = loop_timers, .traits = WORK_ALONE },
+	{ "timers", "libevent", .run = loop_libevent, .traits = WORK_ALONE },
+	{ "lateness", "one-thread", .run = loop_lateness, .traits = WORK_ALONE },
+	{ "lateness", "timerfd", .run = loop_timerfd, .traits = WORK_ALONE },
+	{ "drift", "one-thread", .run = loop_drift, .traits = WORK_ALONE },
+	{ "drift", "first-periods", .run = loop_first_periods, .traits = WORK_ALONE },
+	{ "hooks", "one-thread", .run = loop_idle_hooks, .traits = WORK_ALONE },
+	{ "hooks", "none", .run = loop_no_idle_hooks, .traits = WORK_ALONE },
 	{ "module", "ioctl", .run = module_ring_and_wait },
 	{ "module", "eventfd", .run = module_eventfd_pair, .open_fds = module_open_eventfds },
 	{ 0 },
@@ -73,7 +85,8 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 		job->silence_ns = cli_parse_time(kind, argument, 1, NS_PER_S);
 	else if (!strcmp(kind, "sampled") || !strcmp(kind, "stalled"))
 		job->silence_ns = cli_parse_time(kind, argument, NS_PER_MS / 10, NS_PER_S);
-	else if (strcmp(row, "bell") != 0 && strcmp(row, "module") != 0)
+	else if (strcmp(row, "bell") != 0 && strcmp(row, "module") != 0 &&
+		 !work_find(extra_works, row, "one-thread"))
 		cli_usage_error("unknown row '%s'", row);
 }
 
