@@ -58,6 +58,14 @@ a_stream_refuses_another_group() {
 	ends 143 $!
 }
 
+loop_tells_of_reports_and_then_ends() {
+	exits 0 shmbell run -n 3 --address "$address" "$examples/loop"
+	for rank in 1 2; do
+		equal "$(grep "^rank $rank " out | tail -n 2 | tr '\n' ,)" \
+			"rank $rank has found 148933 primes,rank $rank left,"
+	done
+}
+
 check hello 1
 check hello 5
 check hello_without_a_launcher
@@ -66,4 +74,5 @@ check scheduler_replaces_a_worker 2 1
 check schedule 3 0
 check scheduler_is_blamed_for_its_workers
 check a_stream_refuses_another_group
+check loop_tells_of_reports_and_then_ends
 finish
