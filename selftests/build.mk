@@ -27,6 +27,20 @@ $(KMOD_TESTS) $(TOOL_TESTS) $(TEST_LIMIT): %: %.o
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^
 
+# The producers that the collector's tests run.
+PRODUCERS := $(O)/selftests/tools/support/producer $(O)/selftests/tools/support/armnn
+
+$(O)/selftests/tools/support/producer: %: %.o
+	$(call say,LD)
+	$(Q)$(LINK) -o $@ $^
+
+$(O)/selftests/tools/support/armnn: selftests/tools/support/armnn.cpp
+	$(call say,CXX)
+	@mkdir -p $(@D)
+	$(Q)$(CXX) -Wall -Wextra -o $@ $< -larmnn
+
+test-programs: $(PRODUCERS)
+
 # The second builds. gcc-12-multilib brings no asm headers, and the 64-bit ones serve for both.
 TEST_VARIANT_asan := -fsanitize=address,undefined -fno-sanitize-recover=all
 TEST_VARIANT_tsan := -fsanitize=thread -Wno-tsan

@@ -20,6 +20,7 @@
 
 /* The subcommands. argv[0] is the subcommand's name, and the result is the exit status. */
 int bench_main(int argc, char **argv);
+int collect_main(int argc, char **argv);
 int recv_main(int argc, char **argv);
 int run_main(int argc, char **argv);
 int send_main(int argc, char **argv);

@@ -17,6 +17,7 @@ static const struct command {
 	{ "send", send_main, "carry standard input to a receiver" },
 	{ "recv", recv_main, "write what a sender reads to standard output" },
 	{ "bench", bench_main, "measure latency, message rate and barrier time" },
+	{ "collect", collect_main, "record programs' counters as a trace" },
 };
 
 static int help(void)
@@ -24,7 +25,7 @@ static int help(void)
 	printf("Usage: shmbell COMMAND [ARGUMENT...]\n"
 	       "Shared memory with doorbells, messages and collectives.\n\n");
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		printf("  %-7s%s\n", commands[i].name, commands[i].summary);
+		printf("  %-9s%s\n", commands[i].name, commands[i].summary);
 	printf("\n"
 	       "  -h, --help     show this text; 'shmbell COMMAND --help' shows a command's\n"
 	       "      --version  show the version\n");

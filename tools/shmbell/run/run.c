@@ -13,6 +13,7 @@
 #include "../cli.h"
 #include "family.h"
 #include "job.h"
+#include "tracer.h"
 
 static const char usage[] =
 	"Usage: shmbell run -n N [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
@@ -24,6 +25,9 @@ static const char usage[] =
 	"      --bind        pin each rank to one of the allowed CPUs, in turn\n"
 	"      --restart     start a failed rank again\n"
 	"      --grace TIME  the time from SIGTERM to SIGKILL (default: 5s)\n"
+	"      --trace FILE  record the ranks' counters: JSON for Perfetto, or CSV for FILE.csv\n"
+	"      --trace-period TIME, --trace-counters PATTERN\n"
+	"                    as --period and --counters of 'shmbell collect'\n"
 	"  -h, --help        show this text\n"
 	"\n"
 	"Exit status: that of the rank that failed first, or 128 plus its signal;\n"
@@ -126,12 +130,12 @@ static bool is_not_among(pid_t pid, const void *family)
 	return !family_find(family, pid);
 }
 
-static int launch(struct job_config *config)
+static int launch(struct job_config *config, struct tracer *tracer)
 {
 	/* Children from before our exec, such as a shell's >(tee log), are not the job's. */
 	struct family inherited = family_list();
 	int signals = catch_signals(&config->mask), relay[2], how;
-	bool interrupted = false;
+	bool interrupted = false, traced;
 	pid_t keeper;
 
 	config->launcher = getpid();
@@ -143,9 +147,11 @@ static int launch(struct job_config *config)
 		cli_fail("cannot start the job: %s", strerror(errno));
 	if (!keeper) {
 		close(relay[1]);
+		tracer_disown(tracer);
 		_exit(keep(config, signals, relay[0]));
 	}
 	close(relay[0]);
+	tracer_start(tracer);
 
 	how = relay_signals(keeper, signals, relay[1], &interrupted);
 	if (WIFSIGNALED(how)) {
@@ -153,6 +159,7 @@ static int launch(struct job_config *config)
 		cli_error("the ranks' keeper (pid %d) was killed, and the ranks with it", keeper);
 	}
 	free(inherited.members);
+	traced = tracer_finish(tracer);
 	if (WIFSIGNALED(how))
 		return EXIT_SIGNAL(WTERMSIG(how));
 
@@ -161,17 +168,24 @@ static int launch(struct job_config *config)
 		raise(SIGINT);
 		sigprocmask(SIG_SETMASK, &config->mask, NULL);
 	}
-	return WEXITSTATUS(how);
+	return WEXITSTATUS(how) || traced ? WEXITSTATUS(how) : EXIT_FAILURE;
 }
 
 int run_main(int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "address", required_argument, NULL, 'a' }, { "bind", no_argument, NULL, 'b' },
-		{ "grace", required_argument, NULL, 'g' },   { "help", no_argument, NULL, 'h' },
-		{ "restart", no_argument, NULL, 'r' },	     { 0 },
+		{ "address", required_argument, NULL, 'a' },
+		{ "bind", no_argument, NULL, 'b' },
+		{ "grace", required_argument, NULL, 'g' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "restart", no_argument, NULL, 'r' },
+		{ "trace", required_argument, NULL, 't' },
+		{ "trace-counters", required_argument, NULL, 'c' },
+		{ "trace-period", required_argument, NULL, 'p' },
+		{ 0 },
 	};
 	struct job_config config = { .grace_ns = 5 * NS_PER_S };
+	struct tracer tracer = { 0 };
 	const char *address = NULL;
 	bool bind = false;
 	int option;
@@ -184,6 +198,9 @@ int run_main(int argc, char **argv)
 		case 'b':
 			bind = true;
 			break;
+		case 'c':
+			collect_add_pattern(&tracer.config, "--trace-counters", optarg);
+			break;
 		case 'g':
 			config.grace_ns =
 				cli_parse_time("--grace", optarg, 0, NS_PER_S * 3600 * 24);
@@ -194,8 +211,17 @@ int run_main(int argc, char **argv)
 		case 'n':
 			config.ranks = (int)cli_parse_count("-n", optarg, 1, MAX_RANKS);
 			break;
+		case 'p':
+			collect_set_period(&tracer.config, "--trace-period", optarg);
+			break;
 		case 'r':
 			config.restart = true;
+			break;
+		case 't':
+			if (!strcmp(optarg, "-"))
+				cli_usage_error(
+					"--trace needs a file; standard output is the ranks'");
+			tracer.config.path = optarg;
 			break;
 		}
 	}
@@ -203,9 +229,12 @@ int run_main(int argc, char **argv)
 		cli_usage_error("no number of ranks given; use -n N");
 	if (optind == argc)
 		cli_usage_error("no program given");
+	if (!tracer.config.path && (tracer.config.period_us || tracer.config.pattern_count))
+		cli_usage_error("--trace-period and --trace-counters need --trace FILE");
 	config.program = argv + optind;
 	set_environment(&config, address);
 	if (bind)
 		spawn_find_cpus(&config);
-	return launch(&config);
+	tracer_open(&tracer);
+	return launch(&config, &tracer);
 }
