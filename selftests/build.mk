@@ -3,6 +3,8 @@
 # Every C file directly in these folders is a program on the kselftest harness.
 SUITE := $(patsubst %.c,$(O)/%,$(sort $(wildcard selftests/lib/*.c)))
 KMOD_TESTS := $(patsubst %.c,$(O)/%,$(sort $(wildcard selftests/kmod/*.c)))
+# These need libnl, of which there is no 32-bit build here.
+LIBNL_TESTS := $(filter $(O)/selftests/kmod/netlink%,$(KMOD_TESTS))
 TOOL_TESTS := $(patsubst %.c,$(O)/%,$(sort $(wildcard selftests/tools/*.c)))
 
 SUITE_PEER := $(O)/selftests/lib/support/peer
@@ -12,20 +14,32 @@ TEST_LIMIT := $(O)/selftests/runner/limit
 
 # Expanded only by a rule that needs it, since the first use downloads the harness.
 HARNESS = $(eval HARNESS := $(or $(shell tools/vm/fetch source),$(error no harness)))$(HARNESS)
-TEST_LINT_FLAGS = -isystem $(HARNESS) -Iuapi -Wno-unused-parameter
+TEST_LINT_FLAGS = -isystem $(HARNESS) -isystem /usr/include/libnl3 -Iuapi -Wno-unused-parameter
 
 $(O)/selftests/%.o: PART_FLAGS = $(TEST_LINT_FLAGS)
 # Optimising the cases would take longer than running them.
 $(addsuffix .o,$(SUITE) $(KMOD_TESTS) $(TOOL_TESTS)): override CFLAGS += -O0
 
+$(O)/selftests/lib/loop_uv: private SUITE_LIBS := -luv
+
 $(SUITE) $(SUITE_PEER): %: %.o $(SUITE_SUPPORT) | $(LIB_SHARED)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^ $(LIB_SHARED) -Wl,-rpath,$(abspath $(O)) -lm
+	$(Q)$(LINK) -o $@ $^ $(LIB_SHARED) -Wl,-rpath,$(abspath $(O)) -lm $(SUITE_LIBS)
+
+# This one calls the send thread's hidden functions.
+$(O)/selftests/lib/telemetry_sender.o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(O)/lint/selftests/lib/telemetry_sender.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(O)/selftests/lib/telemetry_sender: $(filter $(O)/lib/base/% $(O)/lib/loop/%,$(LIB_OBJECTS)) \
+	$(patsubst %,$(O)/lib/telemetry/%.o,endpoint pool sender wire)
 
 $(TOOL_TESTS): $(LIB_STATIC)
+$(TOOL_TESTS): private TEST_LIBS := $(LIB_LIBS)
+$(LIBNL_TESTS): private TEST_LIBS := -lnl-genl-3 -lnl-3
+$(O)/selftests/kmod/replies: $(LIB_STATIC)
+$(O)/selftests/kmod/replies: private TEST_LIBS := -Wl,--wrap=recvfrom $(LIB_LIBS)
 $(KMOD_TESTS) $(TOOL_TESTS) $(TEST_LIMIT): %: %.o
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^
+	$(Q)$(LINK) -o $@ $^ $(TEST_LIBS)
 
 # The producers that the collector's tests run.
 PRODUCERS := $(O)/selftests/tools/support/producer $(O)/selftests/tools/support/armnn
@@ -51,14 +65,15 @@ TEST_VARIANT_m32 := -m32 -idirafter /usr/include/x86_64-linux-gnu
 test-suite: $(SUITE)
 	@:
 
-test-32-bit: $(KMOD_TESTS) $(SUITE_PEER)
+test-32-bit: $(filter-out $(LIBNL_TESTS),$(KMOD_TESTS)) $(SUITE_PEER)
 	@:
 
 test-build-asan test-build-tsan: test-build-%:
 	$(Q)$(MAKE) O=$(O)/$* VARIANT='$(TEST_VARIANT_$*)' test-suite
 
 test-build-m32:
-	$(Q)$(MAKE) O=$(O)/m32 VARIANT='$(TEST_VARIANT_m32)' test-32-bit
+	$(Q)libmnl=$$(tools/vm/fetch libmnl i386) && $(MAKE) O=$(O)/m32 \
+		VARIANT='$(TEST_VARIANT_m32)' LDFLAGS="-L$$libmnl -Wl,-rpath,$$libmnl" test-32-bit
 
 test-programs: all $(SUITE) $(KMOD_TESTS) $(TOOL_TESTS) $(TEST_LIMIT) test-build-m32 \
 	$(addprefix test-build-,$(filter $(if $(ONLY),$(subst /, ,$(ONLY)),%),asan tsan))

@@ -16,7 +16,8 @@ static uint64_t read_drops(const void *source UNUSED)
 }
 
 static struct shmbell_counter drops = {
-	.event = { "dropped packets", "Telemetry packets that this process lost", "packets" },
+	.event = { "dropped packets", "Telemetry packets that this process lost", "packets",
+		   .uid = 0 },
 	.read = read_drops,
 };
 
@@ -56,19 +57,14 @@ static void evict(struct shmbell_counter *counter)
 	counter_free(counter);
 }
 
-static int make_room(void)
+static struct shmbell_counter *any_removed(void)
 {
 	struct shmbell_counter *counter;
 
-	if (counters.count < MAX_COUNTERS)
-		return 0;
-	list_for_each_entry(counter, &counters.all, node) {
-		if (counter->removed) {
-			evict(counter);
-			return 0;
-		}
-	}
-	return fail(ENOSPC, "the process has %d counters already", MAX_COUNTERS);
+	list_for_each_entry(counter, &counters.all, node)
+		if (counter->removed)
+			return counter;
+	return NULL;
 }
 
 /* Uids go round, so that a selection which is on its way does not name a newcomer. */
@@ -104,21 +100,19 @@ static struct shmbell_counter *find(enum category category, const char *name)
 static int obtain(const struct counter_spec *spec, struct shmbell_counter **result)
 {
 	enum category category = spec->read ? CATEGORY_LIBRARY : CATEGORY_APPLICATION;
-	struct shmbell_counter *counter = find(category, spec->name);
-	int ret;
+	struct shmbell_counter *counter, *old = find(category, spec->name);
 
-	if (counter && !counter->removed)
+	if (old && !old->removed)
 		return fail(EEXIST, "a counter named '%s' exists", spec->name);
-	if (counter && counter->event.level == spec->level &&
-	    !strcmp(counter->units, spec->units)) {
-		*result = counter;
+	if (old && old->event.level == spec->level && !strcmp(old->units, spec->units)) {
+		*result = old;
 		return 0;
 	}
-	if (counter)
-		evict(counter);
-	ret = make_room();
-	if (ret)
-		return ret;
+	if (!old && counters.count == MAX_COUNTERS) {
+		old = any_removed();
+		if (!old)
+			return fail(ENOSPC, "the process has %d counters already", MAX_COUNTERS);
+	}
 	counter = calloc(1, sizeof(*counter));
 	if (!counter)
 		return fail(ENOMEM, "no memory for the counter '%s'", spec->name);
@@ -128,6 +122,8 @@ static int obtain(const struct counter_spec *spec, struct shmbell_counter **resu
 					      .level = spec->level };
 	counter->category = category;
 	link_with_uid(counter);
+	if (old)
+		evict(old);
 	*result = counter;
 	return 0;
 }

@@ -248,8 +248,11 @@ static int take_selection(const unsigned char *body, size_t bytes)
 	period_us = bytes ? wire_read_u32(body) : 0;
 
 	pthread_mutex_lock(&counters.lock);
+	/* A collector that stops gets the totals up to now. */
+	if (session.period_us && !period_us)
+		sample(SEND_NOW);
 	/* gatord opens with an empty selection, before it has read a directory. */
-	if (session.has_selected || bytes > head)
+	if (session.has_selected || bytes)
 		session.answered = min_u64(session.answered + 1, counters.directories);
 	any = select_uids(body + min_u64(head, bytes),
 			  period_us ? (bytes - head) / sizeof(uint16_t) : 0);
