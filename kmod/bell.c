@@ -107,7 +107,7 @@ void shmbell_slot_ring(struct shmbell_slot *slot, const struct shmbell_target *t
 	spin_lock_irqsave(&slot->sleepers.lock, flags);
 	if (!target_reaches(target, status->holder))
 		goto unlock;
-	slot->rings += !!target->bells;
+	slot->rings += mode != SHMBELL_RING_OWN;
 	due = target->bells & slot->bound;
 	slot->due |= due;
 	if (due && due == target->bells)
@@ -288,7 +288,7 @@ void shmbell_rank_untake(struct shmbell_rank *rank, u32 bells)
 	/* Keeps a successor out. */
 	mutex_lock(&rank->region->lock);
 	if (!shmbell_rank_ended(rank))
-		shmbell_slot_ring(rank->slot, &target, SHMBELL_RING_PLAIN);
+		shmbell_slot_ring(rank->slot, &target, SHMBELL_RING_OWN);
 	mutex_unlock(&rank->region->lock);
 }
 

@@ -141,6 +141,7 @@ struct shmbell_rank {
 
 enum shmbell_ring_mode {
 	SHMBELL_RING_PLAIN,
+	SHMBELL_RING_OWN, /* the module's own, which is not counted */
 	SHMBELL_RING_SYNC, /* the ringer is about to sleep */
 	SHMBELL_RING_NESTED, /* the ringer is a wait queue callback, in any context */
 };

@@ -118,7 +118,7 @@ static void region_announce(struct shmbell_region *region, const struct shmbell_
 	smp_store_release(&region->status->epoch, region->status->epoch + 1);
 	for (index = 0; index < region->shape.ranks; index++)
 		if (&region->slots[index] != slot)
-			shmbell_slot_ring(&region->slots[index], &event, SHMBELL_RING_PLAIN);
+			shmbell_slot_ring(&region->slots[index], &event, SHMBELL_RING_OWN);
 	region->changes[shmbell_holder_state(slot->status->holder)]++;
 	/* Pairs with region_is_ready(). Whoever hears of a region can then find it. */
 	smp_store_release(&region->ready, true);

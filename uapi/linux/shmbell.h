@@ -294,10 +294,10 @@ struct shmbell_ioc_leave {
  * @pad: zero
  * @id: out: the region's SHMBELL_A_ID
  *
- * Returns a descriptor, close-on-exec, that can only be mapped: like a rank, but read-only. It takes
- * no rank and does not keep the name. It and its mappings keep the memory, which counts against the
- * owner's caps meanwhile. Fails with ENOENT, or with EACCES unless the caller may join the region or
- * has CAP_SYS_PTRACE in the initial user namespace.
+ * Returns a descriptor, close-on-exec, that can only be mapped: like a rank, but read-only. It
+ * takes no rank and does not keep the name. It and its mappings keep the memory, which counts
+ * against the owner's caps meanwhile. Fails with ENOENT, or with EACCES unless the caller may join
+ * the region or has CAP_SYS_PTRACE in the initial user namespace.
  */
 struct shmbell_ioc_observe {
 	__u32 size;
@@ -375,7 +375,7 @@ enum shmbell_attribute {
 	SHMBELL_A_STATE, /* u32: SHMBELL_HOLDER_NONE, _HELD, _LEFT or _DIED */
 	SHMBELL_A_GENERATION, /* u32: the latest, or 0 */
 	SHMBELL_A_PID, /* u32: of that generation, or 0 if it is not visible */
-	SHMBELL_A_RINGS, /* u64: rings of at least one bell that reached the rank */
+	SHMBELL_A_RINGS, /* u64: rings that reached the rank, also those without bells */
 	SHMBELL_A_SLEEPS, /* u64: times that a thread went to sleep in SHMBELL_IOC_WAIT */
 	__SHMBELL_A_COUNT
 };
