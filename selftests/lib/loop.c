@@ -388,6 +388,25 @@ CASE(a_forked_child_cannot_use_or_disturb_the_loop, 0)
 		GIVES(-ECHILD, shmbell_loop_start(loop));
 		GIVES(-ECHILD, shmbell_loop_stop(loop));
 		GIVES(-ECHILD, shmbell_loop_destroy(loop));
+		_exit(0);
+	}
+	SYS(waitpid(child, &status, 0));
+	CHECK_EQ(status, 0);
+	RUN_UNTIL(loop, calls);
+	CHECK(!due(loop, 0));
+	OK(shmbell_loop_destroy(loop));
+}
+
+CASE(a_forked_child_may_make_its_own_loop, 0)
+{
+	_Atomic int calls = 0;
+	pid_t child;
+	int status;
+
+	REQUIRE(!SANITIZED, "ThreadSanitizer misses that a child resets the library's fork lock");
+	loop = new_loop();
+	child = SYS(fork());
+	if (!child) {
 		loop = new_loop();
 		OK(shmbell_timer_start(loop, new_timer(loop, count_timer, &calls), 1, 0));
 		RUN_UNTIL(loop, calls);
@@ -395,8 +414,6 @@ CASE(a_forked_child_cannot_use_or_disturb_the_loop, 0)
 	}
 	SYS(waitpid(child, &status, 0));
 	CHECK_EQ(status, 0);
-	RUN_UNTIL(loop, calls);
-	CHECK(!due(loop, 0));
 	OK(shmbell_loop_destroy(loop));
 }
 
