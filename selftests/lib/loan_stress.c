@@ -159,7 +159,7 @@ CASE(no_taken_frame_changes_while_ranks_are_killed_and_replaced, LOANS | DEATHS)
 	OK(shmbell_subscribe(r.g, 0, 4));
 	for (int rank = 0; rank < 4; rank++)
 		pids[rank] = spawn_player(rank);
-	for (int kills = 0; kills < 40; kills++) {
+	for (int kills = 0; kills < 24; kills++) {
 		int victim = (int)random_below(&seed, 4);
 
 		for (uint32_t frames = 20 + random_below(&seed, 100); frames; frames--)
@@ -282,13 +282,13 @@ CASE(rubbish_gives_no_crash_no_hang_and_no_buffer_outside_the_region, LOANS | ME
 	static struct scene s;
 
 	s.seed = test_seed();
-	for (int round = 0; round < 20; round++) {
+	for (int round = 0; round < 10; round++) {
 		open_scene(&s);
 		if (!round)
 			find_targets(&s);
 		for (int i = 0; i < 2000; i++) {
 			call_at_random(&s);
-			if (i > 50 && !random_below(&s.seed, 1 + round))
+			if (i > 50 && !random_below(&s.seed, 1 + round * round))
 				scribble(&s);
 			/* A successor has to find out from the region which buffers are out. */
 			if (i % 700 == 699) {

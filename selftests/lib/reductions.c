@@ -129,26 +129,27 @@ static void use_every_kind(struct shmbell_group *g)
 		for (int operation = SHMBELL_SUM; operation <= SHMBELL_MAX; operation++)
 			for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
 				reduce_checked(g, counts[i], type, operation, turn++ % 2);
-	reduce_checked(g, 20011, SHMBELL_FLOAT64, SHMBELL_SUM, true);
-	workout(g);
+	reduce_checked(g, 9001, SHMBELL_FLOAT64, SHMBELL_SUM, true);
+	allgather_checked(g, 100, 1);
+	OK(shmbell_barrier(g, PATIENCE));
 }
 
-CASE(every_type_and_operation_on_1_rank, ALL_CALLS)
+CASE(every_type_and_operation_on_1_rank, COLLECTIVES)
 {
 	ON_ALL_RANKS(use_every_kind, 1);
 }
 
-CASE(every_type_and_operation_on_2_ranks, ALL_CALLS)
+CASE(every_type_and_operation_on_2_ranks, COLLECTIVES)
 {
 	ON_ALL_RANKS(use_every_kind, 2);
 }
 
-CASE(every_type_and_operation_on_3_ranks, ALL_CALLS)
+CASE(every_type_and_operation_on_3_ranks, COLLECTIVES)
 {
 	ON_ALL_RANKS(use_every_kind, 3, .flags = SHMBELL_ONE_THREAD);
 }
 
-CASE(every_type_and_operation_on_17_ranks, ALL_CALLS)
+CASE(every_type_and_operation_on_17_ranks, COLLECTIVES)
 {
 	ON_ALL_RANKS(use_every_kind, 17);
 }

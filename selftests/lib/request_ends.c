@@ -315,11 +315,16 @@ CASE(a_death_wakes_an_event_loop_with_a_completion, MESSAGES | DEATHS | POLL)
 	pid_t pid = SPAWN(idle, 1, 2);
 	struct transfer out = start_send(g, 1, 1, LARGE);
 	struct shmbell_completion done;
+	int found = 0;
 
 	settle(g);
 	kill_rank(pid);
-	CHECK(readable(shmbell_fd(g), PATIENCE));
-	GIVES(1, shmbell_request_test_some(g, &out.request, 1, &done, 1));
+	while (!found) {
+		CHECK(readable(shmbell_fd(g), PATIENCE));
+		while (!found && shmbell_arm(g) == -EBUSY)
+			found = shmbell_request_test_some(g, &out.request, 1, &done, 1);
+	}
+	GIVES(1, found);
 	CHECK_EQ(done.result, -ECONNRESET);
 	free(out.data);
 }

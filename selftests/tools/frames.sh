@@ -23,14 +23,13 @@ tells_its_story() {
 	equal $(($sum)) "$published"
 }
 
+# Only the unlucky rank thinks the film short. Its early death shows that all four have joined.
 a_restart_hides_no_failure() {
 	# shellcheck disable=SC2016 # the ranks expand it
-	shmbell run -n 4 --restart --grace 100ms --address "$address" \
-		sh -c 'echo $$ >pid.$SHMBELL_RANK; exec "$0" 100000 64' "$frames" >out 2>err &
-	await test -s pid.0
-	await test -s pid.1
-	await joined "$(cat pid.0)"
-	await joined "$(cat pid.1)"
+	shmbell run -n 4 --restart --grace 100ms --address "$address" sh -c '
+		echo $$ >pid.$SHMBELL_RANK
+		exec "$0" $((SHMBELL_RANK == 3 ? 12 : 100000)) 64' "$frames" >out 2>err &
+	await grep -qs SIGKILL out
 	kill -KILL "$(cat pid.1)"
 	ends 1 $!
 	says err 'an earlier run failed'
