@@ -16,9 +16,9 @@ $(O)/lint/selftests/%: LINT_FLAGS = $(TEST_LINT_FLAGS)
 $(O)/lint/%.ok: %.c .clang-tidy
 	$(call say,LINT)
 	@mkdir -p $(@D)
-	$(Q)gcc $(LANGUAGE) $(LINT_FLAGS) $(LINT_WARNINGS) -O2 -MMD -MP -MT $@ -MF $(@:.ok=.d) \
+	$(Q)gcc $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -O2 -MMD -MP -MT $@ -MF $(@:.ok=.d) \
 		-S -o /dev/null $<
-	$(Q)clang $(LANGUAGE) $(LINT_FLAGS) $(LINT_WARNINGS) -fsyntax-only $<
+	$(Q)clang $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -fsyntax-only $<
 	$(Q)clang-tidy --quiet $< -- $(LANGUAGE) $(LINT_FLAGS) -fno-caret-diagnostics
 	@touch $@
 
