@@ -30,7 +30,7 @@ $(KMOD_TESTS) $(TOOL_TESTS) $(TEST_LIMIT): %: %.o
 # The second builds. gcc-12-multilib brings no asm headers, and the 64-bit ones serve for both.
 TEST_VARIANT_asan := -fsanitize=address,undefined -fno-sanitize-recover=all
 TEST_VARIANT_tsan := -fsanitize=thread -Wno-tsan
-TEST_VARIANT_m32 := -m32 -idirafter /usr/include/x86_64-linux-gnu
+TEST_VARIANT_m32 := -m32 -Wno-psabi -idirafter /usr/include/x86_64-linux-gnu
 
 .PHONY: test test-programs test-suite test-32-bit test-build-asan test-build-tsan test-build-m32
 

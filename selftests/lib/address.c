@@ -108,7 +108,7 @@ static void join_without_the_node(int error)
 		mount_empty("/dev");
 	}
 	GIVES(error, try_join(text("kernel:%s", region_name), CONFIG(0, 2)));
-	SAYS(DEVICE_NODE);
+	SAYS(module_loaded() ? DEVICE_NODE : "not loaded");
 	GIVES(module_loaded() ? error : 0, try_join(region_name, CONFIG(0, 2)));
 	if (module_loaded())
 		SAYS(DEVICE_NODE);

@@ -73,18 +73,28 @@ CASE(binding_again_replaces_and_minus_one_unbinds, BOUND)
 	CHECK(!readable(second, BRIEF));
 }
 
+static int leave_now(struct shmbell_group *g, int64_t timeout)
+{
+	leave(g);
+	return 0;
+}
+
 CASE(an_eventfd_at_its_limit_blocks_nobody, BOUND)
 {
 	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3);
+	struct background job;
 	int fd = new_eventfd();
 
 	SYS(eventfd_write(fd, UINT64_MAX - 1));
 	OK(shmbell_eventfd_out(a, fd, 1));
 	OK(shmbell_ring(b, 0, 1));
+	GIVES(-ETIMEDOUT, wait_nothing(b, BRIEF));
 	OK(shmbell_ring(b, 0, 2));
-	CHECK_EQ(bells_rung(a), 2);
+	background(&job, wait_nothing, a);
+	FINISHES(0, &job);
 	OK(TRY_JOIN(2, 3));
-	leave(a);
+	background(&job, leave_now, a);
+	FINISHES(0, &job);
 }
 
 CASE(a_signal_rings_and_is_consumed, BOUND)

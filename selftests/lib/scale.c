@@ -3,6 +3,8 @@
 #include "suite.h"
 
 #define RANKS 256
+/* So many processes take a sanitizer minutes. These still pass one 64-bit word of ranks. */
+#define PROCESSES (SANITIZED ? 66 : RANKS)
 #define LONG_WAIT (4 * PATIENCE)
 
 static void check_costs(void)
@@ -10,26 +12,27 @@ static void check_costs(void)
 	struct mappings mappings;
 
 	list_region_mappings(&mappings);
-	CHECK_LE(mappings.bytes, RANKS * 2 * MIB);
-	CHECK_LE(count_descriptors(), board->value[0] + (scheme_is("memfd:") ? RANKS : 0));
+	CHECK_LE(mappings.bytes, PROCESSES * 2 * MIB);
+	CHECK_LE(count_descriptors(), board->value[0] + (scheme_is("memfd:") ? PROCESSES : 0));
 }
 
 static void be_one_of_many(struct shmbell_group *g)
 {
-	int me = shmbell_rank(g), next = (me + 1) % RANKS, previous = (me + RANKS - 1) % RANKS;
-	uint32_t all[RANKS], mine = me * 7;
+	int me = shmbell_rank(g), next = (me + 1) % PROCESSES,
+	    previous = (me + PROCESSES - 1) % PROCESSES;
+	uint32_t all[PROCESSES], mine = me * 7;
 
 	OK(shmbell_barrier(g, LONG_WAIT));
 	OK(put(g, next, me, 40 * KIB));
 	OK(take_next(g, previous, previous, 40 * KIB));
 	OK(shmbell_allgather(g, &mine, sizeof(mine), all, LONG_WAIT));
-	for (int rank = 0; rank < RANKS; rank++)
+	for (int rank = 0; rank < PROCESSES; rank++)
 		CHECK_EQ(all[rank], rank * 7);
 	if (me) {
 		OK(put_within(g, 0, 1000 + me, KIB, 0));
 		CHECK_EQ(bells_rung(g), 1);
 	} else {
-		for (int rank = RANKS - 1; rank; rank--)
+		for (int rank = PROCESSES - 1; rank; rank--)
 			OK(take(g, SHMBELL_ANY_RANK, 1000 + rank, KIB));
 		OK(shmbell_ring(g, SHMBELL_ALL_RANKS, 1));
 	}
@@ -45,10 +48,10 @@ static void count_in_a_pair(struct shmbell_group *g)
 	OK(shmbell_barrier(g, PATIENCE));
 }
 
-CASE(a_group_of_256_processes_works_and_is_cheap, ALL_CALLS)
+CASE(the_largest_group_of_processes_works_and_is_cheap, ALL_CALLS)
 {
 	ON_ALL_RANKS(count_in_a_pair, 2);
-	ON_ALL_RANKS(be_one_of_many, RANKS);
+	ON_ALL_RANKS(be_one_of_many, PROCESSES);
 }
 
 static void take_large(struct shmbell_group *g)

@@ -43,17 +43,20 @@ CASE(blocked_calls_hold_up_no_other_thread, ALL_CALLS)
 		FINISHES(-ECANCELED, &jobs[i]);
 }
 
-CASE(sends_to_one_rank_take_turns_within_their_timeouts, MESSAGES)
+CASE(a_send_waits_for_its_turn_no_longer_than_its_timeout, MESSAGES)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
 	struct background large, small;
+	int sent;
 
 	block(&large, put_large, a);
-	GIVES(-EAGAIN, put_small(a, 0));
+	sent = fill_queue(a, 1, 8);
 	GIVES(-ETIMEDOUT, put_small(a, BRIEF));
 	block(&small, put_small, a);
 	OK(take_next(b, 0, 1, LARGE));
 	FINISHES(0, &large);
+	for (int tag = 0; tag < sent; tag++)
+		OK(take_next(b, 0, tag, 8));
 	FINISHES(0, &small);
 	OK(take_next(b, 0, 2, 8));
 	GIVES(-EAGAIN, recv_nothing(b, 0, 0));
@@ -91,7 +94,7 @@ CASE(one_thread_sends_to_another_past_the_store, MESSAGES)
 
 CASE(a_death_wakes_every_thread_that_needs_the_rank, ALL_CALLS | DEATHS)
 {
-	call_fn *const calls[] = { put_large,	put_small,    take_first,
+	call_fn *const calls[] = { put_large,	put_large,    take_first,
 				   take_second, wait_nothing, shmbell_barrier };
 	struct background jobs[ARRAY_SIZE(calls)];
 	struct shmbell_group *g = JOIN(0, 2);

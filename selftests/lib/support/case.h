@@ -43,7 +43,7 @@ void counter_await(_Atomic int *counter, int value);
 				   .ranks = (ranks_),                     \
 				   __VA_ARGS__ })
 
-/* Join, or fail the case. The end of the case leaves what leave() has not. Main thread only. */
+/* Join, or fail the case. The end of the case leaves what leave() has not. One thread at a time. */
 #define JOIN(...) join_at(HERE, address, CONFIG(__VA_ARGS__))
 #define JOIN_AT(address, ...) join_at(HERE, address, CONFIG(__VA_ARGS__))
 struct shmbell_group *join_at(const char *where, const char *at,

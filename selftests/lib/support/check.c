@@ -20,9 +20,9 @@ void fail_at(const char *where, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(reason, sizeof(reason), format, args);
 	va_end(args);
-	dprintf(STDOUT_FILENO, "# %s: pid %d: %s\n", where, getpid(), reason);
 	if (failure_flag)
 		*failure_flag = true;
+	dprintf(STDOUT_FILENO, "# %s: pid %d: %s\n", where, getpid(), reason);
 	_exit(1);
 }
 
