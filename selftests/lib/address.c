@@ -33,9 +33,9 @@ CASE(resolve_respects_the_capacity, 0)
 
 	memset(resolved, '#', sizeof(resolved));
 	GIVES(-ERANGE, shmbell_resolve(address, resolved, 0));
-	CHECK_EQ(resolved[0], '#');
+	CHECK(resolved[0] == '#');
 	GIVES(-ERANGE, shmbell_resolve(address, resolved, needed - 1));
-	CHECK_EQ(resolved[needed - 1], '#');
+	CHECK(resolved[needed - 1] == '#');
 	OK(shmbell_resolve(address, resolved, needed));
 	CHECK(!strcmp(resolved, address));
 }

@@ -64,7 +64,7 @@ CASE(output_pointers_may_be_null, ALL_CALLS | MEMORY)
 	OK(shmbell_send(g, 0, 1, "x", 1, 0));
 	GIVES(-EMSGSIZE, shmbell_recv(g, 0, 1, &byte, 0, NULL, 0));
 	OK(shmbell_recv(g, 0, 1, &byte, 1, NULL, 0));
-	CHECK_EQ(byte, 'x');
+	CHECK(byte == 'x');
 	OK(shmbell_features(g, NULL));
 	OK(shmbell_peer_info(g, 0, NULL));
 	shmbell_leave(NULL);

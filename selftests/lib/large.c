@@ -2,7 +2,7 @@
 /* Large messages that are cut off half way, and one of more than 4 GiB. */
 #include "suite.h"
 
-#define SMALL_STORE .store_bytes = 64 * KIB
+#define SMALL_STORE .store_bytes = (64 * KIB)
 
 static void send_large(struct shmbell_group *g)
 {

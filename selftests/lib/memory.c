@@ -18,7 +18,7 @@ CASE(areas_are_aligned_large_enough_and_zero, MEMORY)
 		CHECK_EQ((uintptr_t)area % getpagesize(), 0);
 		CHECK_GE(bytes, areas[i] == SHMBELL_COMMON ? 70001 : 5000);
 		for (size_t at = 0; at < bytes; at++)
-			CHECK_EQ(area[at], 0);
+			CHECK(!area[at]);
 	}
 }
 

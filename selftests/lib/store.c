@@ -3,7 +3,7 @@
 #include "suite.h"
 
 #define MANY 4096 /* messages of 1 KiB: more than a queue holds */
-#define SMALL_STORE .store_bytes = 64 * KIB
+#define SMALL_STORE .store_bytes = (64 * KIB)
 
 static void send_many_then_one(struct shmbell_group *g)
 {
