@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/log.h"
 
 #define LOCK_SPINS 256
 #define BREATHE_YIELDS 16
@@ -85,8 +86,10 @@ int group_peer_failed(struct shmbell_group *group, const char *call, int error, 
 			   error == -EPROTO	? "put nonsense in shared memory" :
 						  "has had no such generation";
 
-	return fail(-error, "%s on %s: %s %s", call, group->address, group_peer_text(group, peer).s,
-		    what);
+	error_set("%s on %s: %s %s", call, group->address, group_peer_text(group, peer).s, what);
+	if (error == -EPROTO)
+		log_at(SHMBELL_LOG_ERROR, "%s", shmbell_last_error());
+	return error;
 }
 
 int group_wait_failed(const struct shmbell_group *group, const char *call, int error,

@@ -9,11 +9,10 @@
 
 #include "base/error.h"
 
-/* Read-held from making or closing a descriptor until it is recorded; write-held across fork(). */
-static pthread_rwlock_t forking = PTHREAD_RWLOCK_INITIALIZER;
-
-/* Guards all below. Taken with @forking read-held, so no child inherits it locked. */
+/* Guards all below, and is held across fork(). */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned int holds; /* threads that have made something and not yet recorded it */
+static pthread_cond_t no_holds = PTHREAD_COND_INITIALIZER;
 static bool *is_private;
 static size_t fd_count;
 static uint32_t *mark_word; /* reads 0 in a child, however it was made */
@@ -23,12 +22,14 @@ static int hook_error;
 
 static void before_fork(void)
 {
-	pthread_rwlock_wrlock(&forking);
+	pthread_mutex_lock(&lock);
+	while (holds)
+		pthread_cond_wait(&no_holds, &lock);
 }
 
 static void in_parent(void)
 {
-	pthread_rwlock_unlock(&forking);
+	pthread_mutex_unlock(&lock);
 }
 
 static void in_child(void)
@@ -40,8 +41,9 @@ static void in_child(void)
 	}
 	if (mark_word)
 		*mark_word = 0;
-	/* Its writer had another thread id, so it cannot be unlocked. */
-	pthread_rwlock_init(&forking, NULL);
+	/* Another thread may have been waiting to fork too. */
+	pthread_cond_init(&no_holds, NULL);
+	pthread_mutex_unlock(&lock);
 }
 
 static void hook_fork(void)
@@ -51,12 +53,17 @@ static void hook_fork(void)
 
 void fork_hold(void)
 {
-	pthread_rwlock_rdlock(&forking);
+	pthread_mutex_lock(&lock);
+	holds++;
+	pthread_mutex_unlock(&lock);
 }
 
 static void fork_release(void)
 {
-	pthread_rwlock_unlock(&forking);
+	pthread_mutex_lock(&lock);
+	if (!--holds)
+		pthread_cond_broadcast(&no_holds);
+	pthread_mutex_unlock(&lock);
 }
 
 static int mark_process(struct fork_mark *mark)
@@ -85,11 +92,9 @@ int fork_mark_init(struct fork_mark *mark)
 	pthread_once(&once, hook_fork);
 	if (hook_error)
 		return fail(hook_error, "cannot watch for fork: %s", text_errno(hook_error).s);
-	fork_hold();
 	pthread_mutex_lock(&lock);
 	ret = mark_process(mark);
 	pthread_mutex_unlock(&lock);
-	fork_release();
 	return ret;
 }
 
