@@ -33,9 +33,9 @@ CASE(resolve_respects_the_capacity, 0)
 
 	memset(resolved, '#', sizeof(resolved));
 	GIVES(-ERANGE, shmbell_resolve(address, resolved, 0));
-	CHECK_EQ(resolved[0], '#');
+	CHECK(resolved[0] == '#');
 	GIVES(-ERANGE, shmbell_resolve(address, resolved, needed - 1));
-	CHECK_EQ(resolved[needed - 1], '#');
+	CHECK(resolved[needed - 1] == '#');
 	OK(shmbell_resolve(address, resolved, needed));
 	CHECK(!strcmp(resolved, address));
 }
@@ -108,7 +108,7 @@ static void join_without_the_node(int error)
 		mount_empty("/dev");
 	}
 	GIVES(error, try_join(text("kernel:%s", region_name), CONFIG(0, 2)));
-	SAYS(DEVICE_NODE);
+	SAYS(module_loaded() ? DEVICE_NODE : "not loaded");
 	GIVES(module_loaded() ? error : 0, try_join(region_name, CONFIG(0, 2)));
 	if (module_loaded())
 		SAYS(DEVICE_NODE);
