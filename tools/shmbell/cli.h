@@ -21,9 +21,14 @@
 /* The subcommands. argv[0] is the subcommand's name, and the result is the exit status. */
 int bench_main(int argc, char **argv);
 int collect_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);
+int list_main(int argc, char **argv);
+int monitor_main(int argc, char **argv);
 int recv_main(int argc, char **argv);
 int run_main(int argc, char **argv);
 int send_main(int argc, char **argv);
+int show_main(int argc, char **argv);
+int top_main(int argc, char **argv);
 
 /* message.c */
 

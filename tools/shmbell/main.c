@@ -16,6 +16,11 @@ static const struct command {
 	{ "run", run_main, "start the ranks of a program" },
 	{ "send", send_main, "carry standard input to a receiver" },
 	{ "recv", recv_main, "write what a sender reads to standard output" },
+	{ "list", list_main, "list the regions" },
+	{ "show", show_main, "show what the ranks of a region are waiting for" },
+	{ "top", top_main, "show live rates" },
+	{ "monitor", monitor_main, "report joins, leaves and deaths" },
+	{ "doctor", doctor_main, "check the set-up, and say how to fix it" },
 	{ "bench", bench_main, "measure latency, message rate and barrier time" },
 	{ "collect", collect_main, "record programs' counters as a trace" },
 };
