@@ -199,6 +199,14 @@ static int subscribe(struct shmbell_monitor *monitor, const struct observer *obs
 	return 0;
 }
 
+static void destroy(struct shmbell_monitor *monitor)
+{
+	for (unsigned int i = 0; i < monitor->count; i++)
+		monitor->kind[i].observer->unsubscribe(monitor->kind[i].stream);
+	private_close(&monitor->fd);
+	free(monitor);
+}
+
 int shmbell_monitor_open(struct shmbell_monitor **result)
 {
 	struct shmbell_monitor *monitor;
@@ -221,7 +229,7 @@ int shmbell_monitor_open(struct shmbell_monitor **result)
 		ret = subscribe(monitor, observers[i]);
 	if (ret) {
 		error_prefix("monitor: ");
-		shmbell_monitor_close(monitor);
+		destroy(monitor);
 		return ret;
 	}
 	*result = monitor;
@@ -231,12 +239,8 @@ int shmbell_monitor_open(struct shmbell_monitor **result)
 void shmbell_monitor_close(struct shmbell_monitor *monitor)
 {
 	/* A child has none of its descriptors. */
-	if (!monitor || fork_mark_inherited(&monitor->mark))
-		return;
-	for (unsigned int i = 0; i < monitor->count; i++)
-		monitor->kind[i].observer->unsubscribe(monitor->kind[i].stream);
-	private_close(&monitor->fd);
-	free(monitor);
+	if (monitor && !fork_mark_inherited(&monitor->mark))
+		destroy(monitor);
 }
 
 static int check_monitor(const struct shmbell_monitor *monitor)

@@ -195,6 +195,7 @@ static struct member *earliest(struct monitor *monitor)
 {
 	struct member *member, *first = NULL;
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): forget() unlinks what it frees */
 	list_for_each_entry(member, &monitor->members, node)
 		if (member->due && (!first || member->time_ns < first->time_ns))
 			first = member;
