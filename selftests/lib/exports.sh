@@ -33,9 +33,9 @@ same the_shared_library_exports_that_with_versions \
 	"$(echo "$declared" | sed 's/$/ versioned/' | sort)"
 same the_static_library_has_no_other_global_symbol \
 	"$(nm -g --defined-only "$O/libshmbell.a" | awk 'NF == 3 { print $3 }' | sort)" "$declared"
-same only_the_c_library_is_linked \
-	"$(readelf -d "$shared" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' | grep -v '^ld-linux')" \
-	libc.so.6
+same only_libmnl_and_the_c_library_are_linked \
+	"$(readelf -d "$shared" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' | grep -v '^ld-linux' | xargs)" \
+	'libmnl.so.0 libc.so.6'
 same nothing_that_prints_exits_or_catches_signals_is_imported \
 	"$(nm -Du "$shared" | sed 's/.* //; s/@.*//' | grep -xE \
 		'mmap(64)?|v?[fd]?printf|f?puts|perror|_?exit|abort|__assert_fail|sigaction|signal' |
