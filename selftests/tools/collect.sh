@@ -177,7 +177,7 @@ many_at_once() {
 	await counts 6400
 	stop
 	wait
-	equal "$(events 'map(.pid) |startswith("ArmNN_"))) | unique | length| length')" 64
+	equal "$(events 'map(.pid) | unique | length')" 64
 	equal "$(events 'map(select(.name == "c/n\(.args.value)")) | length')" 6400
 	equal "$(cat said.* | grep -c stop)" 64
 }
@@ -521,7 +521,7 @@ real_arm_nn() {
 	stop
 	equal "$(processes)" armnn
 	equal "$(events 'map(.pid) | unique[]')" $producer
-	equal "$(events 'map(.name | select(startswith("ArmNN_Runtime/"))) | unique | length')" 5
+	equal "$(events 'map(.name | select(startswith("ArmNN_"))) | unique | length')" 5
 	equal "$(events 'map(select(.name | endswith("Backends registered")).args[]) | add')" 1
 	lacks collector.err dropping
 }
