@@ -107,10 +107,12 @@ static bool blames_as(const FIXTURE_VARIANT(stuck) * variant)
 TEST_F(stuck, show_blames_the_cause)
 {
 	ASSERT_EQ(0, setenv("SHMBELL_ADDRESS", self->address, 1));
-	for (int tries = 0; !blames_as(variant); tries++) {
-		ASSERT_LT(tries, 200);
+	for (int tries = 0; tries < 200; tries++) {
+		if (blames_as(variant))
+			return;
 		usleep(50000);
 	}
+	ASSERT_TRUE(blames_as(variant));
 }
 
 TEST_HARNESS_MAIN
