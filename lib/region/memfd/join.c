@@ -139,9 +139,15 @@ static void publish(struct memfd_region *m)
 	store_once(&status->history, died ? old.history | bit : old.history & ~bit);
 	memfd_sign_card(m);
 	set_state(m, SHMBELL_HOLDER_HELD);
+}
+
+static void wake_members(struct memfd_region *m)
+{
+	pthread_mutex_lock(&m->lock);
 	for (int rank = 0; rank < (int)m->region.shape.ranks; rank++)
 		if (m->peers[rank].fd >= 0)
 			memfd_wake_all(m, rank);
+	pthread_mutex_unlock(&m->lock);
 }
 
 static int take_rank(struct memfd_region *m, struct region_request *request, int64_t deadline)
@@ -271,8 +277,11 @@ int memfd_region_join(struct region_request *request, struct region **region)
 	ret = turn < 0 ? turn : take_rank(m, request, deadline);
 	if (ret)
 		destroy(m);
-	else
-		*region = &m->region;
 	hang_up(&turn);
-	return ret;
+	if (ret)
+		return ret;
+	/* After the turn, so that the next joiner does not wait while they all run. */
+	wake_members(m);
+	*region = &m->region;
+	return 0;
 }

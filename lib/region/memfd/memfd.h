@@ -99,7 +99,8 @@ enum memfd_tag {
 
 #define TAG_INDEX 0xffff
 #define MEMFD_CALLERS 16
-#define MEMFD_TURN (-1) /* in place of a rank: the socket that joiners take turns on */
+/* In place of a rank: the socket that joiners take turns on. Lower ones are the line behind it. */
+#define MEMFD_TURN (-1)
 
 struct memfd_region {
 	struct region region;

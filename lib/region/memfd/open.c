@@ -15,6 +15,8 @@
 #include "base/fork.h"
 
 #define PATIENCE (10 * MILLISECOND) /* before more members are asked, in case one is stopped */
+#define LINE_PATIENCE \
+	(250 * MILLISECOND) /* before trying the turn, in case the one ahead is stopped */
 #define RESERVE_STEP (16 * MIB) /* a signal undoes one fallocate() */
 
 /* A search for a member that answers. */
@@ -51,28 +53,54 @@ static int poll_until(struct pollfd *fds, int count, int64_t deadline)
 	return ready;
 }
 
-/* Gives the socket whose closing ends the turn. Waiters connect to it, and are never accepted. */
+/* Wait until the socket at @place closes. Its owner's pid, or -1 if it is not there. */
+static int await_close(const struct memfd_region *m, int place, int64_t deadline)
+{
+	int unused = -1, pid = -1;
+	struct pollfd owner = { .fd = memfd_connect(m->prefix, MEMFD_TURN - place, &unused) };
+
+	if (owner.fd >= 0) {
+		pid = memfd_credentials(owner.fd).pid;
+		poll_until(&owner, 1, deadline);
+	}
+	private_close(&owner.fd);
+	private_close(&unused);
+	return pid;
+}
+
+/* Take the first free place in the line. Gives its socket, if there is one. */
+static int line_up(const struct memfd_region *m, int *place)
+{
+	int fd;
+
+	do
+		fd = memfd_listen(m->prefix, MEMFD_TURN - ++*place);
+	while (fd == -EADDRINUSE && *place < MAX_RANKS);
+	return fd;
+}
+
+/*
+ * Gives the socket whose closing ends the turn. Waiters connect to it, and are never accepted. They
+ * line up behind each other in the same way, or each turn's end would wake them all.
+ */
 int memfd_take_turn(const struct memfd_region *m, int64_t timeout_ns, int64_t deadline)
 {
-	int unused = -1, pid = 0, fd;
+	int place = 0, in_line = -1, fd;
 
-	while ((fd = memfd_listen(m->prefix, MEMFD_TURN)) == -EADDRINUSE) {
-		struct pollfd holder = { .fd = memfd_connect(m->prefix, MEMFD_TURN, &unused) };
+	while ((fd = memfd_listen(m->prefix, MEMFD_TURN)) == -EADDRINUSE &&
+	       clock_now() < deadline) {
+		int64_t recheck = (int64_t)min_u64(clock_now() + LINE_PATIENCE, deadline);
 
-		if (holder.fd >= 0) {
-			pid = memfd_credentials(holder.fd).pid;
-			poll_until(&holder, 1, deadline);
-			private_close(&holder.fd);
-		} else {
+		if (!place)
+			in_line = line_up(m, &place);
+		else if ((place == 1 || await_close(m, place - 1, recheck) < 0) &&
+			 await_close(m, 0, deadline) < 0)
 			memfd_pause(deadline);
-		}
-		if (clock_now() >= deadline)
-			break;
 	}
-	private_close(&unused);
+	private_close(&in_line);
 	if (fd == -EADDRINUSE)
 		return fail(ETIMEDOUT, "timed out after %s waiting for pid %d to finish joining",
-			    text_time(timeout_ns).s, pid);
+			    text_time(timeout_ns).s, await_close(m, 0, deadline));
 	if (fd < 0)
 		return fail(-fd, "cannot make a socket: %s", text_errno(-fd).s);
 	return fd;

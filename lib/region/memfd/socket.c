@@ -68,7 +68,7 @@ static socklen_t socket_address(const char *prefix, int rank, struct sockaddr_un
 
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	end = stpcpy(address->sun_path + 1, prefix);
-	end += rank == MEMFD_TURN ? sprintf(end, "turn") : sprintf(end, "%d", rank);
+	end += rank < 0 ? sprintf(end, "turn%d", MEMFD_TURN - rank) : sprintf(end, "%d", rank);
 	return (socklen_t)(end - (char *)address);
 }
 
