@@ -185,12 +185,14 @@ static int request_reply(struct netlink *link, const struct nlmsghdr **header)
 {
 	int ret, error;
 
-	/* Events, and their loss, may come before the answer to a subscription. */
+	/* Events may come before the answer to a subscription. */
 	do
 		ret = receive(link, header);
-	while (ret == -ENOBUFS || (!ret && (*header)->nlmsg_seq != link->sequence));
+	while (!ret && (*header)->nlmsg_seq != link->sequence);
+	if (ret == -EAGAIN || ret == -ENOBUFS)
+		return fail(ret == -EAGAIN ? EPROTO : ENOBUFS, "the module's reply was lost");
 	if (ret)
-		return ret == -EAGAIN ? fail(EPROTO, "the module's netlink reply is missing") : ret;
+		return ret;
 	if ((*header)->nlmsg_type == link->family)
 		return 1;
 	if ((*header)->nlmsg_type != NLMSG_DONE && (*header)->nlmsg_type != NLMSG_ERROR)
@@ -274,6 +276,9 @@ int netlink_subscribe(struct netlink *link)
 	setsockopt(link->fd, SOL_SOCKET, SO_RCVBUF, &bytes, sizeof(bytes));
 	ret = request_send(link, request_start(link, SHMBELL_CMD_SUBSCRIBE, NLM_F_ACK)) ?:
 		      request_reply(link, &header);
+	/* Only a subscriber overflows, and then the answer may be among what it lost. */
+	if (ret == -ENOBUFS)
+		return 0;
 	return ret > 0 ? malformed() : ret;
 }
 

@@ -67,7 +67,7 @@ TEST(region_has_its_shape)
 	SAME(1, regions(sock));
 	SAME(SHMBELL_CMD_GET_REGION, got.entry[0].command);
 	SAME(OF_REGION, got.entry[0].has);
-	ASSERT_STREQ("test", got.entry[0].name);
+	SAME(0, strcmp("test", got.entry[0].name));
 	SAME(OWNER, OF(got.entry[0], OWNER));
 	SAME(TEAM, OF(got.entry[0], GID));
 	SAME(0640, OF(got.entry[0], MODE));
@@ -234,7 +234,7 @@ TEST(joins_leaves_and_deaths_are_events)
 	SAME_RANK(got.entry[5], 3, HELD(1), getpid());
 	for (int i = 0; i < 6; i++) {
 		SAME(SHMBELL_CMD_EVENT, got.entry[i].command);
-		ASSERT_STREQ("test", got.entry[i].name);
+		SAME(0, strcmp("test", got.entry[i].name));
 		SAME(i < 5, OF(got.entry[0], ID) == OF(got.entry[i], ID));
 	}
 	SAME(0, events(other));
@@ -254,11 +254,40 @@ TEST(overflow_is_reported_and_passes)
 	SAME(-ENOBUFS, events(slow));
 	ASSERT_LT(0, events(slow));
 	ASSERT_GT(100, got.count);
-	for (int i = 0; i < got.count; i++)
+	for (int i = 0; i < got.count; i++) {
 		SAME(i, number_of(&got.entry[i]));
+	}
 	OK(create(100, 1, 0));
 	SAME(1, events(slow));
 	SAME(100, number_of(&got.entry[0]));
+}
+
+/* The guest's slab checks judge this too. */
+TEST(sockets_come_and_go_while_regions_do)
+{
+	volatile int *turns = map_scratch();
+	pid_t child;
+
+	OK(create(0, 1, 0));
+	IN_CHILD(child)
+	{
+		for (;; ++*turns)
+			close(create(1, 64, 0));
+	}
+	for (int round = 0; round < 30 || *turns < 30; round++) {
+		struct nl_sock *listener = client(), *dumper = client();
+		int lasting = 0;
+
+		/* Its answer may be among events, and is left unread. */
+		send_request(listener, request(SHMBELL_CMD_SUBSCRIBE, 0));
+		OK(ranks(dumper));
+		for (int i = 0; i < got.count; i++)
+			lasting += !number_of(&got.entry[i]);
+		SAME(1, lasting);
+		nl_socket_free(listener);
+		nl_socket_free(dumper);
+	}
+	SAME(SIGKILL, kill_and_reap(child));
 }
 
 FIXTURE(sight)
@@ -376,7 +405,7 @@ TEST(root_of_a_user_namespace_is_an_ordinary_user)
 		SAME(own ? 5 : 65534, OF(got.entry[i], GID));
 	}
 	SAME(1, filtered(sock, NULL, 0));
-	ASSERT_STREQ("test", got.entry[0].name);
+	SAME(0, strcmp("test", got.entry[0].name));
 	SAME(0, filtered(sock, NULL, OWNER));
 }
 

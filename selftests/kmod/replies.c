@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The library's netlink client, with the module's messages spoilt on their way to it. */
+/* The library's netlink client, also with the module's messages spoilt on their way to it. */
 #include <linux/genetlink.h>
 #include <sys/socket.h>
 
@@ -138,6 +138,38 @@ TEST(a_spoilt_or_forged_event_costs_only_itself)
 	SAME(2, event.rank);
 }
 
+TEST(a_monitor_that_fell_behind_is_told_and_goes_on)
+{
+	struct shmbell_monitor *monitor;
+	struct shmbell_event event;
+	int count = 0;
+
+	OK(join(0));
+	SAME(0, shmbell_monitor_open(&monitor));
+	for (int i = 0; i < 2000; i++)
+		close(join(1));
+	SAME(-ENOBUFS, shmbell_monitor_read(monitor, &event));
+	for (; !shmbell_monitor_read(monitor, &event); count++) {
+		SAME(count / 2 + 1, event.generation);
+	}
+	ASSERT_LE(SHMBELL_MAX_RANKS, count);
+	OK(join(2));
+	SAME(0, shmbell_monitor_read(monitor, &event));
+	SAME(2, event.rank);
+}
+
+TEST(without_the_node_only_the_memory_is_out_of_reach)
+{
+	become(1000, 1000, 1000);
+	OK(join(1));
+	SAME(-1, open("/dev/shmbell", O_RDWR | O_CLOEXEC));
+	SAME(0, shmbell_inspect("kernel:test", &seen));
+	SAME(RANKS, seen.ranks);
+	SAME(getpid(), seen.rank[1].pid);
+	become(1001, 1001, 1001);
+	SAME(-ENOENT, shmbell_inspect("kernel:test@1000", &seen));
+}
+
 TEST(counters_arrive)
 {
 	static const char *const names[] = { "joins", "leaves", "deaths", "rings", "sleeps", "" };
@@ -153,7 +185,7 @@ TEST(counters_arrive)
 	SAME(-ETIMEDOUT, take(fd, 1, now_ns() + MS));
 	SAME(0, shmbell_inspect("kernel:test", &seen));
 	for (int i = 0; i < 6; i++) {
-		ASSERT_STREQ(names[i], seen.counters[i].name);
+		SAME(0, strcmp(names[i], seen.counters[i].name));
 		SAME(values[i], seen.counters[i].value);
 	}
 }
