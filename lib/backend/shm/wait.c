@@ -259,8 +259,13 @@ int shm_wait(struct shm *shm, struct waiter *waiter, int64_t timeout_ns)
 
 	state.activity = &(struct activity_wait){ 0 };
 	for (;;) {
-		/* Pairs with the count's release by whoever wakes us, after what we are to see. */
-		state.events = load_acquire(region_events(shm->region));
+		/*
+		 * Pairs with the count's release by whoever wakes us, after what we are to see. It
+		 * must be from before the announcement: a peer wakes each one only once, perhaps
+		 * late and for something that we have dealt with, and that wake must end the sleep.
+		 */
+		if (!state.announced)
+			state.events = load_acquire(region_events(shm->region));
 		work = shm_pass(shm, waiter->request);
 		ret = waiter->check(shm, waiter);
 		if (ret != -EINPROGRESS)
