@@ -62,6 +62,20 @@ CASE(a_send_waits_for_its_turn_no_longer_than_its_timeout, MESSAGES)
 	GIVES(-EAGAIN, recv_nothing(b, 0, 0));
 }
 
+CASE(a_short_send_does_not_overtake_a_blocked_one, MESSAGES)
+{
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
+	struct background large;
+
+	block(&large, put_large, a);
+	GIVES(-EAGAIN, put_small(a, 0));
+	GIVES(-ETIMEDOUT, put_small(a, BRIEF));
+	OK(take_next(b, 0, 1, LARGE));
+	FINISHES(0, &large);
+	OK(put_small(a, 0));
+	OK(take_next(b, 0, 2, 8));
+}
+
 CASE(each_receiving_thread_gets_its_own_tag, MESSAGES)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);

@@ -127,6 +127,49 @@ CASE(messages, ALL_CALLS)
 	ping_pong(BY_MESSAGE, false);
 }
 
+static void hold_up(int number)
+{
+	static uint64_t state = 1;
+	int64_t until = now() + 40 * US + random_below(&state, 40 * US);
+
+	while (now() < until)
+		;
+}
+
+/* The timer holds rank 1 up at any instruction, for about as long as rank 0 spins. */
+static void play_without_pause(int rank)
+{
+	struct sigaction action = { .sa_handler = hold_up, .sa_flags = SA_RESTART };
+	struct shmbell_group *g = JOIN(rank, 2);
+	int64_t end = now() + 2 * DURATION;
+
+	SYS(sigaction(SIGALRM, &action, NULL));
+	for (int round = 1; round - 1 != board->value[LAST_ROUND]; round++) {
+		if (rank && round % 64 == 1)
+			ualarm(10, 0);
+		if (!rank && now() > end)
+			board->value[LAST_ROUND] = round;
+		if (rank)
+			wait_for(recv_from_other, g);
+		OK(shmbell_send(g, !rank, 1, NULL, 0, PATIENCE));
+		if (!rank)
+			wait_for(recv_from_other, g);
+	}
+	leave(g);
+}
+
+/* A sender that is held up inside a send wakes a receiver that has had that message already. */
+CASE(a_late_wake_does_not_use_up_the_next_one, ALL_CALLS)
+{
+	pid_t players[2];
+
+	board->value[LAST_ROUND] = -1;
+	for (int rank = 0; rank < 2; rank++)
+		players[rank] = start(play_without_pause, rank);
+	for (int rank = 0; rank < 2; rank++)
+		reap(players[rank]);
+}
+
 CASE(messages_when_one_rank_lacks_membarrier, ALL_CALLS)
 {
 	board->value[NO_MEMBARRIER] = true;
