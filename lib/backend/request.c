@@ -2,7 +2,6 @@
 #include "backend/request.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "backend/backend.h"
 #include "base/error.h"
@@ -14,14 +13,15 @@ static const char *const call_names[] = {
 	[REQUEST_CLAIM] = "claim",
 };
 
-void request_gather(struct shmbell_request *request, void *to, size_t bytes)
+void request_gather(struct shmbell_request *request, void *to, size_t bytes,
+		    void *(*copy)(void *to, const void *from, size_t bytes))
 {
 	request->sent += bytes;
 	while (bytes) {
 		size_t piece = min_u64(bytes, request->iov->iov_len - request->offset);
 
 		if (piece)
-			to = mempcpy(to, (char *)request->iov->iov_base + request->offset, piece);
+			to = copy(to, (char *)request->iov->iov_base + request->offset, piece);
 		bytes -= piece;
 		request->offset += piece;
 		if (request->offset == request->iov->iov_len) {

@@ -53,8 +53,9 @@ static inline uint32_t status_flags(int result)
 				       0;
 }
 
-/* Copy the next @bytes of a send. */
-void request_gather(struct shmbell_request *request, void *to, size_t bytes);
+/* Copy the next @bytes of a send, with mempcpy() or its like. */
+void request_gather(struct shmbell_request *request, void *to, size_t bytes,
+		    void *(*copy)(void *to, const void *from, size_t bytes));
 
 /* Start @request, wait for it, and cancel it if that fails. Fills @status and words any failure. */
 int request_run(struct shmbell_group *group, struct shmbell_request *request,

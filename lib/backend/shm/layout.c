@@ -26,7 +26,7 @@ static void place_loans(struct shm_layout *layout, uint64_t lenders, uint64_t lo
 	uint64_t slack = min_u64(loan_bytes, (uint64_t)LOAN_BUFFERS * LOAN_PAGE) +
 			 (uint64_t)LOAN_BUFFERS * LINE;
 
-	layout->frame_slots = layout->slots / 4;
+	layout->frame_slots = (uint32_t)min_u64(layout->slots / 4, MAX_FRAMES);
 	layout->frames_stride =
 		sizeof(struct shm_frames) + layout->frame_slots * sizeof(struct shm_frame);
 	layout->arena_stride = align_up(loan_bytes + slack, LOAN_PAGE);
@@ -40,7 +40,7 @@ static void place_loans(struct shm_layout *layout, uint64_t lenders, uint64_t lo
 bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape)
 {
 	uint64_t ranks = shape->ranks;
-	uint32_t slots = 1024;
+	uint32_t slots = 4096;
 
 	for (size_t i = 0; i < ARRAY_SIZE(shape->params); i++)
 		if (shape->params[i] > MAX_AREA_BYTES)
@@ -54,7 +54,7 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 	*layout = (struct shm_layout){
 		.ranks = shape->ranks,
 		.slots = slots,
-		.record_bytes = (uint32_t)max_u64(WHOLE_BYTES, slots * LINE / 8),
+		.record_bytes = (uint32_t)min_u64(max_u64(WHOLE_BYTES, slots * LINE / 8), 8 * KIB),
 		.blocks = ranks > 128 ? 20 : MAX_BLOCKS,
 		.quota = ranks > 128 ? 16 : 32,
 		.stage_bytes = ranks > 64 ? 32 * KIB : 128 * KIB,

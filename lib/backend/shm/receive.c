@@ -217,6 +217,18 @@ void shm_limit_eager(struct shm *shm)
 		store_once(&shm->shared->eager_bytes, bytes);
 }
 
+static int read_whole(struct shm *shm, const struct shm_record *record, struct arrival *arrival)
+{
+	int ret;
+
+	if (arrival->bytes <= WHOLE_BYTES)
+		return match_whole(&shm->group.match, arrival, record_data(record));
+	arrival->overdraft += overdraft(shm);
+	ret = match_whole(&shm->group.match, arrival, record_data(record));
+	shm_limit_eager(shm);
+	return ret;
+}
+
 static int read_envelope(struct shm *shm, struct link *link, const struct shm_record *record,
 			 uint32_t kind, struct arrival *arrival)
 {
@@ -291,7 +303,7 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 
 	switch (kind) {
 	case RECORD_WHOLE:
-		return match_whole(&shm->group.match, &arrival, record_data(record));
+		return read_whole(shm, record, &arrival);
 	case RECORD_START:
 	case RECORD_OFFER:
 		return read_envelope(shm, link, record, kind, &arrival);

@@ -16,6 +16,39 @@ static uint32_t meta(enum record_kind kind, size_t bytes)
 	return (uint32_t)kind << RECORD_KIND_SHIFT | (uint32_t)bytes;
 }
 
+static void push(struct shm *shm, struct link *link, uint32_t record_meta, uint64_t tag)
+{
+	queue_push(shm, &link->out, record_meta, tag, meta_slots(record_meta));
+	shm_notify(shm, link);
+}
+
+/* Whether a message of @bytes goes as one record. */
+static bool goes_whole(const struct shm *shm, const struct link *link, size_t bytes)
+{
+	return bytes <= WHOLE_BYTES || (bytes <= shm->layout.record_bytes &&
+					bytes <= load_once(&link->shared->eager_bytes));
+}
+
+static NOINLINE bool send_record(struct shm *shm, struct link *link, uint64_t tag, const char *data,
+				 size_t bytes)
+{
+	struct outbound *out = &link->out;
+	struct shm_record *record = queue_tail(shm, out);
+
+	if (!goes_whole(shm, link, bytes) ||
+	    record_slots((uint32_t)bytes) > out->short_until - out->tail)
+		return false;
+	/* queue_guard() reads the slot behind the record. */
+	__builtin_prefetch(
+		&out->slots[(out->tail + record_slots((uint32_t)bytes)) & shm->slot_mask]);
+	/* The receiver polls the first line, so that is written last, and taken from it only once. */
+	memcpy(record + 1, data + RECORD_DATA_BYTES, bytes - RECORD_DATA_BYTES);
+	memcpy(record->data, data, RECORD_DATA_BYTES);
+	push(shm, link, meta(RECORD_WHOLE, bytes), tag);
+	activity_sent(shm->group.activity, bytes);
+	return true;
+}
+
 bool shm_send_now(struct shmbell_group *group, shmbell_peer to, uint64_t tag, const void *data,
 		  size_t bytes)
 {
@@ -23,20 +56,16 @@ bool shm_send_now(struct shmbell_group *group, shmbell_peer to, uint64_t tag, co
 	struct link *link = &shm->links[peer_rank(to)];
 	struct outbound *out = &link->out;
 
-	if (unlikely(bytes > RECORD_DATA_BYTES || out->tail == out->short_until ||
-		     !shm_current(shm) || (peer_exact(to) && to != out->peer)))
+	if (unlikely(out->tail == out->short_until || !shm_current(shm) ||
+		     (peer_exact(to) && to != out->peer)))
 		return false;
+	if (unlikely(bytes > RECORD_DATA_BYTES))
+		return send_record(shm, link, tag, data, bytes);
 	copy_short(queue_tail(shm, out)->data, data, bytes);
 	queue_push(shm, out, meta(RECORD_WHOLE, bytes), tag, 1);
 	shm_notify(shm, link);
 	activity_sent(group->activity, bytes);
 	return true;
-}
-
-static void push(struct shm *shm, struct link *link, uint32_t record_meta, uint64_t tag)
-{
-	queue_push(shm, &link->out, record_meta, tag, meta_slots(record_meta));
-	shm_notify(shm, link);
 }
 
 /* Whether @slots can be written, after a hello if the present holder has had none. */
@@ -71,7 +100,7 @@ static void push_data(struct shm *shm, struct link *link, struct shmbell_request
 {
 	char *record = (char *)queue_tail(shm, &link->out);
 
-	request_gather(request, record + offsetof(struct shm_record, data), bytes);
+	request_gather(request, record + offsetof(struct shm_record, data), bytes, mempcpy);
 	push(shm, link, meta(kind, bytes), kind == RECORD_WHOLE ? request->tag : request->id);
 }
 
@@ -79,7 +108,7 @@ static void push_block(struct shm *shm, struct link *link, struct shmbell_reques
 {
 	uint32_t block = queue_take_block(shm, link), bytes = part_bytes(request, BLOCK_BYTES);
 
-	request_gather(request, shm_block(shm, shm->group.rank, block), bytes);
+	fill_block(&link->out.filler, request, shm_block(shm, shm->group.rank, block), bytes);
 	store_once(&queue_tail(shm, &link->out)->block, block);
 	push(shm, link, meta(RECORD_BLOCK, bytes), request->id);
 }
@@ -178,7 +207,7 @@ static bool send_in_pool(struct shm *shm, struct link *link, struct shmbell_requ
 /* Send or offer the first queued message. False if it has to wait. */
 static bool begin(struct shm *shm, struct link *link, struct shmbell_request *request)
 {
-	if (request->bytes <= WHOLE_BYTES) {
+	if (goes_whole(shm, link, request->bytes)) {
 		if (!make_room(shm, link, record_slots((uint32_t)request->bytes)))
 			return false;
 		push_data(shm, link, request, RECORD_WHOLE, (uint32_t)request->bytes);
@@ -187,7 +216,7 @@ static bool begin(struct shm *shm, struct link *link, struct shmbell_request *re
 	}
 	if (request->bytes > min_u64(load_once(&link->shared->eager_bytes), EAGER_MAX))
 		return offer(shm, link, request);
-	if (request->bytes <= shm->layout.slots * LINE / 4)
+	if (request->bytes <= min_u64(shm->layout.slots * LINE / 4, BLOCK_BYTES))
 		return send_in_queue(shm, link, request);
 	return send_in_pool(shm, link, request);
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backend/backend.h"
+#include "backend/shm/fill.h"
 #include "backend/shm/layout.h"
 #include "region/region.h"
 
@@ -31,6 +32,7 @@ struct outbound {
 	struct shmbell_request *granted; /* in @offered */
 	uint32_t *withdrawn; /* ids yet to be withdrawn; has room for every offer's */
 	size_t withdrawals, offers, withdrawn_room;
+	struct filler filler;
 	uint64_t blocks; /* the blocks of our pool that its records name */
 	uint32_t block_ends[MAX_BLOCKS]; /* the head at which each comes back */
 };
