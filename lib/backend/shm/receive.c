@@ -77,6 +77,35 @@ static ALWAYS_INLINE bool queue_is_next(const struct shm *shm, const struct link
 	       list_empty(&match->ends.rank[link->rank].ends);
 }
 
+/* Take @record if it is a whole message that fits, with the tag. Its length goes to *@taken. */
+static ALWAYS_INLINE bool take_whole(struct shm *shm, struct link *link,
+				     const struct shm_record *record, uint64_t tag, void *data,
+				     size_t capacity, struct shmbell_status *status,
+				     uint32_t *taken)
+{
+	uint32_t bytes = load_once(&record->meta); /* too large unless it is a RECORD_WHOLE */
+	uint64_t sent_tag = load_once(&record->tag);
+
+	if (unlikely(bytes > capacity || (sent_tag != tag && tag != SHMBELL_ANY_TAG)))
+		return false;
+	if (likely(bytes <= RECORD_DATA_BYTES))
+		copy_short(data, record->data, bytes);
+	else if (bytes <= shm->layout.record_bytes)
+		memcpy(data, record_data(record), bytes);
+	else
+		return false;
+	if (status)
+		*status = (struct shmbell_status){
+			.peer = link->in.peer,
+			.rank = link->rank,
+			.tag = sent_tag,
+			.bytes = bytes,
+		};
+	advance(shm, link, record_slots(bytes));
+	*taken = bytes;
+	return true;
+}
+
 bool shm_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
 		  size_t capacity, struct shmbell_status *status, bool may_spin)
 {
@@ -84,7 +113,6 @@ bool shm_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 	uint32_t spins = may_spin ? shm->short_spins : 0, bytes;
 	const struct shm_record *record;
 	struct link *link;
-	uint64_t sent_tag;
 
 	if (unlikely(!list_empty(&group->match.posted.all)))
 		return false;
@@ -103,28 +131,33 @@ bool shm_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 		if (record && unlikely(!queue_is_next(shm, link)))
 			return false;
 	}
-	if (unlikely(!record))
+	if (unlikely(!record ||
+		     !take_whole(shm, link, record, tag, data, capacity, status, &bytes)))
 		return false;
-
-	bytes = load_once(&record->meta); /* too large unless it is a RECORD_WHOLE */
-	sent_tag = load_once(&record->tag);
-	if (unlikely(bytes > capacity || (sent_tag != tag && tag != SHMBELL_ANY_TAG)))
-		return false;
-	if (likely(bytes <= RECORD_DATA_BYTES))
-		copy_short(data, record->data, bytes);
-	else if (bytes <= shm->layout.record_bytes)
-		memcpy(data, record_data(record), bytes);
-	else
-		return false;
-	if (status)
-		*status = (struct shmbell_status){
-			.peer = link->in.peer,
-			.rank = link->rank,
-			.tag = sent_tag,
-			.bytes = bytes,
-		};
-	advance(shm, link, record_slots(bytes));
 	activity_received(group->activity, bytes);
+	return true;
+}
+
+/*
+ * A sleep leaves caches and branch predictors cold, and a whole pass then takes microseconds. So a
+ * blocking receive first tries the queue that it names, or else the one that was read last.
+ */
+bool shm_recv_woken(struct shm *shm, struct shmbell_request *request)
+{
+	struct match *match = &shm->group.match;
+	struct link *link =
+		request->peer < 0 ? shm->last_read : &shm->links[peer_rank(request->peer)];
+	const struct shm_record *record = link ? peek(shm, &link->in) : NULL;
+	uint32_t bytes;
+
+	if (!record || request->kind != REQUEST_RECV || !request->blocking ||
+	    match->posted.all.next != &request->node || !link->in.mine ||
+	    !list_empty(&match->ends.rank[link->rank].ends) ||
+	    !peer_covers(request->peer, link->in.peer) ||
+	    !take_whole(shm, link, record, request->tag, request->data, request->bytes,
+			&request->status, &bytes))
+		return false;
+	match_complete(match, request, 0);
 	return true;
 }
 
@@ -336,6 +369,7 @@ static int read_queue(struct shm *shm, struct link *link, const struct shmbell_r
 		if (ret)
 			return ret;
 		++*work;
+		shm->last_read = link;
 		advance(shm, link, meta_slots(meta));
 		/* Blocks are scarce, so they go back at once. */
 		if (meta >> RECORD_KIND_SHIFT == RECORD_BLOCK && link->in.credited != link->in.head)

@@ -98,6 +98,7 @@ struct shm {
 	struct rankset unsure; /* ranks that may still believe that we poll them */
 	bool inherited_polls; /* some of those heard it from our predecessor */
 	struct rankset sending; /* ranks for which a send waits */
+	struct link *last_read;
 	int next_rank; /* where the next pass starts, so that all get their turn */
 
 	uint32_t sleep; /* our sleep word */
@@ -233,6 +234,7 @@ void shm_send_refresh(struct shm *shm, struct link *link);
 bool shm_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
 		  size_t capacity, struct shmbell_status *status, bool may_spin);
 int shm_receive(struct shm *shm, struct link *link, const struct shmbell_request *until);
+bool shm_recv_woken(struct shm *shm, struct shmbell_request *request);
 void shm_recv_start(struct shm *shm, struct shmbell_request *request);
 void shm_limit_eager(struct shm *shm);
 void shm_credit(struct shm *shm, struct link *link);

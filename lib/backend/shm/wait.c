@@ -278,6 +278,11 @@ int shm_wait(struct shm *shm, struct waiter *waiter, int64_t timeout_ns)
 			continue;
 		if (timeout_ns && linger(shm, waiter, &state, work, timeout_ns)) {
 			tries = 0;
+			if (state.slept && waiter->request &&
+			    shm_recv_woken(shm, waiter->request)) {
+				ret = 0;
+				break;
+			}
 		} else if (!unstall(shm, waiter, &tries)) {
 			ret = timeout_ns ? -ETIMEDOUT : -EAGAIN;
 			break;
