@@ -39,7 +39,8 @@ double crowd_idle_latency(const struct member *member)
 	double ns = 0;
 
 	if (rank == 0 || rank == last) {
-		timing_sleep(SETTLE_NS);
+		if (member->job->idlers)
+			timing_sleep(SETTLE_NS);
 		ns = group_latency_with(member, group, last - rank, SHMBELL_ANY_RANK);
 	} else {
 		group_check(shmbell_wait(group, GROUP_BELL, NULL, SHMBELL_FOREVER));
