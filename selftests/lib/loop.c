@@ -403,7 +403,6 @@ CASE(a_forked_child_may_make_its_own_loop, 0)
 	pid_t child;
 	int status;
 
-	REQUIRE(!SANITIZED, "ThreadSanitizer misses that a child resets the library's fork lock");
 	loop = new_loop();
 	child = SYS(fork());
 	if (!child) {
