@@ -46,6 +46,8 @@ static inline void list_move_tail(struct list *node, struct list *place)
 /* The entry that holds @node, or NULL if @node is the head. */
 static inline void *list_entry_at(const struct list *head, struct list *node, size_t offset)
 {
+	if (!node)
+		__builtin_unreachable(); /* a ring has no NULL, which static analysis cannot see */
 	return node == head ? NULL : (char *)node - offset;
 }
 
