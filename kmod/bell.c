@@ -5,9 +5,12 @@
 #include <linux/overflow.h>
 #include <linux/pid.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/stat.h>
 #include <linux/time_namespace.h>
 
 #include "core.h"
+
+#define SPIN_MAX_NS (200 * NSEC_PER_USEC) /* as KVM polls before it halts a vCPU */
 
 struct sleeper {
 	struct wait_queue_entry entry;
@@ -190,23 +193,50 @@ static int sleeper_wake(struct wait_queue_entry *entry, unsigned int mode, int s
 	return default_wake_function(entry, mode, sync, key);
 }
 
-/* Return false once the deadline has passed. The caller has set the task's state. */
-static bool sleep_until(u64 deadline_ns)
+/* A deadline on the caller's clock as one on the host's, or KTIME_MAX. */
+static ktime_t host_deadline(u64 deadline_ns)
 {
 	struct timespec64 offset = {};
 	ktime_t expires;
 
-	if (deadline_ns < KTIME_MAX) {
-		/* timens_ktime_to_host() needs symbols that are not exported. */
-		timens_add_monotonic(&offset);
-		if (!check_sub_overflow((s64)deadline_ns, timespec64_to_ns(&offset), &expires)) {
-			expires = max_t(ktime_t, expires, 0);
-			return schedule_hrtimeout_range(&expires, current->timer_slack_ns,
-							HRTIMER_MODE_ABS) != 0;
-		}
-	}
+	if (deadline_ns >= KTIME_MAX)
+		return KTIME_MAX;
+	/* timens_ktime_to_host() needs symbols that are not exported. */
+	timens_add_monotonic(&offset);
+	if (check_sub_overflow((s64)deadline_ns, timespec64_to_ns(&offset), &expires))
+		return KTIME_MAX;
+	return max_t(ktime_t, expires, 0);
+}
+
+/* Return false once the deadline has passed. The caller has set the task's state. */
+static bool sleep_until(u64 deadline_ns)
+{
+	ktime_t expires = host_deadline(deadline_ns);
+
+	if (expires != KTIME_MAX)
+		return schedule_hrtimeout_range(&expires, current->timer_slack_ns,
+						HRTIMER_MODE_ABS) != 0;
 	schedule();
 	return true;
+}
+
+/* While the peer has been answering soon, and nobody else wants this CPU, do not go idle. */
+static void spin_for_answer(struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg,
+			    ktime_t rung_at)
+{
+	ktime_t until =
+		min_t(ktime_t, rung_at + READ_ONCE(rank->spin_ns), host_deadline(arg->deadline_ns));
+
+	while (!wait_is_over(rank, arg) && single_task_running() && !need_resched() &&
+	       !signal_pending(current) && ktime_get() < until)
+		cpu_relax();
+}
+
+static void adapt_spin(struct shmbell_rank *rank, ktime_t rung_at)
+{
+	bool soon = ktime_get() - rung_at < SPIN_MAX_NS;
+
+	WRITE_ONCE(rank->spin_ns, soon ? SPIN_MAX_NS : READ_ONCE(rank->spin_ns) / 4);
 }
 
 /* Called with the slot lock, which it drops while asleep. */
@@ -236,6 +266,7 @@ static int wait_locked(struct shmbell_rank *rank, const struct shmbell_ioc_wait 
 	return shmbell_rank_ended(rank) ? -ESHUTDOWN : 0;
 }
 
+/* Return 1 if the caller now waits for one rank to answer, else 0 or an error. */
 static int wait_ring(struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg)
 {
 	int count = shmbell_target_check(rank->region, &arg->target);
@@ -248,7 +279,7 @@ static int wait_ring(struct shmbell_rank *rank, const struct shmbell_ioc_wait *a
 	hand_over = count == 1 && arg->deadline_ns && !wait_is_over(rank, arg);
 	shmbell_target_ring(rank->region, &arg->target,
 			    hand_over ? SHMBELL_RING_SYNC : SHMBELL_RING_PLAIN);
-	return 0;
+	return hand_over;
 }
 
 /* Sets arg->rung and arg->events on success and on -ETIMEDOUT. */
@@ -256,12 +287,17 @@ int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg)
 {
 	struct shmbell_slot *slot = rank->slot;
 	struct shmbell_rank_status *status = slot->status;
+	ktime_t rung_at = 0;
 	int err;
 
 	if (arg->flags & SHMBELL_WAIT_RING) {
 		err = wait_ring(rank, arg);
-		if (err)
+		if (err < 0)
 			return err;
+		if (err) {
+			rung_at = ktime_get();
+			spin_for_answer(rank, arg, rung_at);
+		}
 	}
 
 	spin_lock_irq(&slot->sleepers.lock);
@@ -275,6 +311,8 @@ int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg)
 			rank->seen = arg->events;
 	}
 	spin_unlock_irq(&slot->sleepers.lock);
+	if (rung_at)
+		adapt_spin(rank, rung_at);
 
 	/* A restart would ring again. */
 	return err == -ERESTARTSYS && (arg->flags & SHMBELL_WAIT_RING) ? -EINTR : err;

@@ -129,6 +129,7 @@ struct shmbell_cursor {
  *	written under both region->lock and the slot lock. The table cannot be freed without
  *	flushing this file, which clears the pointer, so a new table at that address never matches
  * @seen: the event count at the latest SHMBELL_WAIT_CLEAR; under the slot lock
+ * @spin_ns: how long a ring-and-wait spins for the answer; a hint, under no lock
  * @inputs: eventfds that ring on this rank's behalf; under region->lock
  */
 struct shmbell_rank {
@@ -136,6 +137,7 @@ struct shmbell_rank {
 	struct shmbell_slot *slot;
 	fl_owner_t table;
 	u32 seen;
+	u32 spin_ns;
 	struct list_head inputs;
 };
 

@@ -201,6 +201,9 @@ struct shmbell_ioc_ring {
  * call without SHMBELL_WAIT_RING. The kernel never restarts a call that rang: it gives EINTR, even
  * after SIGSTOP or with SA_RESTART. @rung and @events are also written on ETIMEDOUT.
  *
+ * After ringing one rank, it spins for up to 200 us if answers have been coming that soon and no
+ * other task wants the CPU.
+ *
  * poll() reports POLLIN while bells are pending, or the rank's event count differs from what the
  * latest call with SHMBELL_WAIT_CLEAR saw, and POLLHUP once the generation has ended.
  */
