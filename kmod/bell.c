@@ -54,21 +54,16 @@ void shmbell_slot_destroy(struct shmbell_slot *slot)
 void shmbell_slot_hold(struct shmbell_slot *slot, struct shmbell_rank *rank)
 {
 	struct shmbell_rank_status *status = slot->status;
-	u32 last = shmbell_holder_generation(status->holder);
+	u32 holder;
 
 	lockdep_assert_held(&rank->region->lock);
 	spin_lock_irq(&slot->sleepers.lock);
-	if (shmbell_holder_state(status->holder) == SHMBELL_HOLDER_DIED) {
-		WRITE_ONCE(status->died, status->holder);
-		WRITE_ONCE(status->history, status->history | BIT(last % 32));
-	} else {
-		WRITE_ONCE(status->history, status->history & ~BIT(last % 32));
-	}
+	holder = shmbell_status_succeed(status);
 	rank->slot = slot;
 	rank->table = current->files;
 	rank->seen = status->events;
 	/* Pairs with the acquire with which user space reads it before died and history. */
-	smp_store_release(&status->holder, shmbell_holder(last + 1, SHMBELL_HOLDER_HELD));
+	smp_store_release(&status->holder, holder);
 	spin_unlock_irq(&slot->sleepers.lock);
 }
 
@@ -87,6 +82,17 @@ void shmbell_slot_vacate(struct shmbell_rank *rank, u32 state)
 	wake_up_all_locked(&slot->sleepers);
 	spin_unlock_irq(&slot->sleepers.lock);
 	wake_up_all(&slot->pollers);
+}
+
+/* Show a holder that is not in this kernel. */
+void shmbell_slot_mirror(struct shmbell_slot *slot, const struct shmbell_rank_status *holder)
+{
+	spin_lock_irq(&slot->sleepers.lock);
+	WRITE_ONCE(slot->status->died, holder->died);
+	WRITE_ONCE(slot->status->history, holder->history);
+	/* As in shmbell_slot_hold(). */
+	smp_store_release(&slot->status->holder, holder->holder);
+	spin_unlock_irq(&slot->sleepers.lock);
 }
 
 static bool target_reaches(const struct shmbell_target *target, u32 holder)
@@ -146,7 +152,8 @@ int shmbell_target_check(const struct shmbell_region *region, const struct shmbe
 	unsigned int word;
 	int count = 0;
 
-	if (target->flags & ~SHMBELL_TARGET_GENERATION)
+	if ((target->flags & ~SHMBELL_TARGET_GENERATION) ||
+	    (target->bells && shmbell_region_on_device(region)))
 		return -EOPNOTSUPP;
 	for (word = 0; word < ARRAY_SIZE(target->ranks); word++) {
 		u64 bits = target->ranks[word];
@@ -170,9 +177,14 @@ void shmbell_target_ring(struct shmbell_region *region, const struct shmbell_tar
 	unsigned int word;
 	u64 bits;
 
-	for (word = 0; word < ARRAY_SIZE(target->ranks); word++)
-		for (bits = target->ranks[word]; bits; bits &= bits - 1)
-			shmbell_slot_ring(&region->slots[word * 64 + __ffs64(bits)], target, mode);
+	for (word = 0; word < ARRAY_SIZE(target->ranks); word++) {
+		for (bits = target->ranks[word]; bits; bits &= bits - 1) {
+			u32 index = word * 64 + __ffs64(bits);
+
+			if (!region->kind->forward || !region->kind->forward(region, index))
+				shmbell_slot_ring(&region->slots[index], target, mode);
+		}
+	}
 }
 
 /* Exact under the slot lock, else a hint. */
@@ -180,7 +192,7 @@ static bool wait_is_over(const struct shmbell_rank *rank, const struct shmbell_i
 {
 	const struct shmbell_rank_status *status = rank->slot->status;
 
-	return (READ_ONCE(status->bells) & arg->bells) || shmbell_rank_ended(rank) ||
+	return (READ_ONCE(status->bells) & arg->bells) || shmbell_rank_error(rank) ||
 	       ((arg->flags & SHMBELL_WAIT_EVENTS) && READ_ONCE(status->events) != arg->events);
 }
 
@@ -263,19 +275,18 @@ static int wait_locked(struct shmbell_rank *rank, const struct shmbell_ioc_wait 
 		spin_lock_irq(&queue->lock);
 		__remove_wait_queue(queue, &sleeper.entry);
 	}
-	return shmbell_rank_ended(rank) ? -ESHUTDOWN : 0;
+	return shmbell_rank_error(rank);
 }
 
 /* Return 1 if the caller now waits for one rank to answer, else 0 or an error. */
 static int wait_ring(struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg)
 {
 	int count = shmbell_target_check(rank->region, &arg->target);
+	int err = count < 0 ? count : shmbell_rank_error(rank);
 	bool hand_over;
 
-	if (count < 0)
-		return count;
-	if (shmbell_rank_ended(rank))
-		return -ESHUTDOWN;
+	if (err)
+		return err;
 	hand_over = count == 1 && arg->deadline_ns && !wait_is_over(rank, arg);
 	shmbell_target_ring(rank->region, &arg->target,
 			    hand_over ? SHMBELL_RING_SYNC : SHMBELL_RING_PLAIN);
@@ -340,7 +351,8 @@ __poll_t shmbell_rank_poll(struct file *file, poll_table *table)
 	spin_lock_irq(&slot->sleepers.lock);
 	if (shmbell_rank_ended(rank))
 		mask = EPOLLHUP;
-	else if (slot->status->bells || slot->status->events != rank->seen)
+	else if (shmbell_rank_error(rank) || slot->status->bells ||
+		 slot->status->events != rank->seen)
 		mask = EPOLLIN | EPOLLRDNORM;
 	spin_unlock_irq(&slot->sleepers.lock);
 	return mask;

@@ -36,10 +36,15 @@ lint-module:
 		--file $(filter-out Kbuild,$(MODULE_SOURCES))
 	$(Q)kdir=$$(tools/vm/fetch headers 6.1) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir module
 	$(Q)kdir=$$(tools/vm/fetch headers 6.12) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir tidy-module
+	$(Q)kdir=$$(tools/vm/fetch headers 6.12 arm64) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir \
+		ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- MODULE_TIDIED=kmod/dt.c tidy-module
 
-tidy-module: $(patsubst %.c,$(MODULE_DIR)/%.ok,$(wildcard kmod/*.c))
+# Debian's x86 kernels have no device tree.
+MODULE_TIDIED := $(filter-out kmod/dt.c,$(wildcard kmod/*.c))
+
+tidy-module: $(patsubst %.c,$(MODULE_DIR)/%.ok,$(MODULE_TIDIED))
 
 $(MODULE_DIR)/%.ok: %.c $(MODULE_DIR)/shmbell.ko kmod/lint $(wildcard .clang-tidy kmod/.clang-tidy)
 	$(call say,TIDY)
-	$(Q)kmod/lint $(KDIR) $(MODULE_DIR) $<
+	$(Q)kmod/lint $(KDIR) $(MODULE_DIR) $< $(if $(CROSS_COMPILE),--target=$(CROSS_COMPILE:-=))
 	$(Q)touch $@

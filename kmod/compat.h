@@ -21,6 +21,7 @@
 /* 6.3 */
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 3, 0)
 #define vm_flags_clear(vma, flags) ((vma)->vm_flags &= ~(flags))
+#define vm_flags_set(vma, flags) ((vma)->vm_flags |= (flags))
 #endif
 
 /* 6.5: io_uring stops insisting that a registered buffer has shmem's own vm_ops */
@@ -29,6 +30,13 @@
 /* 6.8 */
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 8, 0)
 #define eventfd_signal(ctx) eventfd_signal(ctx, 1)
+#endif
+
+/* 6.13: a namespace is named by a string */
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 13, 0)
+#define MODULE_IMPORT_NS_DMA_BUF MODULE_IMPORT_NS(DMA_BUF)
+#else
+#define MODULE_IMPORT_NS_DMA_BUF MODULE_IMPORT_NS("DMA_BUF")
 #endif
 
 /* 7.0: shmem_file_setup() takes vma_flags_t */

@@ -41,11 +41,19 @@ struct shmbell_quota;
  * @create: reserve shape.bytes and set @memory; may take long, holding only the region's own lock
  * @destroy: the last descriptor is gone; mappings may remain, and must stay safe
  * @mmap: map a range that lies within the memory; vm_pgoff counts from its start
+ * @mmap_header: likewise a device's header. This and the rest are NULL for RAM
+ * @claim: take a rank from the other stations, and bring its slot up to date; under region->lock
+ * @vacate: tell them that the rank has ended as its slot says; under region->lock
+ * @forward: if another station holds the rank or nobody does, wake it there and return true
  */
 struct shmbell_kind {
 	int (*create)(struct shmbell_region *region);
 	void (*destroy)(struct shmbell_region *region);
 	int (*mmap)(struct shmbell_region *region, struct vm_area_struct *vma);
+	int (*mmap_header)(struct shmbell_region *region, struct vm_area_struct *vma);
+	int (*claim)(struct shmbell_region *region, u32 index);
+	void (*vacate)(struct shmbell_region *region, u32 index);
+	bool (*forward)(struct shmbell_region *region, u32 index);
 };
 
 /**
@@ -60,7 +68,8 @@ struct shmbell_kind {
  * @signal_lock: guards @outputs
  * @outputs: the eventfds behind @bound
  * @work: signals @due and wakes @pollers for a ringer that may not
- * @pid: the last two holders, by the parity of their generation; under region->lock
+ * @pid: the last two holders in this kernel, by the parity of their generation; under region->lock
+ * @pid_generation: which generations those are
  */
 struct shmbell_slot {
 	wait_queue_head_t sleepers;
@@ -74,6 +83,7 @@ struct shmbell_slot {
 	struct list_head outputs;
 	struct delayed_work work;
 	struct pid *pid[2];
+	u32 pid_generation[2];
 } ____cacheline_aligned_in_smp;
 
 /**
@@ -91,7 +101,7 @@ struct shmbell_slot {
  * @node: in the table of names
  * @id: grows with each region that gets a name
  * @lock: serialises creation, joins, ends and eventfd inputs, and guards @holders
- * @holders: ranks now held. Whoever takes @lock and finds 0 has a region that has lost its name
+ * @holders: ranks held here. Whoever takes @lock and finds 0 in RAM has one that lost its name
  * @ready: it was created, and has had a holder
  * @changes: joins, leaves and deaths, by the state that they led to; under @lock
  */
@@ -153,6 +163,17 @@ static inline bool shmbell_rank_ended(const struct shmbell_rank *rank)
 	return !READ_ONCE(rank->table);
 }
 
+/* Why the rank can no longer be used, or 0. */
+static inline int shmbell_rank_error(const struct shmbell_rank *rank)
+{
+	return shmbell_rank_ended(rank) ? -ESHUTDOWN : -(int)READ_ONCE(rank->region->status->lost);
+}
+
+static inline bool shmbell_region_on_device(const struct shmbell_region *region)
+{
+	return region->kind->claim;
+}
+
 static inline u32 shmbell_holder(u32 generation, u32 state)
 {
 	return generation << SHMBELL_HOLDER_SHIFT | state;
@@ -166,6 +187,25 @@ static inline u32 shmbell_holder_generation(u32 holder)
 static inline u32 shmbell_holder_state(u32 holder)
 {
 	return holder & SHMBELL_HOLDER_STATE_MASK;
+}
+
+/* Note how the last generation ended, and return the next one's holder word. */
+static inline u32 shmbell_status_succeed(struct shmbell_rank_status *status)
+{
+	u32 last = shmbell_holder_generation(status->holder);
+
+	if (shmbell_holder_state(status->holder) == SHMBELL_HOLDER_DIED) {
+		WRITE_ONCE(status->died, status->holder);
+		WRITE_ONCE(status->history, status->history | BIT(last % 32));
+	} else {
+		WRITE_ONCE(status->history, status->history & ~BIT(last % 32));
+	}
+	return shmbell_holder(last + 1, SHMBELL_HOLDER_HELD);
+}
+
+static inline bool shmbell_shape_is_valid(const struct shmbell_shape *shape)
+{
+	return shape->bytes && shape->ranks && shape->ranks <= SHMBELL_MAX_RANKS;
 }
 
 /*
@@ -198,6 +238,7 @@ void shmbell_slot_init(struct shmbell_slot *slot, struct shmbell_rank_status *st
 void shmbell_slot_destroy(struct shmbell_slot *slot);
 void shmbell_slot_hold(struct shmbell_slot *slot, struct shmbell_rank *rank);
 void shmbell_slot_vacate(struct shmbell_rank *rank, u32 state);
+void shmbell_slot_mirror(struct shmbell_slot *slot, const struct shmbell_rank_status *holder);
 void shmbell_slot_ring(struct shmbell_slot *slot, const struct shmbell_target *target,
 		       enum shmbell_ring_mode mode);
 int shmbell_target_check(const struct shmbell_region *region, const struct shmbell_target *target);
@@ -206,6 +247,15 @@ void shmbell_target_ring(struct shmbell_region *region, const struct shmbell_tar
 int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg);
 void shmbell_rank_untake(struct shmbell_rank *rank, u32 bells);
 __poll_t shmbell_rank_poll(struct file *file, poll_table *table);
+
+/* device.c */
+int shmbell_drivers_init(void);
+void shmbell_drivers_exit(void);
+int shmbell_device_join(struct file *file, struct shmbell_ioc_join *arg);
+int shmbell_device_format(struct shmbell_ioc_format __user *user);
+
+/* dmabuf.c */
+int shmbell_export(struct shmbell_region *region, const struct shmbell_ioc_export *arg);
 
 /* eventfd.c */
 int shmbell_output_bind(struct shmbell_rank *rank, int fd, u32 bells);
@@ -242,6 +292,11 @@ int shmbell_region_mmap(struct shmbell_region *region, struct vm_area_struct *vm
 struct shmbell_region *shmbell_region_find(kuid_t owner, const char *name);
 struct shmbell_region *shmbell_region_seek(struct shmbell_cursor *at);
 bool shmbell_region_admits(const struct shmbell_region *region);
+struct shmbell_region *shmbell_region_alloc(const struct shmbell_shape *shape,
+					    const struct shmbell_kind *kind);
+void shmbell_region_tell(struct shmbell_region *region, const struct shmbell_slot *except);
+int shmbell_region_enter(struct shmbell_region *region, struct shmbell_rank *rank,
+			 struct shmbell_ioc_join *arg);
 int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg);
 int shmbell_region_end(struct shmbell_rank *rank, u32 state);
 pid_t shmbell_region_pid(struct shmbell_region *region, u32 index, u32 generation);

@@ -9,7 +9,7 @@
 
 #define JOIN_FLAGS                                                              \
 	(SHMBELL_JOIN_ATTACH | SHMBELL_JOIN_EXCLUSIVE | SHMBELL_JOIN_ANY_RANK | \
-	 SHMBELL_JOIN_OWNER | SHMBELL_JOIN_GID)
+	 SHMBELL_JOIN_OWNER | SHMBELL_JOIN_GID | SHMBELL_JOIN_DEVICE)
 
 /* The same for 32-bit callers, which the selftests check. */
 static_assert(sizeof(struct shmbell_rank_status) == 32);
@@ -23,8 +23,10 @@ static_assert(sizeof(struct shmbell_ioc_eventfd_in) == 64);
 static_assert(sizeof(struct shmbell_ioc_pid) == 24);
 static_assert(sizeof(struct shmbell_ioc_leave) == 8);
 static_assert(sizeof(struct shmbell_ioc_observe) == 88);
+static_assert(sizeof(struct shmbell_ioc_format) == 136);
+static_assert(sizeof(struct shmbell_ioc_export) == 24);
 
-static int device_info(void __user *user)
+static int node_info(void __user *user)
 {
 	struct shmbell_ioc_info arg;
 	int err;
@@ -33,6 +35,12 @@ static int device_info(void __user *user)
 	if (err)
 		return err;
 	arg.features = SHMBELL_INFO_RAM;
+	if (IS_ENABLED(CONFIG_DMA_SHARED_BUFFER))
+		arg.features |= SHMBELL_INFO_DMABUF;
+	if (IS_ENABLED(CONFIG_PCI_MSI))
+		arg.features |= SHMBELL_INFO_IVSHMEM;
+	if (IS_ENABLED(CONFIG_OF_RESERVED_MEM))
+		arg.features |= SHMBELL_INFO_DEVICE_TREE;
 	shmbell_quota_report(current_euid(), &arg);
 	return copy_to_user(user, &arg, sizeof(arg)) ? -EFAULT : 0;
 }
@@ -55,13 +63,16 @@ static bool join_is_valid(const struct shmbell_ioc_join *arg)
 		return false;
 	if (arg->gid && !(arg->flags & SHMBELL_JOIN_GID))
 		return false;
+	if ((arg->flags & SHMBELL_JOIN_DEVICE) &&
+	    (arg->mode || (arg->flags & (SHMBELL_JOIN_OWNER | SHMBELL_JOIN_GID))))
+		return false;
 	if (arg->flags & SHMBELL_JOIN_ATTACH)
 		return !(arg->flags & SHMBELL_JOIN_EXCLUSIVE);
-	return arg->shape.bytes && arg->shape.ranks && arg->shape.ranks <= SHMBELL_MAX_RANKS;
+	return shmbell_shape_is_valid(&arg->shape);
 }
 
 /* The others would see a failure after the join as a death, so all that can fail comes first. */
-static int device_join(void __user *user)
+static int node_join(void __user *user)
 {
 	struct shmbell_ioc_join arg;
 	struct file *file;
@@ -86,7 +97,10 @@ static int device_join(void __user *user)
 		goto put_fd;
 	}
 
-	err = shmbell_region_join(file->private_data, &arg);
+	if (arg.flags & SHMBELL_JOIN_DEVICE)
+		err = shmbell_device_join(file, &arg);
+	else
+		err = shmbell_region_join(file->private_data, &arg);
 	if (copy_to_user(user, &arg, sizeof(arg))) {
 		/* Another thread took the argument away. No table will flush this file. */
 		if (!err)
@@ -105,33 +119,35 @@ put_fd:
 	return err;
 }
 
-static long device_ioctl(struct file *file, unsigned int command, unsigned long arg)
+static long node_ioctl(struct file *file, unsigned int command, unsigned long arg)
 {
 	void __user *user = (void __user *)arg;
 
 	switch (command) {
 	case SHMBELL_IOC_INFO:
-		return device_info(user);
+		return node_info(user);
 	case SHMBELL_IOC_JOIN:
-		return device_join(user);
+		return node_join(user);
 	case SHMBELL_IOC_OBSERVE:
 		return shmbell_observe(user);
+	case SHMBELL_IOC_FORMAT:
+		return shmbell_device_format(user);
 	default:
 		return -ENOTTY;
 	}
 }
 
-static const struct file_operations device_fops = {
+static const struct file_operations node_fops = {
 	.owner = THIS_MODULE,
 	.open = nonseekable_open,
-	.unlocked_ioctl = device_ioctl,
+	.unlocked_ioctl = node_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
 };
 
-static struct miscdevice shmbell_device = {
+static struct miscdevice shmbell_node = {
 	.minor = MISC_DYNAMIC_MINOR,
 	.name = "shmbell",
-	.fops = &device_fops,
+	.fops = &node_fops,
 	.mode = 0660,
 };
 
@@ -143,9 +159,16 @@ static int __init shmbell_init(void)
 	err = shmbell_netlink_init();
 	if (err)
 		return err;
-	err = misc_register(&shmbell_device);
+	err = shmbell_drivers_init();
 	if (err)
-		shmbell_netlink_exit();
+		goto exit_netlink;
+	err = misc_register(&shmbell_node);
+	if (!err)
+		return 0;
+
+	shmbell_drivers_exit();
+exit_netlink:
+	shmbell_netlink_exit();
 	return err;
 }
 module_init(shmbell_init);
@@ -153,7 +176,8 @@ module_init(shmbell_init);
 /* Everything else hangs off a file, and each file holds the module. */
 static void __exit shmbell_exit(void)
 {
-	misc_deregister(&shmbell_device);
+	misc_deregister(&shmbell_node);
+	shmbell_drivers_exit();
 	shmbell_netlink_exit();
 }
 module_exit(shmbell_exit);

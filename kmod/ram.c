@@ -71,6 +71,9 @@ static struct file *ram_file(const struct shmbell_region *region, u64 pages)
 		return ERR_PTR(-ENOMEM);
 	snprintf(name, sizeof(name), "shmbell:%s", region->name);
 	file = shmem_file_setup(name, pages << PAGE_SHIFT, mk_vma_flags(VMA_NORESERVE_BIT));
+	/* That is how shmem says that it could not allocate the inode. */
+	if (file == ERR_PTR(-ENOSPC))
+		return ERR_PTR(-ENOMEM);
 	if (IS_ERR(file))
 		return file;
 

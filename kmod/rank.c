@@ -42,10 +42,10 @@ static int rank_ring(struct shmbell_rank *rank, void __user *user)
 	err = shmbell_target_check(rank->region, &arg.target);
 	if (err < 0)
 		return err;
-	if (shmbell_rank_ended(rank))
-		return -ESHUTDOWN;
-	shmbell_target_ring(rank->region, &arg.target, SHMBELL_RING_PLAIN);
-	return 0;
+	err = shmbell_rank_error(rank);
+	if (!err)
+		shmbell_target_ring(rank->region, &arg.target, SHMBELL_RING_PLAIN);
+	return err;
 }
 
 static int rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait __user *user)
@@ -80,6 +80,8 @@ static int rank_eventfd_out(struct shmbell_rank *rank, void __user *user)
 	err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
 	if (err)
 		return err;
+	if (shmbell_region_on_device(rank->region))
+		return -EOPNOTSUPP;
 	return arg.bells ? shmbell_output_bind(rank, arg.fd, arg.bells) : -EINVAL;
 }
 
@@ -93,6 +95,8 @@ static int rank_eventfd_in(struct shmbell_rank *rank, void __user *user)
 		return err;
 	if (arg.pad)
 		return -EINVAL;
+	if (shmbell_region_on_device(rank->region))
+		return -EOPNOTSUPP;
 	if (arg.flags & SHMBELL_EVENTFD_UNBIND)
 		return target_is_zero(&arg.target) ? shmbell_input_unbind(rank, arg.fd) : -EINVAL;
 	err = shmbell_target_check(rank->region, &arg.target);
@@ -115,6 +119,18 @@ static int rank_pid(struct shmbell_rank *rank, struct shmbell_ioc_pid __user *us
 	return put_user(arg.pid, &user->pid);
 }
 
+static int rank_export(struct shmbell_rank *rank, void __user *user)
+{
+	struct shmbell_ioc_export arg;
+	int err;
+
+	if (!IS_ENABLED(CONFIG_DMA_SHARED_BUFFER))
+		return -EOPNOTSUPP;
+	err = shmbell_copy_arg(&arg, sizeof(arg), user, SHMBELL_EXPORT_READ_ONLY);
+	err = err ?: shmbell_rank_error(rank);
+	return err ?: shmbell_export(rank->region, &arg);
+}
+
 static long rank_ioctl(struct file *file, unsigned int command, unsigned long arg)
 {
 	struct shmbell_rank *rank = file->private_data;
@@ -133,6 +149,8 @@ static long rank_ioctl(struct file *file, unsigned int command, unsigned long ar
 		return rank_eventfd_in(rank, user);
 	case SHMBELL_IOC_PID:
 		return rank_pid(rank, user);
+	case SHMBELL_IOC_EXPORT:
+		return rank_export(rank, user);
 	default:
 		return -ENOTTY;
 	}
@@ -141,13 +159,19 @@ static long rank_ioctl(struct file *file, unsigned int command, unsigned long ar
 int shmbell_region_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
 {
 	const unsigned long first = SHMBELL_OFFSET_MEMORY >> PAGE_SHIFT;
+	const unsigned long header = SHMBELL_OFFSET_HEADER >> PAGE_SHIFT;
 
 	if (vma->vm_pgoff < first) {
 		if (vma->vm_flags & VM_WRITE)
 			return -EACCES;
 		/* Stops mprotect() and ptrace() too. The kernel relies on what the page holds. */
 		vm_flags_clear(vma, VM_MAYWRITE);
-		return remap_vmalloc_range(vma, region->status, vma->vm_pgoff);
+		if (vma->vm_pgoff != header || !region->kind->mmap_header)
+			return remap_vmalloc_range(vma, region->status, vma->vm_pgoff);
+		if (vma->vm_end - vma->vm_start > SHMBELL_HEADER_BYTES)
+			return -EINVAL;
+		vma->vm_pgoff = 0;
+		return region->kind->mmap_header(region, vma);
 	}
 
 	/* The caller has checked that the offset and the length do not overflow. */
@@ -163,7 +187,7 @@ static int rank_mmap(struct file *file, struct vm_area_struct *vma)
 
 	if (!(vma->vm_flags & VM_SHARED))
 		return -EINVAL;
-	return shmbell_rank_ended(rank) ? -ESHUTDOWN : shmbell_region_mmap(rank->region, vma);
+	return shmbell_rank_error(rank) ?: shmbell_region_mmap(rank->region, vma);
 }
 
 /* Forked children and mappings put off the release, so a rank dies here. */

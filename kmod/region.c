@@ -107,8 +107,8 @@ static void name_release(struct shmbell_region *region)
 	spin_unlock(&names_lock);
 }
 
-/* Tell all but @slot that its holder word has changed. */
-static void region_announce(struct shmbell_region *region, const struct shmbell_slot *slot)
+/* Tell all but @except that the status page has changed. */
+void shmbell_region_tell(struct shmbell_region *region, const struct shmbell_slot *except)
 {
 	static const struct shmbell_target event;
 	u32 index;
@@ -117,30 +117,51 @@ static void region_announce(struct shmbell_region *region, const struct shmbell_
 	/* Pairs with the acquire with which user space reads the epoch before the holder words. */
 	smp_store_release(&region->status->epoch, region->status->epoch + 1);
 	for (index = 0; index < region->shape.ranks; index++)
-		if (&region->slots[index] != slot)
+		if (&region->slots[index] != except)
 			shmbell_slot_ring(&region->slots[index], &event, SHMBELL_RING_OWN);
+}
+
+static void region_announce(struct shmbell_region *region, const struct shmbell_slot *slot)
+{
+	shmbell_region_tell(region, slot);
+	if (shmbell_region_on_device(region))
+		return;
 	region->changes[shmbell_holder_state(slot->status->holder)]++;
 	/* Pairs with region_is_ready(). Whoever hears of a region can then find it. */
 	smp_store_release(&region->ready, true);
 	shmbell_netlink_event(region, slot - region->slots);
 }
 
-static bool rank_is_held(const struct shmbell_region *region, u32 index)
+static int region_claim(struct shmbell_region *region, u32 index)
 {
-	return shmbell_holder_state(region->status->rank[index].holder) == SHMBELL_HOLDER_HELD;
+	if (shmbell_region_on_device(region))
+		return region->kind->claim(region, index);
+	if (shmbell_holder_state(region->status->rank[index].holder) == SHMBELL_HOLDER_HELD)
+		return -EBUSY;
+	return 0;
 }
 
-/* Find the rank that @arg asks for, and leave it in arg->rank. */
+static pid_t slot_pid(const struct shmbell_slot *slot, u32 generation)
+{
+	if (slot->pid_generation[generation & 1] != generation)
+		return 0;
+	return pid_vnr(slot->pid[generation & 1]);
+}
+
+/* Find the rank that @arg asks for, and leave it in arg->rank. On a device, that takes it. */
 static int region_choose(struct shmbell_region *region, struct shmbell_ioc_join *arg)
 {
-	u32 index = arg->rank, generation;
+	struct shmbell_slot *slot;
+	u32 index = arg->rank;
+	int err;
 
 	if (arg->flags & SHMBELL_JOIN_ANY_RANK) {
 		for (index = 1; index < region->shape.ranks; index++) {
-			if (!rank_is_held(region, index)) {
+			err = region_claim(region, index);
+			if (!err)
 				arg->rank = index;
-				return 0;
-			}
+			if (err != -EBUSY)
+				return err;
 		}
 		return -EUSERS;
 	}
@@ -148,11 +169,11 @@ static int region_choose(struct shmbell_region *region, struct shmbell_ioc_join 
 		return -ERANGE;
 	index = array_index_nospec(index, region->shape.ranks);
 	arg->rank = index;
-	if (!rank_is_held(region, index))
-		return 0;
-	generation = shmbell_holder_generation(region->status->rank[index].holder);
-	arg->pid = pid_vnr(region->slots[index].pid[generation & 1]);
-	return -EBUSY;
+	slot = &region->slots[index];
+	err = region_claim(region, index);
+	if (err == -EBUSY && shmbell_holder_state(slot->status->holder) == SHMBELL_HOLDER_HELD)
+		arg->pid = slot_pid(slot, shmbell_holder_generation(slot->status->holder));
+	return err;
 }
 
 /* Cannot fail. The caller's reference to @region passes to @rank. */
@@ -167,6 +188,7 @@ static void region_hold(struct shmbell_region *region, struct shmbell_rank *rank
 	arg->generation = shmbell_holder_generation(slot->status->holder);
 	put_pid(slot->pid[arg->generation & 1]);
 	slot->pid[arg->generation & 1] = get_pid(task_tgid(current));
+	slot->pid_generation[arg->generation & 1] = arg->generation;
 	region_announce(region, slot);
 }
 
@@ -196,14 +218,16 @@ static int region_check(struct shmbell_region *region, struct shmbell_ioc_join *
 }
 
 /* Consumes the reference. -EAGAIN: the region lost its name meanwhile. */
-static int region_enter(struct shmbell_region *region, struct shmbell_rank *rank,
-			struct shmbell_ioc_join *arg)
+int shmbell_region_enter(struct shmbell_region *region, struct shmbell_rank *rank,
+			 struct shmbell_ioc_join *arg)
 {
 	/* This is where joiners wait for a creator. */
 	int err = mutex_lock_killable(&region->lock);
 
 	if (!err) {
-		err = region->holders ? region_check(region, arg) : -EAGAIN;
+		bool named = region->holders || shmbell_region_on_device(region);
+
+		err = named ? region_check(region, arg) : -EAGAIN;
 		if (!err)
 			region_hold(region, rank, arg);
 		mutex_unlock(&region->lock);
@@ -213,22 +237,29 @@ static int region_enter(struct shmbell_region *region, struct shmbell_rank *rank
 	return err;
 }
 
-static int region_fill(struct shmbell_region *region, struct shmbell_ioc_join *arg)
+/* A region without memory or a name. */
+struct shmbell_region *shmbell_region_alloc(const struct shmbell_shape *shape,
+					    const struct shmbell_kind *kind)
 {
-	u32 index, ranks = region->shape.ranks;
-	int err;
+	struct shmbell_region *region = kzalloc(sizeof(*region), GFP_KERNEL_ACCOUNT);
+	u32 index;
 
-	region->status = vmalloc_user(struct_size(region->status, rank, ranks));
-	if (!region->status)
-		return -ENOMEM;
-	region->slots = kvcalloc(ranks, sizeof(*region->slots), GFP_KERNEL_ACCOUNT);
-	if (!region->slots)
-		return -ENOMEM;
-	for (index = 0; index < ranks; index++)
+	if (!region)
+		return NULL;
+	region->shape = *shape;
+	region->kind = kind;
+	kref_init(&region->ref);
+	mutex_init(&region->lock);
+	region->status = vmalloc_user(struct_size(region->status, rank, shape->ranks));
+	if (region->status)
+		region->slots = kvcalloc(shape->ranks, sizeof(*region->slots), GFP_KERNEL_ACCOUNT);
+	if (!region->slots) {
+		shmbell_region_put(region);
+		return NULL;
+	}
+	for (index = 0; index < shape->ranks; index++)
 		shmbell_slot_init(&region->slots[index], &region->status->rank[index]);
-
-	err = region_choose(region, arg);
-	return err ?: region->kind->create(region);
+	return region;
 }
 
 /* The name is claimed before the memory, so of many joiners only one allocates. -EAGAIN: not us. */
@@ -237,22 +268,18 @@ static int region_create(struct shmbell_rank *rank, struct shmbell_ioc_join *arg
 	struct shmbell_region *region, *rival;
 	int err = -EAGAIN;
 
-	region = kzalloc(sizeof(*region), GFP_KERNEL_ACCOUNT);
+	region = shmbell_region_alloc(&arg->shape, &shmbell_ram_kind);
 	if (!region)
 		return -ENOMEM;
 	memcpy(region->name, arg->name, sizeof(region->name));
-	region->shape = arg->shape;
 	region->owner = current_euid();
 	region->gid = gid;
 	region->mode = arg->mode;
-	region->kind = &shmbell_ram_kind;
-	kref_init(&region->ref);
-	mutex_init(&region->lock);
 
 	mutex_lock(&region->lock);
 	rival = name_claim(region->owner, region->name, region);
 	if (!rival) {
-		err = region_fill(region, arg);
+		err = region_choose(region, arg) ?: region->kind->create(region);
 		if (err)
 			name_release(region);
 		else
@@ -288,7 +315,7 @@ int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg)
 		struct shmbell_region *region = name_claim(owner, arg->name, NULL);
 
 		if (region)
-			err = region_enter(region, rank, arg);
+			err = shmbell_region_enter(region, rank, arg);
 		else
 			err = may_create ? region_create(rank, arg, gid) : -ENOENT;
 	} while (err == -EAGAIN);
@@ -305,6 +332,8 @@ int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 		/* First, so that nothing rings on behalf of a rank that is known to have ended. */
 		shmbell_eventfds_unbind(rank);
 		shmbell_slot_vacate(rank, state);
+		if (region->kind->vacate)
+			region->kind->vacate(region, rank->slot - region->slots);
 		region_announce(region, rank->slot);
 		/* Last, so that this end is reported before the name's next join. */
 		if (!--region->holders)
@@ -318,13 +347,10 @@ int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 pid_t shmbell_region_pid(struct shmbell_region *region, u32 index, u32 generation)
 {
 	struct shmbell_slot *slot = &region->slots[array_index_nospec(index, region->shape.ranks)];
-	pid_t pid = 0;
-	u32 latest;
+	pid_t pid;
 
 	mutex_lock(&region->lock);
-	latest = shmbell_holder_generation(slot->status->holder);
-	if (generation == latest || generation == ((latest - 1) & SHMBELL_GENERATION_MASK))
-		pid = pid_vnr(slot->pid[generation & 1]);
+	pid = slot_pid(slot, generation);
 	mutex_unlock(&region->lock);
 	return pid;
 }

@@ -14,6 +14,10 @@
  *   EOPNOTSUPP  unknown flag
  *   EINVAL      bad value, short argument or non-zero padding
  *   ESHUTDOWN   the descriptor's own generation has ended
+ *   ESTALE      the region's device was formatted again
+ *   ENODEV      the region's device was removed
+ *
+ * After the last two, mappings stay readable and writable, but hold nothing.
  */
 #ifndef _UAPI_LINUX_SHMBELL_H
 #define _UAPI_LINUX_SHMBELL_H
@@ -24,15 +28,16 @@
 #define SHMBELL_MAX_RANKS 256
 #define SHMBELL_NAME_BYTES 64
 
-/* Offsets for mmap() on a rank. Mappings must be shared, and the status page read-only. */
+/* Offsets for mmap() on a rank. Mappings must be shared, and all but the memory read-only. */
 #define SHMBELL_OFFSET_STATUS 0
+#define SHMBELL_OFFSET_HEADER 0x80000 /* a device's struct shmbell_header */
 #define SHMBELL_OFFSET_MEMORY 0x100000
 
 /*
  * A rank's holder word: the generation above, the state in the two low bits. The first holder is
  * generation 1, and generations wrap. The word is 0 until the rank is first held.
  */
-#define SHMBELL_HOLDER_NONE 0
+#define SHMBELL_HOLDER_NEVER_HELD 0
 #define SHMBELL_HOLDER_HELD 1
 #define SHMBELL_HOLDER_LEFT 2
 #define SHMBELL_HOLDER_DIED 3
@@ -61,12 +66,16 @@ struct shmbell_rank_status {
 /**
  * struct shmbell_status_page - who holds each rank; only the kernel writes it
  * @epoch: counts joins and ends, stored with release ordering after the holder word
+ * @lost: 0, or ESTALE or ENODEV once the region has lost its device
  * @reserved: zero
  * @rank: one entry for each of the region's ranks, so it may span several pages
+ *
+ * On a device, the ranks of other stations follow the header with the delay of an interrupt.
  */
 struct shmbell_status_page {
 	__u32 epoch;
-	__u32 reserved[31];
+	__u32 lost;
+	__u32 reserved[30];
 	struct shmbell_rank_status rank[];
 };
 
@@ -90,7 +99,10 @@ struct shmbell_ioc_info {
 	__u32 used_regions;
 };
 
-#define SHMBELL_INFO_RAM (1 << 0) /* regions in RAM */
+#define SHMBELL_INFO_RAM (1U << 0) /* regions in RAM */
+#define SHMBELL_INFO_DMABUF (1U << 1)
+#define SHMBELL_INFO_IVSHMEM (1U << 2)
+#define SHMBELL_INFO_DEVICE_TREE (1U << 3)
 
 /**
  * struct shmbell_shape - what a region's first joiner fixes
@@ -105,6 +117,70 @@ struct shmbell_shape {
 	__aligned_u64 bytes;
 	__aligned_u64 params[4];
 };
+
+#define SHMBELL_MAGIC 0x4c454253 /* "SBEL" */
+#define SHMBELL_HEADER_VERSION 1
+#define SHMBELL_HEADER_BYTES 0x10000 /* the region's memory follows */
+#define SHMBELL_MAX_STATIONS 512
+#define SHMBELL_CLAIM_ALL 0xffffffff
+
+/* The check is FNV-1a, taken a 32-bit word at a time. */
+#define SHMBELL_CHECK_BASIS 0x811c9dc5
+#define SHMBELL_CHECK_PRIME 0x01000193
+
+/**
+ * struct shmbell_header_format - what formatting fixes
+ * @magic: SHMBELL_MAGIC, stored last
+ * @check: of all the words that follow
+ * @version: SHMBELL_HEADER_VERSION
+ * @reserved: zero
+ * @run: random, and new with each format
+ * @shape: of the region
+ * @label: a second name for the device, padded with at least one NUL; may be empty
+ */
+struct shmbell_header_format {
+	__u32 magic;
+	__u32 check;
+	__u32 version;
+	__u32 reserved;
+	__u32 run[2];
+	struct shmbell_shape shape;
+	char label[SHMBELL_NAME_BYTES];
+};
+
+/**
+ * struct shmbell_header - the start of a device's memory; little-endian
+ * @format: fixed for a run
+ * @pad0: zero
+ * @epoch: takes a new value after each change of a holder word, or of @format
+ * @pad1: zero
+ * @rank: only holder, died and history are used
+ * @pad2: zero
+ * @station: the station of each rank's latest holder; stored before the holder word
+ * @wake: set to 1 by whoever then rings the rank's station, which clears it
+ * @claim: by station: 0, the rank that it is taking plus 1, or SHMBELL_CLAIM_ALL to format
+ * @process: by rank and the parity of the generation: a host process's pid and the inode of its
+ *	pid namespace, else 0
+ *
+ * A station is whatever has a doorbell of its own: a kernel, a host process or firmware. Stations
+ * need only 32-bit loads, stores and fences. docs/layout.md gives the steps.
+ */
+struct shmbell_header {
+	struct shmbell_header_format format;
+	__u32 pad0[990];
+	__u32 epoch;
+	__u32 pad1[31];
+	struct shmbell_rank_status rank[SHMBELL_MAX_RANKS];
+	__u32 pad2[992];
+	__u32 station[SHMBELL_MAX_RANKS];
+	__u32 wake[SHMBELL_MAX_RANKS];
+	__u32 claim[SHMBELL_MAX_STATIONS];
+	__u32 process[SHMBELL_MAX_RANKS][2][2];
+};
+
+/* The epochs that announce a holder word, and anything else. Only the first has state bits. */
+#define SHMBELL_EPOCH(rank, holder) ((__u32)(rank) << 24 | (0xffffff & (holder)))
+#define SHMBELL_EPOCH_FORMATTED(run) ((__u32)(run) << 3 | 4)
 
 /**
  * struct shmbell_ioc_join - create or join a region (on /dev/shmbell)
@@ -132,6 +208,14 @@ struct shmbell_shape {
  *   EUSERS  no rank but 0 is free, with SHMBELL_JOIN_ANY_RANK
  *   EDQUOT  the user's cap on memory or regions would be passed
  *   ENOMEM  the memory cannot be had
+ *
+ * With SHMBELL_JOIN_DEVICE, @name is a device's name or label, and nothing is ever created. Its
+ * ranks take rings without bells and no eventfds (EOPNOTSUPP). EBUSY also means that another
+ * station is claiming the rank. There are more errors:
+ *
+ *   ENODEV     no such device
+ *   ENOMEDIUM  its memory is not formatted
+ *   EUCLEAN    its header is damaged, of another version, or too large for it
  */
 struct shmbell_ioc_join {
 	__u32 size;
@@ -146,11 +230,12 @@ struct shmbell_ioc_join {
 	__s32 pid;
 };
 
-#define SHMBELL_JOIN_ATTACH (1 << 0) /* never create, and adopt the region's shape */
-#define SHMBELL_JOIN_EXCLUSIVE (1 << 1) /* only create */
-#define SHMBELL_JOIN_ANY_RANK (1 << 2) /* take the lowest free rank other than 0 */
-#define SHMBELL_JOIN_OWNER (1 << 3)
-#define SHMBELL_JOIN_GID (1 << 4)
+#define SHMBELL_JOIN_ATTACH (1U << 0) /* never create, and adopt the region's shape */
+#define SHMBELL_JOIN_EXCLUSIVE (1U << 1) /* only create */
+#define SHMBELL_JOIN_ANY_RANK (1U << 2) /* take the lowest free rank other than 0 */
+#define SHMBELL_JOIN_OWNER (1U << 3)
+#define SHMBELL_JOIN_GID (1U << 4)
+#define SHMBELL_JOIN_DEVICE (1U << 5) /* not with an owner, a mode or a group */
 
 /**
  * struct shmbell_target - whom to ring, and which bells
@@ -172,7 +257,7 @@ struct shmbell_target {
 	__aligned_u64 ranks[SHMBELL_MAX_RANKS / 64];
 };
 
-#define SHMBELL_TARGET_GENERATION (1 << 0)
+#define SHMBELL_TARGET_GENERATION (1U << 0)
 
 /**
  * struct shmbell_ioc_ring - ring a set of ranks; never blocks
@@ -205,7 +290,8 @@ struct shmbell_ioc_ring {
  * other task wants the CPU.
  *
  * poll() reports POLLIN while bells are pending, or the rank's event count differs from what the
- * latest call with SHMBELL_WAIT_CLEAR saw, and POLLHUP once the generation has ended.
+ * latest call with SHMBELL_WAIT_CLEAR saw, or the device is lost; and POLLHUP once the generation
+ * has ended.
  */
 struct shmbell_ioc_wait {
 	__u32 size;
@@ -218,9 +304,9 @@ struct shmbell_ioc_wait {
 	struct shmbell_target target;
 };
 
-#define SHMBELL_WAIT_EVENTS (1 << 0)
-#define SHMBELL_WAIT_RING (1 << 1)
-#define SHMBELL_WAIT_CLEAR (1 << 2) /* also on ETIMEDOUT */
+#define SHMBELL_WAIT_EVENTS (1U << 0)
+#define SHMBELL_WAIT_RING (1U << 1)
+#define SHMBELL_WAIT_CLEAR (1U << 2) /* also on ETIMEDOUT */
 
 /**
  * struct shmbell_ioc_eventfd_out - let the rank's own bells signal an eventfd
@@ -255,7 +341,7 @@ struct shmbell_ioc_eventfd_in {
 	struct shmbell_target target;
 };
 
-#define SHMBELL_EVENTFD_UNBIND (1 << 0)
+#define SHMBELL_EVENTFD_UNBIND (1U << 0)
 #define SHMBELL_MAX_EVENTFDS 64
 
 /**
@@ -311,6 +397,50 @@ struct shmbell_ioc_observe {
 	__aligned_u64 id;
 };
 
+/**
+ * struct shmbell_ioc_format - clear a device's memory and write its header (on /dev/shmbell)
+ * @size: sizeof(struct shmbell_ioc_format)
+ * @flags: SHMBELL_FORMAT_*
+ * @name: the device's name or label, which stays; padded with at least one NUL
+ * @shape: of the region
+ * @capacity: out: the most that shape.bytes can be; also written on ENOSPC
+ * @rank: out: on EBUSY a rank that is held, or SHMBELL_MAX_RANKS if another station is claiming
+ * @pad: zero
+ *
+ * Fails with ENODEV, ENOSPC, EBUSY, or EPERM if forced without CAP_SYS_ADMIN.
+ */
+struct shmbell_ioc_format {
+	__u32 size;
+	__u32 flags;
+	char name[SHMBELL_NAME_BYTES];
+	struct shmbell_shape shape;
+	__aligned_u64 capacity;
+	__u32 rank;
+	__u32 pad;
+};
+
+#define SHMBELL_FORMAT_FORCE (1U << 0) /* even if ranks are held */
+
+/**
+ * struct shmbell_ioc_export - a range of a region in RAM as a dma-buf
+ * @size: sizeof(struct shmbell_ioc_export)
+ * @flags: SHMBELL_EXPORT_*
+ * @offset: in the region's memory; a multiple of the page size
+ * @bytes: likewise, and not 0
+ *
+ * Returns the dma-buf, close-on-exec. It keeps the memory, which counts against the owner's caps
+ * meanwhile, but neither the name nor the rank. EOPNOTSUPP: the region is on a device, or the
+ * kernel has no dma-buf.
+ */
+struct shmbell_ioc_export {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 offset;
+	__aligned_u64 bytes;
+};
+
+#define SHMBELL_EXPORT_READ_ONLY (1U << 0) /* binds mappings of the descriptor, not devices */
+
 #define SHMBELL_IOC_TYPE 0xBE
 
 #define SHMBELL_IOC_INFO _IO(SHMBELL_IOC_TYPE, 0x40)
@@ -322,6 +452,8 @@ struct shmbell_ioc_observe {
 #define SHMBELL_IOC_EVENTFD_IN _IO(SHMBELL_IOC_TYPE, 0x46)
 #define SHMBELL_IOC_PID _IO(SHMBELL_IOC_TYPE, 0x47)
 #define SHMBELL_IOC_OBSERVE _IO(SHMBELL_IOC_TYPE, 0x48)
+#define SHMBELL_IOC_FORMAT _IO(SHMBELL_IOC_TYPE, 0x49)
+#define SHMBELL_IOC_EXPORT _IO(SHMBELL_IOC_TYPE, 0x4a)
 
 /*
  * The generic netlink family, the same in every network namespace. A socket sees the regions that
@@ -375,7 +507,7 @@ enum shmbell_attribute {
 	SHMBELL_A_LEAVES, /* u64 */
 	SHMBELL_A_DEATHS, /* u64 */
 	SHMBELL_A_RANK, /* u32 */
-	SHMBELL_A_STATE, /* u32: SHMBELL_HOLDER_NONE, _HELD, _LEFT or _DIED */
+	SHMBELL_A_STATE, /* u32: SHMBELL_HOLDER_NEVER_HELD, _HELD, _LEFT or _DIED */
 	SHMBELL_A_GENERATION, /* u32: the latest, or 0 */
 	SHMBELL_A_PID, /* u32: of that generation, or 0 if it is not visible */
 	SHMBELL_A_RINGS, /* u64: rings that reached the rank, also those without bells */

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A range of a region in RAM as a dma-buf. It holds the memory's file, and not the region. */
+#include <linux/dma-buf.h>
+#include <linux/dma-mapping.h>
+#include <linux/file.h>
+#include <linux/module.h>
+#include <linux/sched/signal.h>
+#include <linux/shmem_fs.h>
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+#include "core.h"
+
+MODULE_IMPORT_NS_DMA_BUF;
+
+struct range_export {
+	struct file *memory;
+	struct mutex lock; /* guards @mapped */
+	struct list_head mapped;
+	pgoff_t count;
+	struct page *pages[];
+};
+
+/* The pages as one device sees them. */
+struct export_map {
+	struct sg_table table;
+	struct list_head node;
+	struct device *dev;
+	enum dma_data_direction direction;
+};
+
+static struct sg_table *export_map(struct dma_buf_attachment *attachment,
+				   enum dma_data_direction direction)
+{
+	struct range_export *range = attachment->dmabuf->priv;
+	struct export_map *map = kzalloc(sizeof(*map), GFP_KERNEL);
+	unsigned int segment;
+	int err;
+
+	if (!map)
+		return ERR_PTR(-ENOMEM);
+	map->dev = attachment->dev;
+	map->direction = direction;
+	segment = min_t(size_t, dma_max_mapping_size(map->dev), dma_get_max_seg_size(map->dev));
+	err = sg_alloc_table_from_pages_segment(&map->table, range->pages, range->count, 0,
+						attachment->dmabuf->size, segment, GFP_KERNEL);
+	if (err)
+		goto free_map;
+	err = dma_map_sgtable(map->dev, &map->table, direction, 0);
+	if (err)
+		goto free_table;
+
+	mutex_lock(&range->lock);
+	list_add(&map->node, &range->mapped);
+	mutex_unlock(&range->lock);
+	return &map->table;
+
+free_table:
+	sg_free_table(&map->table);
+free_map:
+	kfree(map);
+	return ERR_PTR(err);
+}
+
+static void export_unmap(struct dma_buf_attachment *attachment, struct sg_table *table,
+			 enum dma_data_direction direction)
+{
+	struct export_map *map = container_of(table, struct export_map, table);
+	struct range_export *range = attachment->dmabuf->priv;
+
+	mutex_lock(&range->lock);
+	list_del(&map->node);
+	mutex_unlock(&range->lock);
+	dma_unmap_sgtable(map->dev, table, direction, 0);
+	sg_free_table(table);
+	kfree(map);
+}
+
+static int export_sync(struct range_export *range, bool for_cpu)
+{
+	struct export_map *map;
+
+	mutex_lock(&range->lock);
+	list_for_each_entry(map, &range->mapped, node) {
+		if (for_cpu)
+			dma_sync_sgtable_for_cpu(map->dev, &map->table, map->direction);
+		else
+			dma_sync_sgtable_for_device(map->dev, &map->table, map->direction);
+	}
+	mutex_unlock(&range->lock);
+	return 0;
+}
+
+static int export_begin_cpu_access(struct dma_buf *dmabuf, enum dma_data_direction direction)
+{
+	return export_sync(dmabuf->priv, true);
+}
+
+static int export_end_cpu_access(struct dma_buf *dmabuf, enum dma_data_direction direction)
+{
+	return export_sync(dmabuf->priv, false);
+}
+
+static vm_fault_t export_fault(struct vm_fault *vmf)
+{
+	struct range_export *range = vmf->vma->vm_private_data;
+
+	if (vmf->pgoff >= range->count)
+		return VM_FAULT_SIGBUS;
+	return vmf_insert_pfn(vmf->vma, vmf->address, page_to_pfn(range->pages[vmf->pgoff]));
+}
+
+static const struct vm_operations_struct export_vm_ops = {
+	.fault = export_fault,
+};
+
+static int export_mmap(struct dma_buf *dmabuf, struct vm_area_struct *vma)
+{
+	if (!(vma->vm_flags & VM_MAYSHARE))
+		return -EINVAL;
+	/* An importer may call this for a file of its own, which is open for writing. */
+	if (!(dmabuf->file->f_mode & FMODE_WRITE)) {
+		if (vma->vm_flags & VM_WRITE)
+			return -EACCES;
+		vm_flags_clear(vma, VM_MAYWRITE);
+	}
+	vm_flags_set(vma, VM_PFNMAP | VM_DONTEXPAND | VM_DONTDUMP);
+	vma->vm_ops = &export_vm_ops;
+	vma->vm_private_data = dmabuf->priv;
+	return 0;
+}
+
+static int export_vmap(struct dma_buf *dmabuf, struct iosys_map *map)
+{
+	struct range_export *range = dmabuf->priv;
+	void *address = vmap(range->pages, range->count, VM_MAP, PAGE_KERNEL);
+
+	if (!address)
+		return -ENOMEM;
+	iosys_map_set_vaddr(map, address);
+	return 0;
+}
+
+static void export_vunmap(struct dma_buf *dmabuf, struct iosys_map *map)
+{
+	vunmap(map->vaddr);
+}
+
+static void export_free(struct range_export *range)
+{
+	while (range->count)
+		put_page(range->pages[--range->count]);
+	fput(range->memory);
+	mutex_destroy(&range->lock);
+	kvfree(range);
+}
+
+static void export_release(struct dma_buf *dmabuf)
+{
+	export_free(dmabuf->priv);
+}
+
+static const struct dma_buf_ops export_ops = {
+	.map_dma_buf = export_map,
+	.unmap_dma_buf = export_unmap,
+	.begin_cpu_access = export_begin_cpu_access,
+	.end_cpu_access = export_end_cpu_access,
+	.mmap = export_mmap,
+	.vmap = export_vmap,
+	.vunmap = export_vunmap,
+	.release = export_release,
+};
+
+static struct range_export *export_create(struct file *memory, pgoff_t first, pgoff_t count)
+{
+	struct range_export *range;
+
+	range = kvzalloc(struct_size(range, pages, count), GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
+	if (!range)
+		return ERR_PTR(-ENOMEM);
+	range->memory = get_file(memory);
+	mutex_init(&range->lock);
+	INIT_LIST_HEAD(&range->mapped);
+
+	/* A reference keeps a page from being migrated, and these are never swapped or dropped. */
+	while (range->count < count) {
+		struct page *page =
+			shmem_read_mapping_page(memory->f_mapping, first + range->count);
+
+		if (IS_ERR(page)) {
+			export_free(range);
+			return ERR_CAST(page);
+		}
+		range->pages[range->count++] = page;
+		cond_resched();
+	}
+	return range;
+}
+
+int shmbell_export(struct shmbell_region *region, const struct shmbell_ioc_export *arg)
+{
+	u64 bytes = PAGE_ALIGN(region->shape.bytes);
+	DEFINE_DMA_BUF_EXPORT_INFO(info);
+	struct dma_buf *dmabuf;
+	int fd;
+
+	if (region->kind != &shmbell_ram_kind)
+		return -EOPNOTSUPP;
+	if (!arg->bytes || !PAGE_ALIGNED(arg->offset | arg->bytes) || arg->offset > bytes ||
+	    arg->bytes > bytes - arg->offset)
+		return -EINVAL;
+	info.priv =
+		export_create(region->memory, arg->offset >> PAGE_SHIFT, arg->bytes >> PAGE_SHIFT);
+	if (IS_ERR(info.priv))
+		return PTR_ERR(info.priv);
+	info.ops = &export_ops;
+	info.size = arg->bytes;
+	info.flags = arg->flags & SHMBELL_EXPORT_READ_ONLY ? O_RDONLY : O_RDWR;
+	dmabuf = dma_buf_export(&info);
+	if (IS_ERR(dmabuf)) {
+		export_free(info.priv);
+		return PTR_ERR(dmabuf);
+	}
+	fd = dma_buf_fd(dmabuf, O_CLOEXEC);
+	if (fd < 0)
+		dma_buf_put(dmabuf);
+	return fd;
+}

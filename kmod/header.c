@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The steps by which stations share a device's header; see docs/layout.md. Any of them may write
+ * rubbish, so each word is read once and checked.
+ *
+ * The barriers are the mandatory ones: other stations run even if this kernel has one CPU.
+ */
+#include <linux/delay.h>
+#include <linux/nospec.h>
+#include <linux/random.h>
+#include <linux/sizes.h>
+
+#include "device.h"
+
+#define CLAIM_PAUSES 8 /* in one call, however many ranks it tries */
+#define FORMAT_GRACE_MS 100
+
+static u32 format_check(const struct shmbell_header_format *format)
+{
+	const u32 *words = (const u32 *)format;
+	u32 check = SHMBELL_CHECK_BASIS;
+	size_t i;
+
+	for (i = offsetof(struct shmbell_header_format, version) / 4; i < sizeof(*format) / 4; i++)
+		check = (check ^ words[i]) * SHMBELL_CHECK_PRIME;
+	return check;
+}
+
+int shmbell_header_read(const struct shmbell_device *device, struct shmbell_header_format *format)
+{
+	const struct shmbell_shape *shape = &format->shape;
+
+	if (READ_ONCE(device->header->format.magic) != SHMBELL_MAGIC)
+		return -ENOMEDIUM;
+	/* Pairs with the barrier before a formatter stores the magic. */
+	rmb();
+	memcpy(format, &device->header->format, sizeof(*format));
+	barrier(); /* what is checked is the copy */
+	if (format->check != format_check(format) || format->version != SHMBELL_HEADER_VERSION ||
+	    !shape->ranks || shape->ranks > SHMBELL_MAX_RANKS || !shape->bytes ||
+	    shape->bytes > device->bytes - SHMBELL_HEADER_BYTES ||
+	    format->label[SHMBELL_NAME_BYTES - 1])
+		return -EUCLEAN;
+	return 0;
+}
+
+bool shmbell_header_has_run(const struct shmbell_device *device, const u32 run[2])
+{
+	const struct shmbell_header_format *format = &device->header->format;
+
+	return READ_ONCE(format->magic) == SHMBELL_MAGIC && READ_ONCE(format->run[0]) == run[0] &&
+	       READ_ONCE(format->run[1]) == run[1];
+}
+
+void shmbell_header_holder(const struct shmbell_device *device, u32 index,
+			   struct shmbell_rank_status *holder)
+{
+	const struct shmbell_rank_status *shared = &device->header->rank[index];
+
+	holder->holder = READ_ONCE(shared->holder);
+	/* Pairs with the barrier before the holder word in shmbell_header_set(). */
+	rmb();
+	holder->died = READ_ONCE(shared->died);
+	holder->history = READ_ONCE(shared->history);
+}
+
+/* The station that holds a rank, or -1. */
+static int station_of(const struct shmbell_device *device, u32 index)
+{
+	u32 station;
+
+	if (shmbell_holder_state(READ_ONCE(device->header->rank[index].holder)) !=
+	    SHMBELL_HOLDER_HELD)
+		return -1;
+	/* As in shmbell_header_holder(). */
+	rmb();
+	station = READ_ONCE(device->header->station[index]);
+	if (station >= SHMBELL_MAX_STATIONS)
+		return -1;
+	return array_index_nospec(station, SHMBELL_MAX_STATIONS);
+}
+
+/* Give the epoch a value, and ring each other station that holds a rank. Return if there is one. */
+static bool announce(struct shmbell_device *device, u32 ranks, u32 epoch)
+{
+	DECLARE_BITMAP(rung, SHMBELL_MAX_STATIONS) = {};
+	u32 index;
+
+	/* Pairs with a member's acquire of the epoch, before it reads what has changed. */
+	wmb();
+	WRITE_ONCE(device->header->epoch, epoch);
+	/* Pairs with this barrier in a joiner: we see its rank held, or it sees our change. */
+	mb();
+	for (index = 0; index < ranks; index++) {
+		int station = station_of(device, index);
+
+		if (station >= 0 && (u32)station != device->station &&
+		    !__test_and_set_bit(station, rung))
+			device->ring(device, station);
+	}
+	return !bitmap_empty(rung, SHMBELL_MAX_STATIONS);
+}
+
+void shmbell_header_set(struct shmbell_device *device, u32 ranks, u32 index, u32 holder)
+{
+	/* Pairs with the acquire of the holder word: all that came before it is visible. */
+	mb();
+	WRITE_ONCE(device->header->rank[index].holder, holder);
+	announce(device, ranks, SHMBELL_EPOCH(index, holder));
+}
+
+static void claim_drop(struct shmbell_device *device)
+{
+	/* Pairs with the last barrier in claim_raise(): who misses the claim sees its outcome. */
+	mb();
+	WRITE_ONCE(device->header->claim[device->station], 0);
+}
+
+/* Return false, with the claim dropped, if another station's is in the way. */
+static bool claim_raise(struct shmbell_device *device, u32 claim)
+{
+	u32 *claims = device->header->claim;
+	u32 station;
+
+	WRITE_ONCE(claims[device->station], claim);
+	/* Pairs with itself: of two claims, at least one sees the other. */
+	mb();
+	for (station = 0; station < SHMBELL_MAX_STATIONS; station++) {
+		u32 other = READ_ONCE(claims[station]);
+
+		if (other && station != device->station &&
+		    (other == claim || other == SHMBELL_CLAIM_ALL || claim == SHMBELL_CLAIM_ALL)) {
+			claim_drop(device);
+			return false;
+		}
+	}
+	/* Pairs with claim_drop(). */
+	mb();
+	return true;
+}
+
+static bool claim_win(struct shmbell_device *device, u32 claim)
+{
+	while (!claim_raise(device, claim)) {
+		if (device->pauses == CLAIM_PAUSES)
+			return false;
+		fsleep(get_random_u32() % (64 << device->pauses++) + 20);
+	}
+	return true;
+}
+
+static void take(struct shmbell_device *device, u32 ranks, u32 index,
+		 struct shmbell_rank_status next)
+{
+	struct shmbell_header *header = device->header;
+	u32 holder = shmbell_status_succeed(&next);
+	u32 *process = header->process[index][shmbell_holder_generation(holder) & 1];
+
+	WRITE_ONCE(header->rank[index].died, next.died);
+	WRITE_ONCE(header->rank[index].history, next.history);
+	WRITE_ONCE(header->station[index], device->station);
+	WRITE_ONCE(process[0], 0);
+	WRITE_ONCE(process[1], 0);
+	shmbell_header_set(device, ranks, index, holder);
+}
+
+/* Take a rank as its next generation, and leave in @before what it was. */
+int shmbell_header_claim(struct shmbell_device *device, const struct shmbell_header_format *format,
+			 u32 index, struct shmbell_rank_status *before)
+{
+	int err = 0;
+
+	if (station_of(device, index) >= 0 || !claim_win(device, index + 1))
+		return -EBUSY;
+	shmbell_header_holder(device, index, before);
+	if (!shmbell_header_has_run(device, format->run))
+		err = -ESTALE;
+	else if (shmbell_holder_state(before->holder) == SHMBELL_HOLDER_HELD)
+		err = -EBUSY;
+	else
+		take(device, format->shape.ranks, index, *before);
+	claim_drop(device);
+	return err;
+}
+
+/* End all that this station has in the header, from whichever boot. */
+void shmbell_header_restart(struct shmbell_device *device, u32 ranks)
+{
+	u32 index;
+
+	for (index = 0; index < ranks; index++) {
+		u32 holder = READ_ONCE(device->header->rank[index].holder);
+
+		if (station_of(device, index) == (int)device->station)
+			shmbell_header_set(device, ranks, index, holder | SHMBELL_HOLDER_DIED);
+	}
+	claim_drop(device);
+	/* The last boot may have stopped between a holder word and its announcement. */
+	announce(device, ranks, SHMBELL_EPOCH_FORMATTED(get_random_u32()));
+}
+
+void shmbell_header_wake(struct shmbell_device *device, u32 index)
+{
+	int station = station_of(device, index);
+
+	if (station < 0)
+		return;
+	/* Pairs with the barrier in shmbell_run_answer(), after it has cleared the flag. */
+	mb();
+	WRITE_ONCE(device->header->wake[index], 1);
+	/* The flag is there when the interrupt arrives. */
+	wmb();
+	device->ring(device, station);
+}
+
+/* End the present run, unless it is in use. Other stations stay out until the next write. */
+int shmbell_header_seize(struct shmbell_device *device, bool force, u32 *held)
+{
+	struct shmbell_header_format format;
+	u32 index;
+
+	*held = SHMBELL_MAX_RANKS;
+	if (shmbell_header_read(device, &format))
+		format.shape.ranks = 0;
+	else if (!force && !claim_win(device, SHMBELL_CLAIM_ALL))
+		return -EBUSY;
+	for (index = 0; !force && index < format.shape.ranks; index++) {
+		if (station_of(device, index) >= 0) {
+			claim_drop(device);
+			*held = index;
+			return -EBUSY;
+		}
+	}
+	WRITE_ONCE(device->header->format.magic, 0);
+	if (announce(device, format.shape.ranks, 0))
+		msleep(FORMAT_GRACE_MS);
+	return 0;
+}
+
+/* Start a run with @format's shape and label. */
+void shmbell_header_write(struct shmbell_device *device, struct shmbell_header_format *format)
+{
+	size_t done, bytes = SHMBELL_HEADER_BYTES + format->shape.bytes;
+
+	for (done = 0; done < bytes; done += SZ_1M) {
+		memset((void *)device->header + done, 0, min_t(size_t, bytes - done, SZ_1M));
+		cond_resched();
+	}
+	format->magic = 0;
+	format->version = SHMBELL_HEADER_VERSION;
+	format->reserved = 0;
+	get_random_bytes(format->run, sizeof(format->run));
+	format->check = format_check(format);
+	device->header->format = *format;
+	WRITE_ONCE(device->header->epoch, SHMBELL_EPOCH_FORMATTED(format->run[0]));
+	/* Pairs with shmbell_header_read(). */
+	wmb();
+	WRITE_ONCE(device->header->format.magic, SHMBELL_MAGIC);
+}
