@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: MIT
+/* Moving packets through the library. */
+#include "backend/hccl/channel.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TAG 0
+#define ROUNDS (2 * WINDOW) /* so that one busy rank does not keep the others waiting */
+
+void channel_init(struct channel *channel, int rank)
+{
+	*channel = (struct channel){ .rank = rank };
+	for (int lane = 0; lane < LANES; lane++)
+		channel->windows[lane].room = lane_window(lane);
+	list_init(&channel->queued);
+	list_init(&channel->sent);
+	list_init(&channel->fetching);
+	list_init(&channel->arrived);
+}
+
+void channel_destroy(struct channel *channel)
+{
+	packets_free(&channel->queued);
+	packets_free(&channel->sent);
+	packets_free(&channel->fetching);
+	packets_free(&channel->arrived);
+}
+
+static struct packet *first(const struct list *packets)
+{
+	return list_first(packets, struct packet, node);
+}
+
+/* As list_del(), in a form that static analysis can follow. */
+static void remove_first(struct list *packets)
+{
+	struct list *node = packets->next;
+
+	packets->next = node->next;
+	packets->next->prev = packets;
+	list_init(node);
+}
+
+static void announce(struct wire *wire, const struct channel *channel)
+{
+	rankset_add(&wire->arrivals, channel->rank);
+	drive_announce(wire);
+}
+
+static void stop_sending(struct wire *wire, struct channel *channel)
+{
+	struct packet *packet;
+
+	packets_free(&channel->queued);
+	while ((packet = first(&channel->sent)))
+		list_move_tail(&packet->node, &wire->spoilt);
+	channel->precious = 0;
+}
+
+void channel_fail(struct wire *wire, struct channel *channel, const char *call, int result)
+{
+	if (!channel->end.call) {
+		channel->end.call = call;
+		channel->end.result = result;
+	}
+	stop_sending(wire, channel);
+	wire->moves++;
+}
+
+static void close_as(struct wire *wire, struct channel *channel, int error)
+{
+	if (!channel->closed || error == -EPROTO)
+		channel->end.error = error;
+	channel->closed = true;
+	stop_sending(wire, channel);
+	wire->moves++;
+}
+
+void channel_reject(struct wire *wire, struct channel *channel)
+{
+	channel->gap = true;
+	close_as(wire, channel, -EPROTO);
+}
+
+/* False if the peer has overstepped a window. */
+static bool count_in(struct wire *wire, struct channel *channel, const struct header *header)
+{
+	for (enum lane lane = 0; lane < LANES; lane++) {
+		struct window *window = &channel->windows[lane];
+
+		window->held += lane == lane_of(header->kind);
+		window->room += header->credit[lane];
+		if (window->held > lane_window(lane) || window->room > lane_window(lane))
+			return false;
+		if (header->credit[lane] && window->hungry) {
+			window->hungry = false;
+			announce(wire, channel);
+		}
+	}
+	return true;
+}
+
+/* Whether the packet goes to the group. */
+static bool account(struct wire *wire, struct channel *channel, struct packet *packet)
+{
+	if (packet->length <= PING_BYTES || channel->gap)
+		return false;
+	if (!packet_decode(packet) || !count_in(wire, channel, &packet->header)) {
+		channel_reject(wire, channel);
+		return false;
+	}
+	channel->heard = true;
+	return packet->header.kind != PACKET_CREDIT && !wire->leaving;
+}
+
+static void arrive(struct wire *wire, struct channel *channel, struct packet *packet)
+{
+	if (account(wire, channel, packet)) {
+		list_add_tail(&packet->node, &channel->arrived);
+		announce(wire, channel);
+	} else {
+		channel->lost |= channel->gap && packet_precious(packet);
+		free(packet);
+	}
+}
+
+/*
+ * Test the first of @packets, since the library finishes a channel's requests in their order.
+ * Gives -EINPROGRESS, or else removes it and gives 0 or -EIO.
+ */
+static int test(struct wire *wire, struct channel *channel, struct list *packets, const char *what)
+{
+	struct packet *packet = first(packets);
+	struct hccd_status status = { 0 };
+	int done = 0, index;
+	int result = wire->calls->HcclTestSome(1, &packet->request, &done, &index, &status);
+
+	if (result && result != HCCD_IN_STATUS) {
+		what = "HcclTestSome";
+	} else {
+		if (!done)
+			return -EINPROGRESS;
+		result = status.error ?: result;
+	}
+	wire->moves++;
+	remove_first(packets);
+	if (!result)
+		return 0;
+	/* The request stays the library's, and must not be tested again. */
+	list_add_tail(&packet->node, &wire->spoilt);
+	channel_fail(wire, channel, what, result);
+	return -EIO;
+}
+
+static bool finish_send(struct wire *wire, struct channel *channel)
+{
+	struct packet *packet = first(&channel->sent);
+
+	if (!packet || test(wire, channel, &channel->sent, "a send"))
+		return false;
+	channel->precious -= packet_precious(packet);
+	free(packet);
+	return true;
+}
+
+static bool finish_fetch(struct wire *wire, struct channel *channel)
+{
+	struct packet *packet = first(&channel->fetching);
+	int ret = packet ? test(wire, channel, &channel->fetching, "a receive") : -EINPROGRESS;
+
+	if (!ret) {
+		arrive(wire, channel, packet);
+	} else if (ret == -EIO) {
+		channel->gap = true;
+		channel->lost |= packet_precious(packet);
+	}
+	return ret != -EINPROGRESS;
+}
+
+static bool start_send(struct wire *wire, struct channel *channel)
+{
+	struct packet *packet = first(&channel->queued);
+	int result;
+
+	if (!packet)
+		return false;
+	result = wire->calls->HcclIsend(packet->length ? packet->room : NULL, (int)packet->length,
+					HCCD_BYTES, channel->rank, TAG, wire->comm,
+					&packet->request);
+	if (!result) {
+		list_move_tail(&packet->node, &channel->sent);
+		wire->moves++;
+	} else if (result != HCCD_AGAIN) {
+		channel_fail(wire, channel, "HcclIsend", result);
+	}
+	return !result;
+}
+
+static void cut_off(struct wire *wire, struct channel *channel, const char *call, int result)
+{
+	channel_fail(wire, channel, call, result);
+	close_as(wire, channel, -ECONNRESET);
+}
+
+/* The library writes all that was sent, so the buffer's size comes from the probe and nowhere else. */
+static void fetch(struct wire *wire, struct channel *channel, void *message, int count)
+{
+	struct packet *packet;
+	int result;
+
+	if (count < 0 || (size_t)count > LONGEST_PACKET) {
+		channel_reject(wire, channel);
+		return;
+	}
+	packet = packet_raw((size_t)count);
+	if (!packet) {
+		cut_off(wire, channel, "making room for a packet", HCCD_NO_MEMORY);
+		return;
+	}
+	if (count == BULK_BYTES && channel->landing != channel->landing_end) {
+		packet->data = channel->landing;
+		channel->landing += BULK_BYTES;
+	}
+	result = wire->calls->HcclImrecv(count ? packet->data : NULL, count, HCCD_BYTES, &message,
+					 &packet->request);
+	if (count == BYE_BYTES)
+		close_as(wire, channel, -EPIPE);
+	if (result) {
+		cut_off(wire, channel, "HcclImrecv", result);
+		free(packet);
+	} else {
+		list_add_tail(&packet->node, &channel->fetching);
+	}
+	wire->moves++;
+}
+
+static bool start_fetch(struct wire *wire, struct channel *channel)
+{
+	const struct hccd_calls *calls = wire->calls;
+	struct hccd_status status;
+	int found = 0, result, count;
+	void *message;
+
+	if (channel->closed)
+		return false;
+	result = calls->HcclImprobe(channel->rank, TAG, wire->comm, &found, &message, &status);
+	if (result) {
+		cut_off(wire, channel, "HcclImprobe", result);
+		return false;
+	}
+	if (!found) {
+		if (channel->end.call)
+			close_as(wire, channel, -ECONNRESET);
+		return false;
+	}
+	count = status.count;
+	result = calls->HcclGetCount ? calls->HcclGetCount(&status, HCCD_BYTES, &count) : 0;
+	if (result || status.error)
+		cut_off(wire, channel, "a probe", status.error ?: result);
+	else
+		fetch(wire, channel, message, count);
+	return true;
+}
+
+void channel_move(struct wire *wire, struct channel *channel)
+{
+	bool moved = channel->rank != wire->rank;
+
+	for (int round = 0; moved && round < ROUNDS; round++) {
+		moved = finish_send(wire, channel);
+		moved |= start_send(wire, channel);
+		moved |= start_fetch(wire, channel);
+		moved |= finish_fetch(wire, channel);
+	}
+	if (channel->closed && !channel->told && list_empty(&channel->fetching) &&
+	    !rankset_has(&wire->arrivals, channel->rank))
+		announce(wire, channel);
+}
+
+static void count_out(struct channel *channel, struct packet *packet)
+{
+	struct header *header = &packet->header;
+
+	if (lane_of(header->kind) != LANE_FREE)
+		channel->windows[lane_of(header->kind)].room--;
+	if (!header->kind || header->kind == PACKET_BULK)
+		return;
+	for (int lane = 0; lane < LANES; lane++) {
+		header->credit[lane] = (uint8_t)channel->windows[lane].owed;
+		channel->windows[lane].owed = 0;
+	}
+	packet_encode(packet);
+}
+
+void channel_send(struct wire *wire, struct channel *channel, struct packet *packet)
+{
+	if (!channel_sends(channel)) {
+		free(packet);
+		return;
+	}
+	count_out(channel, packet);
+	if (channel->rank == wire->rank) {
+		packet->data = packet->room;
+		arrive(wire, channel, packet);
+		return;
+	}
+	channel->precious += packet_precious(packet);
+	list_add_tail(&packet->node, &channel->queued);
+	while (start_send(wire, channel))
+		;
+	drive_ensure(wire);
+}
+
+static bool landed(const struct packet *packet)
+{
+	return packet->length == BULK_BYTES && packet->data != packet->room;
+}
+
+static bool is_landing(const struct channel *channel)
+{
+	const struct packet *packet;
+
+	list_for_each_entry(packet, &channel->fetching, node)
+		if (landed(packet))
+			return true;
+	return false;
+}
+
+/* A fetch is a remote read, which ends or fails without the sender's help. */
+void channel_recall(struct wire *wire, struct channel *channel)
+{
+	struct packet *packet;
+
+	channel->landing = channel->landing_end = NULL;
+	while (is_landing(channel))
+		if (!finish_fetch(wire, channel))
+			sched_yield();
+	list_for_each_entry(packet, &channel->arrived, node)
+		if (landed(packet))
+			packet->data = memcpy(packet->room, packet->data, BULK_BYTES);
+}

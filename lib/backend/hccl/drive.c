@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The progress hook, and sleeping on it. The library has nothing to wait on, so the hook polls:
+ * in every pass while things move, then from a timer ever more seldom, and not at all once nothing
+ * is pending.
+ */
+#include "backend/hccl/channel.h"
+
+#include <sys/eventfd.h>
+
+#include "base/error.h"
+#include "base/futex.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+#define SHORTEST_PAUSE (50 * MICROSECOND)
+#define LONGEST_PAUSE (5 * MILLISECOND)
+#define PAUSE_SHARE 4 /* a pause is this part of the time for which nothing has moved */
+
+/* How long a control packet is worth polling for. A peer that makes no call never fetches it. */
+#define GRACE (100 * MILLISECOND)
+#define PING_PERIOD (500 * MILLISECOND)
+
+static bool watched(const struct wire *wire)
+{
+	return wire->sleepers || wire->armed;
+}
+
+static bool channel_pending(const struct wire *wire, const struct channel *channel, bool fresh)
+{
+	if (channel->rank == wire->rank)
+		return false;
+	if (channel->precious || (fresh && !list_empty(&channel->sent)))
+		return true;
+	if (wire->leaving || wire->exiting)
+		return fresh && !list_empty(&channel->queued);
+	/* A peer cannot send before it has our hello, for which the library needs calls on both sides. */
+	return !list_empty(&channel->queued) || !list_empty(&channel->fetching) ||
+	       (!channel->closed && (!channel->heard || channel->end.call));
+}
+
+static bool pending(const struct wire *wire, int64_t now)
+{
+	if (now >= wire->deadline)
+		return watched(wire);
+	for (int rank = 0; rank < wire->ranks; rank++)
+		if (channel_pending(wire, &wire->channels[rank], now - wire->moved_at < GRACE))
+			return true;
+	return watched(wire);
+}
+
+/* Only a transfer can fail, so a rank that waits keeps one under way to each peer. */
+static void ping(struct wire *wire, int64_t now)
+{
+	if (!watched(wire) || now - wire->pinged_at < PING_PERIOD)
+		return;
+	wire->pinged_at = now;
+	for_each_channel(channel, wire)
+	{
+		struct packet *packet;
+
+		if (channel->rank == wire->rank || !channel->heard || !channel_sends(channel) ||
+		    !list_empty(&channel->sent) || !list_empty(&channel->queued))
+			continue;
+		packet = packet_raw(PING_BYTES);
+		if (packet) {
+			packet->room[0] = 0;
+			channel_send(wire, channel, packet);
+		}
+	}
+}
+
+static int64_t pause_ns(const struct wire *wire, int64_t now)
+{
+	return (int64_t)min_u64(max_u64((now - wire->moved_at) / PAUSE_SHARE, SHORTEST_PAUSE),
+				LONGEST_PAUSE);
+}
+
+static int drive(void *context)
+{
+	struct wire *wire = context;
+	int64_t now = clock_now();
+	bool moved, exiting;
+	uint32_t before;
+
+	wire_lock(wire);
+	before = wire->moves;
+	/* After the deadline, exit() may be taking the library apart. */
+	if (now < wire->deadline || watched(wire))
+		for_each_channel(channel, wire) channel_move(wire, channel);
+	moved = wire->moves != before;
+	if (wire->moves != wire->seen_moves)
+		wire->moved_at = now;
+	ping(wire, now);
+	if (!moved) {
+		shmbell_hook_deactivate(wire->loop, wire->hook);
+		/* While callers keep the wire moving, the timer saves them from waking this thread. */
+		wire->driven = pending(wire, now) || (!wire->leaving && wire->moved_at == now);
+		if (wire->driven)
+			shmbell_timer_start(wire->loop, wire->timer, pause_ns(wire, now), 0);
+		else if (wire->leaving && wire->deadline)
+			shmbell_loop_stop(wire->loop);
+	}
+	wire->seen_moves = wire->moves;
+	exiting = wire->exiting;
+	wire_unlock(wire);
+	if (exiting)
+		linger_notify();
+	return moved;
+}
+
+static void pause_over(void *context, uint64_t missed UNUSED)
+{
+	struct wire *wire = context;
+
+	shmbell_hook_activate(wire->loop, wire->hook);
+}
+
+static void *run(void *context)
+{
+	struct wire *wire = context;
+
+	while (shmbell_loop_run(wire->loop, SHMBELL_FOREVER))
+		;
+	if (wire_locked(wire, wire_owes(wire)))
+		log_at(SHMBELL_LOG_WARNING,
+		       "hccl: rank %d exits, though some of its messages were not fetched within %s",
+		       wire->rank, text_time(wire->patience_ns).s);
+	wire_destroy(wire);
+	return NULL;
+}
+
+int drive_start(struct wire *wire)
+{
+	pthread_t thread;
+	int ret;
+
+	wire->fd = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (wire->fd < 0)
+		return fail_errno("make an eventfd");
+	ret = shmbell_loop_create(&wire->loop);
+	ret = ret ?: shmbell_hook_create(wire->loop, drive, wire, &wire->hook);
+	ret = ret ?: shmbell_timer_create(wire->loop, pause_over, wire, &wire->timer);
+	ret = ret ?: thread_start(&thread, "shmbell-hccl", run, wire);
+	if (!ret)
+		pthread_detach(thread);
+	return ret;
+}
+
+void drive_hurry(struct wire *wire)
+{
+	wire->driven = true;
+	shmbell_hook_activate(wire->loop, wire->hook);
+}
+
+void drive_ensure(struct wire *wire)
+{
+	if (!wire->driven)
+		drive_hurry(wire);
+}
+
+void drive_announce(struct wire *wire)
+{
+	if (wire->sleepers)
+		futex_count(&wire->wakes);
+	else
+		fetch_add(&wire->wakes, 1);
+	if (wire->armed)
+		eventfd_write(wire->fd, 1);
+	wire->armed = false;
+}
+
+uint32_t wire_wakes(const struct wire *wire)
+{
+	/* Pairs with the additions, which follow what a waiter is to see. */
+	return load_acquire(&wire->wakes);
+}
+
+void wire_wake(struct wire *wire, bool pollers_too)
+{
+	futex_count(&wire->wakes);
+	if (pollers_too)
+		eventfd_write(wire->fd, 1);
+}
+
+void wire_sleep(struct wire *wire, uint32_t wakes, int64_t deadline)
+{
+	wire_lock(wire);
+	wire->sleepers++;
+	drive_hurry(wire);
+	wire_unlock(wire);
+
+	futex_sleep(&wire->wakes, wakes, deadline);
+
+	wire_lock(wire);
+	wire->sleepers--;
+	wire_unlock(wire);
+}
+
+int wire_fd(const struct wire *wire)
+{
+	return wire->fd;
+}
+
+void wire_arm(struct wire *wire, bool armed)
+{
+	eventfd_t count;
+
+	wire_lock(wire);
+	wire->armed = armed;
+	if (armed) {
+		eventfd_read(wire->fd, &count);
+		drive_hurry(wire);
+	}
+	wire_unlock(wire);
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/* What a rank and the hub tell each other. On the wire it is little-endian. */
+#ifndef BACKEND_SMEM_NOTE_H
+#define BACKEND_SMEM_NOTE_H
+
+#include "base/macros.h"
+
+enum smem_note_type {
+	/* To the hub: rank, ranks, pid, place, and the memory's sizes in bytes and common. */
+	SMEM_HELLO = 1,
+	/* Rank 0's hello if kind is EINVAL, the holder's if EBUSY; else kind is the hub's errno. */
+	SMEM_REFUSAL,
+	/* Once all have come: each one's hello, in rank order. */
+	SMEM_MEMBER,
+	/* To the hub: the call that the rank is at, in kind, detail and bytes. */
+	SMEM_VOTE,
+	/* Once all have voted: a vote that differs from the receiver's, if there is one. */
+	SMEM_VERDICT,
+	/* The first rank whose hello or vote is missing. */
+	SMEM_WAITING,
+	/* Kind is the fault, detail the vendor's code, and ranks how many others are connected. */
+	SMEM_FAULT,
+};
+
+enum smem_fault {
+	SMEM_LEFT = 1,
+	SMEM_DIED,
+	SMEM_FAILED, /* its vendor library did */
+	SMEM_NONSENSE,
+};
+
+struct smem_note {
+	uint32_t magic;
+	uint16_t type, rank;
+	uint32_t ranks, pid;
+	uint32_t kind, detail;
+	uint64_t place; /* pid_space() */
+	uint64_t bytes, common;
+};
+
+/* One end of a connection. */
+struct smem_wire {
+	int fd;
+	uint32_t got; /* bytes of @part */
+	struct smem_note part;
+};
+
+/* If they do not fit, the connection is shut down, which both readers then notice. */
+void smem_note_send(const struct smem_wire *wire, const struct smem_note *notes, size_t count);
+
+/* Never waits. Gives 0, -EAGAIN, -ECONNRESET or -EPROTO, unworded. The rank is below @ranks. */
+int smem_note_read(struct smem_wire *wire, int ranks, struct smem_note *note);
+
+static inline bool smem_votes_agree(const struct smem_note *a, const struct smem_note *b)
+{
+	return a->kind == b->kind && a->detail == b->detail && a->bytes == b->bytes;
+}
+
+#endif
