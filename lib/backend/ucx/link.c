@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A link's life: from the roster's news of a holder, through hellos, to its end. A leaver's last
+ * packet says bye. Any other end is rank 0's word, since a connection that fails may only be cut.
+ */
+#include "backend/ucx/ucx.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+
+#define GRACE_NS (20 * MILLISECOND) /* for a dead rank's last packets to catch up with the news */
+#define RETRY_NS (100 * MILLISECOND)
+#define RETRY_DOUBLINGS 6
+#define DRAIN_POLLS 64 /* enough for UCX to look at every connection */
+
+void link_init(struct ucx *ucx, int rank)
+{
+	struct link *link = &ucx->links[rank];
+
+	link->rank = rank;
+	channel_prepare(&link->channel, &ucx->transport);
+	list_init(&link->out.queued);
+	list_init(&link->out.offered);
+	list_init(&link->in.inbox);
+	list_init(&link->early);
+}
+
+int ucx_pid(struct shmbell_group *group, shmbell_peer peer)
+{
+	const struct link *link = &to_ucx(group)->links[peer_rank(peer)];
+	uint32_t generation = peer_generation(peer), slot = generation % KNOWN_PIDS;
+
+	return link->pids[slot].generation == generation ? link->pids[slot].pid : 0;
+}
+
+static void note_pid(struct ucx *ucx, const struct record *record)
+{
+	uint32_t generation = word_generation(record->holder.word);
+	struct link *link = &ucx->links[record->rank];
+	bool visible = record->pid_space && record->pid_space == ucx->record->pid_space;
+
+	link->pids[generation % KNOWN_PIDS].generation = generation;
+	link->pids[generation % KNOWN_PIDS].pid = visible ? record->pid : 0;
+}
+
+void link_break(struct ucx *ucx, struct link *link, const char *why)
+{
+	struct shmbell_group *group = &ucx->group;
+
+	if (rankset_has(&group->match.broken, link->rank))
+		return;
+	log_at(SHMBELL_LOG_ERROR, "%s: the link to %s is broken: %s", group->address,
+	       group_label(group, link->rank), why);
+	/* The next pass does the rest: a message or a send may be in the caller's hands now. */
+	rankset_add(&group->match.broken, link->rank);
+	rankset_add(&ucx->pending, link->rank);
+	rankset_add(&ucx->sending, link->rank);
+	link->in.breaking = true;
+	match_event(&group->match);
+}
+
+static void set_alarm(struct ucx *ucx, struct link *link, int64_t delay_ns)
+{
+	link->session.alarm = clock_now() + delay_ns;
+	watch_alarm(ucx, link->session.alarm);
+}
+
+static void dial(struct ucx *ucx, struct link *link)
+{
+	channel_connect(&link->channel, link->session.record->data);
+	link->session.owe_hello = true;
+	rankset_add(&ucx->untended, link->rank);
+	watch_nudge(ucx);
+}
+
+static void open_session(struct ucx *ucx, struct link *link, const struct record *record)
+{
+	struct session *session = &link->session;
+
+	session->record = record_copy(record);
+	if (!session->record) {
+		link_break(ucx, link, "there is no memory for its address");
+		return;
+	}
+	session->peer = peer_make(link->rank, word_generation(record->holder.word));
+	session->stamp = ucx->generation + record->nonce;
+	link->out.spent = link->out.credited = 0;
+	link->out.eager = record->eager;
+	link->in.arrived = link->in.consumed = link->in.credited = 0;
+	link->in.eager = ucx->record->eager;
+	if (link->rank == ucx->group.rank)
+		session->heard = session->known = true;
+	else
+		dial(ucx, link);
+}
+
+static void close_session(struct ucx *ucx, struct link *link, bool gently)
+{
+	channel_disconnect(&link->channel, gently && !link->accesses);
+	channel_drop_queue(&link->channel);
+	link->channel.failure = 0;
+	if (link->session.key)
+		ucx->transport.ucp->ucp_rkey_destroy(link->session.key);
+	free(link->session.record);
+	link->session = (struct session){ 0 };
+	link->bells = 0;
+	held_free_all(&link->early);
+	rankset_remove(&ucx->untended, link->rank);
+}
+
+void link_destroy(struct ucx *ucx, struct link *link)
+{
+	close_session(ucx, link, false);
+	held_free_all(&link->in.inbox);
+}
+
+static void change_holder(struct ucx *ucx, struct link *link, const struct holder *holder)
+{
+	group_update_holder(&ucx->group, link->rank, holder);
+	exchange_notice(ucx->exchange);
+	ucx_send_refresh(ucx, link);
+	rankset_add(&ucx->pending, link->rank);
+}
+
+/* Take what has arrived, until UCX has no more or none of it is from @link's rank. */
+static void drain(struct ucx *ucx, const struct link *link)
+{
+	for (int quiet = 0; quiet < DRAIN_POLLS; quiet++) {
+		uint16_t number = link->session.next_in;
+
+		if (!ucx->transport.ucp->ucp_worker_progress(ucx->transport.worker))
+			break;
+		if (number != link->session.next_in)
+			quiet = 0;
+	}
+}
+
+static void end(struct ucx *ucx, struct link *link, uint32_t state)
+{
+	struct holder holder = *ucx_holder(ucx, link->rank);
+	struct session *session = &link->session;
+
+	if (!session->has_left)
+		drain(ucx, link);
+	if (session->has_left) {
+		state = SHMBELL_HOLDER_LEFT;
+		packet_tell(ucx, link, PACKET_BYE_SEEN, 0);
+	}
+	close_session(ucx, link, session->has_left);
+	holder.word = holder_word(word_generation(holder.word), state);
+	change_holder(ucx, link, &holder);
+	watch_nudge(ucx);
+}
+
+void link_begin(struct ucx *ucx, const struct record *record)
+{
+	note_pid(ucx, record);
+	ends_begin(&ucx->group.match.ends, (int)record->rank, &record->holder);
+	if (word_held(record->holder.word))
+		open_session(ucx, &ucx->links[record->rank], record);
+}
+
+static void doom(struct ucx *ucx, struct link *link, uint32_t state)
+{
+	if (!link->session.heard) {
+		end(ucx, link, state);
+	} else if (!link->session.fate) {
+		link->session.fate = state;
+		set_alarm(ucx, link, GRACE_NS);
+		rankset_add(&ucx->untended, link->rank);
+	}
+}
+
+void link_notice(struct ucx *ucx, const struct record *record)
+{
+	uint32_t generation = word_generation(record->holder.word);
+	uint32_t word = ucx_holder(ucx, (int)record->rank)->word;
+	struct link *link = &ucx->links[record->rank];
+
+	if (word && !generation_after(generation, word_generation(word))) {
+		if (word_held(word) && generation == word_generation(word) &&
+		    word_ended(record->holder.word))
+			doom(ucx, link, word_state(record->holder.word));
+		return;
+	}
+	if (word_held(word))
+		end(ucx, link, holder_state(&record->holder, word_generation(word)));
+	/* Bells that were kept for the first holder pass to no other. */
+	if (record->holder.word != holder_word(1, SHMBELL_HOLDER_HELD))
+		link->bells = 0;
+	note_pid(ucx, record);
+	change_holder(ucx, link, &record->holder);
+	if (word_held(record->holder.word))
+		open_session(ucx, link, record);
+}
+
+void link_lose_leader(struct ucx *ucx)
+{
+	ucx->leaderless = true;
+	ucx->transport.failures = true;
+	if (word_held(ucx_holder(ucx, 0)->word))
+		doom(ucx, &ucx->links[0],
+		     ucx->leader_leaves ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_DIED);
+}
+
+static void handle_failure(struct ucx *ucx, struct link *link)
+{
+	struct session *session = &link->session;
+	struct shmbell_group *group = &ucx->group;
+
+	/* Without rank 0, nobody has a better word. But whoever hears our bye closes the link. */
+	if (session->fate || (ucx->leaderless && !ucx->leaving)) {
+		end(ucx, link, session->fate ?: SHMBELL_HOLDER_DIED);
+		return;
+	}
+	rankset_remove(&ucx->untended, link->rank);
+	if (session->alarm || (session->heard && !link->channel.ep))
+		return;
+	log_at(SHMBELL_LOG_DEBUG, "%s: the connection to %s failed: %s", group->address,
+	       group_label(group, link->rank),
+	       ucx->transport.ucp->ucs_status_string(link->channel.failure));
+	channel_disconnect(&link->channel, false);
+	/* Until then only hellos have gone out, so nothing is lost. */
+	if (!session->heard)
+		set_alarm(ucx, link, RETRY_NS << min_u64(session->retries++, RETRY_DOUBLINGS));
+}
+
+void links_ring_alarms(struct ucx *ucx)
+{
+	int64_t now = clock_now();
+
+	for (int rank = 0; rank < ucx->group.ranks; rank++) {
+		struct link *link = &ucx->links[rank];
+
+		if (!link->session.alarm)
+			continue;
+		if (link->session.alarm > now) {
+			watch_alarm(ucx, link->session.alarm);
+		} else if (link->session.fate) {
+			end(ucx, link, link->session.fate);
+		} else {
+			link->session.alarm = 0;
+			dial(ucx, link);
+		}
+	}
+}
+
+/*
+ * The first packet that is not inline makes UCX choose its protocols, and 1.13 exchange messages of
+ * its own. It aborts if the peer ends while one of those waits for a connection. So that packet is
+ * the hello that follows the peer's, when both directions are connected and idle.
+ */
+static void say_hello(struct ucx *ucx, struct link *link)
+{
+	const struct packet hello = {
+		.kind = PACKET_HELLO,
+		.from = (uint8_t)ucx->group.rank,
+		.stamp = link->session.stamp,
+		.value = link->session.heard,
+	};
+
+	if (link->session.heard)
+		link->session.owe_hello =
+			channel_emit_parcel(&link->channel, &hello, sizeof(hello), "", 1);
+	else
+		link->session.owe_hello =
+			channel_emit(&link->channel, &hello, sizeof(hello), NULL, 0);
+}
+
+/* Bells and credit merge while the channel is busy, so they take no room however long that lasts. */
+static void send_owed(struct ucx *ucx, struct link *link)
+{
+	struct session *session = &link->session;
+
+	if (link->bells && (link_clear(ucx, link) || ucx->leaving)) {
+		packet_tell(ucx, link, PACKET_RING, link->bells);
+		link->bells = 0;
+	}
+	if (session->owe_credit && link_clear(ucx, link)) {
+		session->owe_credit = false;
+		link->in.credited = link->in.consumed;
+		link->in.eager = ucx_eager_bytes(ucx);
+		packet_tell(ucx, link, PACKET_CREDIT,
+			    (uint64_t)link->in.eager << 32 | link->in.consumed);
+	}
+	if (ucx->leaving && !session->said_bye && link->rank != ucx->group.rank) {
+		session->said_bye = true;
+		packet_tell(ucx, link, PACKET_BYE, 0);
+	}
+}
+
+static void tend(struct ucx *ucx, struct link *link)
+{
+	struct session *session = &link->session;
+	struct channel *channel = &link->channel;
+
+	if (!session->peer) {
+		rankset_remove(&ucx->untended, link->rank);
+		return;
+	}
+	channel_advance(channel, false);
+	if (session->owe_hello && channel_free(channel))
+		say_hello(ucx, link);
+	channel_advance(channel, session->heard);
+	if (session->has_left) {
+		end(ucx, link, SHMBELL_HOLDER_LEFT);
+		return;
+	}
+	send_owed(ucx, link);
+	if (ucx->greeting && (channel->failure || !channel->flight))
+		match_event(&ucx->group.match);
+	if (channel->failure) {
+		handle_failure(ucx, link);
+	} else if (!channel->flight) {
+		rankset_remove(&ucx->untended, link->rank);
+		ucx_send_room(ucx, link);
+	}
+}
+
+void links_tend(struct ucx *ucx)
+{
+	struct transport *transport = &ucx->transport;
+
+	do {
+		bool failures = transport->failures;
+
+		transport->failures = false;
+		for (int rank = 0; failures && rank < ucx->group.ranks; rank++)
+			if (ucx->links[rank].channel.failure)
+				rankset_add(&ucx->untended, rank);
+		for_each_rank(rank, &ucx->untended)
+			tend(ucx, &ucx->links[rank]);
+	} while (transport->failures);
+}

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT
+#include "backend/ucx/place.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fork.h"
+
+#define CONNECT_NS (3 * SECOND) /* for one address, so that a silent one does not hide the next */
+#define BACKLOG 1024
+#define OWN_NAME_ADDRESS 0x7f000101 /* what Debian's /etc/hosts gives for the machine's name */
+
+static bool is_ipv6(const char *host)
+{
+	char bare[SHMBELL_ADDRESS_BYTES];
+	struct in6_addr address;
+
+	snprintf(bare, sizeof(bare), "%.*s", (int)strcspn(host, "%"), host);
+	return inet_pton(AF_INET6, bare, &address) == 1;
+}
+
+int place_parse(const char *name, struct place *place)
+{
+	const char *colon = strrchr(name, ':');
+	size_t length = colon ? (size_t)(colon - name) : 0;
+	bool bracketed = length >= 2 && name[0] == '[' && name[length - 1] == ']';
+	uint64_t port;
+
+	if (!length || length >= sizeof(place->host))
+		return fail(EINVAL, "it must be ucx:HOST:PORT");
+	if (!text_to_number(colon + 1, UINT16_MAX, &port) || !port)
+		return fail(EINVAL, "it must end with a port from 1 to 65535");
+	snprintf(place->port, sizeof(place->port), "%u", (uint16_t)port);
+	snprintf(place->host, sizeof(place->host), "%.*s", (int)length - 2 * bracketed,
+		 name + bracketed);
+	if (bracketed || strchr(place->host, ':'))
+		return is_ipv6(place->host) ? 0 : fail(EINVAL, "its host is no IPv6 address");
+	for (const char *at = place->host; *at; at++)
+		if (!strchr("-._", *at) && (*at < '0' || *at > '9') &&
+		    ((*at | 0x20) < 'a' || (*at | 0x20) > 'z'))
+			return fail(EINVAL, "its host is neither a name nor an IP address");
+	return 0;
+}
+
+static int resolve(const struct place *place, struct addrinfo **list)
+{
+	const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+	int result = getaddrinfo(place->host, place->port, &hints, list);
+
+	if (result == EAI_SYSTEM)
+		return fail_errno("look the host up");
+	if (result)
+		return fail(result == EAI_AGAIN ? EAGAIN : EHOSTUNREACH, "cannot look up %s: %s",
+			    place->host, gai_strerror(result));
+	return 0;
+}
+
+static void turn_on(int fd, int level, int option)
+{
+	setsockopt(fd, level, option, &(int){ 1 }, sizeof(int));
+}
+
+static int new_socket(const struct addrinfo *address)
+{
+	int fd = private_fd(
+		socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+
+	if (fd < 0)
+		return -errno;
+	turn_on(fd, SOL_SOCKET, SO_REUSEADDR);
+	turn_on(fd, IPPROTO_TCP, TCP_NODELAY);
+	return fd;
+}
+
+/* Other machines find another address under the name, and this one cannot tell which. */
+static void widen(const struct place *place, struct addrinfo *address)
+{
+	struct sockaddr_in *ipv4 = (struct sockaddr_in *)(void *)address->ai_addr;
+	struct in_addr number;
+
+	if (address->ai_family == AF_INET && ipv4->sin_addr.s_addr == htonl(OWN_NAME_ADDRESS) &&
+	    !inet_aton(place->host, &number))
+		ipv4->sin_addr.s_addr = htonl(INADDR_ANY);
+}
+
+static int listen_at(const struct addrinfo *address)
+{
+	int fd = new_socket(address), error;
+
+	if (fd < 0 || (!bind(fd, address->ai_addr, address->ai_addrlen) && !listen(fd, BACKLOG)))
+		return fd;
+	error = errno;
+	private_close(&fd);
+	return -error;
+}
+
+int place_listen(const struct place *place)
+{
+	struct addrinfo *list;
+	int ret = resolve(place, &list);
+
+	if (ret)
+		return ret == -EAGAIN ? -EHOSTUNREACH : ret;
+	ret = -EADDRNOTAVAIL;
+	for (struct addrinfo *at = list; at && ret < 0 && ret != -EADDRINUSE; at = at->ai_next) {
+		widen(place, at);
+		ret = listen_at(at);
+	}
+	freeaddrinfo(list);
+	if (ret == -EADDRNOTAVAIL)
+		return fail(-ret, "rank 0 must run on %s, and that is not this machine",
+			    place->host);
+	if (ret < 0)
+		return fail(-ret, "rank 0 cannot listen on port %s: %s", place->port,
+			    text_errno(-ret).s);
+	return ret;
+}
+
+int place_accept(int listener)
+{
+	int fd = private_fd(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+
+	return fd < 0 ? -errno : fd;
+}
+
+bool socket_await(int fd, short events, int64_t deadline)
+{
+	struct pollfd entry = { .fd = fd, .events = events };
+	int64_t left;
+
+	while ((left = deadline - clock_now()) > 0) {
+		struct timespec timeout = clock_timespec(left);
+
+		if (ppoll(&entry, 1, &timeout, NULL) > 0)
+			return true;
+	}
+	return false;
+}
+
+/* While nobody listens, the kernel may pick that very port for our end. */
+static bool meets_itself(int fd)
+{
+	struct sockaddr_storage ours = { 0 }, theirs = { 0 };
+	socklen_t bytes = sizeof(ours);
+
+	return !getsockname(fd, (void *)&ours, &bytes) &&
+	       !getpeername(fd, (void *)&theirs, &bytes) && !memcmp(&ours, &theirs, bytes);
+}
+
+static int connect_to(const struct addrinfo *address, int64_t deadline)
+{
+	int64_t soon = clock_now() + CONNECT_NS;
+	int fd = new_socket(address), error = 0;
+
+	if (fd < 0)
+		return fd;
+	if (connect(fd, address->ai_addr, address->ai_addrlen) && errno != EINPROGRESS)
+		error = errno;
+	else if (!socket_await(fd, POLLOUT, soon < deadline ? soon : deadline))
+		error = ETIMEDOUT;
+	else
+		getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
+	if (!error && meets_itself(fd))
+		error = ECONNREFUSED;
+	if (error)
+		private_close(&fd);
+	return error ? -error : fd;
+}
+
+int place_connect(const struct place *place, int64_t deadline)
+{
+	struct addrinfo *list;
+	int ret = resolve(place, &list);
+	bool refused = false;
+
+	if (ret)
+		return ret;
+	ret = -EHOSTUNREACH;
+	for (const struct addrinfo *at = list; at && ret < 0; at = at->ai_next) {
+		ret = connect_to(at, deadline);
+		refused |= ret == -ECONNREFUSED;
+	}
+	freeaddrinfo(list);
+	if (ret >= 0)
+		return ret;
+	if (refused)
+		return fail(ECONNREFUSED, "nobody listens there");
+	error_set("cannot connect: %s", text_errno(-ret).s);
+	return ret == -EMFILE || ret == -ENFILE || ret == -EAFNOSUPPORT ? ret : -EAGAIN;
+}
+
+struct place socket_peer(int fd)
+{
+	struct place place = { "an unknown host", "?" };
+	struct sockaddr_storage address;
+	socklen_t bytes = sizeof(address);
+
+	if (!getpeername(fd, (void *)&address, &bytes))
+		getnameinfo((void *)&address, bytes, place.host, sizeof(place.host), place.port,
+			    sizeof(place.port), NI_NUMERICHOST | NI_NUMERICSERV);
+	return place;
+}

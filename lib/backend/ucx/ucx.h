@@ -1,0 +1,321 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The backend for groups that span machines. Every two ranks have a link through UCX. Rank 0 also
+ * keeps the roster, which the others learn through a TCP connection to it.
+ *
+ * UCX moves only while somebody polls it, so a thread does that while the callers are away. That
+ * thread leaves messages in the links' inboxes: only calls match them. The group's lock guards
+ * everything, UCX's worker included, and is used even with SHMBELL_ONE_THREAD.
+ */
+#ifndef BACKEND_UCX_UCX_H
+#define BACKEND_UCX_UCX_H
+
+#include "backend/exchange/exchange.h"
+#include "backend/ucx/memo.h"
+#include "backend/ucx/packet.h"
+#include "backend/ucx/place.h"
+#include "backend/ucx/transport.h"
+#include "base/clock.h"
+
+#define SPIN_MIN (2 * MICROSECOND)
+#define STEPS_PER_PASS 16 /* packets of one link's messages */
+#define KNOWN_PIDS 8
+#define TRIGGERS 64
+#define BELL_COUNT 32
+
+/* A packet that was put aside. */
+struct held_packet {
+	struct list node;
+	shmbell_peer sender;
+	uint32_t died; /* holder word of the rank's latest death before it came */
+	uint32_t header_bytes;
+	size_t bytes;
+	union {
+		struct envelope envelope;
+		char header[HEADER_MAX];
+	};
+	char data[];
+};
+
+/* Our messages to a rank. */
+struct outbound {
+	struct list queued; /* sends that have not begun, after the one that has started */
+	struct list offered;
+	struct shmbell_request *started, *granted;
+	uint32_t spent, credited; /* the cost of what we have sent, and of what was consumed */
+	uint32_t eager;
+	uint32_t last_offer;
+	bool hungry; /* a send gave -EAGAIN, so room is an event */
+};
+
+/* A rank's messages to us. They outlast their generation, unlike the counts. */
+struct inbound {
+	struct list inbox;
+	shmbell_peer sender; /* of the latest packet that was consumed */
+	uint32_t arrived, consumed, credited;
+	uint32_t eager; /* what the sender was last told */
+	bool breaking; /* the link is broken, and matching has yet to learn of it */
+};
+
+/* What a link knows of the generation that holds its rank. All zero while there is none. */
+struct session {
+	struct record *record;
+	struct ucp_rkey *key;
+	shmbell_peer peer;
+	uint32_t stamp;
+	uint16_t next_out, next_in;
+	bool heard; /* it knows of us, so it will take packets */
+	bool known; /* it has heard us too */
+	bool owe_hello, owe_credit;
+	bool said_bye, bye_seen, has_left;
+	uint32_t fate; /* how rank 0 says that it has ended, or 0 */
+	unsigned int retries;
+	int64_t alarm; /* when to close it for that, or else to connect again; or 0 */
+};
+
+struct link {
+	int rank;
+	uint32_t bells; /* rung, and not yet sent */
+	unsigned int accesses; /* pieces of puts and gets that UCX has */
+	struct session session;
+	struct channel channel;
+	struct outbound out;
+	struct inbound in;
+	struct list early; /* packets that came before their turn */
+	struct {
+		uint32_t generation;
+		int pid;
+	} pids[KNOWN_PIDS];
+};
+
+/* A short receive that polls without being posted, because nothing can come before it. */
+struct catcher {
+	shmbell_peer from;
+	uint64_t tag;
+	void *data;
+	size_t capacity;
+	struct shmbell_status *status;
+};
+
+/* An eventfd that rings. */
+struct trigger {
+	int fd, callers_fd;
+	shmbell_peer to;
+	uint32_t bells;
+};
+
+/* What a descriptor in the epoll instance is, in the high half of its tag. */
+enum source {
+	SOURCE_TICK,
+	SOURCE_ALARM,
+	SOURCE_WORKER,
+	SOURCE_LEADER,
+	SOURCE_LISTENER,
+	SOURCE_GUEST,
+	SOURCE_TRIGGER,
+};
+
+struct ucx {
+	struct transport transport;
+	struct link *links;
+	struct exchange *exchange;
+	struct record *record; /* our own */
+	struct sizes sizes;
+	uint32_t generation, nonce, window;
+	void *memory;
+	char *scratch; /* room for one part */
+
+	struct rankset untended; /* links with something to send, or to decide */
+	struct rankset pending; /* links whose inbox or end needs a look */
+	struct rankset sending; /* links for which a send waits */
+	int next_rank; /* where the next pass starts, so that all get their turn */
+	bool matching; /* a call polls, so a message may skip the inbox */
+	const struct shmbell_request *until; /* but not once this is complete */
+	const struct catcher *catcher; /* NULL once it has its message */
+	unsigned int arrivals, steps; /* count packets that came, and steps of sends */
+	bool greeting; /* a join or a leave waits for answers, so a link's every step is an event */
+	bool leaving;
+
+	struct hub *hub; /* rank 0's */
+	struct line leader; /* the others' connection to it */
+	bool leader_leaves, leaderless;
+
+	uint32_t bells; /* rung, and not yet taken */
+	uint32_t bound;
+	int bell_fds[BELL_COUNT];
+	struct trigger triggers[TRIGGERS];
+
+	unsigned int accessors; /* threads in a put or get */
+	struct list spare_pieces, abandoned_pieces;
+
+	/*
+	 * One of three always holds: a caller sleeps on the worker, the thread does, or the thread
+	 * looks at each tick whether callers still poll it.
+	 */
+	bool caller_watches, thread_watches, ticking;
+	uint32_t polls; /* by callers; the thread reads it without the lock */
+	uint32_t wakes; /* the futex of the other callers that sleep; changed without the lock */
+	int64_t spin_ns, no_yield_until, alarm;
+	int epoll, tick_fd, alarm_fd, wake_fd;
+	pthread_t thread;
+	bool has_thread, stopping;
+
+	int poll_fd;
+	bool armed;
+	uint32_t armed_events, armed_interrupts; /* as of the latest arm */
+
+	struct activity activity;
+	struct shmbell_group group;
+};
+
+/* One thread's wait. */
+struct waiter {
+	/* Runs after each pass. Gives -EINPROGRESS while the wait goes on. */
+	int (*check)(struct ucx *ucx, struct waiter *waiter);
+	struct shmbell_request *request; /* a pass stops once this is complete */
+	struct activity_subject subject; /* for observers, if there is no request */
+	bool busy; /* check() has done work of its own */
+};
+
+static inline struct ucx *to_ucx(struct shmbell_group *group)
+{
+	return container_of(group, struct ucx, group);
+}
+
+static inline const struct holder *ucx_holder(const struct ucx *ucx, int rank)
+{
+	return &ucx->group.match.ends.rank[rank].holder;
+}
+
+/* Not after waits that all ended in a long sleep. */
+static inline bool ucx_spins(const struct ucx *ucx)
+{
+	return ucx->spin_ns > SPIN_MIN;
+}
+
+static inline bool request_done(const struct shmbell_request *request)
+{
+	return request && request->result != -EINPROGRESS;
+}
+
+/* Whether a packet would go out at once. */
+static inline bool link_clear(const struct ucx *ucx, const struct link *link)
+{
+	return link->rank == ucx->group.rank ||
+	       (link->session.heard && channel_free(&link->channel) &&
+		list_empty(&link->channel.queue));
+}
+
+/* hub.c */
+int hub_open(struct ucx *ucx, const struct place *place, const char *key);
+void hub_accept(struct ucx *ucx);
+void hub_serve(struct ucx *ucx, unsigned int slot);
+void hub_resume(struct ucx *ucx);
+void hub_announce_leave(struct ucx *ucx);
+void hub_close(struct ucx *ucx);
+
+/* member.c. Ask fills in the sizes, and enter the rank and the roster. */
+int member_ask(struct ucx *ucx, const struct place *place, const char *key,
+	       const struct shmbell_config *config, int64_t deadline);
+int member_enter(struct ucx *ucx, const struct shmbell_config *config, int64_t deadline,
+		 struct record **roster);
+void member_serve(struct ucx *ucx);
+void member_announce_leave(struct ucx *ucx);
+
+/* link.c */
+void link_init(struct ucx *ucx, int rank);
+void link_begin(struct ucx *ucx, const struct record *record);
+void link_notice(struct ucx *ucx, const struct record *record);
+void link_lose_leader(struct ucx *ucx);
+void link_break(struct ucx *ucx, struct link *link, const char *why);
+void link_destroy(struct ucx *ucx, struct link *link);
+void links_tend(struct ucx *ucx);
+void links_ring_alarms(struct ucx *ucx);
+int ucx_pid(struct shmbell_group *group, shmbell_peer peer);
+
+/* packet.c. Sending needs a session, never waits, and gives 0 or -ENOMEM. */
+ucx_handler_fn packet_arrive;
+int packet_send(struct ucx *ucx, struct link *link, struct packet *header, size_t header_bytes,
+		const void *data, size_t bytes);
+void packet_tell(struct ucx *ucx, struct link *link, enum packet_kind kind, uint64_t value);
+int packet_send_note(struct shmbell_group *group, shmbell_peer to, const void *header,
+		     const void *data, size_t bytes);
+struct held_packet *packet_hold(struct ucx *ucx, struct link *link, const void *header,
+				size_t header_bytes, const void *data, size_t bytes);
+void held_free_all(struct list *packets);
+
+/* send.c */
+bool ucx_send_now(struct shmbell_group *group, shmbell_peer to, uint64_t tag, const void *data,
+		  size_t bytes);
+void ucx_send_start(struct ucx *ucx, struct shmbell_request *request);
+void ucx_send_cancel(struct ucx *ucx, struct shmbell_request *request);
+int ucx_send_advance(struct ucx *ucx, struct link *link);
+void ucx_send_granted(struct ucx *ucx, struct link *link, uint32_t id);
+void ucx_send_room(struct ucx *ucx, struct link *link);
+void ucx_send_refresh(struct ucx *ucx, struct link *link);
+
+/* receive.c */
+uint32_t ucx_eager_bytes(const struct ucx *ucx);
+void ucx_stream(struct ucx *ucx, struct link *link, const struct envelope *envelope,
+		const void *data, size_t bytes);
+int ucx_receive(struct ucx *ucx, struct link *link, const struct shmbell_request *until);
+bool ucx_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
+		  size_t capacity, struct shmbell_status *status, bool may_spin);
+void ucx_recv_start(struct ucx *ucx, struct shmbell_request *request);
+int ucx_grant(struct ucx *ucx, struct link *link);
+
+/* bell.c */
+void ucx_bells_init(struct ucx *ucx);
+void ucx_bells_destroy(struct ucx *ucx);
+void ucx_rung(struct ucx *ucx, uint32_t bells);
+void ucx_ring_rank(struct ucx *ucx, shmbell_peer to, uint32_t bells);
+void ucx_fire(struct ucx *ucx, unsigned int trigger);
+int ucx_ring(struct shmbell_group *group, shmbell_peer to, uint32_t bells);
+int ucx_wait_bells(struct shmbell_group *group, uint32_t bells, uint32_t *rung, int64_t timeout_ns);
+int ucx_hold(struct shmbell_group *group, struct hold *hold, int64_t timeout_ns);
+int ucx_eventfd_out(struct shmbell_group *group, int fd, uint32_t bells);
+int ucx_eventfd_in(struct shmbell_group *group, int fd, shmbell_peer to, uint32_t bells);
+
+/* access.c */
+int ucx_put(struct shmbell_group *group, shmbell_peer to, uint64_t offset, const void *data,
+	    size_t bytes, int64_t timeout_ns);
+int ucx_get(struct shmbell_group *group, shmbell_peer from, uint64_t offset, void *data,
+	    size_t bytes, int64_t timeout_ns);
+void ucx_access_sweep(struct ucx *ucx);
+void ucx_access_forget(struct ucx *ucx);
+void ucx_access_destroy(struct ucx *ucx);
+
+/* progress.c. These give how much moved. */
+int ucx_poll(struct ucx *ucx, unsigned int tries);
+int ucx_pass(struct ucx *ucx, const struct shmbell_request *until, unsigned int tries);
+int ucx_progress(struct shmbell_group *group);
+int ucx_arm(struct shmbell_group *group);
+void ucx_signal_poller(struct ucx *ucx);
+
+/* Call after whatever may have been an event. */
+static inline void ucx_tell_poller(struct ucx *ucx)
+{
+	if (unlikely(ucx->armed) && ucx->armed_events != ucx->group.match.events)
+		ucx_signal_poller(ucx);
+}
+
+/* wait.c. Gives what check() gave, or -EAGAIN, -ETIMEDOUT or -ECANCELED unworded. */
+void ucx_wait_init(struct ucx *ucx);
+int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns);
+void ucx_wake(struct shmbell_group *group, bool pollers_too);
+
+/* thread.c */
+int watch_open(struct ucx *ucx);
+void watch_close(struct ucx *ucx);
+int watch_set(struct ucx *ucx, int operation, int fd, uint32_t events, enum source source,
+	      unsigned int index);
+void watch_serve(struct ucx *ucx);
+void watch_alarm(struct ucx *ucx, int64_t when);
+void watch_take(struct ucx *ucx);
+void watch_tick(struct ucx *ucx);
+void watch_give(struct ucx *ucx);
+void watch_nudge(struct ucx *ucx);
+int thread_begin(struct ucx *ucx);
+void thread_end(struct ucx *ucx);
+
+#endif
