@@ -26,16 +26,3 @@ $(LIB_SHARED): $(LIB_SHARED).$(VERSION)
 	$(Q)ln -sf $(<F) $(O)/$(LIB_SONAME) && ln -sf $(LIB_SONAME) $@
 
 all: $(LIB_STATIC) $(LIB_SHARED)
-
-.PHONY: install-lib
-install: install-lib
-install-lib: $(LIB_STATIC) $(LIB_SHARED)
-	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig" "$(DESTDIR)$(INCLUDEDIR)/shmbell"
-	install -m 644 lib/include/shmbell/*.h "$(DESTDIR)$(INCLUDEDIR)/shmbell"
-	install -m 644 $(LIB_STATIC) $(LIB_SHARED).$(VERSION) "$(DESTDIR)$(LIBDIR)"
-	ln -sf libshmbell.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(LIB_SONAME)"
-	ln -sf $(LIB_SONAME) "$(DESTDIR)$(LIBDIR)/libshmbell.so"
-	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
-		-e 's|@VERSION@|$(VERSION)|' lib/shmbell.pc.in >$(O)/shmbell.pc
-	install -m 644 $(O)/shmbell.pc "$(DESTDIR)$(LIBDIR)/pkgconfig"
-	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi

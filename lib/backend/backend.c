@@ -89,12 +89,29 @@ const char *group_label(struct shmbell_group *group, int rank)
 	return text->s;
 }
 
+void group_update_holder(struct shmbell_group *group, int rank, const struct holder *holder)
+{
+	shmbell_peer dead = peer_make(rank, word_generation(holder_last_death(holder)));
+	bool died = ends_update(&group->match.ends, rank, holder);
+
+	activity_change(group->activity, died);
+	if (died)
+		log_at(SHMBELL_LOG_WARNING, "%s: %s died", group->address,
+		       group_peer_text(group, dead).s);
+	if (word_state(holder->word) != SHMBELL_HOLDER_DIED)
+		log_at(SHMBELL_LOG_INFO, "%s: %s %s", group->address, group_label(group, rank),
+		       word_held(holder->word) ? "joined" : "left");
+	match_event(&group->match);
+}
+
 int group_peer_failed(struct shmbell_group *group, const char *call, int error, shmbell_peer peer)
 {
 	const char *what = error == -ECONNRESET ? "died" :
 			   error == -EPIPE	? "left" :
-			   error == -EPROTO	? "put nonsense in shared memory" :
-						  "has had no such generation";
+			   error != -EPROTO	? "has had no such generation" :
+			   group->features & SHMBELL_FEATURE_MEMORY ?
+					      "put nonsense in shared memory" :
+					      "sent nonsense";
 
 	error_set("%s on %s: %s %s", call, group->address, group_peer_text(group, peer).s, what);
 	if (error == -EPROTO)
@@ -114,4 +131,23 @@ int group_wait_failed(const struct shmbell_group *group, const char *call, int e
 	else
 		error_set("%s on %s was interrupted", call, group->address);
 	return error;
+}
+
+int group_take_bells(struct shmbell_group *group, int result, uint32_t *pending, uint32_t bells,
+		     uint32_t *rung, int64_t timeout_ns)
+{
+	struct ends *ends = &group->match.ends;
+	int rank;
+
+	if (!result) {
+		*rung = *pending & bells;
+		*pending &= ~bells;
+		return 0;
+	}
+	if (result != -ECONNRESET)
+		return group_wait_failed(group, "wait", result, timeout_ns, "a bell");
+	rank = rankset_next(&ends->unwaited, 0);
+	rankset_remove(&ends->unwaited, rank);
+	return group_peer_failed(group, "wait", result,
+				 peer_make(rank, word_generation(ends->rank[rank].death)));
 }

@@ -9,6 +9,7 @@
 
 #include "backend/activity.h"
 #include "backend/collective.h"
+#include "backend/hold.h"
 #include "backend/match.h"
 #include "base/fork.h"
 #include "base/text.h"
@@ -19,6 +20,8 @@ struct shmbell_group {
 	struct fork_mark mark;
 	struct activity *activity; /* where observers see it; may be read until the leave begins */
 	uint64_t features;
+	/* Under the lock: 0, or the worded error that all calls give from now on. Mostly NULL. */
+	int (*lost)(struct shmbell_group *group);
 	uint32_t interrupts; /* not under the lock: a signal handler counts it up */
 	struct attachment *attachment; /* to a loop; not under the lock either */
 	int rank, ranks, lenders;
@@ -66,6 +69,8 @@ struct backend_ops {
 	int (*ring)(struct shmbell_group *group, shmbell_peer to, uint32_t bells);
 	int (*wait)(struct shmbell_group *group, uint32_t bells, uint32_t *rung,
 		    int64_t timeout_ns);
+	/* Gives what hold_check() gave, or why the wait ended, unworded. May be NULL. */
+	int (*hold)(struct shmbell_group *group, struct hold *hold, int64_t timeout_ns);
 	int (*eventfd_out)(struct shmbell_group *group, int fd, uint32_t bells);
 	int (*eventfd_in)(struct shmbell_group *group, int fd, shmbell_peer to, uint32_t bells);
 
@@ -91,6 +96,18 @@ struct backend_ops {
 	int (*subscribe)(struct shmbell_group *group, uint32_t flags, uint32_t depth);
 	int (*take)(struct shmbell_group *group, int from, struct frame *frame, int64_t timeout_ns);
 	int (*release)(struct shmbell_group *group, const void *buffer);
+
+	/* The range lies in the rank's memory. NULL where all memory is mapped: a copy does it. */
+	int (*put)(struct shmbell_group *group, shmbell_peer to, uint64_t offset, const void *data,
+		   size_t bytes, int64_t timeout_ns);
+	int (*get)(struct shmbell_group *group, shmbell_peer from, uint64_t offset, void *data,
+		   size_t bytes, int64_t timeout_ns);
+	/* NULL where the transport gains nothing by it. */
+	int (*register_memory)(struct shmbell_group *group, void *data, size_t bytes);
+	int (*unregister_memory)(struct shmbell_group *group, void *data);
+	/* Gives a descriptor. */
+	int (*export_dmabuf)(struct shmbell_group *group, const void *data, size_t bytes,
+			     uint32_t flags);
 };
 
 /* @config is complete and checked. @address is for messages, and @name is what follows its ':'. */
@@ -137,11 +154,21 @@ void group_breathe(struct shmbell_group *group);
 struct text group_peer_text(struct shmbell_group *group, shmbell_peer peer);
 const char *group_label(struct shmbell_group *group, int rank);
 
+/* Take @holder as @rank's present state: as ends_update(), and count, log and announce it. */
+void group_update_holder(struct shmbell_group *group, int rank, const struct holder *holder);
+
 /* Word -ECONNRESET, -EPIPE, -EPROTO or -EINVAL about @peer, and give it. */
 int group_peer_failed(struct shmbell_group *group, const char *call, int error, shmbell_peer peer);
 
 /* Word -EAGAIN, -ETIMEDOUT or -ECANCELED from waiting for @whom, and give it. */
 int group_wait_failed(const struct shmbell_group *group, const char *call, int error,
 		      int64_t timeout_ns, const char *whom);
+
+/*
+ * Conclude a wait for @bells that gave @result: move them from *@pending to *@rung, or consume the
+ * report of a death, or word why it ended.
+ */
+int group_take_bells(struct shmbell_group *group, int result, uint32_t *pending, uint32_t bells,
+		     uint32_t *rung, int64_t timeout_ns);
 
 #endif

@@ -24,13 +24,32 @@ struct collective {
 
 static inline const char *collective_name(unsigned int kind)
 {
-	static const char *const names[] = { "no collective", "barrier",    "allgather",
-					     "broadcast",     "all-reduce", "regroup" };
+	static const char *const names[] = { "no collective", "barrier",   "allgather",
+					     "broadcast",     "allreduce", "regroup" };
 
 	return names[kind < ARRAY_SIZE(names) ? kind : COLLECTIVE_NONE];
 }
 
-/* An all-reduce's detail is its type, shifted by this, and its operation. */
+/* Whether @call repeats @entered, whose first @done bytes went to that call's buffer. */
+static inline bool collective_resumes(const struct collective *call,
+				      const struct collective *entered, size_t done)
+{
+	return call->kind == entered->kind && call->bytes == entered->bytes &&
+	       call->detail == entered->detail && (!done || call->out == entered->out);
+}
+
+struct shmbell_group;
+
+/* These word -EINVAL and give it. In the last, @rank called @kind with @bytes. */
+int collective_busy(const struct shmbell_group *group, const struct collective *call,
+		    const struct collective *entered);
+int collective_unfinished(const struct shmbell_group *group, const struct collective *call,
+			  const struct collective *entered);
+int collective_disagreed(struct shmbell_group *group, const struct collective *call,
+			 const struct collective *entered, int rank, unsigned int kind,
+			 uint64_t bytes);
+
+/* An allreduce's detail is its type, shifted by this, and its operation. */
 #define REDUCE_TYPE_SHIFT 8
 
 /* 0 if there is no such type. */

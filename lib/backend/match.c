@@ -86,7 +86,7 @@ static void file_offer(struct match *match, struct shmbell_message *message)
 
 	if (message->flowing || message->lost)
 		return;
-	if (message->receiver)
+	if (message->receiver || message->unwanted)
 		list_move_tail(&message->offer, &offers->wanted);
 	else if (message->bytes <= match->store.limit)
 		list_move_tail(&message->offer, &offers->storable);
@@ -95,7 +95,7 @@ static void file_offer(struct match *match, struct shmbell_message *message)
 	rankset_add(&match->offering, rank);
 }
 
-static void discard(struct match *match, struct shmbell_message *message)
+static void forget(struct match *match, struct shmbell_message *message)
 {
 	/* Another thread may be asleep while a sender waits for this room. */
 	if (message->charge && match_crowded(match))
@@ -113,7 +113,7 @@ static void deliver(struct match *match, struct shmbell_message *message)
 		memcpy(request->data, message->body.data, message->stashed);
 	request->message = NULL;
 	match_complete(match, request, message->lost);
-	discard(match, message);
+	forget(match, message);
 }
 
 static void pass_over_leaves(struct match *match, const struct shmbell_request *request,
@@ -164,10 +164,22 @@ void match_unclaim(struct match *match, struct shmbell_message *message)
 {
 	message->claimed = false;
 	if (message->lost)
-		discard(match, message);
+		forget(match, message);
 	else
 		place(match, find_taker(match, message->sender, message->tag, message->bytes),
 		      message);
+	match_stir(match);
+}
+
+void match_discard(struct match *match, struct shmbell_message *message)
+{
+	if (message->lost || message->received == message->bytes) {
+		forget(match, message);
+	} else {
+		message->claimed = false;
+		message->unwanted = true;
+		file_offer(match, message);
+	}
 	match_stir(match);
 }
 
@@ -353,15 +365,18 @@ void match_append(struct match *match, struct shmbell_message *message, const vo
 {
 	char *to = message->receiver ? message->receiver->data : message->body.data;
 
-	memcpy(to + message->received, data, bytes);
+	if (!message->unwanted && data != to + message->received)
+		memcpy(to + message->received, data, bytes);
 	message->received += bytes;
 	message->stalled = false;
-	if (!message->receiver)
+	if (!message->receiver && !message->unwanted)
 		message->stashed = message->received;
 	if (message->received < message->bytes)
 		return;
 	if (message->receiver)
 		deliver(match, message);
+	else if (message->unwanted)
+		forget(match, message);
 	else
 		match_event(match);
 }
@@ -376,7 +391,7 @@ static struct shmbell_message *grant_wanted(struct match *match, struct offers *
 	struct shmbell_message *message;
 
 	while ((message = list_first(&offers->wanted, struct shmbell_message, offer)) &&
-	       !message_add_body(&match->store, message)) {
+	       !message->unwanted && !message_add_body(&match->store, message)) {
 		struct shmbell_request *request = message->receiver;
 
 		take_back(match, request);
@@ -438,7 +453,7 @@ void match_abort(struct match *match, struct shmbell_message *message, int reaso
 			deliver(match, message);
 		return;
 	}
-	discard(match, message);
+	forget(match, message);
 	if (request) {
 		request->message = NULL;
 		post(match, request);

@@ -15,9 +15,14 @@
 
 /* One rank's offers that have not been granted. */
 struct offers {
-	struct list wanted; /* a receive has taken them */
+	struct list wanted; /* a receive has taken them, or they are to be thrown away */
 	struct list storable;
 	struct list oversized; /* larger than the store */
+};
+
+/* One rank's messages whose parts may be arriving. See inflow.h. */
+struct inflow {
+	struct shmbell_message *started, *granted;
 };
 
 /* Learns of events at once, under the lock, on whichever thread they happen. */
@@ -40,6 +45,7 @@ struct match {
 	struct store store;
 	struct ends ends;
 	struct offers offers[MAX_RANKS];
+	struct inflow inflows[MAX_RANKS];
 };
 
 /* A message's envelope. */
@@ -79,6 +85,9 @@ void match_cancel(struct match *match, struct shmbell_request *request);
 /* Give a claimed message back to matching. */
 void match_unclaim(struct match *match, struct shmbell_message *message);
 
+/* Throw away a claimed message, and whatever is still to come of it. */
+void match_discard(struct match *match, struct shmbell_message *message);
+
 /* Move a receive from any rank from a message that stands still to another, if there is one. */
 bool match_unstall(struct match *match, struct shmbell_request *request);
 
@@ -87,7 +96,10 @@ int match_whole(struct match *match, const struct arrival *arrival, const void *
 int match_begin(struct match *match, const struct arrival *arrival,
 		struct shmbell_message **message);
 
-/* Add data to a message that flows. After the last of it, @message is no longer the caller's. */
+/*
+ * Add data, which may lie in its place already, to a message that flows. After the last of it,
+ * @message is no longer the caller's.
+ */
 void match_append(struct match *match, struct shmbell_message *message, const void *data,
 		  size_t bytes);
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The arithmetic of an all-reduce. */
+/* The arithmetic of an allreduce. */
 #include <shmbell/collective.h>
 
 #include "backend/collective.h"

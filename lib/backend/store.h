@@ -35,6 +35,7 @@ struct shmbell_message {
 	bool blocking; /* nothing comes from its sender until it has been sent */
 	bool stalled; /* a receive has found it standing still */
 	bool claimed;
+	bool unwanted; /* what is still to come of it is thrown away, so it needs no body */
 	struct keyed_node keys[STORE_INDEXES];
 	char small[];
 };

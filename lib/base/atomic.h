@@ -19,6 +19,8 @@
 
 /* Orders earlier stores before later loads, which acquire and release do not. */
 #define full_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+/* Orders earlier loads before later loads and stores. */
+#define acquire_fence() __atomic_thread_fence(__ATOMIC_ACQUIRE)
 #define compiler_fence() __atomic_signal_fence(__ATOMIC_SEQ_CST)
 
 static inline void cpu_relax(void)

@@ -7,7 +7,8 @@
 
 #include "base/text.h"
 
-#define SENTENCE_BYTES 1024
+/* Room for a path and every symbol that a vendor library lacks. */
+#define SENTENCE_BYTES 4096
 
 void error_set(const char *format, ...) PRINTF(1, 2);
 

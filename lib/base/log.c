@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* The log callback. */
 #include "base/log.h"
 
 #include <pthread.h>

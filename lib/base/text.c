@@ -73,6 +73,9 @@ static size_t printable(const unsigned char *s)
 	}
 	if (code < lowest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
 		return 0;
+	/* These break the line, or reorder what follows. */
+	if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069))
+		return 0;
 	return length;
 }
 

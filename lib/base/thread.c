@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* Starting the library's threads. */
 #include "base/thread.h"
 
 #include <semaphore.h>

@@ -5,7 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backend/hccl/join.h"
 #include "backend/shm/shm.h"
+#include "backend/smem/join.h"
+#include "backend/ucx/join.h"
 #include "base/error.h"
 
 static int check_region_name(const char *text)
@@ -22,6 +25,11 @@ static const struct scheme {
 } schemes[] = {
 	{ "kernel:", check_region_name, shm_join_kernel },
 	{ "memfd:", check_region_name, shm_join_memfd },
+	{ "device:", device_check_name, shm_join_device },
+	{ "ivshmem:", ivshmem_check_name, shm_join_ivshmem },
+	{ "ucx:", ucx_check_name, ucx_join },
+	{ "smem:", smem_check_name, smem_join },
+	{ "hccl:", hccl_check_name, hccl_join },
 };
 
 static int parse(const char *text, struct address *address)
@@ -40,7 +48,9 @@ static int parse(const char *text, struct address *address)
 		if (!strncmp(address->text, schemes[i].prefix, address->name))
 			return schemes[i].check(address->text + address->name);
 	}
-	return fail(EINVAL, "its scheme is unknown; use NAME, kernel:NAME or memfd:NAME");
+	return fail(EINVAL,
+		    "its scheme is unknown; use NAME, kernel:NAME, memfd:NAME, device:LABEL, "
+		    "ivshmem:SOCKET, ucx:HOST:PORT, smem:IP:PORT or hccl:RANKTABLE");
 }
 
 int address_parse(const char *text, struct address *address)

@@ -8,10 +8,10 @@
 
 #include <shmbell/eventfd.h>
 
+#include "base/sized.h"
 #include "group/check.h"
 
 #define CALL "attaching to a loop"
-#define LARGEST_SIZE 4096
 
 /* A group's attachment while some thread attaches or detaches it. */
 static struct attachment changing;
@@ -19,18 +19,22 @@ static struct attachment changing;
 static int copy_callbacks(const struct shmbell_group *group, const struct shmbell_callbacks *given,
 			  struct shmbell_callbacks *callbacks)
 {
+	int ret;
+
 	if (!given)
 		return 0;
-	if (given->size < sizeof(*given) || given->size > LARGEST_SIZE)
-		return refuse(group, CALL, "the callbacks' size is not set to their sizeof");
-	for (size_t i = offsetof(struct shmbell_callbacks, reserved); i < given->size; i++)
-		if (((const char *)given)[i])
-			return fail(E2BIG, CALL " on %s: the callbacks set an unknown field",
-				    group->address);
+	ret = sized_copy(callbacks, offsetof(struct shmbell_callbacks, reserved), given,
+			 sizeof(*given), "callbacks");
+	if (ret) {
+		error_prefix(CALL " on %s: ", group->address);
+		return ret;
+	}
 	if (!given->bells != !given->on_bells)
 		return refuse(group, CALL, "one of bells and on_bells is set without the other");
-	*callbacks = *given;
-	return given->on_message ? check_call(group, CALL, SHMBELL_FEATURE_MESSAGES, 0) : 0;
+	return check_call(group, CALL,
+			  (given->on_message ? SHMBELL_FEATURE_MESSAGES : 0) |
+				  (given->bells ? SHMBELL_FEATURE_BELLS : 0),
+			  0);
 }
 
 static void group_readable(void *context, uint32_t events UNUSED)
@@ -79,7 +83,7 @@ static int set_up(struct attachment *a)
 	int ret = shmbell_hook_create(a->loop, attachment_serve, a, &a->hook);
 
 	for (int number = 0; !ret && number < BELLS; number++)
-		if ((a->callbacks.bells >> number) & 1)
+		if (((a->callbacks.bells >> number) & 1) && attachment_binds(a))
 			ret = bind_bell(a, number);
 	ret = ret   ?:
 		      shmbell_watch_create(a->loop, shmbell_fd(group), POLLIN, group_readable, a,
@@ -115,12 +119,12 @@ static void take_down(struct attachment *a)
 
 	store_once(&group->match.listener, NULL);
 	if (a->watch)
-		shmbell_watch_delete(a->loop, a->watch);
+		shmbell_watch_destroy(a->loop, a->watch);
 	for (int number = 0; number < BELLS; number++)
 		if (a->bells[number].watch)
-			shmbell_watch_delete(a->loop, a->bells[number].watch);
+			shmbell_watch_destroy(a->loop, a->bells[number].watch);
 	if (a->hook)
-		shmbell_hook_delete(a->loop, a->hook);
+		shmbell_hook_destroy(a->loop, a->hook);
 	loop_remove_tenant(a->loop, &a->tenant);
 	unbind_bells(a);
 

@@ -29,13 +29,20 @@ struct attachment {
 	struct attached_bell bells[BELLS];
 	bool ready; /* attaching has finished */
 
-	/* The loop's alone, until the hook and the watches are deleted. */
+	/* The loop's alone, until the hook and the watches are destroyed. */
 	bool serving; /* the hook is running */
 	bool detached; /* by a callback: the group may be gone, and the hook frees this */
+	bool lost; /* the group is, and the callbacks have been told */
 	uint32_t rung;
 	struct shmbell_message *message; /* claimed, and not yet taken by on_message */
 	struct shmbell_status status;
 };
+
+/* Whether its bells go through eventfds. If not, the hook takes them from the group. */
+static inline bool attachment_binds(const struct attachment *a)
+{
+	return a->group->features & SHMBELL_FEATURE_EVENTFD;
+}
 
 /* Detach @group. Whether it was attached. */
 bool attachment_end(struct shmbell_group *group);

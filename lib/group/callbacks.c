@@ -22,8 +22,12 @@ void attachment_take_bell(struct attached_bell *bell)
 
 static void report_bells(struct attachment *a)
 {
-	uint32_t rung = a->rung;
+	struct hold hold = { .from = SHMBELL_ANY_RANK, .bells = a->callbacks.bells };
+	uint32_t rung;
 
+	if (hold.bells && !attachment_binds(a))
+		locked(a->group, a->group->ops->hold(a->group, &hold, 0));
+	rung = a->rung | hold.rung;
 	a->rung = 0;
 	if (rung)
 		a->callbacks.on_bells(a->callbacks.context, rung);
@@ -87,10 +91,7 @@ static bool next_end(struct attachment *a, int rank, struct shmbell_status *stat
 	generation = next_known(ends, generation);
 	if (has_message(a, peer_make(rank, generation)))
 		return false;
-	ends->uncalled = generation_add(generation, 1);
 	died = holder_state(&ends->holder, generation) == SHMBELL_HOLDER_DIED;
-	if (died && a->callbacks.on_message)
-		drop_earlier_reports(ends, generation);
 	*status = (struct shmbell_status){
 		.peer = peer_make(rank, generation),
 		.rank = rank,
@@ -107,15 +108,25 @@ static int find_end(struct attachment *a, int first, int last, struct shmbell_st
 	return false;
 }
 
+static int take_end(struct attachment *a, const struct shmbell_status *status)
+{
+	struct rank_ends *ends = &a->group->match.ends.rank[status->rank];
+
+	ends->uncalled = generation_add(peer_generation(status->peer), 1);
+	if ((status->flags & SHMBELL_STATUS_DIED) && a->callbacks.on_message)
+		drop_earlier_reports(ends, peer_generation(status->peer));
+	return 0;
+}
+
+/* An end is taken only after its bells, whose callback may detach the group. */
 static void report_ends(struct attachment *a, int first, int last)
 {
-	struct shmbell_status status;
+	struct shmbell_status status = { 0 };
 
-	while (!a->detached && locked(a->group, find_end(a, first, last, &status))) {
-		if (!a->callbacks.on_end)
-			continue;
-		report_last_bells(a);
-		if (!a->detached)
+	while (!a->detached && locked(a->group, find_end(a, first, last, &status)) > 0) {
+		if (a->callbacks.on_end)
+			report_last_bells(a);
+		if (!a->detached && !locked(a->group, take_end(a, &status)) && a->callbacks.on_end)
 			a->callbacks.on_end(a->callbacks.context, &status);
 	}
 }
@@ -155,10 +166,38 @@ static int advance(struct shmbell_group *group, bool pouring)
 	return pouring && rankset_empty(&group->match.offering) ? 0 : group->ops->progress(group);
 }
 
+/* Nobody can be reached any more, and the descriptor stays readable. */
+static void report_loss(struct attachment *a)
+{
+	struct shmbell_group *group = a->group;
+
+	a->lost = true;
+	shmbell_watch_change(a->loop, a->watch, 0);
+	for (int rank = 0; !a->detached && a->callbacks.on_end && rank < group->ranks; rank++) {
+		const struct rank_ends *ends = &group->match.ends.rank[rank];
+		struct shmbell_status status = { .rank = rank };
+		uint32_t word;
+
+		group_lock(group);
+		word = ends->holder.word;
+		if (generation_after(ends->uncalled, word_generation(word)))
+			word = 0;
+		group_unlock(group);
+		status.peer = peer_make(rank, word_generation(word));
+		status.flags = word_state(word) == SHMBELL_HOLDER_LEFT ? SHMBELL_STATUS_LEFT :
+									 SHMBELL_STATUS_DIED;
+		if (word && rank != group->rank)
+			a->callbacks.on_end(a->callbacks.context, &status);
+	}
+	if (!a->detached && a->callbacks.on_activity)
+		a->callbacks.on_activity(a->callbacks.context);
+}
+
 static void serve(struct attachment *a)
 {
 	struct shmbell_group *group = a->group;
 	bool pouring;
+	int ret;
 
 	report_bells(a);
 	pouring = !a->detached && a->callbacks.on_message && report_messages(a);
@@ -168,8 +207,13 @@ static void serve(struct attachment *a)
 	report_ends(a, 0, group->ranks - 1);
 	if (!a->detached && a->callbacks.on_activity)
 		a->callbacks.on_activity(a->callbacks.context);
-	if (!a->detached && (pouring || shmbell_arm(group)))
+	if (a->detached)
+		return;
+	ret = pouring ? -EBUSY : shmbell_arm(group);
+	if (ret == -EBUSY)
 		shmbell_hook_activate(a->loop, a->hook);
+	else if (ret)
+		report_loss(a);
 }
 
 int attachment_serve(void *context)
@@ -178,7 +222,7 @@ int attachment_serve(void *context)
 
 	/* First, so that whatever happens from now on brings another run. */
 	shmbell_hook_deactivate(a->loop, a->hook);
-	if (!load_acquire(&a->ready))
+	if (!load_acquire(&a->ready) || a->lost)
 		return 0;
 	a->serving = true;
 	serve(a);

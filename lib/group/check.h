@@ -76,15 +76,24 @@ static ALWAYS_INLINE int check_receive(const struct shmbell_group *group, const 
 	return ret ?: check_peer(group, call, from, SHMBELL_ANY_RANK);
 }
 
-/* Run @operation under the group's lock, and give its result. */
-#define locked(group, operation)          \
-	({                                \
-		int locked_ret;           \
-                                          \
-		group_lock(group);        \
-		locked_ret = (operation); \
-		group_unlock(group);      \
-		locked_ret;               \
+static ALWAYS_INLINE int check_lost(struct shmbell_group *group)
+{
+	return unlikely(group->lost) ? group->lost(group) : 0;
+}
+
+/*
+ * Run @operation under the group's lock, and give its result. If the group was lost meanwhile, what
+ * it read means nothing.
+ */
+#define locked(group, operation)                               \
+	({                                                     \
+		int locked_ret;                                \
+                                                               \
+		group_lock(group);                             \
+		locked_ret = check_lost(group) ?: (operation); \
+		locked_ret = check_lost(group) ?: locked_ret;  \
+		group_unlock(group);                           \
+		locked_ret;                                    \
 	})
 
 #endif

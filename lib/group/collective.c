@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* The collective calls. */
 #include <shmbell/collective.h>
 
 #include "group/check.h"
@@ -63,17 +64,17 @@ int shmbell_allreduce(struct shmbell_group *group, const void *mine, size_t coun
 	struct collective call = { .kind = COLLECTIVE_ALLREDUCE, .in = mine, .out = result };
 	int ret = check(group, &call, timeout_ns);
 
-	ret = ret ?: check_buffer(group, "all-reduce", mine, count);
-	ret = ret ?: check_buffer(group, "all-reduce", result, count);
+	ret = ret ?: check_buffer(group, "allreduce", mine, count);
+	ret = ret ?: check_buffer(group, "allreduce", result, count);
 	if (ret)
 		return ret;
 	if (!reduce_type_bytes(type))
-		return fail(EINVAL, "all-reduce on %s: there is no type %d", group->address, type);
+		return fail(EINVAL, "allreduce on %s: there is no type %d", group->address, type);
 	if (operation < SHMBELL_SUM || operation > SHMBELL_MAX)
-		return fail(EINVAL, "all-reduce on %s: there is no operation %d", group->address,
+		return fail(EINVAL, "allreduce on %s: there is no operation %d", group->address,
 			    operation);
 	if (count > PTRDIFF_MAX / reduce_type_bytes(type))
-		return refuse(group, "all-reduce", "no buffer can hold that many elements");
+		return refuse(group, "allreduce", "no buffer can hold that many elements");
 	call.bytes = count * reduce_type_bytes(type);
 	call.detail = (uint32_t)(type << REDUCE_TYPE_SHIFT | operation);
 	return run(group, &call, timeout_ns);

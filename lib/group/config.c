@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* Completing a join's configuration from its defaults and the launcher. */
 #include "group/config.h"
 
 #include <stdlib.h>
@@ -7,10 +8,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/rankset.h"
+#include "base/sized.h"
 
 #define KNOWN_FLAGS (SHMBELL_ATTACH | SHMBELL_EXCLUSIVE | SHMBELL_ONE_THREAD | SHMBELL_SET_GID)
 #define FIRST_SIZE (offsetof(struct shmbell_config, gid) + sizeof(uint32_t))
-#define LARGEST_SIZE 4096
 #define DEFAULT_STORE_BYTES (64 * MIB)
 #define DEFAULT_TIMEOUT (10 * SECOND)
 
@@ -51,29 +52,12 @@ static int read_launcher(struct shmbell_config *config)
 		return fail(EINVAL,
 			    "no ranks were given, and SHMBELL_RANK and SHMBELL_RANKS are not "
 			    "set; start the program with 'shmbell run'");
-	/* torchrun, started by srun, leaves its one task's variables to all its own ranks. */
-	if (!strcmp(launchers[i].rank, "SLURM_PROCID") && secure_getenv("TORCHELASTIC_RUN_ID"))
-		i++;
+	/* torchrun, started by srun or mpirun, leaves its one task's variables to all its ranks. */
+	if (i && secure_getenv("TORCHELASTIC_RUN_ID"))
+		i = ARRAY_SIZE(launchers) - 1;
 	return read_variable(launchers[i].ranks, 1, MAX_RANKS, &config->ranks) ?:
 		       read_variable(launchers[i].rank, 0, (uint64_t)config->ranks - 1,
 				     &config->rank);
-}
-
-static int copy(const struct shmbell_config *given, struct shmbell_config *config)
-{
-	if (given->size < FIRST_SIZE)
-		return fail(EINVAL, "config.size is %u; set it to sizeof(struct shmbell_config)",
-			    given->size);
-	if (given->size > LARGEST_SIZE)
-		return fail(E2BIG, "config.size is %u; set it to sizeof(struct shmbell_config)",
-			    given->size);
-	for (size_t i = sizeof(*config); i < given->size; i++)
-		if (((const char *)given)[i])
-			return fail(E2BIG,
-				    "config sets a field, at byte %zu, that version %s lacks", i,
-				    SHMBELL_VERSION);
-	memcpy(config, given, min_u64(given->size, sizeof(*config)));
-	return 0;
 }
 
 static int check_ranks(struct shmbell_config *config)
@@ -111,7 +95,7 @@ int config_complete(const struct shmbell_config *given, struct shmbell_config *c
 	int ret;
 
 	*config = (struct shmbell_config){ 0 };
-	ret = given ? copy(given, config) : 0;
+	ret = given ? sized_copy(config, sizeof(*config), given, FIRST_SIZE, "config") : 0;
 	if (ret)
 		return ret;
 	if (config->flags & ~KNOWN_FLAGS)

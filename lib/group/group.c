@@ -57,13 +57,26 @@ int shmbell_ranks(const struct shmbell_group *group)
 	return check_call(group, "ranks", 0, 0) ?: group->ranks;
 }
 
+static int check_memory(const struct shmbell_group *group, int rank)
+{
+	int ret = check_call(group, "memory", 0, 0);
+
+	if (ret || (group->features & (SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_DEVICE_MEMORY)))
+		return ret ?: check_peer(group, "memory", rank, SHMBELL_COMMON);
+	ret = check_call(group, "memory", SHMBELL_FEATURE_PUT_GET, 0);
+	ret = ret ?: check_peer(group, "memory", rank, SHMBELL_COMMON);
+	if (ret || rank == group->rank)
+		return ret;
+	return fail(EOPNOTSUPP, "memory on %s: only this rank's own is mapped; use put and get",
+		    group->address);
+}
+
 void *shmbell_memory(struct shmbell_group *group, int rank, size_t *bytes)
 {
 	void *memory = NULL;
 	size_t size = 0;
 
-	if (!check_call(group, "memory", SHMBELL_FEATURE_MEMORY, 0) &&
-	    !check_peer(group, "memory", rank, SHMBELL_COMMON)) {
+	if (!check_memory(group, rank)) {
 		memory = group->ops->memory(group, rank, &size);
 		if (!size)
 			refuse(group, "memory",
@@ -101,8 +114,8 @@ static int describe_peer(struct shmbell_group *group, shmbell_peer peer,
 	return 0;
 }
 
-int shmbell_peer_info(struct shmbell_group *group, shmbell_peer peer,
-		      struct shmbell_peer_info *info)
+int shmbell_peer_inspect(struct shmbell_group *group, shmbell_peer peer,
+			 struct shmbell_peer_info *info)
 {
 	struct shmbell_peer_info ignored;
 	int ret = check_call(group, "peer info", 0, 0) ?: check_peer(group, "peer info", peer, 0);

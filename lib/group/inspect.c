@@ -21,7 +21,7 @@ _Static_assert(ARRAY_SIZE(((struct shmbell_region_info *)NULL)->counters) > VIEW
 
 struct listing {
 	const struct observer *observer;
-	int (*found)(const struct shmbell_region_info *info, void *context);
+	shmbell_list_fn *found;
 	void *context;
 	int result; /* of @found */
 	struct shmbell_region_info info;
@@ -152,11 +152,11 @@ static int list_one(const struct region_name *name, void *context)
 
 	if (ret)
 		return ret == -ENOENT || ret == -EACCES || ret == -EPROTO ? 0 : ret;
-	listing->result = listing->found(&listing->info, listing->context);
+	listing->result = listing->found(listing->context, &listing->info);
 	return listing->result;
 }
 
-int shmbell_list(int (*found)(const struct shmbell_region_info *info, void *context), void *context)
+int shmbell_list(shmbell_list_fn *found, void *context)
 {
 	struct listing *listing;
 	struct fork_mark mark;

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+/* The calls on loans. */
 #include <shmbell/loan.h>
 
 #include "group/check.h"
@@ -45,7 +46,7 @@ int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, 
 	return ret ?: locked(group, group->ops->publish(group, to, tag, buffer, bytes, timeout_ns));
 }
 
-int shmbell_subscribe(struct shmbell_group *group, uint32_t flags, uint32_t depth)
+int shmbell_subscribe(struct shmbell_group *group, uint32_t depth, uint32_t flags)
 {
 	int ret = check(group, "subscribe", 0);
 

@@ -9,7 +9,7 @@ static NOINLINE int send_request(struct shmbell_group *group, shmbell_peer to, u
 	struct shmbell_request request;
 
 	request_init_send(&request, to, tag, &iov, bytes);
-	return request_run(group, &request, NULL, timeout_ns);
+	return check_lost(group) ?: request_run(group, &request, NULL, timeout_ns);
 }
 
 int shmbell_send(struct shmbell_group *group, shmbell_peer to, uint64_t tag, const void *data,
@@ -23,6 +23,7 @@ int shmbell_send(struct shmbell_group *group, shmbell_peer to, uint64_t tag, con
 	group_lock(group);
 	if (unlikely(!group->ops->send_now(group, to, tag, data, bytes)))
 		ret = send_request(group, to, tag, data, bytes, timeout_ns);
+	ret = check_lost(group) ?: ret;
 	group_unlock(group);
 	return ret;
 }
@@ -34,7 +35,7 @@ static NOINLINE int recv_request(struct shmbell_group *group, shmbell_peer from,
 	struct shmbell_request request;
 
 	request_init_recv(&request, REQUEST_RECV, from, tag, UINT64_MAX, data, capacity);
-	return request_run(group, &request, status, timeout_ns);
+	return check_lost(group) ?: request_run(group, &request, status, timeout_ns);
 }
 
 int shmbell_recv(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
@@ -48,6 +49,7 @@ int shmbell_recv(struct shmbell_group *group, shmbell_peer from, uint64_t tag, v
 	group_lock(group);
 	if (unlikely(!group->ops->recv_now(group, from, tag, data, capacity, status, timeout_ns)))
 		ret = recv_request(group, from, tag, data, capacity, status, timeout_ns);
+	ret = check_lost(group) ?: ret;
 	group_unlock(group);
 	return ret;
 }

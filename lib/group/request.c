@@ -58,14 +58,29 @@ static int allocate(const struct shmbell_group *group, const char *call, size_t 
 	return *owned ? 0 : fail(ENOMEM, "%s on %s: out of memory", call, group->address);
 }
 
+/* Takes @owned. Unlike locked(), it keeps its result: a later loss is the request's to report. */
 static int start(struct shmbell_group *group, struct owned_request *owned,
 		 struct shmbell_request **request)
 {
-	list_add_tail(&owned->node, &group->requests);
-	request_start(group, &owned->request);
-	match_stir(&group->match);
-	*request = &owned->request;
-	return 0;
+	bool claimed = owned->request.message;
+	int ret;
+
+	group_lock(group);
+	ret = check_lost(group);
+	if (!ret) {
+		request_start(group, &owned->request);
+		match_stir(&group->match);
+		if (claimed && owned->request.result == -EMSGSIZE)
+			ret = request_report(group, &owned->request, NULL);
+	}
+	if (ret) {
+		free(owned);
+	} else {
+		list_add_tail(&owned->node, &group->requests);
+		*request = &owned->request;
+	}
+	group_unlock(group);
+	return ret;
 }
 
 int shmbell_isendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
@@ -82,7 +97,7 @@ int shmbell_isendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 	if (count)
 		memcpy(owned->iov, iov, count * sizeof(*iov));
 	request_init_send(&owned->request, to, tag, owned->iov, bytes);
-	return locked(group, start(group, owned, request));
+	return start(group, owned, request);
 }
 
 int shmbell_isend(struct shmbell_group *group, shmbell_peer to, uint64_t tag, const void *data,
@@ -105,7 +120,7 @@ int shmbell_irecv(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 	if (ret)
 		return ret;
 	request_init_recv(&owned->request, REQUEST_RECV, from, tag, mask, data, capacity);
-	return locked(group, start(group, owned, request));
+	return start(group, owned, request);
 }
 
 static int collect(struct shmbell_group *group, struct shmbell_request **request,
@@ -139,12 +154,6 @@ int shmbell_request_wait(struct shmbell_group *group, struct shmbell_request **r
 
 	ret = ret ?: check_handle(group, call, request ? *request : NULL);
 	return ret ?: locked(group, finish(group, request, status, timeout_ns));
-}
-
-int shmbell_request_test(struct shmbell_group *group, struct shmbell_request **request,
-			 struct shmbell_status *status)
-{
-	return shmbell_request_wait(group, request, status, 0);
 }
 
 static int test_some(struct shmbell_group *group, struct shmbell_request **requests, size_t count,
@@ -239,6 +248,18 @@ static void init_claimed(struct shmbell_request *request, struct shmbell_message
 	request->message = message;
 }
 
+/* The handle goes with the message, even if the call then reports that the group is lost. */
+static int run_claimed(struct shmbell_group *group, struct shmbell_request *request,
+		       struct shmbell_message **message, struct shmbell_status *status,
+		       int64_t timeout_ns)
+{
+	int ret = request_run(group, request, status, timeout_ns);
+
+	if (!ret || ret == -ECONNRESET || ret == -EPIPE || ret == -ENOMSG || ret == -EPROTO)
+		*message = NULL;
+	return ret;
+}
+
 int shmbell_recv_claimed(struct shmbell_group *group, struct shmbell_message **message, void *data,
 			 size_t capacity, struct shmbell_status *status, int64_t timeout_ns)
 {
@@ -248,22 +269,7 @@ int shmbell_recv_claimed(struct shmbell_group *group, struct shmbell_message **m
 	if (ret)
 		return ret;
 	init_claimed(&request, *message, data, capacity);
-	ret = locked(group, request_run(group, &request, status, timeout_ns));
-	if (!ret || ret == -ECONNRESET || ret == -EPIPE || ret == -ENOMSG || ret == -EPROTO)
-		*message = NULL;
-	return ret;
-}
-
-static int start_claimed(struct shmbell_group *group, struct owned_request *owned,
-			 struct shmbell_request **request)
-{
-	struct shmbell_request *started;
-
-	start(group, owned, &started);
-	if (started->result == -EMSGSIZE)
-		return collect(group, &started, NULL);
-	*request = started;
-	return 0;
+	return locked(group, run_claimed(group, &request, message, status, timeout_ns));
 }
 
 int shmbell_irecv_claimed(struct shmbell_group *group, struct shmbell_message **message, void *data,
@@ -277,8 +283,25 @@ int shmbell_irecv_claimed(struct shmbell_group *group, struct shmbell_message **
 	if (ret)
 		return ret;
 	init_claimed(&owned->request, *message, data, capacity);
-	ret = locked(group, start_claimed(group, owned, request));
+	ret = start(group, owned, request);
 	if (!ret)
 		*message = NULL;
 	return ret;
+}
+
+/* The pass asks the sender for what it still has. */
+static int discard(struct shmbell_group *group, struct shmbell_message **message)
+{
+	match_discard(&group->match, *message);
+	*message = NULL;
+	group->ops->progress(group);
+	return 0;
+}
+
+int shmbell_discard(struct shmbell_group *group, struct shmbell_message **message)
+{
+	int ret = check_call(group, "discard", SHMBELL_FEATURE_MESSAGES, 0);
+
+	ret = ret ?: check_handle(group, "discard", message ? *message : NULL);
+	return ret ?: locked(group, discard(group, message));
 }

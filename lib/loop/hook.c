@@ -48,9 +48,9 @@ int shmbell_hook_create(struct shmbell_loop *loop, shmbell_hook_fn *callback, vo
 	return hook ? 0 : fail(ENOMEM, "%s: out of memory", call);
 }
 
-int shmbell_hook_delete(struct shmbell_loop *loop, shmbell_hook handle)
+int shmbell_hook_destroy(struct shmbell_loop *loop, shmbell_hook handle)
 {
-	const char *call = "deleting a hook";
+	const char *call = "destroying a hook";
 	int ret = loop_check(loop, call);
 	struct slot *slot;
 
@@ -146,7 +146,7 @@ static int run_one(struct shmbell_loop *loop, struct hook *hook)
 	uint64_t handle = load_once(&hook->slot.word) & ~SLOT_FLAGS;
 	int ret = 0;
 
-	/* A delete that this load misses waits for us, and so the members stay as they are. */
+	/* A destroy that this load misses waits for us, and so the members stay as they are. */
 	loop_call_begin(loop, handle);
 	if (load_ordered(&hook->slot.word) == (handle | SLOT_FLAGS) &&
 	    hook->listed_order == load_once(&hook->order))

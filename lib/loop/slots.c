@@ -71,7 +71,7 @@ void slot_revoke(struct slot *slot)
 
 int slot_unknown(const struct slots *slots, const char *call)
 {
-	return fail(ENOENT, "%s: the loop has no such %s; it may have been deleted", call,
+	return fail(ENOENT, "%s: the loop has no such %s; it may have been destroyed", call,
 		    slots->kind == SLOT_HOOK  ? "hook" :
 		    slots->kind == SLOT_TIMER ? "timer" :
 						"watch");

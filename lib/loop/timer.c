@@ -208,9 +208,9 @@ int shmbell_timer_stop(struct shmbell_loop *loop, shmbell_timer handle)
 	return loop_check(loop, call) ?: stop(loop, handle, false, call);
 }
 
-int shmbell_timer_delete(struct shmbell_loop *loop, shmbell_timer handle)
+int shmbell_timer_destroy(struct shmbell_loop *loop, shmbell_timer handle)
 {
-	const char *call = "deleting a timer";
+	const char *call = "destroying a timer";
 
 	return loop_check(loop, call) ?: stop(loop, handle, true, call);
 }

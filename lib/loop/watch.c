@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Watched descriptors. Epoll holds the handle, so a report for a deleted watch finds nothing. */
+/* Watched descriptors. Epoll holds the handle, so a report for a destroyed watch finds nothing. */
 #include "loop/loop.h"
 
 #include <poll.h>
@@ -92,9 +92,9 @@ int shmbell_watch_change(struct shmbell_loop *loop, shmbell_watch handle, uint32
 	return ret;
 }
 
-int shmbell_watch_delete(struct shmbell_loop *loop, shmbell_watch handle)
+int shmbell_watch_destroy(struct shmbell_loop *loop, shmbell_watch handle)
 {
-	const char *call = "deleting a watch";
+	const char *call = "destroying a watch";
 	int ret = loop_check(loop, call);
 	struct watch *watch;
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Regions in the module. */
+/* Regions in the module: in RAM, or on a device. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +11,21 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
-#include "region/region.h"
+#include "region/header.h"
+
+#define CPUS_PER_STATION 16 /* a guess; CPU numbers are only hints */
+
+struct kernel_region {
+	struct region region;
+	const struct shmbell_status_page *page;
+	const struct shmbell_header *header; /* of a device */
+	uint32_t run[2];
+};
+
+static struct kernel_region *to_kernel(struct region *region)
+{
+	return container_of(region, struct kernel_region, region);
+}
 
 static size_t status_bytes(const struct region *region)
 {
@@ -21,14 +35,17 @@ static size_t status_bytes(const struct region *region)
 static void kernel_leave(struct region *region)
 {
 	struct shmbell_ioc_leave leave = { .size = sizeof(leave) };
+	struct kernel_region *k = to_kernel(region);
 
 	ioctl(region->poll_fd, SHMBELL_IOC_LEAVE, &leave);
 	if (region->memory)
 		munmap(region->memory, region->shape.bytes);
-	if (region->status)
-		munmap((void *)region->status, status_bytes(region));
+	if (k->page)
+		munmap((void *)k->page, status_bytes(region));
+	if (k->header)
+		munmap((void *)k->header, sizeof(*k->header));
 	private_close(&region->poll_fd);
-	free(region);
+	free(k);
 }
 
 static void kernel_ring(struct region *region, const struct shmbell_target *target)
@@ -102,6 +119,39 @@ static int kernel_pid(struct region *region, int rank, uint32_t generation)
 	return ioctl(region->poll_fd, SHMBELL_IOC_PID, &pid) ? 0 : pid.pid;
 }
 
+static int kernel_export_dmabuf(struct region *region, uint64_t offset, uint64_t bytes,
+				bool read_only)
+{
+	struct shmbell_ioc_export export = {
+		.size = sizeof(export),
+		.flags = read_only ? SHMBELL_EXPORT_READ_ONLY : 0,
+		.offset = offset,
+		.bytes = bytes,
+	};
+	int fd = ioctl(region->poll_fd, SHMBELL_IOC_EXPORT, &export);
+
+	return fd < 0 ? -errno : fd;
+}
+
+static int device_lost(struct region *region)
+{
+	struct kernel_region *k = to_kernel(region);
+	bool lasts = header_has_run(k->header, k->run);
+
+	/* Pairs with the module, which says why before it makes the header blank. */
+	full_fence();
+	return -(int)load_once(&k->page->lost) ?: lasts ? 0 : -ESTALE;
+}
+
+static const struct region_ops device_ops = {
+	.leave = kernel_leave,
+	.wake = kernel_wake,
+	.sleep = kernel_sleep,
+	.clear = kernel_clear,
+	.pid = kernel_pid,
+	.lost = device_lost,
+};
+
 static const struct region_ops kernel_ops = {
 	.leave = kernel_leave,
 	.wake = kernel_wake,
@@ -112,6 +162,7 @@ static const struct region_ops kernel_ops = {
 	.eventfd_out = kernel_eventfd_out,
 	.eventfd_in = kernel_eventfd_in,
 	.pid = kernel_pid,
+	.export_dmabuf = kernel_export_dmabuf,
 };
 
 /* A container may hide /sys or /proc, and a node may outlive the module. */
@@ -137,22 +188,57 @@ bool kernel_module_loaded(void)
 	return fd >= 0;
 }
 
-static int node_refused(int error)
+static int node_refused(int error, bool for_device)
 {
+	const char *instead = for_device ? "" : ", or give every rank a memfd: address";
+
 	if (error == EMFILE || error == ENFILE || error == ENOMEM)
 		return fail(error, "cannot open " KERNEL_NODE ": %s", text_errno(error).s);
 	if (!kernel_module_loaded())
-		return fail(ENODEV, "the module behind " KERNEL_NODE
-				    " is not loaded; load it, or use memfd:");
+		return fail(ENODEV, "the module behind " KERNEL_NODE " is not loaded; load it%s",
+			    for_device ? "" : ", or use memfd:");
 	if (error == EACCES || error == EPERM)
 		return fail(EACCES,
 			    "the module is loaded, but user %u is denied " KERNEL_NODE
-			    "; grant access, or give every rank a memfd: address",
-			    geteuid());
+			    "; grant access%s",
+			    geteuid(), instead);
 	return fail(ENODEV,
 		    "the module is loaded, but its node " KERNEL_NODE " is missing (%s); "
-		    "provide it, or give every rank a memfd: address",
-		    text_errno(error).s);
+		    "provide it%s",
+		    text_errno(error).s, instead);
+}
+
+int device_check_name(const char *label)
+{
+	size_t length = strlen(label);
+
+	if (!length)
+		return fail(EINVAL, "the label is empty");
+	if (length >= SHMBELL_NAME_BYTES)
+		return fail(EINVAL, "the label has %zu bytes, and the limit is %d", length,
+			    SHMBELL_NAME_BYTES - 1);
+	return 0;
+}
+
+static int no_device(void)
+{
+	return fail(ENODEV,
+		    "no device has that name or label; /sys/module/shmbell/drivers/*/ lists "
+		    "the names, and the kernel's log says why any was refused");
+}
+
+int device_format(const char *label, struct shmbell_ioc_format *request)
+{
+	int node = open(KERNEL_NODE, O_RDWR | O_CLOEXEC), error;
+
+	if (node < 0)
+		return node_refused(errno, true);
+	memcpy(request->name, label, strlen(label));
+	error = ioctl(node, SHMBELL_IOC_FORMAT, request) ? errno : 0;
+	close(node);
+	if (error == ENODEV)
+		return no_device();
+	return error ? region_format_refused(request, error) : 0;
 }
 
 static int cap_refused(int node, uint64_t bytes)
@@ -180,10 +266,29 @@ static int join_refused(struct region_request *request, int node, int error,
 	case EBADFD:
 		request->shape = join->shape;
 		return -error;
+	case ENODEV:
+		return no_device();
 	case ENOTTY:
 		return fail(ENODEV, KERNEL_NODE " is not the module's node");
 	default:
 		return region_refused(request, error, &join->shape, join->pid);
+	}
+}
+
+/* A device has no creator to give it a mode and a group. */
+static void name_region(const struct region_request *request, struct shmbell_ioc_join *join)
+{
+	if (request->device) {
+		join->flags = (join->flags & ~SHMBELL_JOIN_GID) | SHMBELL_JOIN_DEVICE;
+		memcpy(join->name, request->device, strlen(request->device));
+		return;
+	}
+	memcpy(join->name, request->name.text, sizeof(join->name));
+	join->mode = request->mode;
+	join->gid = request->gid;
+	if (request->name.owner != geteuid()) {
+		join->flags |= SHMBELL_JOIN_OWNER;
+		join->owner = request->name.owner;
 	}
 }
 
@@ -194,18 +299,15 @@ static int take_rank(struct region_request *request, struct region *region)
 		.flags = request->flags,
 		.shape = request->shape,
 		.rank = request->rank,
-		.mode = request->mode,
-		.gid = request->gid,
 	};
+	struct shmbell_ioc_info info = { .size = sizeof(info) };
 	int node = open(KERNEL_NODE, O_RDWR | O_CLOEXEC), ret = 0;
 
 	if (node < 0)
-		return node_refused(errno);
-	memcpy(join.name, request->name.text, sizeof(join.name));
-	if (request->name.owner != geteuid()) {
-		join.flags |= SHMBELL_JOIN_OWNER;
-		join.owner = request->name.owner;
-	}
+		return node_refused(errno, request->device);
+	name_region(request, &join);
+	region->exports = !request->device && !ioctl(node, SHMBELL_IOC_INFO, &info) &&
+			  (info.features & SHMBELL_INFO_DMABUF);
 	do
 		region->poll_fd = private_fd(ioctl(node, SHMBELL_IOC_JOIN, &join));
 	while (region->poll_fd < 0 && errno == EINTR);
@@ -219,35 +321,57 @@ static int take_rank(struct region_request *request, struct region *region)
 	return ret;
 }
 
-static int map(struct region *region)
+/* The status page lags behind the header, and a message may arrive before its sender shows there. */
+static int map_header(struct kernel_region *k)
 {
-	region->status = private_map(region->poll_fd, SHMBELL_OFFSET_STATUS, status_bytes(region),
-				     PROT_READ);
-	if (!region->status)
+	struct region *region = &k->region;
+
+	k->header =
+		private_map(region->poll_fd, SHMBELL_OFFSET_HEADER, sizeof(*k->header), PROT_READ);
+	if (!k->header)
+		return fail_errno("map the device's header");
+	region->status = header_status(k->header);
+	region->first_cpu = (load_once(&k->header->station[region->rank]) + 1) * CPUS_PER_STATION;
+	k->run[0] = load_once(&k->header->format.run[0]);
+	k->run[1] = load_once(&k->header->format.run[1]);
+	return 0;
+}
+
+static int map(struct kernel_region *k)
+{
+	struct region *region = &k->region;
+
+	k->page = private_map(region->poll_fd, SHMBELL_OFFSET_STATUS, status_bytes(region),
+			      PROT_READ);
+	if (!k->page)
 		return fail_errno("map the status page");
-	region->bells = &region->status->rank[region->rank].bells;
+	region->status = k->page;
+	region->events = &k->page->rank[region->rank].events;
+	region->bells = &k->page->rank[region->rank].bells;
 	return region_map(region->poll_fd, SHMBELL_OFFSET_MEMORY, region->shape.bytes,
 			  &region->memory);
 }
 
 int kernel_region_join(struct region_request *request, struct region **result)
 {
-	struct region *region = calloc(1, sizeof(*region));
+	struct kernel_region *k = calloc(1, sizeof(*k));
 	int ret;
 
-	if (!region)
+	if (!k)
 		return fail(ENOMEM, "out of memory");
-	region->ops = &kernel_ops;
-	ret = take_rank(request, region);
+	k->region.ops = request->device ? &device_ops : &kernel_ops;
+	ret = take_rank(request, &k->region);
 	if (ret) {
-		free(region);
+		free(k);
 		return ret;
 	}
-	ret = map(region);
+	ret = map(k);
+	if (!ret && request->device)
+		ret = map_header(k);
 	if (ret) {
-		kernel_leave(region);
+		kernel_leave(&k->region);
 		return ret;
 	}
-	*result = region;
+	*result = &k->region;
 	return 0;
 }

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT
 /* How much memory can be had. Touching more than that would wake the OOM killer, not fail. */
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/error.h"
 #include "region/region.h"
+
+#define RESERVE_STEP (16 * MIB) /* a signal undoes one fallocate() */
 
 struct limit {
 	uint64_t bytes, room;
@@ -123,4 +127,27 @@ int memory_refused(uint64_t bytes)
 	struct limit limit = tightest_limit();
 
 	return refuse(bytes, &limit);
+}
+
+int memory_reserve(int fd, uint64_t bytes)
+{
+	struct rlimit limit;
+
+	/* Growing a file beyond this limit raises a signal. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < bytes)
+		return fail(ENOMEM, "cannot reserve %s: the file size limit (ulimit -f) is %s",
+			    text_bytes(bytes).s, text_bytes(limit.rlim_cur).s);
+	if (memory_check(bytes))
+		return -ENOMEM;
+	for (uint64_t done = 0; done < bytes;) {
+		uint64_t step = min_u64(bytes - done, RESERVE_STEP);
+
+		if (!fallocate(fd, 0, (off_t)done, (off_t)step))
+			done += step;
+		else if (errno == ENOMEM || errno == ENOSPC)
+			return memory_refused(bytes);
+		else if (errno != EINTR)
+			return fail_errno("reserve the memory");
+	}
+	return 0;
 }

@@ -293,5 +293,6 @@ int netlink_event(struct netlink *link, struct netlink_message *message)
 	while (!ret &&
 	       (header->nlmsg_type != link->family || command_of(header) != SHMBELL_CMD_EVENT));
 	ret = ret ?: parse(header, message);
-	return !ret && message->number[SHMBELL_A_STATE] == SHMBELL_HOLDER_NONE ? malformed() : ret;
+	return !ret && message->number[SHMBELL_A_STATE] == SHMBELL_HOLDER_NEVER_HELD ? malformed() :
+										       ret;
 }

@@ -72,6 +72,31 @@ int region_refused(const struct region_request *request, int error,
 		return fail(error, "%s is held", text_rank((int)request->rank, pid).s);
 	case EUSERS:
 		return fail(error, "no rank other than 0 is free");
+	case ENOMEDIUM:
+		return fail(error, "the device's memory is not formatted; run 'shmbell format'");
+	case EUCLEAN:
+		return fail(EPROTO, "the device's header is damaged, or of another version or "
+				    "device; run 'shmbell format'");
+	case ESTALE:
+		return fail(error, "the device is being formatted");
+	default:
+		return fail(error, "%s", text_errno(error).s);
+	}
+}
+
+int region_format_refused(const struct shmbell_ioc_format *request, int error)
+{
+	switch (error) {
+	case ENOSPC:
+		return fail(error, "these ranks and sizes take %s, and the device has %s",
+			    text_bytes(SHMBELL_HEADER_BYTES + request->shape.bytes).s,
+			    text_bytes(SHMBELL_HEADER_BYTES + request->capacity).s);
+	case EBUSY:
+		if (request->rank < MAX_RANKS)
+			return fail(error, "it is in use: rank %u is held", request->rank);
+		return fail(error, "it is in use: somebody is joining or formatting it");
+	case EPERM:
+		return fail(error, "forcing takes CAP_SYS_ADMIN");
 	default:
 		return fail(error, "%s", text_errno(error).s);
 	}
@@ -88,6 +113,15 @@ int region_map(int fd, off_t offset, uint64_t bytes, void **memory)
 		return fail(ENOMEM, "%s exceed the limit on this process's address space",
 			    text_bytes(bytes).s);
 	return fail_errno("map the region");
+}
+
+void region_blank(void *memory, uint64_t bytes)
+{
+	fork_hold();
+	if (mmap(memory, bytes, PROT_READ | PROT_WRITE,
+		 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED)
+		madvise(memory, bytes, MADV_DONTFORK);
+	fork_release_with(-1);
 }
 
 struct holder region_holder(const struct region *region, int rank)

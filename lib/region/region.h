@@ -20,6 +20,7 @@ struct region_name {
 
 struct region_request {
 	struct region_name name;
+	const char *device; /* in place of a name: a label, or the path of a server's socket */
 	const char *address; /* for messages; outlives the region */
 	uint32_t flags; /* SHMBELL_JOIN_*, but for SHMBELL_JOIN_OWNER */
 	struct shmbell_shape shape; /* replaced by the region's on -EBADFD */
@@ -32,10 +33,13 @@ struct region {
 	struct shmbell_shape shape;
 	void *memory;
 	const struct shmbell_status_page *status;
+	const uint32_t *events; /* counts our wakes, and others' joins and ends */
 	const uint32_t *bells; /* 0 if take_bells() would find none */
 	int rank;
 	uint32_t generation;
 	int poll_fd;
+	uint32_t first_cpu; /* keeps our kernel's CPU numbers apart from other kernels' */
+	bool exports; /* export_dmabuf() works */
 };
 
 /* All but leave are thread-safe. */
@@ -53,6 +57,7 @@ struct region_ops {
 	/* Make poll_fd quiet until the next wake, ring, join or end. */
 	void (*clear)(struct region *region);
 
+	/* These four are not for devices. */
 	void (*ring)(struct region *region, const struct shmbell_target *target);
 	uint32_t (*take_bells)(struct region *region);
 	int (*eventfd_out)(struct region *region, int fd, uint32_t bells);
@@ -61,11 +66,23 @@ struct region_ops {
 
 	/* 0 if it is unknown. */
 	int (*pid)(struct region *region, int rank, uint32_t generation);
+	/* Gives a descriptor, or fails unworded. */
+	int (*export_dmabuf)(struct region *region, uint64_t offset, uint64_t bytes,
+			     bool read_only);
+	/* Only for devices: 0, -ESTALE or -ENODEV. The epoch changes before this does. */
+	int (*lost)(struct region *region);
 };
 
 /* Fails as SHMBELL_IOC_JOIN does. The caller words -EBADFD, since only it knows the parameters. */
 typedef int region_join_fn(struct region_request *request, struct region **region);
-region_join_fn kernel_region_join, memfd_region_join;
+region_join_fn kernel_region_join, memfd_region_join, ivshmem_region_join;
+
+int device_check_name(const char *label);
+int ivshmem_check_name(const char *path);
+/* These word their failures, through the third. */
+int device_format(const char *label, struct shmbell_ioc_format *request);
+int ivshmem_format(const char *path, struct shmbell_ioc_format *request, int64_t timeout_ns);
+int region_format_refused(const struct shmbell_ioc_format *request, int error);
 
 #define KERNEL_NODE "/dev/shmbell"
 
@@ -78,20 +95,19 @@ int region_name_parse(const char *text, struct region_name *name);
 int region_refused(const struct region_request *request, int error,
 		   const struct shmbell_shape *shape, int pid);
 
-/* Fail with -ENOMEM if the machine or the caller's cgroup plainly lacks room for @bytes. */
+/* Gives -ENOMEM if the machine or the cgroup plainly lacks room for @bytes. */
 int memory_check(uint64_t bytes);
 /* Word a failure to get @bytes, with the tightest limit that is known. Gives -ENOMEM. */
 int memory_refused(uint64_t bytes);
+/* Give the empty memfd @fd its @bytes now, unless the machine or the cgroup plainly lacks room. */
+int memory_reserve(int fd, uint64_t bytes);
 
 /* Map @bytes of @fd for reading and writing into *@memory. */
 int region_map(int fd, off_t offset, uint64_t bytes, void **memory);
+/* Put zeroes of our own in place of such a mapping. */
+void region_blank(void *memory, uint64_t bytes);
 
 struct holder region_holder(const struct region *region, int rank);
-
-static inline const uint32_t *region_events(const struct region *region)
-{
-	return &region->status->rank[region->rank].events;
-}
 
 static inline void region_wake_self(struct region *region, bool polling)
 {

@@ -168,7 +168,7 @@ static bool advance(enum stage from, enum stage to)
 static void disconnect(void)
 {
 	if (connection.watch)
-		shmbell_watch_delete(setup.loop, connection.watch);
+		shmbell_watch_destroy(setup.loop, connection.watch);
 	private_close(&connection.fd);
 	connection.watch = 0;
 	connection.stalled = false;

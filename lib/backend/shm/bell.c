@@ -6,6 +6,7 @@
 #include "backend/shm/shm.h"
 
 #include "base/error.h"
+#include "base/eventfd.h"
 
 struct bell_waiter {
 	struct waiter waiter;
@@ -58,17 +59,23 @@ static void flip(struct shm *shm, struct link *link, uint32_t holder, uint32_t b
 	shm_notify(shm, link);
 }
 
+/* No rank of a device has an eventfd, whatever its word says. */
+static uint32_t bound_bells(const struct shm *shm, const struct link *link)
+{
+	return shm->region->ops->ring ? load_once(&link->shared->bound) : 0;
+}
+
 static void ring_one(struct shm *shm, shmbell_peer to, uint32_t bells)
 {
 	struct link *link = &shm->links[peer_rank(to)];
-	uint32_t bound = load_once(&link->shared->bound);
+	uint32_t bound = bound_bells(shm, link);
 
 	if (bells & ~bound) {
 		flip(shm, link, holder_word(peer_generation(to), SHMBELL_HOLDER_HELD),
 		     bells & ~bound);
 		/* Pairs with shm_eventfd_out(): it sees our ring, or we see its binding. */
 		full_fence();
-		bound |= load_once(&link->shared->bound);
+		bound |= bound_bells(shm, link);
 	}
 	if (bells & bound)
 		ring_region(shm, to, bells & bound);
@@ -142,34 +149,10 @@ static int check_bells(struct shm *shm, struct waiter *waiter)
 int shm_wait_bells(struct shmbell_group *group, uint32_t bells, uint32_t *rung, int64_t timeout_ns)
 {
 	struct bell_waiter wait = { { .check = check_bells, .for_bells = true }, bells };
-	struct ends *ends = &group->match.ends;
 	struct shm *shm = to_shm(group);
-	int ret = shm_wait(shm, &wait.waiter, timeout_ns), rank;
+	int ret = shm_wait(shm, &wait.waiter, timeout_ns);
 
-	if (!ret) {
-		*rung = shm->bells & bells;
-		shm->bells &= ~bells;
-		return 0;
-	}
-	if (ret != -ECONNRESET)
-		return group_wait_failed(group, "wait", ret, timeout_ns, "a bell");
-	rank = rankset_next(&ends->unwaited, 0);
-	rankset_remove(&ends->unwaited, rank);
-	return group_peer_failed(group, "wait", ret,
-				 peer_make(rank, word_generation(ends->rank[rank].death)));
-}
-
-static int eventfd_refused(const struct shmbell_group *group, int fd, int error)
-{
-	struct text other = text_errno(-error);
-	const char *why = error == -EBADF  ? "it is not open" :
-			  error == -EINVAL ? "it is not an eventfd" :
-			  error == -EBUSY  ? "it is bound already" :
-			  error == -ENOENT ? "it is not bound" :
-			  error == -ENOSPC ? "the rank has bound 64 others" :
-					     other.s;
-
-	return fail(-error, "binding descriptor %d on %s: %s", fd, group->address, why);
+	return group_take_bells(group, ret, &shm->bells, bells, rung, timeout_ns);
 }
 
 int shm_eventfd_out(struct shmbell_group *group, int fd, uint32_t bells)
@@ -179,7 +162,7 @@ int shm_eventfd_out(struct shmbell_group *group, int fd, uint32_t bells)
 	uint32_t pending = shm->bells;
 
 	if (ret)
-		return eventfd_refused(group, fd, ret);
+		return binding_refused(group->address, fd, ret);
 	shm->bound = fd < 0 ? shm->bound & ~bells : shm->bound | bells;
 	store_once(&shm->shared->bound, shm->bound);
 	/* Pairs with ring_one(). */
@@ -209,5 +192,5 @@ int shm_eventfd_in(struct shmbell_group *group, int fd, shmbell_peer to, uint32_
 			target = target_of(shm, group->rank, 0);
 	}
 	ret = shm->region->ops->eventfd_in(shm->region, fd, bells ? &target : NULL);
-	return ret ? eventfd_refused(group, fd, ret) : 0;
+	return ret ? binding_refused(group->address, fd, ret) : 0;
 }

@@ -8,7 +8,6 @@
  */
 #include "backend/shm/stage.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -288,18 +287,8 @@ static NOINLINE int word_failure(struct shm *shm, const struct collective *call)
 
 	if (c->error != -EINVAL)
 		return group_peer_failed(group, name, c->error, c->culprit);
-	if (!c->entered.kind)
-		return fail(EINVAL, "%s on %s: an earlier one disagreed with %s, so regroup first",
-			    name, group->address, group_label(group, rank));
-	if (kind != call->kind)
-		return fail(EINVAL, "%s on %s: %s called %s", name, group->address,
-			    group_label(group, rank), collective_name(kind));
-	if (load_once(&theirs->bytes) != call->bytes)
-		return fail(EINVAL, "%s on %s: %s gave %" PRIu64 " bytes, and this rank %zu", name,
-			    group->address, group_label(group, rank), load_once(&theirs->bytes),
-			    call->bytes);
-	return fail(EINVAL, "%s on %s: %s gave other arguments", name, group->address,
-		    group_label(group, rank));
+	return collective_disagreed(group, call, &c->entered, rank, kind,
+				    load_once(&theirs->bytes));
 }
 
 static int run(struct shm *shm, const struct collective *call, int64_t timeout_ns)
@@ -329,21 +318,12 @@ static int run(struct shm *shm, const struct collective *call, int64_t timeout_n
 	return wait_failed(shm, collective_name(call->kind), ret, timeout_ns);
 }
 
-/* The parts that are done went to the first call's buffer. */
-static bool resumes(const struct collectives *c, const struct collective *call)
-{
-	return call->kind == c->entered.kind && call->bytes == c->entered.bytes &&
-	       call->detail == c->entered.detail && (!c->offset || call->out == c->entered.out);
-}
-
 static NOINLINE int check_entry(struct shm *shm, const struct collective *call)
 {
 	struct collectives *c = &shm->collectives;
-	const char *name = collective_name(call->kind), *entered = collective_name(c->entered.kind);
 
 	if (c->running)
-		return fail(EINVAL, "%s on %s: another thread is in %s", name, shm->group.address,
-			    entered);
+		return collective_busy(&shm->group, call, &c->entered);
 	if (call->kind == COLLECTIVE_REGROUP) {
 		if (!regrouping(c))
 			c->published = 0;
@@ -351,11 +331,8 @@ static NOINLINE int check_entry(struct shm *shm, const struct collective *call)
 	}
 	if (!c->entered.kind)
 		return word_failure(shm, call);
-	if (!resumes(c, call))
-		return fail(
-			EINVAL,
-			"%s on %s: an earlier %s is unfinished; repeat it unchanged, or regroup",
-			name, shm->group.address, entered);
+	if (!collective_resumes(call, &c->entered, c->offset))
+		return collective_unfinished(&shm->group, call, &c->entered);
 	return 0;
 }
 

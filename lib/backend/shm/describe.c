@@ -11,7 +11,7 @@ static const char *const call_names[] = {
 	[ACTIVITY_SEND] = "send",	    [ACTIVITY_RECV] = "receive",
 	[ACTIVITY_PROBE] = "probe",	    [ACTIVITY_CLAIM] = "claim",
 	[ACTIVITY_BARRIER] = "barrier",	    [ACTIVITY_ALLGATHER] = "allgather",
-	[ACTIVITY_BROADCAST] = "broadcast", [ACTIVITY_ALLREDUCE] = "all-reduce",
+	[ACTIVITY_BROADCAST] = "broadcast", [ACTIVITY_ALLREDUCE] = "allreduce",
 	[ACTIVITY_REGROUP] = "regroup",	    [ACTIVITY_BELLS] = "wait",
 	[ACTIVITY_BORROW] = "borrow",	    [ACTIVITY_PUBLISH] = "publish",
 	[ACTIVITY_TAKE] = "take",

@@ -2,10 +2,22 @@
 /* Setting a group up on a region, and the table of its operations. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include <shmbell/dmabuf.h>
+
+#include "backend/shm/hold.h"
 #include "backend/shm/loan.h"
 #include "backend/shm/queue.h"
 #include "base/error.h"
+
+#define COMMON_FEATURES                                                                \
+	(SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_BELLS | SHMBELL_FEATURE_MESSAGES |   \
+	 SHMBELL_FEATURE_COLLECTIVES | SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_DEATHS | \
+	 SHMBELL_FEATURE_LOANS | SHMBELL_FEATURE_PUT_GET | SHMBELL_FEATURE_REGISTER |  \
+	 SHMBELL_FEATURE_JOIN_ALONE | SHMBELL_FEATURE_FORK | SHMBELL_FEATURE_DURABLE | \
+	 SHMBELL_FEATURE_LEADERLESS)
+#define RAM_FEATURES (SHMBELL_FEATURE_NAMES | SHMBELL_FEATURE_EVENTFD)
 
 static void destroy(struct shm *shm)
 {
@@ -91,6 +103,26 @@ static void shm_cancel(struct shmbell_group *group, struct shmbell_request *requ
 		match_cancel(&group->match, request);
 }
 
+/* What lies before the arenas is the library's own. */
+static int shm_export(struct shmbell_group *group, const void *data, size_t bytes, uint32_t flags)
+{
+	const struct shm *shm = to_shm(group);
+	uint64_t first = group->lenders ? shm->layout.arenas : shm->layout.common;
+	uint64_t offset = (uintptr_t)data - (uintptr_t)shm->region->memory;
+	long page = sysconf(_SC_PAGESIZE);
+	int fd;
+
+	if (offset < first || offset >= shm->layout.bytes || bytes > shm->layout.bytes - offset)
+		return fail(EINVAL, "export on %s: the range is not in the group's memory or loans",
+			    group->address);
+	if (!bytes || (offset | bytes) % (uint64_t)page)
+		return fail(EINVAL, "export on %s: the range is not whole pages of %ld bytes",
+			    group->address, page);
+	fd = shm->region->ops->export_dmabuf(shm->region, offset, bytes,
+					     flags & SHMBELL_EXPORT_READ_ONLY);
+	return fd < 0 ? fail(-fd, "export on %s: %s", group->address, text_errno(-fd).s) : fd;
+}
+
 static const struct backend_ops shm_ops = {
 	.leave = shm_leave,
 	.memory = shm_memory,
@@ -102,6 +134,7 @@ static const struct backend_ops shm_ops = {
 	.arm = shm_arm,
 	.ring = shm_ring,
 	.wait = shm_wait_bells,
+	.hold = shm_hold,
 	.eventfd_out = shm_eventfd_out,
 	.eventfd_in = shm_eventfd_in,
 	.send_now = shm_send_now,
@@ -115,9 +148,10 @@ static const struct backend_ops shm_ops = {
 	.subscribe = shm_subscribe,
 	.take = shm_take,
 	.release = shm_release,
+	.export_dmabuf = shm_export,
 };
 
-static int describe_request(struct region_request *request, const struct shmbell_config *config)
+int shm_describe_request(struct region_request *request, const struct shmbell_config *config)
 {
 	struct shm_layout layout;
 
@@ -221,6 +255,8 @@ static int set_up(struct shm *shm)
 	shm->links = aligned_alloc(LINE, (size_t)ranks * sizeof(*shm->links));
 	if (!shm->links)
 		return fail(ENOMEM, "out of memory");
+	if (region->exports)
+		shm->group.features |= SHMBELL_FEATURE_DMABUF;
 	shm->group.rank = region->rank;
 	shm->group.ranks = ranks;
 	shm->group.lenders = (int)region->shape.params[PARAM_LENDERS];
@@ -255,6 +291,20 @@ static int set_up(struct shm *shm)
 	return 0;
 }
 
+/* On a device, other kernels take part, and no membarrier reaches their CPUs. */
+static int name_request(struct shm *shm, struct region_request *request, const char *name)
+{
+	request->address = shm->group.address;
+	if (shm->group.features & SHMBELL_FEATURE_NAMES) {
+		shm_register_fences(shm);
+		return region_name_parse(name, &request->name);
+	}
+	shm->unfenced = UINT32_MAX;
+	shm->group.lost = shm_lost;
+	request->device = name;
+	return 0;
+}
+
 static int join(region_join_fn *region_join, uint64_t features, const char *address,
 		const char *name, const struct shmbell_config *config, struct shmbell_group **group)
 {
@@ -266,16 +316,11 @@ static int join(region_join_fn *region_join, uint64_t features, const char *addr
 	if (!shm)
 		return fail(ENOMEM, "out of memory");
 	shm->group.ops = &shm_ops;
-	shm->group.features = features | SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_BELLS |
-			      SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES |
-			      SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_EVENTFD |
-			      SHMBELL_FEATURE_DEATHS | SHMBELL_FEATURE_LOANS;
-	request.address = shm->group.address;
-	shm_register_fences(shm);
+	shm->group.features = COMMON_FEATURES | features;
 
 	ret = group_init(&shm->group, address, config);
-	ret = ret ?: region_name_parse(name, &request.name);
-	ret = ret ?: describe_request(&request, config);
+	ret = ret ?: name_request(shm, &request, name);
+	ret = ret ?: shm_describe_request(&request, config);
 	shape = request.shape;
 	ret = ret ?: region_join(&request, &shm->region);
 	if (ret == -EBADFD)
@@ -291,11 +336,24 @@ static int join(region_join_fn *region_join, uint64_t features, const char *addr
 int shm_join_kernel(const char *address, const char *name, const struct shmbell_config *config,
 		    struct shmbell_group **group)
 {
-	return join(kernel_region_join, SHMBELL_FEATURE_CONTAINERS, address, name, config, group);
+	return join(kernel_region_join, RAM_FEATURES | SHMBELL_FEATURE_CONTAINERS, address, name,
+		    config, group);
 }
 
 int shm_join_memfd(const char *address, const char *name, const struct shmbell_config *config,
 		   struct shmbell_group **group)
 {
-	return join(memfd_region_join, 0, address, name, config, group);
+	return join(memfd_region_join, RAM_FEATURES, address, name, config, group);
+}
+
+int shm_join_device(const char *address, const char *name, const struct shmbell_config *config,
+		    struct shmbell_group **group)
+{
+	return join(kernel_region_join, SHMBELL_FEATURE_CONTAINERS, address, name, config, group);
+}
+
+int shm_join_ivshmem(const char *address, const char *name, const struct shmbell_config *config,
+		     struct shmbell_group **group)
+{
+	return join(ivshmem_region_join, SHMBELL_FEATURE_CONTAINERS, address, name, config, group);
 }

@@ -41,7 +41,7 @@ struct shm_rank {
 	uint32_t used; /* some holder has written to the region */
 	uint32_t bound; /* bells that go to eventfds, and so must be rung through the region */
 	uint32_t eager_bytes; /* the longest message that may be sent without an offer */
-	uint32_t reserved;
+	uint32_t storeless; /* the holder word, if the holder can set no message aside */
 	uint64_t regroup; /* roster << 32 | round */
 	uint64_t subscription; /* the subscriber's holder word << 32 | SUBSCRIPTION_* */
 

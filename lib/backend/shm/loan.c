@@ -24,7 +24,7 @@ int shm_loans_init(struct shm *shm, bool inherited)
 	loans->frame_mask = shm->layout.frame_slots - 1;
 	take_init(shm, inherited);
 	if (lender)
-		lend_init(shm, inherited);
+		lending_init(shm, inherited);
 	return 0;
 }
 
@@ -43,7 +43,7 @@ int shm_loans_look(struct shm *shm, struct link *link)
 	int work = link->rank < shm->group.lenders ? take_look(shm, link->rank) : 0;
 
 	if (shm->loans->lendings)
-		work += lend_look(shm, link->rank);
+		work += lending_look(shm, link->rank);
 	if (work)
 		match_event(&shm->group.match);
 	return work;
@@ -55,7 +55,7 @@ void shm_loans_refresh(struct shm *shm, int rank)
 	if (rank < shm->group.lenders)
 		rankset_add(&shm->loans->ready, rank);
 	if (shm->loans->lendings)
-		lend_refresh(shm, rank);
+		lending_refresh(shm, rank);
 }
 
 int shm_release(struct shmbell_group *group, const void *buffer)

@@ -89,10 +89,12 @@ int shm_loans_look(struct shm *shm, struct link *link);
 void shm_loans_refresh(struct shm *shm, int rank);
 int shm_release(struct shmbell_group *group, const void *buffer);
 
+/* lending.c */
+void lending_init(struct shm *shm, bool inherited);
+int lending_look(struct shm *shm, int rank);
+void lending_refresh(struct shm *shm, int rank);
+
 /* lend.c */
-void lend_init(struct shm *shm, bool inherited);
-int lend_look(struct shm *shm, int rank);
-void lend_refresh(struct shm *shm, int rank);
 bool lend_give_back(struct shm *shm, const void *data);
 int shm_borrow(struct shmbell_group *group, size_t bytes, void **data, int64_t timeout_ns);
 int shm_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, void *data,

@@ -4,27 +4,44 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/log.h"
 
-static void log_change(struct shm *shm, int rank, bool died)
+/* Call this after reading the epoch, or seeing that it has changed. */
+static bool note_loss(struct shm *shm)
 {
-	struct shmbell_group *group = &shm->group;
-	const struct holder *holder = shm_holder(shm, rank);
-	shmbell_peer dead = peer_make(rank, word_generation(holder_last_death(holder)));
+	static const uint32_t never_current = 1;
 
-	activity_change(group->activity, died);
-	if (died)
-		log_at(SHMBELL_LOG_WARNING, "%s: %s died", group->address,
-		       group_peer_text(group, dead).s);
-	if (word_state(holder->word) != SHMBELL_HOLDER_DIED)
-		log_at(SHMBELL_LOG_INFO, "%s: %s %s", group->address, group_label(group, rank),
-		       word_held(holder->word) ? "joined" : "left");
+	if (shm->lost || !shm->region->ops->lost)
+		return shm->lost;
+	shm->lost = shm->region->ops->lost(shm->region);
+	if (!shm->lost)
+		return false;
+	shm->epoch_word = &never_current;
+	shm->epoch = !never_current;
+	match_event(&shm->group.match);
+	return true;
+}
+
+int shm_lost(struct shmbell_group *group)
+{
+	struct shm *shm = to_shm(group);
+
+	/* Pairs with a formatter, which changes the epoch before what our caller has just read. */
+	acquire_fence();
+	if ((shm->epoch && shm_current(shm)) || !note_loss(shm))
+		return 0;
+	return fail(-shm->lost, "%s is lost: %s; leave it, and join again", group->address,
+		    shm->lost == -ENODEV ? "the device was removed" :
+					   "it was formatted again, or its server has stopped");
 }
 
 void shm_refresh_changed(struct shm *shm)
 {
 	/* Pairs with the release of the epoch after each change of a holder word. */
-	shm->epoch = load_acquire(shm->epoch_word);
+	uint32_t epoch = load_acquire(shm->epoch_word);
+
+	if (note_loss(shm))
+		return;
+	shm->epoch = epoch;
 	for (int rank = 0; rank < shm->group.ranks; rank++) {
 		struct link *link = &shm->links[rank];
 		struct holder holder;
@@ -33,7 +50,7 @@ void shm_refresh_changed(struct shm *shm)
 		    shm_holder(shm, rank)->word)
 			continue;
 		holder = region_holder(shm->region, rank);
-		log_change(shm, rank, ends_update(&shm->group.match.ends, rank, &holder));
+		group_update_holder(&shm->group, rank, &holder);
 		if (holder.word != holder_word(link->member, SHMBELL_HOLDER_HELD))
 			shm->collectives.disturbed = true;
 		/* An end is announced after a look at the queue; a kill may have cut off the flag. */
@@ -42,7 +59,6 @@ void shm_refresh_changed(struct shm *shm)
 		shm_send_refresh(shm, link);
 		if (shm->loans)
 			shm_loans_refresh(shm, rank);
-		match_event(&shm->group.match);
 	}
 }
 
@@ -54,8 +70,11 @@ static bool done(const struct shmbell_request *until)
 static int look(struct shm *shm, int rank, const struct shmbell_request *until)
 {
 	struct link *link = &shm->links[rank];
-	int work = shm_collect_bells(shm, link) + shm_receive(shm, link, until);
+	int work;
 
+	/* Only here, since news does not say whether it is of bells, messages or frames. */
+	rankset_remove(&shm->pending, rank);
+	work = shm_collect_bells(shm, link) + shm_receive(shm, link, until);
 	if (shm->loans)
 		work += shm_loans_look(shm, link);
 	if (work && !link->in.hot)
@@ -92,6 +111,8 @@ int shm_pass(struct shm *shm, const struct shmbell_request *until)
 	int work = 0;
 
 	shm_refresh(shm);
+	if (unlikely(shm->lost))
+		return 0;
 	if (!rankset_empty(&shm->sending))
 		for_each_rank(rank, &shm->sending)
 			work += shm_send_advance(shm, &shm->links[rank]);

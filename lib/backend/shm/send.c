@@ -255,12 +255,17 @@ static void read_grant(struct link *link)
 	}
 }
 
-/* Sends to one rank take turns: none overtakes a blocked one. */
-static bool turn_taken(const struct outbound *out)
+/*
+ * Sends to one rank take turns: none overtakes a blocked one. Nor may any overtake an offer to
+ * firmware, which could not read past it to the offer's parts.
+ */
+static bool turn_taken(const struct shm *shm, const struct link *link)
 {
-	const struct shmbell_request *last = list_last(&out->offered, struct shmbell_request, node);
+	const struct shmbell_request *last =
+		list_last(&link->out.offered, struct shmbell_request, node);
 
-	return last && last->blocking;
+	return last && (last->blocking ||
+			load_once(&link->shared->storeless) == shm_holder(shm, link->rank)->word);
 }
 
 /* Write one more thing. False if there is nothing, or no room for it. */
@@ -275,11 +280,12 @@ static bool step(struct shm *shm, struct link *link)
 		push(shm, link, meta(RECORD_WITHDRAW, 0), out->withdrawn[--out->withdrawals]);
 		return true;
 	}
-	if (first && !turn_taken(out) && begin(shm, link, first))
-		return true;
+	/* First what the receiver is waiting for: it may have no room for anything else. */
 	if (out->offers && !out->granted)
 		read_grant(link);
-	return out->granted && flow(shm, link);
+	if (out->granted && flow(shm, link))
+		return true;
+	return first && !turn_taken(shm, link) && begin(shm, link, first);
 }
 
 static bool needs_room(const struct outbound *out)
@@ -324,7 +330,7 @@ static void settle(struct shm *shm, struct link *link)
 	else
 		rankset_remove(&shm->sending, link->rank);
 	open = out->greeted && !out->broken && !out->withdrawals && list_empty(&out->queued) &&
-	       !turn_taken(out);
+	       !turn_taken(shm, link);
 	out->short_until = out->tail + (open ? queue_room(shm, out) : 0);
 }
 

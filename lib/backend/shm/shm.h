@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backend/backend.h"
+#include "backend/rut.h"
 #include "backend/shm/fill.h"
 #include "backend/shm/layout.h"
 #include "region/region.h"
@@ -46,7 +47,6 @@ struct inbound {
 	bool hot; /* we poll it, so its sender sets no news flag */
 	bool greeted;
 	shmbell_peer peer; /* the generation that sends them */
-	struct shmbell_message *started, *granted; /* the two whose data may be flowing */
 	uint32_t heat; /* arrivals since sleep number @heat_sleep */
 	uint32_t heat_sleep;
 };
@@ -73,7 +73,7 @@ struct collectives {
 	struct collective entered;
 	size_t offset; /* how much of its data is done */
 	int missing; /* no rank below this is awaited */
-	bool reduced; /* an all-reduce has done the first of its two steps for this part */
+	bool reduced; /* an allreduce has done the first of its two steps for this part */
 	bool running; /* a thread is in a collective */
 	bool newcomer; /* we joined after some end, and have not regrouped */
 	bool disturbed; /* a member of the roster has ended */
@@ -86,6 +86,7 @@ struct shm {
 	struct region *region;
 	const uint32_t *epoch_word;
 	uint32_t epoch; /* as of the latest refresh */
+	int lost; /* 0, or why the device is ours no more; the epoch then never matches again */
 	uint32_t slot_mask;
 	uint32_t unfenced; /* the poll word that lets us skip a fence, or an impossible one */
 	uint32_t short_spins; /* how long a short path may spin */
@@ -104,6 +105,7 @@ struct shm {
 	uint32_t sleep; /* our sleep word */
 	int64_t spin_ns;
 	int64_t no_yield_until;
+	struct rut rut;
 	unsigned int crowded; /* above 0 while other waiters share our CPU */
 	bool woke_peer; /* so its answer will take longer than usual */
 	bool armed_jammed; /* a queue was jammed at the latest arm */
@@ -177,10 +179,13 @@ static ALWAYS_INLINE void copy_short(char *to, const char *from, size_t bytes)
 }
 
 /* join.c */
-backend_join_fn shm_join_kernel, shm_join_memfd;
+backend_join_fn shm_join_kernel, shm_join_memfd, shm_join_device, shm_join_ivshmem;
+/* Fill in all of @request but the name. */
+int shm_describe_request(struct region_request *request, const struct shmbell_config *config);
 
 /* progress.c */
 void shm_refresh_changed(struct shm *shm);
+int shm_lost(struct shmbell_group *group);
 int shm_pass(struct shm *shm, const struct shmbell_request *until);
 int shm_progress(struct shmbell_group *group);
 int shm_arm(struct shmbell_group *group);
@@ -230,11 +235,13 @@ void shm_send_cancel(struct shm *shm, struct shmbell_request *request);
 int shm_send_advance(struct shm *shm, struct link *link);
 void shm_send_refresh(struct shm *shm, struct link *link);
 
-/* receive.c */
+/* receive_now.c */
 bool shm_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, void *data,
 		  size_t capacity, struct shmbell_status *status, bool may_spin);
-int shm_receive(struct shm *shm, struct link *link, const struct shmbell_request *until);
 bool shm_recv_woken(struct shm *shm, struct shmbell_request *request);
+
+/* receive.c */
+int shm_receive(struct shm *shm, struct link *link, const struct shmbell_request *until);
 void shm_recv_start(struct shm *shm, struct shmbell_request *request);
 void shm_limit_eager(struct shm *shm);
 void shm_credit(struct shm *shm, struct link *link);

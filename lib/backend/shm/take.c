@@ -15,7 +15,7 @@ struct take_waiter {
 /* Follows a change of the head or the held bits. */
 static ALWAYS_INLINE void tell_lender(struct shm *shm, int lender)
 {
-	/* Pairs with ask(): either it sees the change, or we see that it waits for one. */
+	/* Pairs with lending_ask(): either it sees the change, or we see that it waits for one. */
 	if (unlikely(load_ordered(&shm->loans->takings[lender].shared->asked)))
 		shm_post_news(shm, &shm->links[lender]);
 }
@@ -29,6 +29,7 @@ void take_init(struct shm *shm, bool inherited)
 		taking->arena = loan_arena(shm, lender);
 		if (!inherited)
 			continue;
+		taking->seen = load_once(&taking->shared->head);
 		/* A lender that joins now cannot tell our predecessor's bits from ours. */
 		for (size_t i = 0; i < RANKSET_WORDS; i++)
 			fetch_and(&taking->shared->held[i], 0);
@@ -183,7 +184,7 @@ static ALWAYS_INLINE int take_from(struct shm *shm, int lender, struct frame *fr
 	const struct taking *taking = &shm->loans->takings[lender];
 	int ret = -EAGAIN;
 
-	for (uint32_t tries = 2 * MAX_FRAMES; tries && ret == -EAGAIN; tries--) {
+	for (uint32_t tries = 2 * shm->layout.frame_slots; tries && ret == -EAGAIN; tries--) {
 		uint32_t head = load_acquire(&taking->shared->head);
 		const struct shm_frame *shared = frame_at(shm, taking, head);
 		struct shm_frame copy;
@@ -343,7 +344,7 @@ int shm_subscribe(struct shmbell_group *group, uint32_t flags, uint32_t depth)
 			    group->address, depth, group->ranks, shm->layout.frame_slots);
 	loans->subscription = serial * SUBSCRIPTION_SERIAL | depth |
 			      (flags & SHMBELL_DROP_OLDEST ? SUBSCRIPTION_DROPS : 0);
-	/* Both pair with read_subscriptions(). */
+	/* Both pair with lending_read_subscriptions(). */
 	store_release(&shm->shared->subscription,
 		      (uint64_t)holder_word(shm->region->generation, SHMBELL_HOLDER_HELD) << 32 |
 			      loans->subscription);

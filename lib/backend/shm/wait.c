@@ -110,7 +110,8 @@ static void check_crowding(struct shm *shm)
 {
 	static __thread char thread;
 	struct shm_cpu *cpus = shm_at(shm, shm->layout.cpus);
-	uint32_t *word = &cpus[(unsigned int)sched_getcpu() % SHM_CPUS].waiter;
+	uint32_t cpu = shm->region->first_cpu + (uint32_t)sched_getcpu();
+	uint32_t *word = &cpus[cpu % SHM_CPUS].waiter;
 	uint32_t last = load_once(word);
 	uint32_t self = (uint32_t)((uintptr_t)&thread >> 12 << 9) | (uint32_t)(shm->group.rank + 1);
 
@@ -151,7 +152,7 @@ static void spin(struct shm *shm, const struct waiter *waiter, const struct wait
 	if (waiter->word)
 		watch_word(&watch, waiter->word, waiter->value);
 	watch_word(&watch, shm->epoch_word, shm->epoch);
-	watch_word(&watch, region_events(shm->region), state->events);
+	watch_word(&watch, shm->region->events, state->events);
 	watch_word(&watch, &shm->shared->any_news, 0);
 	if (shm->group.locking)
 		watch_word(&watch, &shm->group.match.events, shm->group.match.events);
@@ -192,22 +193,33 @@ static void doze(struct shm *shm, struct wait_state *state)
 /* Spin longer after waits that spinning would have served, and less after the others. */
 static void adapt(struct shm *shm, const struct wait_state *state, bool timed_out)
 {
-	if (!state->slept && !timed_out)
-		set_spin(shm, 2 * shm->spin_ns);
-	else if (!timed_out &&
-		 activity_clock(state->activity, clock_now()) - state->start < SPIN_NEAR)
-		set_spin(shm, SPIN_MAX);
-	else
+	int64_t now;
+
+	if (timed_out) {
+		rut_leave(&shm->rut);
 		set_spin(shm, shm->spin_ns / 4);
+	} else if (!state->slept) {
+		set_spin(shm, 2 * shm->spin_ns);
+	} else {
+		now = activity_clock(state->activity, clock_now());
+		rut_slept(&shm->rut, state->start, now);
+		set_spin(shm, now - state->start < SPIN_NEAR ? SPIN_MAX : shm->spin_ns / 4);
+	}
+}
+
+static int64_t spin_time(const struct shm *shm, int64_t now, int64_t usual_ns)
+{
+	return shm->crowded ? usual_ns : rut_spin(&shm->rut, now, usual_ns);
 }
 
 static void begin(struct shm *shm, struct wait_state *state, int64_t now, int64_t timeout_ns)
 {
+	/* Otherwise two ranks that both slept once would take turns at sleeping for ever. */
+	int64_t spin_ns = shm->woke_peer && shm->spin_ns == SPIN_MAX ? SPIN_NEAR : shm->spin_ns;
+
 	state->start = now;
 	state->deadline = clock_deadline(now, timeout_ns);
-	/* Otherwise two ranks that both slept once would take turns at sleeping for ever. */
-	state->spin_until =
-		now + (shm->woke_peer && shm->spin_ns == SPIN_MAX ? SPIN_NEAR : shm->spin_ns);
+	state->spin_until = now + spin_time(shm, now, spin_ns);
 	shm->woke_peer = false;
 }
 
@@ -235,7 +247,7 @@ static bool linger(struct shm *shm, const struct waiter *waiter, struct wait_sta
 
 	if (work) {
 		retract(shm, state);
-		state->spin_until = now + SPIN_MAX;
+		state->spin_until = now + spin_time(shm, now, SPIN_MAX);
 		group_breathe(&shm->group);
 	} else if (state->announced) {
 		doze(shm, state);
@@ -265,9 +277,9 @@ int shm_wait(struct shm *shm, struct waiter *waiter, int64_t timeout_ns)
 		 * late and for something that we have dealt with, and that wake must end the sleep.
 		 */
 		if (!state.announced)
-			state.events = load_acquire(region_events(shm->region));
+			state.events = load_acquire(shm->region->events);
 		work = shm_pass(shm, waiter->request);
-		ret = waiter->check(shm, waiter);
+		ret = shm->lost ?: waiter->check(shm, waiter);
 		if (ret != -EINPROGRESS)
 			break;
 		if (timeout_ns && load_once(&shm->group.interrupts)) {

@@ -20,7 +20,7 @@ extern "C" {
 /* Any callback may be NULL. Grows only at the end. */
 struct shmbell_callbacks {
 	uint32_t size; /* sizeof(struct shmbell_callbacks) */
-	uint32_t bells; /* those for on_bells. They are bound to eventfds, and so end no wait */
+	uint32_t bells; /* those for on_bells. Do not wait for them too */
 	uint64_t tag, mask; /* the messages for on_message, as in a receive; mask 0 means all */
 	void *context;
 
@@ -37,7 +37,7 @@ struct shmbell_callbacks {
 	/*
 	 * Once for each generation that has died or left since the join, as status->flags says: after
 	 * its bells and messages, and before its successor's messages. Receives and waits still get
-	 * their own reports.
+	 * their own reports. When a device is lost, all other ranks count as having died.
 	 */
 	void (*on_end)(void *context, const struct shmbell_status *status);
 

@@ -27,6 +27,20 @@ SHMBELL_API int shmbell_resolve(const char *address, char *resolved, size_t capa
 #define SHMBELL_FEATURE_DEATHS (1ULL << 6) /* deaths are noticed, and ranks can be replaced */
 #define SHMBELL_FEATURE_CONTAINERS (1ULL << 7) /* the name reaches other network namespaces */
 #define SHMBELL_FEATURE_LOANS (1ULL << 8)
+/* shmbell_memory() gives an accelerator's addresses, which the CPU must not touch. */
+#define SHMBELL_FEATURE_DEVICE_MEMORY (1ULL << 9)
+#define SHMBELL_FEATURE_PUT_GET (1ULL << 10) /* and the caller's own memory is mapped for the CPU */
+#define SHMBELL_FEATURE_REGISTER (1ULL << 11) /* shmbell_register() */
+#define SHMBELL_FEATURE_DMABUF (1ULL << 12)
+/* The first joiner makes a region that is one user's, can be inspected, and goes with the last. */
+#define SHMBELL_FEATURE_NAMES (1ULL << 13)
+#define SHMBELL_FEATURE_JOIN_ALONE (1ULL << 14) /* a join does not wait for the other ranks */
+/* A send that succeeded stays receivable even if its sender is killed or calls _exit() at once. */
+#define SHMBELL_FEATURE_DURABLE (1ULL << 15)
+/* Rank 0 is like any other: the group works while it is absent or stopped, and outlives it. */
+#define SHMBELL_FEATURE_LEADERLESS (1ULL << 16)
+/* A fork or an exec inherits no descriptor or mapping of the group, and a member's child can join. */
+#define SHMBELL_FEATURE_FORK (1ULL << 17)
 
 /* What the group's backend can do. Calls that need anything else give -EOPNOTSUPP. */
 SHMBELL_API int shmbell_features(const struct shmbell_group *group, uint64_t *features);
@@ -46,8 +60,8 @@ struct shmbell_peer_info {
 };
 
 /* Describe one generation, or a plain rank's latest. Consumes no report of an end. */
-SHMBELL_API int shmbell_peer_info(struct shmbell_group *group, shmbell_peer peer,
-				  struct shmbell_peer_info *info);
+SHMBELL_API int shmbell_peer_inspect(struct shmbell_group *group, shmbell_peer peer,
+				     struct shmbell_peer_info *info);
 
 /* The SHMBELL_VERSION of the library that is running. */
 SHMBELL_API const char *shmbell_version(void);

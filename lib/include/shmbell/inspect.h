@@ -25,7 +25,7 @@ struct shmbell_rank_info {
 
 	/*
 	 * The longest of its threads' waits: "send", "receive", "probe", "claim", "barrier",
-	 * "allgather", "broadcast", "all-reduce", "regroup", "wait", "borrow", "publish" or "take".
+	 * "allgather", "broadcast", "allreduce", "regroup", "wait", "borrow", "publish" or "take".
 	 * Otherwise "armed" if nothing has happened since shmbell_arm(), or else "".
 	 */
 	char call[16];
@@ -47,8 +47,8 @@ struct shmbell_rank_info {
 #define SHMBELL_REGION_PARTIAL (1U << 0)
 
 struct shmbell_region_info {
-	char address
-		[SHMBELL_ADDRESS_BYTES]; /* with its scheme, and "@UID" if it is another user's */
+	/* With its scheme, and "@UID" if it is another user's. */
+	char address[SHMBELL_ADDRESS_BYTES];
 	uint32_t flags; /* SHMBELL_REGION_* */
 	int32_t ranks;
 	uint32_t owner, gid, mode;
@@ -73,12 +73,11 @@ struct shmbell_region_info {
  */
 SHMBELL_API int shmbell_inspect(const char *address, struct shmbell_region_info *info);
 
-/*
- * Call @found with each region, in no order, as shmbell_inspect() describes it. @info lasts until
- * @found returns. A result other than 0 ends the listing, which then gives it. Thread-safe.
- */
-SHMBELL_API int shmbell_list(int (*found)(const struct shmbell_region_info *info, void *context),
-			     void *context);
+/* @info lasts until it returns. A result other than 0 ends the listing, which then gives it. */
+typedef int shmbell_list_fn(void *context, const struct shmbell_region_info *info);
+
+/* Call @found with each region, in no order, as shmbell_inspect() describes it. Thread-safe. */
+SHMBELL_API int shmbell_list(shmbell_list_fn *found, void *context);
 
 struct shmbell_event {
 	char address[SHMBELL_ADDRESS_BYTES];
@@ -89,12 +88,12 @@ struct shmbell_event {
 	uint64_t reserved[4];
 };
 
-/* One thread at a time may use a monitor. In a forked child, calls on it give -ECHILD. */
 struct shmbell_monitor;
 
 /*
- * Report every join and end from now on, in order for each rank. It waits as shmbell_list() does,
- * and takes a descriptor for each rank of a memfd: region.
+ * A monitor reports every join and end from now on, in order for each rank. Opening waits as
+ * shmbell_list() does, and takes a descriptor for each rank of a memfd: region. One thread at a time
+ * may use it. In a forked child, calls on it give -ECHILD.
  *
  * -EBUSY: the network namespace has 16 monitors. -EMFILE: too few descriptors.
  */

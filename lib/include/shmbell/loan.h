@@ -37,8 +37,7 @@ SHMBELL_API int shmbell_borrow(struct shmbell_group *group, size_t bytes, void *
 SHMBELL_API int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 				void *buffer, size_t bytes, int64_t timeout_ns);
 
-#define SHMBELL_DROP_OLDEST \
-	(1U << 0) /* lose the oldest frame that is not yet taken; never hold up */
+#define SHMBELL_DROP_OLDEST (1U << 0) /* lose the oldest frame not yet taken; never hold up */
 
 /*
  * Get what other ranks publish to all from now on. At most @depth frames of each publisher wait to be
@@ -46,9 +45,9 @@ SHMBELL_API int shmbell_publish(struct shmbell_group *group, shmbell_peer to, ui
  * The choices also apply to frames for this rank alone; without them it holds up its publishers at
  * the greatest depth. -EINVAL: @depth is too great. -EALREADY: the rank is subscribed.
  */
-SHMBELL_API int shmbell_subscribe(struct shmbell_group *group, uint32_t flags, uint32_t depth);
+SHMBELL_API int shmbell_subscribe(struct shmbell_group *group, uint32_t depth, uint32_t flags);
 
-/* Also gives back the frames for all that are not yet taken. -EALREADY: it is not subscribed. */
+/* End the subscription, and give back its frames that are not yet taken. -EALREADY: there is none. */
 SHMBELL_API int shmbell_unsubscribe(struct shmbell_group *group);
 
 /*

@@ -7,11 +7,11 @@
  * at a time, with no lock held, on the thread that runs the loop, and may make any call here unless
  * it says otherwise. Every call but shmbell_loop_destroy() is thread-safe. Everywhere:
  *
- *   -ENOENT  the handle was deleted, or is of another kind or loop
+ *   -ENOENT  the handle was destroyed, or is of another kind or loop
  *   -ECHILD  the loop was inherited through fork()
  *   -EINVAL  a bad argument
  *
- * Once a delete or shmbell_timer_stop() has returned, the callback is not running and does not run
+ * Once a destroy or shmbell_timer_stop() has returned, the callback is not running and does not run
  * again. They wait for a running one, unless they are called from it: hold no lock that it takes.
  */
 #ifndef SHMBELL_LOOP_H
@@ -30,6 +30,7 @@ typedef uint64_t shmbell_hook;
 typedef uint64_t shmbell_timer;
 typedef uint64_t shmbell_watch;
 
+/* Make an empty loop, which is not running. */
 SHMBELL_API int shmbell_loop_create(struct shmbell_loop **loop);
 
 /*
@@ -73,17 +74,18 @@ SHMBELL_API int shmbell_loop_stop(struct shmbell_loop *loop);
 typedef int shmbell_hook_fn(void *context);
 
 /*
- * A hook is inactive at first, and then costs nothing. Active hooks run once in every pass, in the
- * order of their creation, and the loop does not sleep while there is one.
+ * Make and free a hook. It is inactive at first, and then costs nothing. Active hooks run once in
+ * every pass, in the order of their creation, and the loop does not sleep while there is one.
  */
 SHMBELL_API int shmbell_hook_create(struct shmbell_loop *loop, shmbell_hook_fn *callback,
 				    void *context, shmbell_hook *hook);
-SHMBELL_API int shmbell_hook_delete(struct shmbell_loop *loop, shmbell_hook hook);
+SHMBELL_API int shmbell_hook_destroy(struct shmbell_loop *loop, shmbell_hook hook);
 
 /*
- * These take no lock, never wait, do not count, and with a valid handle are async-signal-safe.
- * Activating wakes the loop, and the hook sees what the caller wrote before. A hook that ends its
- * own activity misses no work if it deactivates itself first and then looks for work once more.
+ * Turn a hook on and off. These take no lock, never wait, do not count, and with a valid handle are
+ * async-signal-safe. Activating wakes the loop, and the hook sees what the caller wrote before. A
+ * hook that ends its own activity misses no work if it deactivates itself first and then looks for
+ * work once more.
  */
 SHMBELL_API int shmbell_hook_activate(struct shmbell_loop *loop, shmbell_hook hook);
 SHMBELL_API int shmbell_hook_deactivate(struct shmbell_loop *loop, shmbell_hook hook);
@@ -93,10 +95,10 @@ typedef void shmbell_timer_fn(void *context, uint64_t missed);
 
 #define SHMBELL_TIMER_PERIODIC (1U << 0) /* expire at every multiple of the period, not once */
 
-/* A timer is stopped at first. */
+/* Make and free a timer. It is stopped at first. */
 SHMBELL_API int shmbell_timer_create(struct shmbell_loop *loop, shmbell_timer_fn *callback,
 				     void *context, shmbell_timer *timer);
-SHMBELL_API int shmbell_timer_delete(struct shmbell_loop *loop, shmbell_timer timer);
+SHMBELL_API int shmbell_timer_destroy(struct shmbell_loop *loop, shmbell_timer timer);
 
 /*
  * Start or restart @timer, to expire @period_ns from now and never earlier. Does not wait.
@@ -105,7 +107,7 @@ SHMBELL_API int shmbell_timer_delete(struct shmbell_loop *loop, shmbell_timer ti
 SHMBELL_API int shmbell_timer_start(struct shmbell_loop *loop, shmbell_timer timer,
 				    int64_t period_ns, uint32_t flags);
 
-/* Also undoes a restart by the callback that it waits for. A stopped timer is fine. */
+/* Stop @timer, even if the callback that this waits for restarts it. A stopped one is fine. */
 SHMBELL_API int shmbell_timer_stop(struct shmbell_loop *loop, shmbell_timer timer);
 
 /* @events are those of poll(). */
@@ -113,7 +115,7 @@ typedef void shmbell_watch_fn(void *context, uint32_t events);
 
 /*
  * Call back for as long as @fd has one of @events (POLLIN, POLLPRI, POLLOUT, POLLRDHUP), an
- * error or a hang-up. Delete the watch before closing @fd.
+ * error or a hang-up. A change replaces @events. Destroy the watch before closing @fd.
  *
  * -EBADF: @fd is not open. -EPERM: it cannot be polled. -EEXIST: the loop watches it already.
  */
@@ -122,7 +124,7 @@ SHMBELL_API int shmbell_watch_create(struct shmbell_loop *loop, int fd, uint32_t
 				     shmbell_watch *watch);
 SHMBELL_API int shmbell_watch_change(struct shmbell_loop *loop, shmbell_watch watch,
 				     uint32_t events);
-SHMBELL_API int shmbell_watch_delete(struct shmbell_loop *loop, shmbell_watch watch);
+SHMBELL_API int shmbell_watch_destroy(struct shmbell_loop *loop, shmbell_watch watch);
 
 #ifdef __cplusplus
 }

@@ -46,14 +46,11 @@ SHMBELL_API int shmbell_irecv(struct shmbell_group *group, shmbell_peer from, ui
 /*
  * Wait until *@request is complete; then free it, set *@request to NULL, fill @status and give its
  * result. If *@request is not NULL afterwards, it is still under way, and the wait gave -EAGAIN,
- * -ETIMEDOUT, -ECANCELED or -ENOBUFS. One thread at a time may wait for or test a request.
+ * -ETIMEDOUT, -ECANCELED or -ENOBUFS. Timeout 0 tests it. One thread at a time may wait for a
+ * request.
  */
 SHMBELL_API int shmbell_request_wait(struct shmbell_group *group, struct shmbell_request **request,
 				     struct shmbell_status *status, int64_t timeout_ns);
-
-/* shmbell_request_wait() with timeout 0. */
-SHMBELL_API int shmbell_request_test(struct shmbell_group *group, struct shmbell_request **request,
-				     struct shmbell_status *status);
 
 struct shmbell_completion {
 	uint64_t index; /* in the array of requests */
@@ -107,6 +104,12 @@ SHMBELL_API int shmbell_recv_claimed(struct shmbell_group *group, struct shmbell
 SHMBELL_API int shmbell_irecv_claimed(struct shmbell_group *group, struct shmbell_message **message,
 				      void *data, size_t capacity,
 				      struct shmbell_request **request);
+
+/*
+ * Throw a claimed message away, and set *@message to NULL. It never waits and needs no buffer,
+ * however long the message is. To its sender it is as if it had been received.
+ */
+SHMBELL_API int shmbell_discard(struct shmbell_group *group, struct shmbell_message **message);
 
 #ifdef __cplusplus
 }

@@ -9,6 +9,7 @@
  *   -ETIMEDOUT   the timeout passed; -EAGAIN if it was 0, which only tries
  *   -ECANCELED   shmbell_interrupt() was called, and the timeout is not 0
  *   -EPROTO      shared memory holds nonsense, or another version's layout
+ *   -ESTALE      the group's device was formatted again; -ENODEV if it was removed
  *   -ECHILD      the group was inherited through fork()
  *   -EOPNOTSUPP  the backend lacks the feature, or a flag is unknown
  *   -EINVAL      a bad argument
@@ -26,7 +27,7 @@
 extern "C" {
 #endif
 
-#define SHMBELL_VERSION "0.1.0"
+#define SHMBELL_VERSION "1.0.0"
 
 #define SHMBELL_API __attribute__((visibility("default")))
 
@@ -58,22 +59,10 @@ struct shmbell_config {
 	uint32_t reserved;
 };
 
-/* A plain rank, which means its present holder, or one generation of it as found in a status. */
-typedef int64_t shmbell_peer;
-
-#define SHMBELL_STATUS_DIED (1U << 0) /* the status reports a death and no message */
-#define SHMBELL_STATUS_LEFT (1U << 1) /* the status reports a leave and no message */
-
-struct shmbell_status {
-	shmbell_peer peer;
-	int32_t rank;
-	uint32_t flags;
-	uint64_t tag, bytes, reserved[2];
-};
-
 /*
  * Take a rank in the region at @address, creating the region if need be. Does not wait for other
- * ranks. A NULL @address means $SHMBELL_ADDRESS, and a NULL @config all defaults.
+ * ranks, as far as SHMBELL_FEATURE_JOIN_ALONE and SHMBELL_FEATURE_LEADERLESS say. A NULL @address
+ * means $SHMBELL_ADDRESS, and a NULL @config all defaults.
  *
  * -EINVAL: a bad address, or sizes that differ from the region's. -EBUSY: the rank is held.
  * -EUSERS: SHMBELL_ANY_RANK found no free rank other than 0. -ENOMEM: the memory cannot be had, or
@@ -84,9 +73,13 @@ struct shmbell_status {
 SHMBELL_API int shmbell_join(const char *address, const struct shmbell_config *config,
 			     struct shmbell_group **group);
 
-/* Give up the rank and free the group. Never waits. No other call may be running. NULL is fine. */
+/*
+ * Give up the rank and free the group. No other call may be running. NULL is fine. Never waits with
+ * SHMBELL_FEATURE_DURABLE; without it, may wait a few seconds to hand over what was sent.
+ */
 SHMBELL_API void shmbell_leave(struct shmbell_group *group);
 
+/* The caller's rank, and how many the group has. */
 SHMBELL_API int shmbell_rank(const struct shmbell_group *group);
 SHMBELL_API int shmbell_ranks(const struct shmbell_group *group);
 
@@ -95,6 +88,9 @@ SHMBELL_API int shmbell_ranks(const struct shmbell_group *group);
  * NULL, with *@bytes 0, if there is none.
  */
 SHMBELL_API void *shmbell_memory(struct shmbell_group *group, int rank, size_t *bytes);
+
+/* A plain rank, which means its present holder, or one generation of it as found in a status. */
+typedef int64_t shmbell_peer;
 
 /*
  * Ring @bells, a non-empty mask, of a peer or of SHMBELL_ALL_RANKS. Never blocks. What the caller
@@ -117,6 +113,16 @@ SHMBELL_API int shmbell_wait(struct shmbell_group *group, uint32_t bells, uint32
 SHMBELL_API int shmbell_send(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 			     const void *data, size_t bytes, int64_t timeout_ns);
 
+#define SHMBELL_STATUS_DIED (1U << 0) /* the status reports a death and no message */
+#define SHMBELL_STATUS_LEFT (1U << 1) /* the status reports a leave and no message */
+
+struct shmbell_status {
+	shmbell_peer peer;
+	int32_t rank;
+	uint32_t flags;
+	uint64_t tag, bytes, reserved[2];
+};
+
 /*
  * Receive the oldest message that matches. A failed receive consumes no message.
  *
@@ -129,6 +135,8 @@ SHMBELL_API int shmbell_recv(struct shmbell_group *group, shmbell_peer from, uin
 			     int64_t timeout_ns);
 
 /*
+ * Wait until every rank has called it.
+ *
  * Collectives run one at a time, and all ranks call the same ones in the same order. One that timed
  * out stays entered: repeat it with the same arguments. Any other but regroup gives -EINVAL, as do
  * ranks whose calls disagree. After that, or once a rank has ended without doing its part or was

@@ -38,12 +38,12 @@ struct shmbell_counter;
 SHMBELL_API int shmbell_counter_create(const char *name, const char *units, uint32_t flags,
 				       struct shmbell_counter **counter);
 
-/* Its last sample is still sent. No other call on it may be running. NULL is fine. */
+/* Free a counter. Its last sample is still sent. No other call on it may run. NULL is fine. */
 SHMBELL_API void shmbell_counter_destroy(struct shmbell_counter *counter);
 
 /*
- * One atomic operation each, and async-signal-safe. NULL is fine. Only a level should fall: any
- * other counter then reports no growth for that sample.
+ * Change a counter, by one atomic operation. Async-signal-safe. NULL is fine. Only a level should
+ * fall: any other counter then reports no growth for that sample.
  */
 SHMBELL_API void shmbell_counter_add(struct shmbell_counter *counter, int64_t amount);
 SHMBELL_API void shmbell_counter_set(struct shmbell_counter *counter, int64_t value);

@@ -4,14 +4,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
+#include "base/eventfd.h"
 #include "base/fork.h"
 
 #define RING_TRIES 4096 /* bounded, since a peer may be writing rubbish */
@@ -33,19 +29,10 @@ static uint32_t take(struct memfd_region *m, uint32_t bells)
 	return (uint32_t)fetch_and(&m->slots[m->region.rank].rung, ~(uint64_t)bells) & bells;
 }
 
-/* The caller's eventfd may be a blocking one. If its count is at the limit, it is readable anyway. */
-static void signal_eventfd(int fd)
-{
-	struct pollfd room = { .fd = fd, .events = POLLOUT };
-
-	if (poll(&room, 1, 0) > 0)
-		eventfd_write(fd, 1);
-}
-
 void memfd_forward_bells(struct memfd_region *m)
 {
 	for (uint32_t rung = m->bound ? take(m, m->bound) : 0; rung; rung &= rung - 1)
-		signal_eventfd(m->bell_fds[__builtin_ctz(rung)]);
+		binding_signal(m->bell_fds[__builtin_ctz(rung)]);
 }
 
 uint32_t memfd_take_bells(struct region *region)
@@ -88,29 +75,8 @@ void memfd_ring(struct region *region, const struct shmbell_target *target)
 
 void memfd_fire(struct memfd_region *m, const struct memfd_trigger *trigger)
 {
-	eventfd_t count;
-	struct iovec buffer = { .iov_base = &count, .iov_len = sizeof(count) };
-
-	/* The caller's eventfd may be a blocking one. Kernels before 5.8 lack the flag. */
-	if (preadv2(trigger->fd, &buffer, 1, -1, RWF_NOWAIT) < 0 && errno == EOPNOTSUPP)
-		eventfd_read(trigger->fd, &count);
+	binding_take(trigger->fd);
 	ring(m, &trigger->target);
-}
-
-static int check_eventfd(const struct memfd_region *m, int fd)
-{
-	char path[48], kind[32] = "";
-	struct stat given, ours;
-
-	if (fstat(fd, &given) || fstat(m->self_fd, &ours))
-		return -errno;
-	if (given.st_dev != ours.st_dev)
-		return -EINVAL;
-	/* Only /proc tells an eventfd from its relatives. */
-	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-	if (readlink(path, kind, sizeof(kind) - 1) > 0 && strcmp(kind, "anon_inode:[eventfd]") != 0)
-		return -EINVAL;
-	return 0;
 }
 
 static int copy_fd(int fd)
@@ -122,7 +88,7 @@ static int copy_fd(int fd)
 int memfd_eventfd_out(struct region *region, int fd, uint32_t bells)
 {
 	struct memfd_region *m = to_memfd(region);
-	int ret = fd == -1 ? 0 : check_eventfd(m, fd);
+	int ret = fd == -1 ? 0 : binding_check(fd, m->self_fd);
 	int fds[ARRAY_SIZE(m->bell_fds)];
 
 	for (size_t bell = 0; bell < ARRAY_SIZE(fds); bell++) {
@@ -186,7 +152,7 @@ static int bind_trigger(struct memfd_region *m, int fd, const struct shmbell_tar
 int memfd_eventfd_in(struct region *region, int fd, const struct shmbell_target *target)
 {
 	struct memfd_region *m = to_memfd(region);
-	int ret = check_eventfd(m, fd);
+	int ret = binding_check(fd, m->self_fd);
 
 	if (ret)
 		return ret;

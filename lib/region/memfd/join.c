@@ -99,6 +99,7 @@ static int choose_rank(struct memfd_region *m, const struct region_request *requ
 	m->listener = fd;
 	m->region.rank = rank;
 	m->region.generation = word_living(region_holder(&m->region, rank).word);
+	m->region.events = &m->status->rank[rank].events;
 	m->region.bells = (const uint32_t *)&m->slots[rank].rung;
 	private_close(&m->peers[rank].fd);
 	return 0;

@@ -90,13 +90,13 @@ void memfd_add_monitor(struct memfd_region *m, uint32_t number, int *fd)
 	if (m->monitors[number] < 0)
 		keep(m, number, fd);
 	else
-		tell(m, *fd, SHMBELL_HOLDER_NONE);
+		tell(m, *fd, SHMBELL_HOLDER_NEVER_HELD);
 }
 
 /* The thread has stopped. Any caller that it has not heard may be a monitor. */
 void memfd_say_goodbye(struct memfd_region *m, bool held)
 {
-	uint32_t state = held ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_NONE;
+	uint32_t state = held ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_NEVER_HELD;
 	int fd;
 
 	if (m->listener < 0)

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -17,7 +16,6 @@
 #define PATIENCE (10 * MILLISECOND) /* before more members are asked, in case one is stopped */
 #define LINE_PATIENCE \
 	(250 * MILLISECOND) /* before trying the turn, in case the one ahead is stopped */
-#define RESERVE_STEP (16 * MIB) /* a signal undoes one fallocate() */
 
 /* A search for a member that answers. */
 struct search {
@@ -202,29 +200,6 @@ static int fetch(struct memfd_region *m, const struct region_request *request, i
 	return 0;
 }
 
-static int reserve(int fd, uint64_t bytes)
-{
-	struct rlimit limit;
-
-	/* Growing a file beyond this limit raises a signal. */
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < bytes)
-		return fail(ENOMEM, "cannot reserve %s: the file size limit (ulimit -f) is %s",
-			    text_bytes(bytes).s, text_bytes(limit.rlim_cur).s);
-	if (memory_check(bytes))
-		return -ENOMEM;
-	for (uint64_t done = 0; done < bytes;) {
-		uint64_t step = min_u64(bytes - done, RESERVE_STEP);
-
-		if (!fallocate(fd, 0, (off_t)done, (off_t)step))
-			done += step;
-		else if (errno == ENOMEM || errno == ENOSPC)
-			return memory_refused(bytes);
-		else if (errno != EINTR)
-			return fail_errno("reserve the memory");
-	}
-	return 0;
-}
-
 static int create(struct memfd_region *m, const struct region_request *request)
 {
 	char label[sizeof(MEMFD_NAMES) + SHMBELL_NAME_BYTES];
@@ -238,7 +213,7 @@ static int create(struct memfd_region *m, const struct region_request *request)
 		return region_refused(request, errno, NULL, 0);
 	if (fchmod(m->memfd, request->mode | 0600))
 		return fail_errno("set the region's mode");
-	ret = reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shape.bytes);
+	ret = memory_reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shape.bytes);
 	if (ret)
 		return ret;
 	if (pwrite(m->memfd, &request->shape, sizeof(request->shape), MEMFD_CARD_OFFSET) < 0)

@@ -10,11 +10,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
-
-union control {
-	struct cmsghdr header;
-	char bytes[CMSG_SPACE(sizeof(int))];
-};
+#include "region/passing.h"
 
 /* Root in a user namespace is somebody else outside it, and names belong to the outer user. */
 static unsigned long map_uid(unsigned long uid, bool outwards)
@@ -143,48 +139,28 @@ bool memfd_admits(const struct memfd_region *m, int connection)
 /* If this fails, the joiner sees the connection close and asks again. */
 void memfd_send_answer(int connection, const struct memfd_answer *answer, int memfd)
 {
-	struct iovec data = { .iov_base = (void *)answer, .iov_len = sizeof(*answer) };
-	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1 };
-	union control control = { .bytes = { 0 } };
-
-	if (memfd >= 0) {
-		control.header.cmsg_len = CMSG_LEN(sizeof(memfd));
-		control.header.cmsg_level = SOL_SOCKET;
-		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), &memfd, sizeof(memfd));
-		message.msg_control = &control;
-		message.msg_controllen = sizeof(control);
-	}
-	sendmsg(connection, &message, MSG_NOSIGNAL);
+	pass_send(connection, answer, sizeof(*answer), memfd);
 }
 
 /* Gives the descriptor that came, or -1 and errno. */
 static int receive(int connection, struct memfd_answer *answer)
 {
-	struct iovec data = { .iov_base = answer, .iov_len = sizeof(*answer) };
-	union control control = { .bytes = { 0 } };
-	struct msghdr message = {
-		.msg_iov = &data,
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = CMSG_LEN(sizeof(int)), /* no padding: no room for a second one */
-	};
-	ssize_t bytes = recvmsg(connection, &message, MSG_CMSG_CLOEXEC);
-	int fd = -1;
+	ssize_t bytes;
+	int fd = pass_receive(connection, answer, sizeof(*answer), &bytes);
 
-	if (bytes > 0 && message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS)
-		memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
 	if (bytes == sizeof(*answer) && fd >= 0)
 		return fd;
 	if (fd >= 0)
 		close(fd);
 
-	if (bytes <= 0 || (bytes == sizeof(*answer) && answer->refused == MEMFD_NOTICE))
+	if (bytes == -EMFILE)
+		errno = EMFILE;
+	else if (bytes <= 0 || (bytes == sizeof(*answer) && answer->refused == MEMFD_NOTICE))
 		errno = ECONNRESET;
 	else if (bytes == sizeof(*answer) && answer->refused)
 		errno = EACCES;
 	else
-		errno = message.msg_flags & MSG_CTRUNC ? EMFILE : EPROTO;
+		errno = EPROTO;
 	return -1;
 }
 

@@ -2,22 +2,14 @@
 /* Sleepers wait on their event count as a futex. Pollers are woken through their connections. */
 #include "region/memfd/memfd.h"
 
-#include <limits.h>
-#include <linux/futex.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "base/clock.h"
+#include "base/futex.h"
 
 static void wake_sleepers(struct memfd_region *m, int rank)
 {
-	uint32_t *events = &m->status->rank[rank].events;
-
-	/* Pairs with the sleeper's acquire of the count, before it looks for work. */
-	fetch_add(events, 1);
-	syscall(SYS_futex, events, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+	futex_count(&m->status->rank[rank].events);
 }
 
 static void send_byte(struct memfd_region *m, int rank)
@@ -61,12 +53,7 @@ void memfd_wake(struct region *region, const struct rankset *ranks, const struct
 
 void memfd_sleep(struct region *region, uint32_t events, int64_t deadline)
 {
-	struct timespec until = clock_timespec(deadline);
-	/* SYS_futex takes these two longs, whatever the width of time_t. */
-	long timeout[2] = { (long)until.tv_sec, until.tv_nsec };
-
-	syscall(SYS_futex, region_events(region), FUTEX_WAIT_BITSET, events,
-		deadline == NEVER ? NULL : timeout, NULL, FUTEX_BITSET_MATCH_ANY);
+	futex_sleep(region->events, events, deadline);
 }
 
 /* The buffer holds more single bytes than a socket does. */

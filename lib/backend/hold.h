@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* A wait for bells that depends on one producer. Unlike shmbell_wait(), it takes no report of an end. */
+#ifndef BACKEND_HOLD_H
+#define BACKEND_HOLD_H
+
+#include "backend/ends.h"
+
+/* The group's lock guards it. */
+struct hold {
+	shmbell_peer from; /* one generation, which need not have begun; SHMBELL_ANY_RANK: none */
+	uint32_t bells, rung;
+	bool cancelled; /* whoever sets it calls match_event() */
+};
+
+/*
+ * Run after each pass, with the bells that are rung and not yet taken. Gives -EINPROGRESS while the
+ * wait goes on. What a producer rang before its end must be among them once @ends shows that end.
+ */
+static inline int hold_check(struct hold *hold, const struct ends *ends, uint32_t *pending)
+{
+	shmbell_peer from = hold->from;
+	int ret;
+
+	if (hold->cancelled)
+		return -ECANCELED;
+	hold->rung = *pending & hold->bells;
+	*pending &= ~hold->bells;
+	if (hold->rung)
+		return 0;
+	ret = from == SHMBELL_ANY_RANK ? 0 : ends_resolve(ends, &from);
+	return ret == -ECONNRESET || ret == -EPIPE ? ret : -EINPROGRESS;
+}
+
+#endif

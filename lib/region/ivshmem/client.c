@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: MIT
+/* Connecting to a server, and reading its greeting: the station, the memory and the doorbells. */
+#include "region/ivshmem/ivshmem.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fork.h"
+#include "region/passing.h"
+
+struct greeting {
+	int connection;
+	int64_t timeout_ns, deadline;
+	int64_t number; /* of the latest message */
+	int fd; /* likewise, or -1 */
+	ssize_t bytes; /* what receiving it gave, or a negative errno */
+};
+
+void ivshmem_init(struct ivshmem *device)
+{
+	device->header = NULL;
+	device->pauses = 0;
+	device->station = SHMBELL_MAX_STATIONS;
+	for (size_t i = 0; i < ARRAY_SIZE(device->doorbells); i++)
+		device->doorbells[i] = -1;
+}
+
+void ivshmem_close(struct ivshmem *device)
+{
+	if (device->header)
+		munmap(device->header, device->bytes);
+	for (size_t i = 0; i < ARRAY_SIZE(device->doorbells); i++)
+		private_close(&device->doorbells[i]);
+}
+
+int ivshmem_address(const char *path, struct sockaddr_un *address)
+{
+	size_t length = strlen(path);
+
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	if (!length)
+		return fail(EINVAL, "the socket's path is empty");
+	if (length >= sizeof(address->sun_path))
+		return fail(EINVAL, "the socket's path has %zu bytes, and the limit is %zu", length,
+			    sizeof(address->sun_path) - 1);
+	memcpy(address->sun_path, path, length);
+	return 0;
+}
+
+int ivshmem_check_name(const char *path)
+{
+	struct sockaddr_un address;
+
+	return ivshmem_address(path, &address);
+}
+
+static int not_a_server(void)
+{
+	return fail(EPROTO, "what listens there is not 'shmbell serve'");
+}
+
+static int timed_out(const struct greeting *greeting)
+{
+	struct ucred server = { 0 };
+	socklen_t length = sizeof(server);
+
+	getsockopt(greeting->connection, SOL_SOCKET, SO_PEERCRED, &server, &length);
+	return fail(ETIMEDOUT, "timed out after %s waiting for the server (pid %d)",
+		    text_time(greeting->timeout_ns).s, server.pid);
+}
+
+/* Read a message, which must come with a descriptor if and only if @with_fd. */
+static int next(struct greeting *greeting, bool with_fd)
+{
+	struct pollfd readable = { .fd = greeting->connection, .events = POLLIN };
+
+	private_close(&greeting->fd);
+	for (;;) {
+		struct timespec timeout;
+		int64_t left;
+
+		greeting->fd = private_fd(pass_receive(greeting->connection, &greeting->number,
+						       sizeof(greeting->number), &greeting->bytes));
+		if (greeting->bytes != -EAGAIN)
+			break;
+		left = greeting->deadline - clock_now();
+		if (left <= 0)
+			return timed_out(greeting);
+		timeout = clock_timespec(left);
+		ppoll(&readable, 1, &timeout, NULL);
+	}
+	if (greeting->bytes == -EMFILE)
+		return fail(EMFILE, "too many open files: each of the server's clients takes one");
+	if (!greeting->bytes || greeting->bytes == -ECONNRESET)
+		return fail(ECONNRESET, "the server hung up");
+	if (greeting->bytes < 0)
+		return fail((int)-greeting->bytes, "cannot hear the server: %s",
+			    text_errno((int)-greeting->bytes).s);
+	if (greeting->bytes != sizeof(greeting->number) || (greeting->fd >= 0) != with_fd)
+		return not_a_server();
+	return 0;
+}
+
+static bool names_station(const struct greeting *greeting)
+{
+	return greeting->number >= 0 && greeting->number < SHMBELL_MAX_STATIONS;
+}
+
+static int read_station(struct ivshmem *device, struct greeting *greeting)
+{
+	int ret = next(greeting, false);
+
+	if (ret || greeting->number != IVSHMEM_VERSION)
+		return ret ?: not_a_server();
+	ret = next(greeting, false);
+	if (ret)
+		return ret;
+	if (greeting->number == IVSHMEM_FULL)
+		return fail(EUSERS, "the server has all the clients that it was started for");
+	device->station = (uint32_t)greeting->number;
+	return names_station(greeting) ? 0 : not_a_server();
+}
+
+/* The seals show that it cannot shrink, and that this is a server that reports deaths. */
+static int read_memory(struct ivshmem *device, struct greeting *greeting)
+{
+	int ret = next(greeting, true), seals;
+	struct stat inode;
+	void *memory;
+
+	if (ret)
+		return ret;
+	seals = fcntl(greeting->fd, F_GET_SEALS);
+	if (greeting->number != IVSHMEM_MEMORY || seals < 0 ||
+	    (seals & IVSHMEM_SEALS) != IVSHMEM_SEALS || fstat(greeting->fd, &inode) ||
+	    inode.st_size <= SHMBELL_HEADER_BYTES)
+		return not_a_server();
+	device->bytes = (uint64_t)inode.st_size;
+	ret = region_map(greeting->fd, 0, device->bytes, &memory);
+	device->header = memory;
+	return ret;
+}
+
+/* Our own comes last. */
+static int read_doorbells(struct ivshmem *device, struct greeting *greeting)
+{
+	while (device->doorbells[device->station] < 0) {
+		int ret = next(greeting, true);
+
+		if (ret)
+			return ret;
+		if (!names_station(greeting) || device->doorbells[greeting->number] >= 0)
+			return not_a_server();
+		device->doorbells[greeting->number] = greeting->fd;
+		greeting->fd = -1;
+	}
+	return 0;
+}
+
+static int reach(struct greeting *greeting, const struct sockaddr_un *address)
+{
+	const struct timespec moment = clock_timespec(MILLISECOND);
+
+	while (connect(greeting->connection, (const struct sockaddr *)address, sizeof(*address))) {
+		if (errno == ENOENT || errno == ECONNREFUSED)
+			return fail(ENOENT, "no server is there; start one with 'shmbell serve'");
+		if (errno == EACCES)
+			return fail(EACCES, "the socket's mode and group do not admit user %u",
+				    geteuid());
+		if (errno != EAGAIN)
+			return fail_errno("connect to the server");
+		if (clock_now() >= greeting->deadline)
+			return timed_out(greeting);
+		nanosleep(&moment, NULL);
+	}
+	return 0;
+}
+
+int ivshmem_connect(struct ivshmem *device, const char *path, int64_t timeout_ns)
+{
+	struct greeting greeting = {
+		.timeout_ns = timeout_ns,
+		.deadline = clock_deadline(clock_now(), timeout_ns),
+		.fd = -1,
+	};
+	struct sockaddr_un address;
+	int ret = ivshmem_address(path, &address);
+
+	ivshmem_init(device);
+	if (ret)
+		return ret;
+	greeting.connection =
+		private_fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	if (greeting.connection < 0)
+		return fail_errno("make a socket");
+	ret = reach(&greeting, &address);
+	ret = ret ?: read_station(device, &greeting);
+	ret = ret ?: read_memory(device, &greeting);
+	ret = ret ?: read_doorbells(device, &greeting);
+	private_close(&greeting.fd);
+	if (ret)
+		private_close(&greeting.connection);
+	return ret ?: greeting.connection;
+}
+
+int ivshmem_format(const char *path, struct shmbell_ioc_format *request, int64_t timeout_ns)
+{
+	struct ivshmem device;
+	int connection = ivshmem_connect(&device, path, timeout_ns), ret = connection;
+
+	if (connection >= 0) {
+		ret = header_format(&device, request);
+		ret = ret ? region_format_refused(request, -ret) : 0;
+		private_close(&connection);
+	}
+	ivshmem_close(&device);
+	return ret;
+}

@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The steps by which stations share a device's header; see docs/layout.md. Any of them may write
+ * rubbish, so each word is read once and checked.
+ */
+#include "region/ivshmem/ivshmem.h"
+
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#define CLAIM_PAUSES 8 /* in one join, however many ranks it tries */
+#define FORMAT_GRACE (100 * MILLISECOND)
+
+union format_words {
+	struct shmbell_header_format format;
+	uint32_t word[sizeof(struct shmbell_header_format) / sizeof(uint32_t)];
+};
+
+static uint32_t format_check(const union format_words *words)
+{
+	uint32_t check = SHMBELL_CHECK_BASIS;
+
+	for (size_t i = offsetof(struct shmbell_header_format, version) / 4;
+	     i < ARRAY_SIZE(words->word); i++)
+		check = (check ^ words->word[i]) * SHMBELL_CHECK_PRIME;
+	return check;
+}
+
+int header_read(const struct ivshmem *device, struct shmbell_header_format *format)
+{
+	const union format_words *shared = (const void *)device->header;
+	const struct shmbell_shape *shape = &format->shape;
+	union format_words copy;
+
+	/* Pairs with the release in header_write(). */
+	if (load_acquire(&shared->format.magic) != SHMBELL_MAGIC)
+		return -ENOMEDIUM;
+	for (size_t i = 0; i < ARRAY_SIZE(copy.word); i++)
+		copy.word[i] = load_once(&shared->word[i]);
+	*format = copy.format;
+	if (format->check != format_check(&copy) || format->version != SHMBELL_HEADER_VERSION ||
+	    !shape->ranks || shape->ranks > MAX_RANKS || !shape->bytes ||
+	    shape->bytes > device->bytes - SHMBELL_HEADER_BYTES ||
+	    format->label[SHMBELL_NAME_BYTES - 1])
+		return -EUCLEAN;
+	return 0;
+}
+
+static uint32_t holder_of(const struct ivshmem *device, uint32_t rank)
+{
+	/* Pairs with the release in header_set(). */
+	return load_acquire(&device->header->rank[rank].holder);
+}
+
+/* The station that holds @rank, or -1. */
+static int station_of(const struct ivshmem *device, uint32_t rank)
+{
+	uint32_t station;
+
+	if (!word_held(holder_of(device, rank)))
+		return -1;
+	station = load_once(&device->header->station[rank]);
+	return station < SHMBELL_MAX_STATIONS ? (int)station : -1;
+}
+
+static void ring(const struct ivshmem *device, int station)
+{
+	if (device->doorbells[station] >= 0)
+		eventfd_write(device->doorbells[station], 1);
+}
+
+/* Give the epoch a value, and ring each other station that holds a rank. Gives whether any does. */
+static bool announce(struct ivshmem *device, uint32_t ranks, uint32_t epoch)
+{
+	bool rung[SHMBELL_MAX_STATIONS] = { false }, any = false;
+
+	/* Pairs with a member's acquire of the epoch, before it reads what has changed. */
+	store_release(&device->header->epoch, epoch);
+	/* Pairs with this fence in a joiner: we see its rank held, or it sees our change. */
+	full_fence();
+	for (uint32_t rank = 0; rank < ranks; rank++) {
+		int station = station_of(device, rank);
+
+		if (station < 0 || (uint32_t)station == device->station || rung[station])
+			continue;
+		ring(device, station);
+		rung[station] = true;
+		any = true;
+	}
+	return any;
+}
+
+void header_set(struct ivshmem *device, uint32_t ranks, uint32_t rank, uint32_t holder)
+{
+	/* Pairs with each acquire of the holder word: all that came before it is visible. */
+	store_release(&device->header->rank[rank].holder, holder);
+	announce(device, ranks, SHMBELL_EPOCH(rank, holder));
+}
+
+static void claim_drop(struct ivshmem *device, uint32_t station)
+{
+	/* Pairs with the acquire in claim_raise(): who misses the claim sees its outcome. */
+	store_release(&device->header->claim[station], 0);
+}
+
+/* Gives false, with the claim dropped, if another station's is in the way. */
+static bool claim_raise(struct ivshmem *device, uint32_t claim)
+{
+	uint32_t *claims = device->header->claim;
+
+	store_once(&claims[device->station], claim);
+	/* Pairs with itself: of two claims, at least one sees the other. */
+	full_fence();
+	for (uint32_t station = 0; station < SHMBELL_MAX_STATIONS; station++) {
+		uint32_t other = load_acquire(&claims[station]);
+
+		if (other && station != device->station &&
+		    (other == claim || other == SHMBELL_CLAIM_ALL || claim == SHMBELL_CLAIM_ALL)) {
+			claim_drop(device, device->station);
+			return false;
+		}
+	}
+	return true;
+}
+
+static void pause_for(int64_t ns)
+{
+	struct timespec left = clock_timespec(ns);
+
+	while (nanosleep(&left, &left) && errno == EINTR)
+		;
+}
+
+static bool claim_win(struct ivshmem *device, uint32_t claim)
+{
+	while (!claim_raise(device, claim)) {
+		if (device->pauses == CLAIM_PAUSES)
+			return false;
+		/* The clock's low digits are random enough to part two rivals. */
+		pause_for((clock_now() % (64 << device->pauses++) + 20) * MICROSECOND);
+	}
+	return true;
+}
+
+/* 0 if /proc is hidden. */
+static uint32_t pid_namespace(void)
+{
+	struct stat inode;
+
+	return stat("/proc/self/ns/pid", &inode) ? 0 : (uint32_t)inode.st_ino;
+}
+
+static uint32_t take(struct ivshmem *device, uint32_t rank, uint32_t last, uint32_t namespace)
+{
+	struct shmbell_rank_status *status = &device->header->rank[rank];
+	uint32_t generation = word_living(last), bit = 1U << (word_generation(last) % 32);
+	uint32_t *process = device->header->process[rank][generation & 1];
+	uint32_t history = load_once(&status->history) & ~bit;
+
+	if (word_state(last) == SHMBELL_HOLDER_DIED) {
+		store_once(&status->died, last);
+		history |= bit;
+	}
+	store_once(&status->history, history);
+	store_once(&device->header->station[rank], device->station);
+	store_once(&process[0], (uint32_t)getpid());
+	store_once(&process[1], namespace);
+	return holder_word(generation, SHMBELL_HOLDER_HELD);
+}
+
+int header_claim(struct ivshmem *device, const struct shmbell_header_format *format, uint32_t rank,
+		 uint32_t *holder)
+{
+	uint32_t namespace, last;
+	int ret = 0;
+
+	if (word_held(holder_of(device, rank)))
+		return -EBUSY;
+	namespace = pid_namespace();
+	if (!claim_win(device, rank + 1))
+		return -EBUSY;
+	last = holder_of(device, rank);
+	if (!header_has_run(device->header, format->run)) {
+		ret = -ESTALE;
+	} else if (word_held(last)) {
+		ret = -EBUSY;
+	} else {
+		*holder = take(device, rank, last, namespace);
+		header_set(device, format->shape.ranks, rank, *holder);
+	}
+	claim_drop(device, device->station);
+	return ret;
+}
+
+void header_evict(struct ivshmem *device, uint32_t station, bool orderly)
+{
+	struct shmbell_header_format format;
+	uint32_t ranks = header_read(device, &format) ? 0 : format.shape.ranks;
+	bool left = false;
+
+	for (uint32_t rank = 0; rank < ranks; rank++) {
+		uint32_t holder = holder_of(device, rank);
+
+		if (!holder || load_once(&device->header->station[rank]) != station)
+			continue;
+		if (word_held(holder))
+			header_set(device, ranks, rank, holder | SHMBELL_HOLDER_DIED);
+		else
+			left = true;
+	}
+	claim_drop(device, station);
+	/* It may have been killed between a holder word and its announcement. */
+	if (left && !orderly)
+		announce(device, ranks, SHMBELL_EPOCH_FORMATTED(clock_now()));
+}
+
+void header_wake(struct ivshmem *device, uint32_t rank)
+{
+	int station = station_of(device, rank);
+
+	if (station < 0)
+		return;
+	/* Pairs with the fence of a station that has cleared the flag. */
+	store_release(&device->header->wake[rank], 1);
+	ring(device, station);
+}
+
+int header_pid(const struct ivshmem *device, uint32_t rank, uint32_t generation)
+{
+	const uint32_t *process = device->header->process[rank][generation & 1];
+	uint32_t latest = word_generation(holder_of(device, rank));
+	uint32_t pid = load_once(&process[0]), namespace = load_once(&process[1]);
+
+	if (generation != latest && generation != generation_add(latest, -1))
+		return 0;
+	return pid <= INT32_MAX && namespace && namespace == pid_namespace() ? (int)pid : 0;
+}
+
+bool header_revoke(struct ivshmem *device, uint32_t ranks)
+{
+	store_once(&device->header->format.magic, 0);
+	return announce(device, ranks, 0);
+}
+
+int header_write(struct ivshmem *device, struct shmbell_header_format *format)
+{
+	union format_words *shared = (void *)device->header, words = { .format = *format };
+
+	if (getrandom(words.format.run, sizeof(words.format.run), 0) < 0)
+		return -errno;
+	words.format.version = SHMBELL_HEADER_VERSION;
+	words.format.reserved = 0;
+	words.format.check = format_check(&words);
+	for (size_t i = 1; i < ARRAY_SIZE(words.word); i++)
+		store_once(&shared->word[i], words.word[i]);
+	store_once(&device->header->epoch, SHMBELL_EPOCH_FORMATTED(words.format.run[0]));
+	/* Pairs with header_read(). */
+	store_release(&shared->format.magic, SHMBELL_MAGIC);
+	return 0;
+}
+
+/* Keep other stations out until the memory is cleared, unless one holds a rank. */
+static int claim_all(struct ivshmem *device, uint32_t ranks, uint32_t *held)
+{
+	*held = MAX_RANKS;
+	if (!claim_win(device, SHMBELL_CLAIM_ALL))
+		return -EBUSY;
+	for (*held = 0; *held < ranks; ++*held) {
+		if (station_of(device, *held) >= 0) {
+			claim_drop(device, device->station);
+			return -EBUSY;
+		}
+	}
+	return 0;
+}
+
+int header_format(struct ivshmem *device, struct shmbell_ioc_format *request)
+{
+	struct shmbell_header_format format;
+
+	request->capacity = device->bytes - SHMBELL_HEADER_BYTES;
+	if (request->shape.bytes > request->capacity)
+		return -ENOSPC;
+	if (header_read(device, &format))
+		format = (struct shmbell_header_format){ 0 };
+	else if (!(request->flags & SHMBELL_FORMAT_FORCE) &&
+		 claim_all(device, format.shape.ranks, &request->rank))
+		return -EBUSY;
+	if (header_revoke(device, format.shape.ranks))
+		pause_for(FORMAT_GRACE);
+	format.shape = request->shape;
+	memset(device->header, 0, SHMBELL_HEADER_BYTES + format.shape.bytes);
+	return header_write(device, &format);
+}
