@@ -4,9 +4,14 @@ EXAMPLES := $(patsubst %.c,$(O)/%,$(sort $(wildcard tools/examples/*.c)))
 
 $(EXAMPLES): %: %.o $(LIB_STATIC)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS)
+	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) $(EXAMPLE_LIBS)
 
-all: $(EXAMPLES)
+# This one is an OpenCL program, so it is left out where those cannot be built.
+OPENCL_EXAMPLE := $(O)/tools/examples/opencl
+$(OPENCL_EXAMPLE): private EXAMPLE_LIBS := -lOpenCL
+
+all: $(filter-out $(OPENCL_EXAMPLE),$(EXAMPLES))
+all: $(if $(wildcard $(shell $(CC) -print-file-name=libOpenCL.so 2>/dev/null)),$(OPENCL_EXAMPLE))
 
 DEMO_FILE ?= $(O)/shmbell
 

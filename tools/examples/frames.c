@@ -105,7 +105,7 @@ static void watch(struct shmbell_group *group, enum rank me, bool restarted)
 	const void *frame;
 	int error;
 
-	check(shmbell_subscribe(group, me == SLOW ? SHMBELL_DROP_OLDEST : 0, DEPTH));
+	check(shmbell_subscribe(group, DEPTH, me == SLOW ? SHMBELL_DROP_OLDEST : 0));
 	if (!restarted)
 		check(shmbell_ring(group, CAMERA, 1U << me));
 	while (!(error = shmbell_take(group, CAMERA, &frame, &status, &missed, PATIENCE_NS))) {
@@ -164,7 +164,7 @@ int main(int argc, char **argv)
 		errx(2, "a camera and three consumers take four ranks");
 
 	/* A restart must not hide a failure. */
-	check(shmbell_peer_info(group, shmbell_rank(group), &me));
+	check(shmbell_peer_inspect(group, shmbell_rank(group), &me));
 	if (me.generation > (me.rank == UNLUCKY ? 2U : 1U))
 		errx(EXIT_FAILURE, "%s: an earlier run failed", names[me.rank]);
 	if (me.rank == CAMERA)

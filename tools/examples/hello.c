@@ -13,12 +13,10 @@ int main(void)
 		errx(1, "%s", shmbell_last_error());
 	int rank = shmbell_rank(group), next = (rank + 1) % shmbell_ranks(group);
 	int length = snprintf(text, sizeof(text), "hello from rank %d", rank);
-
 	if (shmbell_send(group, next, 0, text, length + 1, SHMBELL_FOREVER) ||
 	    shmbell_recv(group, SHMBELL_ANY_RANK, 0, text, sizeof(text), NULL, SHMBELL_FOREVER) ||
 	    shmbell_barrier(group, SHMBELL_FOREVER))
 		errx(1, "%s", shmbell_last_error());
 	printf("rank %d got \"%s\"\n", rank, text);
 	shmbell_leave(group);
-	return 0;
 }

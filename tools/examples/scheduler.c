@@ -87,7 +87,7 @@ static int pid_of(struct scheduler *s, shmbell_peer peer)
 {
 	struct shmbell_peer_info info;
 
-	check(shmbell_peer_info(s->group, peer, &info));
+	check(shmbell_peer_inspect(s->group, peer, &info));
 	return info.pid;
 }
 

@@ -11,9 +11,3 @@ $(COMMAND): $(COMMAND_OBJECTS) $(BENCH_OBJECTS) $(LIB_STATIC)
 	$(Q)$(LINK) -o $@ $^ $(BENCH_LIBS) $(LIB_LIBS)
 
 all: $(COMMAND)
-
-.PHONY: install-command
-install: install-command
-install-command: $(COMMAND)
-	install -d "$(DESTDIR)$(BINDIR)"
-	install -m 755 $(COMMAND) "$(DESTDIR)$(BINDIR)"

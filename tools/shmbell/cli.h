@@ -4,6 +4,7 @@
 #define SHMBELL_CLI_H
 
 #include <getopt.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -22,13 +23,16 @@
 int bench_main(int argc, char **argv);
 int collect_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
+int format_main(int argc, char **argv);
 int list_main(int argc, char **argv);
 int monitor_main(int argc, char **argv);
 int recv_main(int argc, char **argv);
 int run_main(int argc, char **argv);
 int send_main(int argc, char **argv);
+int serve_main(int argc, char **argv);
 int show_main(int argc, char **argv);
 int top_main(int argc, char **argv);
+int vendors_main(int argc, char **argv);
 
 /* message.c */
 
@@ -86,6 +90,14 @@ struct cli_text {
  */
 struct cli_text cli_format_size(uint64_t bytes);
 struct cli_text cli_format_time(double ns);
+
+/* signals.c */
+
+/*
+ * Block the signals that ask a server to stop, and return them for the caller to wait for. That
+ * takes SIGINT even in a script's background job, and respects nohup. Failed writes raise none.
+ */
+sigset_t cli_block_stop_signals(void);
 
 /* clock.c */
 

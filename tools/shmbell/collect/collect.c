@@ -46,24 +46,13 @@ static enum trace_format parse_format(const char *text)
 	cli_usage_error("--format '%s' is not json or csv", text);
 }
 
-/* Returns a signalfd. It takes SIGINT even in a script's background job, which ignores that. */
 static int catch_signals(void)
 {
-	struct sigaction hang_up;
-	sigset_t set;
-	int fd;
+	sigset_t set = cli_block_stop_signals();
+	int fd = signalfd(-1, &set, SFD_CLOEXEC);
 
-	sigemptyset(&set);
-	sigaddset(&set, SIGINT);
-	sigaddset(&set, SIGTERM);
-	if (!sigaction(SIGHUP, NULL, &hang_up) && hang_up.sa_handler != SIG_IGN)
-		sigaddset(&set, SIGHUP);
-	fd = signalfd(-1, &set, SFD_CLOEXEC);
 	if (fd < 0)
 		cli_fail("cannot catch signals: %s", strerror(errno));
-	sigaddset(&set, SIGPIPE);
-	sigaddset(&set, SIGXFSZ);
-	sigprocmask(SIG_BLOCK, &set, NULL);
 	return fd;
 }
 

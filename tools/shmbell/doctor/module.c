@@ -161,8 +161,8 @@ bool check_module(void)
 		finding("module", VERDICT_OK, "loaded; a plain NAME means kernel:NAME");
 	} else {
 		finding("module", VERDICT_NOTE, "not loaded; memfd: works without it");
-		fix("for kernel:, which reaches other containers, run 'make module' and as root "
-		    "'insmod build/shmbell.ko'");
+		fix("for kernel:, which reaches other containers, install shmbell-dkms and as root "
+		    "run 'modprobe shmbell'; or 'make module' and 'insmod build/shmbell.ko'");
 		/* A stray file in the node's place is taken for the module. */
 		if (!names_mean_kernel())
 			return false;

@@ -62,8 +62,6 @@ bool rank_is_armed(const struct shmbell_rank_info *rank);
 struct cli_text short_count(double count);
 struct cli_text pid_text(int pid);
 
-int ranks_held(const struct shmbell_region_info *region);
-
 /* The line "memfd:jobs: 3 of 4 ranks held, 5.5 MiB". */
 void print_summary(FILE *out, const struct shmbell_region_info *region);
 

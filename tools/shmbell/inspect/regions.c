@@ -5,7 +5,7 @@
 
 #include "inspect.h"
 
-static int keep(const struct shmbell_region_info *info, void *context)
+static int keep(void *context, const struct shmbell_region_info *info)
 {
 	struct samples *samples = context;
 	struct sample *sample = malloc(sizeof(*sample));
@@ -32,7 +32,7 @@ void samples_take(struct samples *samples, const char *address)
 	int error;
 
 	if (address)
-		error = shmbell_inspect(address, &info) ?: keep(&info, samples);
+		error = shmbell_inspect(address, &info) ?: keep(samples, &info);
 	else
 		error = shmbell_list(keep, samples);
 	if (error && error != -ENOENT)

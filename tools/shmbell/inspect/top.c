@@ -8,7 +8,7 @@
 
 #include "inspect.h"
 
-#define FIRST_INTERVAL_NS (250 * NS_PER_MS)
+#define FIRST_PERIOD_NS (250 * NS_PER_MS)
 #define RATES "%5s %5s %5s %5s %7s %4s %5s"
 
 #define HOME "\033[H"
@@ -18,9 +18,9 @@
 static const char help[] =
 	"Usage: shmbell top [OPTION...] [ADDRESS]\n"
 	"Show the rates of every rank, of one region or of all, until Ctrl-C.\n\n"
-	"  -i, --interval TIME  between two frames (default: 1s)\n"
-	"  -n, --count N        end after N frames\n"
-	"  -h, --help           show this text\n";
+	"      --period TIME  between two frames (default: 1s)\n"
+	"      --count N      end after N frames\n"
+	"  -h, --help         show this text\n";
 
 static struct cli_text rate(uint64_t now, uint64_t before, double seconds)
 {
@@ -154,10 +154,9 @@ static void draw(const struct samples *now, const struct samples *old, const cha
 	free(frame.text);
 }
 
-static void watch(const char *address, int64_t interval_ns, uint64_t count)
+static void watch(const char *address, int64_t period_ns, uint64_t count)
 {
-	int64_t next =
-		cli_deadline(interval_ns < FIRST_INTERVAL_NS ? interval_ns : FIRST_INTERVAL_NS);
+	int64_t next = cli_deadline(period_ns < FIRST_PERIOD_NS ? period_ns : FIRST_PERIOD_NS);
 	struct samples old = { 0 };
 
 	setvbuf(stdout, NULL, _IONBF, 0);
@@ -167,7 +166,7 @@ static void watch(const char *address, int64_t interval_ns, uint64_t count)
 
 		while (cli_poll_ms(next))
 			poll(NULL, 0, cli_poll_ms(next));
-		next = cli_deadline(interval_ns);
+		next = cli_deadline(period_ns);
 		samples_take(&now, address);
 		draw(&now, &old, address);
 		samples_free(&old);
@@ -179,30 +178,30 @@ static void watch(const char *address, int64_t interval_ns, uint64_t count)
 int top_main(int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "interval", required_argument, NULL, 'i' },
+		{ "period", required_argument, NULL, 'p' },
 		{ "count", required_argument, NULL, 'n' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
 	char address[SHMBELL_ADDRESS_BYTES] = "";
-	int64_t interval_ns = NS_PER_S;
+	int64_t period_ns = NS_PER_S;
 	uint64_t count = UINT64_MAX;
 	int option;
 
-	while ((option = cli_option(argc, argv, ":i:n:h", options)) != -1) {
+	while ((option = cli_option(argc, argv, ":h", options)) != -1) {
 		if (option == 'h') {
 			fputs(help, stdout);
 			return EXIT_SUCCESS;
 		}
-		if (option == 'i')
-			interval_ns = cli_parse_time("--interval", optarg, 10 * NS_PER_MS,
-						     3600 * NS_PER_S);
+		if (option == 'p')
+			period_ns =
+				cli_parse_time("--period", optarg, 10 * NS_PER_MS, 3600 * NS_PER_S);
 		else
 			count = cli_parse_count("--count", optarg, 1, INT64_MAX);
 	}
 	if (optind < argc)
 		cli_address(argv[optind++], address);
 	no_more_arguments(argc, argv);
-	watch(address[0] ? address : NULL, interval_ns, count);
+	watch(address[0] ? address : NULL, period_ns, count);
 	return EXIT_SUCCESS;
 }

@@ -69,7 +69,7 @@ struct cli_text pid_text(int pid)
 	return out;
 }
 
-int ranks_held(const struct shmbell_region_info *region)
+static int ranks_held(const struct shmbell_region_info *region)
 {
 	int held = 0;
 

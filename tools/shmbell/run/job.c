@@ -61,6 +61,11 @@ struct job {
 #define for_each_rank(r, job) \
 	for (struct rank * (r) = (job)->ranks; (r) < (job)->ranks + (job)->config->ranks; (r)++)
 
+static int number_of(const struct job *job, const struct rank *rank)
+{
+	return job->config->first_rank + (int)(rank - job->ranks);
+}
+
 static int count_ranks(struct job *job, enum rank_state state)
 {
 	int count = 0;
@@ -141,7 +146,7 @@ static void start_due_rank(struct job *job)
 	for_each_rank(rank, job) {
 		if (rank->state != RANK_DUE || rank->start_ns > cli_now_ns())
 			continue;
-		rank->pid = spawn_rank(job->config, (int)(rank - job->ranks));
+		rank->pid = spawn_rank(job->config, number_of(job, rank));
 		if (rank->pid < 0) {
 			wind_up(job, -rank->pid, 0);
 			return;
@@ -185,8 +190,7 @@ static void add_ranks_still_exiting(struct job *job)
 
 		if (rank->state == RANK_RUNNING && process && process->how)
 			job->failures[job->failure_count++] =
-				(struct failure){ (int)(rank - job->ranks), rank->pid,
-						  process->how };
+				(struct failure){ number_of(job, rank), rank->pid, process->how };
 	}
 	free(family.members);
 }
@@ -217,7 +221,7 @@ static void child_ended(struct job *job, pid_t pid, int how)
 
 	if (!rank)
 		return;
-	failure.rank = (int)(rank - job->ranks);
+	failure.rank = number_of(job, rank);
 	rank->state = RANK_OVER;
 	if (!failure_status(&failure))
 		job->finished_ns = cli_now_ns();
@@ -249,13 +253,16 @@ static bool reap(struct job *job, pid_t pid)
 /*
  * A replacement that starts when the others are finishing may find the region gone, and wait for
  * them for ever. When rank 0 has finished or is alone, and only such latecomers are left, this
- * returns the one that started last.
+ * returns the one that started last. Other launchers' ranks may be at work while rank 0 is.
  */
 static struct rank *find_latecomer(struct job *job)
 {
 	struct rank *last = NULL;
 
 	if (job->phase != PHASE_RUNNING || !job->finished_ns)
+		return NULL;
+	if (job->config->ranks < job->config->all_ranks &&
+	    (job->config->first_rank || job->ranks[0].state != RANK_OVER))
 		return NULL;
 	for_each_rank(rank, job) {
 		if (rank->state == RANK_OVER)

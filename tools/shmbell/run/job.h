@@ -24,10 +24,11 @@
 
 struct job_config {
 	char **program;
-	int ranks;
+	int ranks; /* those that this launcher starts */
+	int first_rank, all_ranks;
 	bool restart;
 	int64_t grace_ns;
-	int cpus[MAX_RANKS]; /* rank r runs on cpus[r % cpu_count] */
+	int cpus[MAX_RANKS]; /* rank first_rank + i runs on cpus[i % cpu_count] */
 	int cpu_count; /* 0: anywhere */
 	pid_t launcher;
 	pid_t process_group; /* the launcher's; 0 if its leader is outside our PID namespace */

@@ -22,6 +22,8 @@ static const char usage[] =
 	"\n"
 	"  -n N              the number of ranks, 1 to 256\n"
 	"      --address A   the group's address (default: a fresh name)\n"
+	"      --ranks TOTAL, --first-rank K\n"
+	"                    start ranks K to K+N-1 of TOTAL; other launchers start the rest\n"
 	"      --bind        pin each rank to one of the allowed CPUs, in turn\n"
 	"      --restart     start a failed rank again\n"
 	"      --grace TIME  the time from SIGTERM to SIGKILL (default: 5s)\n"
@@ -41,7 +43,7 @@ static void set_environment(const struct job_config *config, const char *address
 	snprintf(fresh, sizeof(fresh), "run-%d-%" PRIx64, getpid(), (uint64_t)cli_now_ns());
 	/* With its scheme, so that loading the module cannot split the group. */
 	cli_address(address ? address : fresh, resolved);
-	snprintf(ranks, sizeof(ranks), "%d", config->ranks);
+	snprintf(ranks, sizeof(ranks), "%d", config->all_ranks);
 	if (setenv("SHMBELL_ADDRESS", resolved, 1) || setenv("SHMBELL_RANKS", ranks, 1))
 		cli_fail("cannot set the environment: %s", strerror(errno));
 }
@@ -171,13 +173,31 @@ static int launch(struct job_config *config, struct tracer *tracer)
 	return WEXITSTATUS(how) || traced ? WEXITSTATUS(how) : EXIT_FAILURE;
 }
 
+static void check_ranks(struct job_config *config, const char *address)
+{
+	if (!config->ranks)
+		cli_usage_error("no number of ranks given; use -n N");
+	if (config->first_rank && !config->all_ranks)
+		cli_usage_error("--first-rank needs --ranks TOTAL");
+	if (!config->all_ranks)
+		config->all_ranks = config->ranks;
+	if (config->first_rank + config->ranks > config->all_ranks)
+		cli_usage_error("-n %d from rank %d reaches rank %d, but --ranks is %d",
+				config->ranks, config->first_rank,
+				config->first_rank + config->ranks - 1, config->all_ranks);
+	if (config->ranks < config->all_ranks && !address)
+		cli_usage_error("other launchers cannot find a fresh name; give all one --address");
+}
+
 int run_main(int argc, char **argv)
 {
 	static const struct option options[] = {
 		{ "address", required_argument, NULL, 'a' },
 		{ "bind", no_argument, NULL, 'b' },
+		{ "first-rank", required_argument, NULL, 'f' },
 		{ "grace", required_argument, NULL, 'g' },
 		{ "help", no_argument, NULL, 'h' },
+		{ "ranks", required_argument, NULL, 'N' },
 		{ "restart", no_argument, NULL, 'r' },
 		{ "trace", required_argument, NULL, 't' },
 		{ "trace-counters", required_argument, NULL, 'c' },
@@ -201,6 +221,10 @@ int run_main(int argc, char **argv)
 		case 'c':
 			collect_add_pattern(&tracer.config, "--trace-counters", optarg);
 			break;
+		case 'f':
+			config.first_rank =
+				(int)cli_parse_count("--first-rank", optarg, 0, MAX_RANKS - 1);
+			break;
 		case 'g':
 			config.grace_ns =
 				cli_parse_time("--grace", optarg, 0, NS_PER_S * 3600 * 24);
@@ -210,6 +234,9 @@ int run_main(int argc, char **argv)
 			return EXIT_SUCCESS;
 		case 'n':
 			config.ranks = (int)cli_parse_count("-n", optarg, 1, MAX_RANKS);
+			break;
+		case 'N':
+			config.all_ranks = (int)cli_parse_count("--ranks", optarg, 1, MAX_RANKS);
 			break;
 		case 'p':
 			collect_set_period(&tracer.config, "--trace-period", optarg);
@@ -225,8 +252,7 @@ int run_main(int argc, char **argv)
 			break;
 		}
 	}
-	if (!config.ranks)
-		cli_usage_error("no number of ranks given; use -n N");
+	check_ranks(&config, address);
 	if (optind == argc)
 		cli_usage_error("no program given");
 	if (!tracer.config.path && (tracer.config.period_us || tracer.config.pattern_count))

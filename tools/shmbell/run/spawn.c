@@ -48,9 +48,9 @@ static int read_nothing(void)
 /* Returns only on failure, with the exit status for it. */
 static int become_rank(const struct job_config *config, int rank, pid_t keeper)
 {
+	int local = rank - config->first_rank, error;
+	char entry[32], local_entry[32];
 	const char *failed = NULL;
-	char entry[32];
-	int error;
 
 	/* For when the keeper and the launcher are killed together. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -58,13 +58,14 @@ static int become_rank(const struct job_config *config, int rank, pid_t keeper)
 		return EXIT_FAILURE;
 
 	snprintf(entry, sizeof(entry), RANK_ENTRY, rank);
-	if (putenv(entry))
+	snprintf(local_entry, sizeof(local_entry), "SHMBELL_LOCAL_RANK=%d", local);
+	if (putenv(entry) || putenv(local_entry))
 		failed = "set its environment";
 	else if (config->process_group && setpgid(0, config->process_group))
 		failed = "join the launcher's process group";
 	else if (rank && read_nothing() < 0)
 		failed = "open /dev/null";
-	else if (config->cpu_count && bind_to(config->cpus[rank % config->cpu_count]))
+	else if (config->cpu_count && bind_to(config->cpus[local % config->cpu_count]))
 		failed = "bind to its CPU";
 	if (failed) {
 		cli_error("rank %d cannot %s: %s", rank, failed, strerror(errno));

@@ -38,6 +38,7 @@ static CLI_NORETURN void fail_foreign(struct stream *stream)
 static void join(struct stream *stream, uint64_t ring_bytes)
 {
 	int64_t deadline_ns = cli_deadline(PATIENCE_NS);
+	uint64_t features;
 	int error;
 
 	while ((error = attach_or_create(stream, ring_bytes))) {
@@ -51,15 +52,20 @@ static void join(struct stream *stream, uint64_t ring_bytes)
 			stream_fail(stream, "%s", shmbell_last_error());
 	}
 	stream->ring = shmbell_memory(stream->group, SHMBELL_COMMON, &stream->ring_bytes);
-	if (!stream->ring || shmbell_ranks(stream->group) != STREAM_RANKS)
-		fail_foreign(stream);
+	if (stream->ring && shmbell_ranks(stream->group) == STREAM_RANKS)
+		return;
+	if (!shmbell_features(stream->group, &features) && !(features & SHMBELL_FEATURE_NAMES))
+		stream_fail(stream,
+			    "a stream needs %s served or formatted with '-n 2 --common SIZE'",
+			    stream->address);
+	fail_foreign(stream);
 }
 
 static struct shmbell_peer_info look_at(struct stream *stream, shmbell_peer peer)
 {
 	struct shmbell_peer_info info;
 
-	if (shmbell_peer_info(stream->group, peer, &info))
+	if (shmbell_peer_inspect(stream->group, peer, &info))
 		stream_fail(stream, "%s", shmbell_last_error());
 	return info;
 }
