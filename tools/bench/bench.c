@@ -15,16 +15,16 @@ static const char usage[] =
 	"Usage: shmbell bench [OPTION]...\n"
 	"Measure shmbell between two processes, beside what this machine does without it.\n"
 	"\n"
-	"  -a, --address ADDRESS  a region that is not in use (default: a fresh name)\n"
+	"      --address ADDRESS  a region that is not in use (default: a fresh name)\n"
 	"      --rows LIST        any of bell,latency,rate,barrier (default: all)\n"
 	"      --subjects LIST    any of these (default: all)\n"
 	"                           one-thread   shmbell, joined with SHMBELL_ONE_THREAD\n"
 	"                           thread-safe  shmbell, joined without it\n"
 	"                           cache-line, futex, socket, memcpy   the machine's floors\n"
-	"  -s, --sizes LIST       sizes for latency (default: 8,64,512,4k,64k,512k,4M)\n"
-	"  -t, --time TIME        length of one measurement (default: 100ms)\n"
-	"  -r, --runs N           measure N times and give the median (default: 3)\n"
-	"  -q, --quick            default to --sizes 8,4k,64k,4M --time 40ms --runs 1\n"
+	"      --sizes LIST       sizes for latency (default: 8,64,512,4k,64k,512k,4M)\n"
+	"      --time TIME        length of one measurement (default: 100ms)\n"
+	"      --runs N           measure N times and give the median (default: 3)\n"
+	"      --quick            default to --sizes 8,4k,64k,4M --time 40ms --runs 1\n"
 	"      --json             print JSON, with every sample, instead of a table\n"
 	"  -h, --help             show this text\n";
 
@@ -68,7 +68,7 @@ static void parse_options(int argc, char **argv, struct options *options)
 	};
 	int option;
 
-	while ((option = cli_option(argc, argv, ":a:s:t:r:qh", longs)) != -1) {
+	while ((option = cli_option(argc, argv, ":h", longs)) != -1) {
 		switch (option) {
 		case 'a':
 			options->address = optarg;

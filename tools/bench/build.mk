@@ -36,6 +36,22 @@ $(BENCH_MPI): $(BENCH_PEERS)/mpi-%: $(BENCH_PEERS)/mpi-%.o $(O)/tools/bench/timi
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^ $(call bench_mpi,libs,$*)
 
+# The OpenCL pipeline. Both of its subjects get vectorised loops.
+BENCH_PIPELINE := $(O)/tools/bench/accel/pipeline
+$(O)/tools/bench/accel/stages.o: override CFLAGS += -O3
+
+$(BENCH_PIPELINE): $(patsubst %.c,$(O)/%.o,$(sort $(wildcard tools/bench/accel/*.c))) \
+		$(patsubst %,$(O)/tools/bench/%.o,cpus group team timing traffic) \
+		$(patsubst %,$(O)/tools/shmbell/%.o,message options units) $(LIB_STATIC)
+	$(call say,LD)
+	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -lOpenCL
+
+.PHONY: bench-accel
+bench-accel: ## compare the OpenCL frame pipeline with one through sockets (RUNS)
+	$(Q)tools/packaging/install-packages bench
+	$(Q)$(MAKE) $(BENCH_PIPELINE)
+	$(Q)$(BENCH_PIPELINE) -r $(RUNS)
+
 RUNS ?= 9
 MS ?= 50
 BENCH_PLOT_ROWS := $(addprefix latency:,8 64 512 4K 16K 64K 512K 4M)
@@ -45,15 +61,31 @@ bench-programs: $(BENCH_MEASURE) $(BENCH_MPI)
 	@:
 
 bench-peers: ## compare with UCX, Open MPI, MPICH and iceoryx (ROWS, RUNS, MS)
-	$(Q)tools/packaging/install-packages bench-peers
+	$(Q)tools/packaging/install-packages bench
 	$(Q)$(MAKE) bench-programs
 	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(ROWS) >$(O)/bench-peers.samples
 	$(Q)tools/bench/peers/report $(O)/bench-peers.samples
 
 bench-plot: ## measure latency by size, with the peers, and draw docs/latency.svg (RUNS, MS)
-	$(Q)tools/packaging/install-packages bench-peers
+	$(Q)tools/packaging/install-packages bench
 	$(Q)$(MAKE) bench-programs
 	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(BENCH_PLOT_ROWS) \
 		>$(O)/bench-plot.samples
 	$(Q)tools/bench/peers/report --plot $(O)/bench-plot.samples >$(O)/latency.svg
 	$(Q)cp $(O)/latency.svg docs/latency.svg
+
+BENCH_SCALE := $(O)/tools/bench/scale/scale
+
+$(BENCH_SCALE): %: %.o $(patsubst %,$(O)/tools/bench/%.o,cpus team timing) \
+		$(patsubst %,$(O)/tools/shmbell/%.o,message options units) $(LIB_STATIC)
+	$(call say,LD)
+	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS)
+
+.PHONY: bench-scale
+bench-scale: ## measure 256 ranks, 1,000 regions and 8 GiB, here and in a guest; takes 10 GiB
+	$(Q)tools/packaging/install-packages bench
+	$(Q)$(MAKE) $(BENCH_SCALE)
+	$(Q)$(BENCH_SCALE) memfd:
+	$(Q)O=$(O) tools/vm/run --no-debug --memory 9216 --add $(BENCH_SCALE) sh -c \
+		'echo 9000000000 >/sys/module/shmbell/parameters/max_user_bytes && \
+		ulimit -n 4096 && $(BENCH_SCALE) kernel:'

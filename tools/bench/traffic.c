@@ -34,6 +34,11 @@ static void fill(const struct link *link, enum phase phase)
 		link->out[i] = pattern(link->member, phase, i);
 		link->in[i] = ~pattern(link->peer, phase, i);
 	}
+	/* The check then fails if the loop never rewrites. */
+	if (link->original) {
+		memcpy(link->original, link->out, link->bytes);
+		memset(link->out, 0, link->bytes);
+	}
 }
 
 static void check(const struct link *link, enum phase phase)
@@ -63,4 +68,14 @@ double traffic_time(struct link *link, loop_fn *loop, int64_t time_ns)
 	free(link->out);
 	free(link->in);
 	return step_ns;
+}
+
+double traffic_fresh_latency(struct link *link, loop_fn *ping_pong, int64_t time_ns)
+{
+	double ns;
+
+	link->original = allocate(link->bytes);
+	ns = traffic_latency(link, ping_pong, time_ns);
+	free(link->original);
+	return ns;
 }

@@ -4,6 +4,7 @@
 #define BENCH_TRAFFIC_H
 
 #include <stddef.h>
+#include <string.h>
 
 #include "timing.h"
 
@@ -14,6 +15,7 @@ struct link {
 	size_t bytes;
 	void *carrier;
 	unsigned char *out, *in;
+	unsigned char *original; /* what @out is to hold; only for traffic_fresh_latency() */
 };
 
 static inline struct link traffic_link(int member, size_t bytes, void *carrier)
@@ -43,6 +45,12 @@ traffic_ping_pong(const struct link *link, uint64_t count, move_fn *send, move_f
 	}
 }
 
+/* Write the message again, as a producer would. That takes it out of the receiver's cache. */
+static inline void traffic_rewrite(const struct link *link)
+{
+	memcpy(link->out, link->original, link->bytes);
+}
+
 /* The one reply keeps the clock running until the last message has been received. */
 static inline __attribute__((always_inline)) void
 traffic_stream(const struct link *link, uint64_t count, move_fn *send, move_fn *receive)
@@ -66,6 +74,9 @@ static inline double traffic_latency(struct link *link, loop_fn *ping_pong, int6
 {
 	return traffic_time(link, ping_pong, time_ns) / 2;
 }
+
+/* The same for one that calls traffic_rewrite() before each send. */
+double traffic_fresh_latency(struct link *link, loop_fn *ping_pong, int64_t time_ns);
 
 /* The messages a second of a stream. */
 static inline double traffic_rate(struct link *link, loop_fn *stream, int64_t time_ns)

@@ -16,6 +16,7 @@ static const char usage[] =
 	"  ROW             FIGURE      SUBJECT, beside one-thread and thread-safe\n"
 	"  bell            ns          cache-line, futex\n"
 	"  latency:SIZE    ns          socket, memcpy\n"
+	"  fresh:SIZE      ns\n"
 	"  rate:SIZE       messages/s  socket\n"
 	"  barrier:RANKS   ns          pthread\n"
 	"  idle:RANKS      ns          pair\n"
@@ -31,6 +32,8 @@ static const char usage[] =
 	"  module          ns          only ioctl and eventfd\n";
 
 static const struct work extra_works[] = {
+	{ "fresh", "one-thread", .run = group_fresh_latency, .join_flags = SHMBELL_ONE_THREAD },
+	{ "fresh", "thread-safe", .run = group_fresh_latency },
 	{ "barrier", "pthread", .run = crowd_pthread_barrier },
 	{ "idle", "one-thread", .run = crowd_idle_latency, .join_flags = SHMBELL_ONE_THREAD },
 	{ "idle", "thread-safe", .run = crowd_idle_latency },
@@ -73,7 +76,7 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 	const char *argument = *colon ? colon + 1 : "";
 
 	snprintf(kind, capacity, "%.*s", (int)(colon - row), row);
-	if (!strcmp(kind, "latency") || !strcmp(kind, "rate"))
+	if (!strcmp(kind, "latency") || !strcmp(kind, "fresh") || !strcmp(kind, "rate"))
 		job->bytes = cli_parse_size(kind, argument, 1, JOB_MAX_BYTES);
 	else if (!strcmp(kind, "loan"))
 		job->bytes = cli_parse_size(kind, argument, sizeof(uint64_t), JOB_MAX_BYTES);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * mpi latency|rate|window|barrier BYTES MILLISECONDS: shmbell's loops and timing, over MPI.
+ * mpi latency|fresh|rate|window|barrier BYTES MILLISECONDS: shmbell's loops and timing, over MPI.
  * Rank 0 prints the figure. MPI's default handler ends the job on any error.
  */
 #include <mpi.h>
@@ -38,6 +38,12 @@ static inline void send_one(const struct link *link)
 	MPI_Send(link->out, (int)link->bytes, MPI_BYTE, link->peer, TAG, MPI_COMM_WORLD);
 }
 
+static inline void send_fresh(const struct link *link)
+{
+	traffic_rewrite(link);
+	send_one(link);
+}
+
 static inline void receive_one(const struct link *link)
 {
 	MPI_Recv(link->in, (int)link->bytes, MPI_BYTE, link->peer, TAG, MPI_COMM_WORLD,
@@ -47,6 +53,11 @@ static inline void receive_one(const struct link *link)
 static void ping_pong(void *link, uint64_t count)
 {
 	traffic_ping_pong(link, count, send_one, receive_one);
+}
+
+static void fresh_ping_pong(void *link, uint64_t count)
+{
+	traffic_ping_pong(link, count, send_fresh, receive_one);
 }
 
 static void stream(void *link, uint64_t count)
@@ -101,6 +112,8 @@ static double measure(const char *work, struct link *link, int64_t time_ns)
 {
 	if (!strcmp(work, "latency"))
 		return traffic_latency(link, ping_pong, time_ns);
+	if (!strcmp(work, "fresh"))
+		return traffic_fresh_latency(link, fresh_ping_pong, time_ns);
 	if (!strcmp(work, "rate"))
 		return traffic_rate(link, stream, time_ns);
 	if (!strcmp(work, "window"))
@@ -119,8 +132,10 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	if (argc != 4 || ranks != 2)
-		member_fail("usage, on two ranks: %s WORK BYTES MILLISECONDS", argv[0]);
+	if (argc != 4)
+		member_fail("usage: %s WORK BYTES MILLISECONDS", argv[0]);
+	if (ranks != 2 && strcmp(argv[1], "barrier") != 0)
+		member_fail("%s takes two ranks", argv[1]);
 
 	link = traffic_link(rank, parse_number(argv[2]), NULL);
 	figure = measure(argv[1], &link, parse_number(argv[3]) * NS_PER_MS);

@@ -33,6 +33,8 @@ function format(value, unit) {
 		return digits(value) " KiB"
 	if (unit == "messages/s")
 		return digits(value / 1e6) " M/s"
+	if (unit == "bytes/s")
+		return digits(value / 1e9) " GB/s"
 	if (value >= 999500)
 		return digits(value / 1e6) " ms"
 	return value >= 999.5 ? digits(value / 1e3) " µs" : digits(value) " ns"
@@ -79,7 +81,7 @@ function hardest_ratios(row, ours,    i, list, hardest) {
 }
 
 function target_cell(targets_of_kind, row, value) {
-	if (!(row in targets_of_kind))
+	if (!(row in targets_of_kind) || targets_of_kind[row] == "-")
 		return ""
 	return targets_of_kind[row] (unit == "%" ? "%" : "×") " " \
 	       (value == "" ? "unmeasured" : \
@@ -88,7 +90,7 @@ function target_cell(targets_of_kind, row, value) {
 
 function print_row(row,    ours, list, value, ratio) {
 	unit = unit_of(row)
-	sense = unit == "messages/s" ? -1 : 1
+	sense = unit ~ /\/s$/ ? -1 : 1
 	ours = (row, "ioctl") in series ? "ioctl" : "one-thread"
 	value = ratio = ""
 	if (unit == "%") {
@@ -106,7 +108,7 @@ function print_row(row,    ours, list, value, ratio) {
 
 function print_setup(    line) {
 	printf "\n- Machine: %s.\n", about["machine"]
-	printf "- shmbell %s, against %s.\n", about["shmbell"], about["peers"]
+	printf "- shmbell %s unless a row says otherwise, against %s.\n", about["shmbell"], about["peers"]
 	printf "- Medians of %d interleaved run%s of %s. ", runs, runs == 1 ? "" : "s", about["time"]
 	print "A ratio is the median of the runs' ratios, with their range."
 	if (("bell", "cache-line") in series) {
