@@ -2,10 +2,6 @@
 # `make help` lists the targets. Each part adds its own rules in a build.mk.
 
 O ?= build
-PREFIX ?= /usr/local
-BINDIR ?= $(PREFIX)/bin
-LIBDIR ?= $(PREFIX)/lib
-INCLUDEDIR ?= $(PREFIX)/include
 CFLAGS ?= -O2 -g
 
 ifeq ($(origin CC),default)
@@ -29,9 +25,9 @@ say = $(if $(V),,@printf '  %-7s %s\n' $(1) $@)
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all help install clean
+.PHONY: all help clean
 
-all: ## build the library, the command and the examples
+all: ## build the library, the command, the examples and the man pages
 
 $(O)/%.o: %.c
 	$(call say,CC)
@@ -40,14 +36,13 @@ $(O)/%.o: %.c
 
 include lib/build.mk
 include $(sort $(wildcard kmod/build.mk tools/*/build.mk selftests/build.mk))
-
-install: ## install the library, headers, shmbell.pc and the command (PREFIX, DESTDIR)
+include $(sort $(wildcard selftests/*/build.mk docs/man/build.mk dts/build.mk))
 
 clean: ## remove all output
 	rm -rf $(O)
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1 /p' $(filter-out %.d,$(MAKEFILE_LIST)) | sort | \
-		while read -r target text; do printf '  %-12s %s\n' "$$target" "$$text"; done
+		while read -r target text; do printf '  %-15s %s\n' "$$target" "$$text"; done
 
 -include $(shell find $(O)/lib $(O)/tools $(O)/selftests -name '*.o' 2>/dev/null | sed 's/o$$/d/')

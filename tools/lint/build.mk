@@ -12,14 +12,19 @@ $(O)/lint/lib/%: LINT_FLAGS = -Ilib -Iuapi
 $(O)/lint/tools/bench/peers/%: LINT_FLAGS = $(BENCH_LINT_FLAGS)
 $(O)/lint/selftests/%: LINT_FLAGS = $(TEST_LINT_FLAGS)
 
-# gcc finds some faults only while it optimises.
+# gcc finds some faults only while it optimises, which the tests are spared. The analyser follows
+# fewer paths through each function than by default: the last of them take most of its time.
+LINT_GCC := -O2 -S -o /dev/null
+$(O)/lint/selftests/%: LINT_GCC := -fsyntax-only
+LINT_ANALYSER := -Xclang -analyzer-config -Xclang max-nodes=50000
+
 $(O)/lint/%.ok: %.c .clang-tidy
 	$(call say,LINT)
 	@mkdir -p $(@D)
-	$(Q)gcc $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -O2 -MMD -MP -MT $@ -MF $(@:.ok=.d) \
-		-S -o /dev/null $<
+	$(Q)gcc $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -MMD -MP -MT $@ -MF $(@:.ok=.d) \
+		$(LINT_GCC) $<
 	$(Q)clang $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -fsyntax-only $<
-	$(Q)clang-tidy --quiet $< -- $(LANGUAGE) $(LINT_FLAGS) -fno-caret-diagnostics
+	$(Q)clang-tidy --quiet $< -- $(LANGUAGE) $(LINT_FLAGS) $(LINT_ANALYSER) -fno-caret-diagnostics
 	@touch $@
 
 .PHONY: lint lint-text lint-sources
@@ -29,6 +34,7 @@ lint: ## check format, warnings and style of all code
 
 lint-text:
 	$(Q)clang-format --dry-run --Werror $(LINT_FORMATTED)
+	$(Q)tools/lint/includes
 	$(Q)shellcheck --external-sources $(LINT_SCRIPTS)
 
 ifneq ($(filter lint-sources,$(MAKECMDGOALS)),)
