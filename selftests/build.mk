@@ -12,6 +12,9 @@ SUITE_SUPPORT := $(filter-out $(SUITE_PEER).o, \
 	$(patsubst %.c,$(O)/%.o,$(sort $(wildcard selftests/lib/support/*.c))))
 TEST_LIMIT := $(O)/selftests/runner/limit
 
+# $(call if_running,PARTS): those of them that ONLY takes in.
+if_running = $(filter $(patsubst all,%,$(subst /, ,$(or $(ONLY),all))),$(1))
+
 # Expanded only by a rule that needs it, since the first use downloads the harness.
 HARNESS = $(eval HARNESS := $(or $(shell tools/vm/fetch source),$(error no harness)))$(HARNESS)
 TEST_LINT_FLAGS = -isystem $(HARNESS) -isystem /usr/include/libnl3 -Iuapi -Wno-unused-parameter
@@ -20,15 +23,32 @@ $(O)/selftests/%.o: PART_FLAGS = $(TEST_LINT_FLAGS)
 # Optimising the cases would take longer than running them.
 $(addsuffix .o,$(SUITE) $(KMOD_TESTS) $(TOOL_TESTS)): override CFLAGS += -O0
 
+$(O)/selftests/lib/features.o: docs/backends.md
 $(O)/selftests/lib/loop_uv: private SUITE_LIBS := -luv
 
-$(SUITE) $(SUITE_PEER): %: %.o $(SUITE_SUPPORT) | $(LIB_SHARED)
+# Those that need only the core calls are also linked so that their ranks can be in other places.
+REMOTE := $(O)/selftests/lib/remote
+REMOTE_SUITE := $(addprefix $(REMOTE)/,bells collectives messages)
+REMOTE_CALLS := allgather barrier features join last_error leave memory peer_inspect progress rank \
+	ranks recv regroup ring send wait
+
+$(REMOTE_SUITE): $(REMOTE)/%: $(O)/selftests/lib/%.o $(REMOTE)/proxy.o
+$(REMOTE_SUITE): private SUITE_LIBS := $(REMOTE_CALLS:%=-Wl,--wrap=shmbell_%)
+$(REMOTE)/agent: $(REMOTE)/agent.o
+
+.PHONY: test-remote
+test-remote: $(REMOTE_SUITE) $(REMOTE)/agent
+test-programs: test-remote
+
+$(SUITE) $(SUITE_PEER): %: %.o
+$(SUITE) $(SUITE_PEER) $(REMOTE_SUITE) $(REMOTE)/agent: $(SUITE_SUPPORT) | $(LIB_SHARED)
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^ $(LIB_SHARED) -Wl,-rpath,$(abspath $(O)) -lm $(SUITE_LIBS)
 
-# This one calls the send thread's hidden functions.
-$(O)/selftests/lib/telemetry_sender.o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
-$(O)/lint/selftests/lib/telemetry_sender.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+# These call the library's hidden functions.
+INSIDERS := selftests/lib/rut selftests/lib/telemetry_sender
+$(INSIDERS:%=$(O)/%.o): PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(INSIDERS:%=$(O)/lint/%.ok): LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(O)/selftests/lib/telemetry_sender: $(filter $(O)/lib/base/% $(O)/lib/loop/%,$(LIB_OBJECTS)) \
 	$(patsubst %,$(O)/lib/telemetry/%.o,endpoint pool sender wire)
 
@@ -62,7 +82,7 @@ TEST_VARIANT_m32 := -m32 -Wno-psabi -idirafter /usr/include/x86_64-linux-gnu
 
 .PHONY: test test-programs test-suite test-32-bit test-build-asan test-build-tsan test-build-m32
 
-test-suite: $(SUITE)
+test-suite: $(SUITE) $(COMMAND) ascend-cpu
 	@:
 
 test-32-bit: $(filter-out $(LIBNL_TESTS),$(KMOD_TESTS)) $(SUITE_PEER)
@@ -76,9 +96,22 @@ test-build-m32:
 		VARIANT='$(TEST_VARIANT_m32)' LDFLAGS="-L$$libmnl -Wl,-rpath,$$libmnl" test-32-bit
 
 test-programs: all $(SUITE) $(KMOD_TESTS) $(TOOL_TESTS) $(TEST_LIMIT) test-build-m32 \
-	$(addprefix test-build-,$(filter $(if $(ONLY),$(subst /, ,$(ONLY)),%),asan tsan))
+	$(addprefix test-build-,$(call if_running,asan tsan))
 
-test: ## run every test, or ONLY='PART[/PROGRAM[/CASE]]...'
+test: ## run the tests, or ONLY='PART[/PROGRAM[/CASE]]...'
 	$(Q)tools/packaging/install-packages test
 	$(Q)$(MAKE) $(if $(V),,-s) -j$$(nproc) say= test-programs
 	$(Q)O=$(abspath $(O)) selftests/run $(ONLY)
+
+# Each part of it is a target of its own. See docs/reliability.md.
+LONG_TEST = SHMBELL_TEST_SECONDS=7000 $(MAKE) test
+
+.PHONY: test-long test-long-torture test-long-debug
+test-long: test-long-torture test-long-debug bench-scale ## run the full editions; takes two hours
+
+test-long-torture:
+	$(Q)SHMBELL_TEST_KILLS=100000 SHMBELL_TEST_STRIDE=1 $(LONG_TEST) ONLY=torture
+	$(Q)SHMBELL_TEST_KILLS=5000 $(LONG_TEST) ONLY='6.12/kills 6.12/stores'
+
+test-long-debug:
+	$(Q)SHMBELL_TEST_CALLS=400000 SHMBELL_TEST_CROWDS=5 $(LONG_TEST) ONLY=debug

@@ -187,6 +187,12 @@ make_up_samples() {
 	# Judged by itself, not against the futex.
 	samples cpu:5ms one-thread 0.5 4 2
 	samples cpu:5ms futex 0.1 0.1 0.1
+	samples tcp-bandwidth:4M one-thread 1900000000
+	samples tcp-bandwidth:4M ucx 2000000000
+	samples tcp-bandwidth:4M ucx/blocking 1000000000
+	# It has no target.
+	samples tcp-barrier:4 one-thread 50000
+	samples tcp-barrier:4 openmpi 40000
 }
 
 report_is_right() {
@@ -199,9 +205,11 @@ report_is_right() {
 | Barrier, 2 ranks | 70.0 ns |  |  |  |  |  |  | 0.7× unmeasured | 0.4× unmeasured |
 | The module's ring-and-wait (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) | 1.0× **missed** | 0.8× **missed** |
 | Receiver's CPU at 200 messages a second | 2.00% |  |  |  |  | 0.10% (futex) |  | 3% met | 1% **missed** |
+| ucx: over TCP, bandwidth at 4 MiB | 1.90 GB/s |  | 2.00 GB/s |  |  |  | 0.95× (0.95–0.95) | 0.9× met | 1.0× **missed** |
+| ucx: over TCP, barrier of 4 | 50.0 µs |  |  | 40.0 µs |  |  | 1.25× (1.25–1.25) |  |  |
 
 - Machine: abacus <&>.
-- shmbell 9.9 on memfd:, against A 1, B 2.
+- shmbell 9.9 on memfd: unless a row says otherwise, against A 1, B 2.
 - Medians of 3 interleaved runs of 5 ms. A ratio is the median of the runs' ratios, with their range.
 - Meanwhile a cache line took 90.0 ns between the two cores (30.0 ns to 100 ns).
 EOF

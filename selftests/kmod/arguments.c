@@ -13,6 +13,7 @@ union argument {
 	struct shmbell_ioc_wait wait;
 	struct shmbell_ioc_eventfd_out out;
 	struct shmbell_ioc_eventfd_in in;
+	struct shmbell_ioc_export export;
 	unsigned char bytes[256];
 };
 
@@ -45,6 +46,7 @@ COMMAND(wait, WAIT, 80, false);
 COMMAND(eventfd_out, EVENTFD_OUT, 16, false);
 COMMAND(eventfd_in, EVENTFD_IN, 64, false);
 COMMAND(pid, PID, 24, false);
+COMMAND(export, EXPORT, 24, false);
 
 /* An argument that would succeed, so that each test breaks one thing. */
 FIXTURE_SETUP(command)
@@ -74,6 +76,9 @@ FIXTURE_SETUP(command)
 	case SHMBELL_IOC_EVENTFD_IN:
 		arg->in.fd = eventfd(0, 0);
 		arg->in.target = target(1, 1);
+		break;
+	case SHMBELL_IOC_EXPORT:
+		arg->export.bytes = BYTES;
 		break;
 	default:
 		break;

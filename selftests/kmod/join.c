@@ -173,7 +173,7 @@ TEST(the_node_is_private)
 
 	OK(fstat(device, &node));
 	SAME(S_IFCHR | 0660, node.st_mode);
-	SAME(SHMBELL_INFO_RAM, info().features);
+	SAME(SHMBELL_INFO_RAM | SHMBELL_INFO_DMABUF | SHMBELL_INFO_IVSHMEM, info().features);
 }
 
 TEST(longest_name_and_exclusive_create)

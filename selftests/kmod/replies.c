@@ -127,7 +127,7 @@ TEST(a_spoilt_or_forged_event_costs_only_itself)
 
 	SAME(0, shmbell_monitor_open(&monitor));
 	member(0);
-	damage(SHMBELL_CMD_EVENT, VALUE, SHMBELL_A_STATE, SHMBELL_HOLDER_NONE);
+	damage(SHMBELL_CMD_EVENT, VALUE, SHMBELL_A_STATE, SHMBELL_HOLDER_NEVER_HELD);
 	SAME(-EPROTO, shmbell_monitor_read(monitor, &event));
 	member(1);
 	damage(SHMBELL_CMD_EVENT, SENDER, 0, 0);

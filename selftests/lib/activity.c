@@ -6,7 +6,6 @@
 
 #include "observing.h"
 
-#define LOANS SHMBELL_FEATURE_LOANS
 #define TAG (1ULL << 63 | 7)
 
 static const struct shmbell_rank_info *waiting_in(int rank, const char *call, int peer)
@@ -30,7 +29,7 @@ static void check_traffic(int from, int to, uint64_t messages, uint64_t bytes)
 }
 
 /* Enough of them that the short paths take over. */
-CASE(each_message_counts_once_on_every_path, MESSAGES)
+CASE(each_message_counts_once_on_every_path, MESSAGES | NAMES)
 {
 	static const size_t sizes[] = { 0, 8, 48, 49, 1024, 5000, 100 * KIB };
 	struct shmbell_group *g0 = JOIN(0, 2), *g1 = JOIN(1, 2);
@@ -47,7 +46,7 @@ CASE(each_message_counts_once_on_every_path, MESSAGES)
 	check_traffic(0, 1, messages, bytes);
 }
 
-CASE(failures_and_probes_do_not_count, MESSAGES)
+CASE(failures_and_probes_do_not_count, MESSAGES | NAMES)
 {
 	struct shmbell_group *g0 = JOIN(0, 2), *g1 = JOIN(1, 2);
 	char small[4];
@@ -61,7 +60,7 @@ CASE(failures_and_probes_do_not_count, MESSAGES)
 	check_traffic(0, 1, 1, 8);
 }
 
-CASE(a_frame_counts_for_each_rank_that_gets_it, LOANS)
+CASE(a_frame_counts_for_each_rank_that_gets_it, LOANS | NAMES)
 {
 	struct shmbell_group *g[3];
 	const void *frame;
@@ -80,7 +79,7 @@ CASE(a_frame_counts_for_each_rank_that_gets_it, LOANS)
 	CHECK_EQ(look_at(2)->messages_received, 0);
 }
 
-CASE(the_queue_is_the_unmatched_messages, MESSAGES)
+CASE(the_queue_is_the_unmatched_messages, MESSAGES | NAMES)
 {
 	struct shmbell_group *g0 = JOIN(0, 2), *g1 = JOIN(1, 2);
 
@@ -94,7 +93,7 @@ CASE(the_queue_is_the_unmatched_messages, MESSAGES)
 	CHECK_EQ(look_at(1)->queued, 0);
 }
 
-CASE(counts_outlast_a_death_and_start_afresh_with_a_successor, MESSAGES | DEATHS)
+CASE(counts_outlast_a_death_and_start_afresh_with_a_successor, MESSAGES | DEATHS | NAMES)
 {
 	struct shmbell_group *g = JOIN(0, 2);
 
@@ -119,7 +118,7 @@ static int wait_for_bells(struct shmbell_group *g, int64_t timeout)
 	return shmbell_wait(g, 0x80000005, NULL, timeout);
 }
 
-CASE(a_wait_shows_while_it_lasts_and_its_time_adds_up, MESSAGES)
+CASE(a_wait_shows_while_it_lasts_and_its_time_adds_up, MESSAGES | NAMES)
 {
 	struct shmbell_group *g0 = JOIN(0, 2), *g1 = JOIN(1, 2);
 	int64_t began = now(), asleep, woken;
@@ -150,7 +149,7 @@ CASE(a_wait_shows_while_it_lasts_and_its_time_adds_up, MESSAGES)
 	CHECK_GE(waiting_in(0, "", SHMBELL_ANY_RANK)->waited_ns, total + BRIEF);
 }
 
-CASE(of_several_threads_the_longest_wait_shows, MESSAGES | BELLS)
+CASE(of_several_threads_the_longest_wait_shows, MESSAGES | BELLS | NAMES)
 {
 	struct shmbell_group *g0 = JOIN(0, 2), *g1 = JOIN(1, 2);
 	struct background jobs[3];
@@ -224,7 +223,7 @@ static int fill_the_subscription(struct shmbell_group *g, int64_t timeout)
 	return lend(g, 8, timeout);
 }
 
-CASE(every_call_names_itself_and_its_peer, ALL_CALLS | LOANS)
+CASE(every_call_names_itself_and_its_peer, ALL_CALLS | LOANS | NAMES)
 {
 	static const struct {
 		call_fn *call;
@@ -242,7 +241,7 @@ CASE(every_call_names_itself_and_its_peer, ALL_CALLS | LOANS)
 		struct shmbell_group *g1 = JOIN(1, 2, .loan_bytes = MIB, .lenders = 2);
 		struct background job;
 
-		OK(shmbell_subscribe(g1, 0, 2));
+		OK(shmbell_subscribe(g1, 2, 0));
 		block(&job, calls[i].call, g0);
 		waiting_in(0, calls[i].name, calls[i].peer);
 		shmbell_interrupt(g0);
@@ -268,17 +267,17 @@ static void check_first_missing(call_fn *call, const char *name)
 	FINISHES(0, &jobs[1]);
 }
 
-CASE(a_sleeper_in_a_barrier_names_the_rank_that_is_missing_now, COLLECTIVES)
+CASE(a_sleeper_in_a_barrier_names_the_rank_that_is_missing_now, COLLECTIVES | NAMES)
 {
 	check_first_missing(shmbell_barrier, "barrier");
 }
 
-CASE(and_so_does_one_that_regroups, COLLECTIVES)
+CASE(and_so_does_one_that_regroups, COLLECTIVES | NAMES)
 {
 	check_first_missing(shmbell_regroup, "regroup");
 }
 
-CASE(a_regroup_names_a_vacant_rank_first, COLLECTIVES)
+CASE(a_regroup_names_a_vacant_rank_first, COLLECTIVES | NAMES)
 {
 	struct shmbell_group *g = JOIN(0, 3);
 	struct background job;
@@ -290,7 +289,7 @@ CASE(a_regroup_names_a_vacant_rank_first, COLLECTIVES)
 	FINISHES(-ECANCELED, &job);
 }
 
-CASE(a_rank_is_armed_until_something_happens, MESSAGES | POLL)
+CASE(a_rank_is_armed_until_something_happens, MESSAGES | POLL | NAMES)
 {
 	struct shmbell_group *g0 = JOIN(0, 2), *g1 = JOIN(1, 2);
 
@@ -309,7 +308,7 @@ static void receive_for_ever(struct shmbell_group *g)
 	receive_tag(g, SHMBELL_FOREVER);
 }
 
-CASE(a_rank_that_died_in_a_wait_waits_no_more, MESSAGES | DEATHS)
+CASE(a_rank_that_died_in_a_wait_waits_no_more, MESSAGES | DEATHS | NAMES)
 {
 	struct shmbell_group *g = JOIN(1, 2);
 	pid_t pid = SPAWN(receive_for_ever, 0, 2);

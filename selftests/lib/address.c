@@ -19,7 +19,7 @@ static const char *padded(int bytes, char last)
 	return text("%s%0*d%c", address, bytes - 1 - (int)strlen(region_name), 0, last);
 }
 
-CASE(resolve_keeps_a_scheme_and_creates_nothing, 0)
+CASE(resolve_keeps_a_scheme_and_creates_nothing, NAMES)
 {
 	resolves_to(address, address);
 	resolves_to(text("%sx", scheme), text("%sx", scheme));
@@ -48,7 +48,7 @@ static void is_refused(const char *bad)
 	GIVES(-EINVAL, try_join(bad, CONFIG(0, 1)));
 }
 
-CASE(bad_addresses_are_refused, 0)
+CASE(bad_addresses_are_refused, NAMES)
 {
 	static const char *const names[] = { "", "a:b", "@", "@0", "a@", "a@0@0" };
 	char endless[10000] = {};
@@ -64,7 +64,7 @@ CASE(bad_addresses_are_refused, 0)
 	is_refused(memset(endless, 'a', sizeof(endless) - 1));
 }
 
-CASE(all_63_bytes_of_a_name_count, 0)
+CASE(all_63_bytes_of_a_name_count, NAMES)
 {
 	JOIN_AT(padded(63, 'a'), 0, 2);
 	OK(try_join(padded(63, 'a'), ATTACH(1)));
@@ -73,7 +73,7 @@ CASE(all_63_bytes_of_a_name_count, 0)
 	GIVES(-ENOENT, try_join(padded(62, '0'), ATTACH(1)));
 }
 
-CASE(a_name_is_only_bytes, 0)
+CASE(a_name_is_only_bytes, NAMES)
 {
 	static const char *const tails[] = {
 		"", "/", "/0", "/1", ".0", "/../x", " y", "%d", "é\xff"
@@ -85,7 +85,7 @@ CASE(a_name_is_only_bytes, 0)
 		OK(try_join(text("%s%s", address, tails[i]), ATTACH(1)));
 }
 
-CASE(a_bare_name_is_kernel_with_the_module_and_memfd_without, 0)
+CASE(a_bare_name_is_kernel_with_the_module_and_memfd_without, NAMES)
 {
 	const char *chosen = module_loaded() ? "kernel:" : "memfd:";
 
@@ -115,7 +115,7 @@ static void join_without_the_node(int error)
 	OK(try_join(text("memfd:%s", region_name), CONFIG(0, 2)));
 }
 
-CASE(only_a_missing_module_makes_a_bare_name_fall_back, 0)
+CASE(only_a_missing_module_makes_a_bare_name_fall_back, NAMES)
 {
 	REQUIRE(can_unshare(CLONE_NEWNS), "cannot make a mount namespace");
 	reap(start(join_without_the_node, -ENODEV));

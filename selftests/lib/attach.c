@@ -8,7 +8,7 @@
 #include "loops.h"
 #include "requests.h"
 
-#define ATTACH (BELLS | MESSAGES | POLL | EVENTFD)
+#define ATTACH (MESSAGES | POLL)
 
 static struct shmbell_loop *loop;
 
@@ -68,7 +68,9 @@ static void count_activity(void *g)
 #define CALLBACKS(g, ...)             \
 	(&(struct shmbell_callbacks){ \
 		.size = sizeof(struct shmbell_callbacks), .context = (g), __VA_ARGS__ })
-#define TELLING .bells = 0xf, .on_bells = on_bells, .on_message = on_message, .on_end = on_end
+#define TELLING                                                                  \
+	.bells = has(BELLS) ? 0xf : 0, .on_bells = has(BELLS) ? on_bells : NULL, \
+	.on_message = on_message, .on_end = on_end
 #define ATTACHED(g, ...) attached(CALLBACKS(g, __VA_ARGS__))
 
 static struct shmbell_group *attached(const struct shmbell_callbacks *callbacks)
@@ -84,7 +86,7 @@ static void finish(void)
 	loop = NULL;
 }
 
-CASE(each_bell_calls_back_and_the_others_still_end_waits, ATTACH)
+CASE(each_bell_calls_back_and_the_others_still_end_waits, ATTACH | BELLS)
 {
 	struct shmbell_group *g = JOIN(0, 2), *peer = JOIN(1, 2);
 
@@ -277,7 +279,7 @@ CASE(a_death_survives_among_more_ends_than_are_told_apart, ATTACH | DEATHS)
 	finish();
 }
 
-CASE(a_last_ring_comes_before_the_end, ATTACH)
+CASE(a_last_ring_comes_before_the_end, ATTACH | BELLS)
 {
 	ATTACHED(JOIN(0, 2), TELLING);
 	for (int i = 1; i <= 20; i++) {
@@ -409,7 +411,7 @@ CASE(activity_tells_of_requests_frames_and_collectives, ATTACH | LOANS | COLLECT
 	finish();
 }
 
-CASE(an_idle_attached_group_wakes_nobody, ATTACH)
+CASE(an_idle_attached_group_wakes_nobody, ATTACH | BELLS)
 {
 	struct shmbell_group *g =
 		ATTACHED(JOIN(0, 2), TELLING, .mask = 2, .on_activity = count_activity);
@@ -450,7 +452,7 @@ CASE(blocking_calls_go_on_beside_the_loops_thread, ATTACH)
 	finish();
 }
 
-CASE(a_one_thread_group_is_attached_and_left_beside_the_loops_thread, ATTACH)
+CASE(a_one_thread_group_is_attached_and_left_beside_the_loops_thread, ATTACH | BELLS)
 {
 	struct shmbell_group *g = JOIN(0, 2, .flags = SHMBELL_ONE_THREAD);
 
@@ -510,7 +512,7 @@ static void act_in_turn(struct shmbell_group *g)
 		action(g);
 }
 
-CASE(any_callback_may_detach_leave_or_attach_anew, ATTACH)
+CASE(any_callback_may_detach_leave_or_attach_anew, ATTACH | BELLS)
 {
 	void (*const actions[])(struct shmbell_group *) = { detach, leave_now, attach_anew };
 
@@ -535,7 +537,7 @@ CASE(any_callback_may_detach_leave_or_attach_anew, ATTACH)
 	finish();
 }
 
-CASE(detach_leave_and_destroy_work_in_any_order, ATTACH)
+CASE(detach_leave_and_destroy_work_in_any_order, ATTACH | BELLS)
 {
 	int descriptors = count_descriptors();
 	struct shmbell_group *g = with_four_things_to_tell();
@@ -583,7 +585,7 @@ CASE(one_loop_serves_several_groups, ATTACH)
 	finish();
 }
 
-CASE(a_refused_attach_changes_nothing, ATTACH)
+CASE(a_refused_attach_changes_nothing, ATTACH | BELLS | EVENTFD)
 {
 	struct {
 		struct shmbell_callbacks known;
@@ -621,7 +623,7 @@ CASE(a_refused_attach_changes_nothing, ATTACH)
 	finish();
 }
 
-CASE(a_forked_child_cannot_detach_its_parents_group, ATTACH)
+CASE(a_forked_child_cannot_detach_its_parents_group, ATTACH | BELLS)
 {
 	struct shmbell_group *g = ATTACHED(JOIN(0, 1), TELLING);
 	pid_t child = SYS(fork());

@@ -47,8 +47,10 @@ CASE(repeated_rings_may_merge_but_never_cancel, BELLS)
 
 CASE(a_rank_can_ring_itself, BELLS)
 {
-	struct shmbell_group *g = JOIN(1, 2);
+	struct shmbell_group *g;
 
+	join_leader_if_needed(2);
+	g = JOIN(1, 2);
 	OK(shmbell_ring(g, 1, 8));
 	CHECK_EQ(bells_rung(g), 8);
 }
@@ -79,8 +81,14 @@ CASE(all_ranks_means_the_others_that_have_not_ended, BELLS | DEATHS)
 
 static void take_bell_later(struct shmbell_group *g)
 {
+	uint32_t rung;
+
 	await(1);
-	CHECK_EQ(bells_rung(g), 3);
+	rung = bells_rung(g);
+	/* Rings that had to wait at their sender come only now. */
+	while (!has(DURABLE) && rung == 1)
+		rung |= bells_rung(g);
+	CHECK_EQ(rung, 3);
 }
 
 CASE(ringing_a_stopped_rank_never_blocks, BELLS)

@@ -114,12 +114,16 @@ static void cancel_sends(struct shmbell_group *a, struct shmbell_group *b, bool 
 
 CASE(a_send_into_a_receive_is_cancelled_at_any_stage, MESSAGES)
 {
-	cancel_sends(JOIN(0, 2), JOIN(1, 2, SMALL_STORE), true);
+	struct shmbell_group *a = JOIN(0, 2);
+
+	cancel_sends(a, JOIN(1, 2, SMALL_STORE), true);
 }
 
 CASE(a_send_into_the_store_is_cancelled_at_any_stage, MESSAGES)
 {
-	cancel_sends(JOIN(0, 2), JOIN(1, 2), false);
+	struct shmbell_group *a = JOIN(0, 2);
+
+	cancel_sends(a, JOIN(1, 2), false);
 }
 
 CASE(a_receive_that_loses_its_message_takes_one_that_came_meanwhile, MESSAGES)
@@ -176,16 +180,32 @@ CASE(a_receive_is_cancelled_at_any_stage, MESSAGES)
 	CHECK_GE(steps, 2);
 }
 
+/* Gives whether it came too late, as it may where the sender's thread goes on between the steps. */
+static bool give_up(struct transfer *t)
+{
+	bool late = !cancels(t);
+
+	CHECK(!late || !has(DURABLE));
+	GIVES(late ? 0 : -ECANCELED, collect(t, NULL));
+	return late;
+}
+
 CASE(both_sides_give_up_half_way, MESSAGES)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
 
 	for (int i = 0; i < 8; i++) {
-		struct transfer t[] = { start_send(a, 1, 1, OVERSIZE), post(b, 0, 1, OVERSIZE) };
+		struct transfer t[] = { start_send(a, 1, 1, LARGE), post(b, 0, 1, LARGE) };
+		bool complete[2];
 
 		take_steps(a, b, i / 2);
-		abandon(&t[i % 2]);
-		abandon(&t[!(i % 2)]);
+		complete[i % 2] = give_up(&t[i % 2]);
+		complete[!(i % 2)] = give_up(&t[!(i % 2)]);
+		/* Until it hears of the withdrawal, the receiver takes the message to be too long. */
+		if (!has(DURABLE))
+			exchange(a, b);
+		if (complete[0] && !complete[1])
+			NEXT_IS(b, a, 1, LARGE);
 		t[0] = start_send(a, 1, 2, 100 * KIB);
 		NEXT_IS(b, a, 2, 100 * KIB);
 		OK(collect(&t[0], b));

@@ -18,7 +18,7 @@ static void is_gone(void)
 	leave(g);
 }
 
-CASE(the_name_goes_with_the_last_holder_however_it_ends, DEATHS)
+CASE(the_name_goes_with_the_last_holder_however_it_ends, DEATHS | NAMES)
 {
 	for (enum ending ending = LEAVES; ending <= DIES; ending++) {
 		pid_t first = SPAWN(idle, 0, 2);
@@ -41,7 +41,7 @@ static void fork_then_idle(struct shmbell_group *g)
 	idle(g);
 }
 
-CASE(a_forked_child_does_not_keep_the_name, DEATHS)
+CASE(a_forked_child_does_not_keep_the_name, DEATHS | NAMES)
 {
 	pid_t holder = SPAWN(fork_then_idle, 1, 2);
 
@@ -72,7 +72,7 @@ static bool memory_comes_and_goes(void)
 }
 
 /* The count is the whole machine's, so other work can spoil a try. */
-CASE(memory_is_taken_at_join_and_goes_with_the_last_holder, MEMORY | DEATHS)
+CASE(memory_is_taken_at_join_and_goes_with_the_last_holder, MEMORY | DEATHS | NAMES)
 {
 	EVENTUALLY(memory_comes_and_goes());
 }
@@ -82,8 +82,10 @@ static void use_everything(void)
 	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3);
 	int in = SYS(eventfd(0, 0)), out = SYS(eventfd(0, 0));
 
-	OK(shmbell_eventfd_in(a, in, 1, 1));
-	OK(shmbell_eventfd_out(b, out, 1));
+	if (has(EVENTFD)) {
+		OK(shmbell_eventfd_in(a, in, 1, 1));
+		OK(shmbell_eventfd_out(b, out, 1));
+	}
 	settle(a);
 	fill_queue(b, 0, KIB);
 	CHECK_GE(shmbell_progress(a), 1);
@@ -102,7 +104,7 @@ static int count_threads(void)
 	return (int)strtol(thread_field(getpid(), "Threads"), NULL, 10);
 }
 
-CASE(leave_gives_back_descriptors_mappings_and_threads, ALL_CALLS | POLL | EVENTFD | DEATHS)
+CASE(leave_gives_back_descriptors_mappings_and_threads, ALL_CALLS | POLL | DEATHS)
 {
 	int descriptors = count_descriptors(), threads = count_threads();
 	struct mappings mappings;
@@ -151,7 +153,7 @@ static void join_among_empty_folders(int unused)
 		is_empty(folders[i]);
 }
 
-CASE(no_file_is_ever_made, 0)
+CASE(no_file_is_ever_made, NAMES)
 {
 	REQUIRE(can_unshare(CLONE_NEWNS), "cannot make a mount namespace");
 	reap(start(join_among_empty_folders, 0));

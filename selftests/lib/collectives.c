@@ -253,19 +253,20 @@ CASE(a_replaced_rank_fails_them_and_a_newcomer_regroups_by_itself, REPLACING)
 {
 	struct shmbell_group *groups[] = { JOIN(0, 3), JOIN(1, 3), JOIN(2, 3) };
 
-	/* In the end none of the first holders remains. */
+	/* In the end none of the first holders remains, but for a leader. */
 	for (int round = 0; round < 4; round++) {
-		struct shmbell_group *x = groups[(round + 1) % 3], *y = groups[(round + 2) % 3];
+		int rank = has(LEADERLESS) ? round % 3 : 1 + round % 2;
+		struct shmbell_group *x = groups[(rank + 1) % 3], *y = groups[(rank + 2) % 3];
 		struct background jobs[2];
 
 		TOGETHER(0, shmbell_barrier, groups[0], groups[1], groups[2]);
-		leave(groups[round % 3]);
-		groups[round % 3] = JOIN(round % 3, 3);
-		GIVES(-EAGAIN, gather(groups[round % 3], 0));
+		leave(groups[rank]);
+		groups[rank] = JOIN(rank, 3);
+		GIVES(-EAGAIN, gather(groups[rank], 0));
 		TOGETHER(-EPIPE, gather, x, y);
 		background(&jobs[0], regroup_then_gather, x);
 		background(&jobs[1], regroup_then_gather, y);
-		OK(gather(groups[round % 3], PATIENCE));
+		OK(gather(groups[rank], PATIENCE));
 		FINISHES(0, &jobs[0]);
 		FINISHES(0, &jobs[1]);
 	}

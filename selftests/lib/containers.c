@@ -36,7 +36,9 @@ static void as_init_of_a_container(int flags)
 	CHECK_EQ(getpid(), 1);
 	SYS(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
 	SYS(mount("proc", "/proc", "proc", 0, NULL));
-	SYS(mount("none", "/tmp", "tmpfs", 0, NULL));
+	/* Any other address may lead through a file there. */
+	if (has(NAMES))
+		SYS(mount("none", "/tmp", "tmpfs", 0, NULL));
 }
 
 static void work_in_a_container(int flags)
@@ -58,7 +60,8 @@ static void reaches_a_container(int flags)
 	pid_t container = start(work_in_a_container, flags);
 
 	await(2);
-	CHECK_EQ(info_of(g, 1).pid, board->value[0]);
+	/* Only the kernel can translate a pid, and a device's memory holds just the number. */
+	CHECK_EQ(info_of(g, 1).pid, has(NAMES) ? board->value[0] : 0);
 	work_then_see_it_die(g);
 	reap(container);
 }
@@ -82,6 +85,7 @@ CASE(a_name_reaches_another_network_namespace_only_if_the_features_say_so, EVERY
 	if (backend_features & SHMBELL_FEATURE_CONTAINERS) {
 		reaches_a_container(PID_AND_MOUNT | CLONE_NEWNET);
 	} else {
+		need(NAMES);
 		JOIN(0, 2);
 		reap(start(find_no_region, PID_AND_MOUNT | CLONE_NEWNET));
 	}
@@ -89,10 +93,11 @@ CASE(a_name_reaches_another_network_namespace_only_if_the_features_say_so, EVERY
 
 static void deny_calls(int error)
 {
-	static const int denied[] = { SYS_process_vm_readv,  SYS_process_vm_writev,
-				      SYS_membarrier,	     SYS_pidfd_getfd,
-				      SYS_io_uring_setup,    SYS_io_uring_enter,
-				      SYS_io_uring_register, -1 };
+	static const int denied[] = {
+		SYS_process_vm_readv,  SYS_process_vm_writev, SYS_membarrier,
+		SYS_pidfd_getfd,       SYS_io_uring_setup,    SYS_io_uring_enter,
+		SYS_io_uring_register, SYS_pidfd_open,	      -1
+	};
 
 	filter_calls(denied, SECCOMP_RET_ERRNO | error, SECCOMP_RET_ALLOW);
 	CHECK(syscall(SYS_membarrier, 0, 0, 0) == -1 && errno == error);
@@ -121,6 +126,7 @@ CASE(it_works_where_a_filter_denies_the_unusual_system_calls, EVERYTHING)
 	for (size_t i = 0; i < ARRAY_SIZE(errors); i++) {
 		pid_t pids[2];
 
+		prepare_group(CONFIG(0, 2, SIZES));
 		for (int rank = 0; rank < 2; rank++) {
 			board->value[rank] = errors[i][rank];
 			pids[rank] = start(work_filtered, rank);
@@ -143,8 +149,10 @@ CASE(a_32_bit_rank_works_beside_a_64_bit_one, EVERYTHING)
 	REQUIRE(getenv("SHMBELL_TEST_PEER32"), "$SHMBELL_TEST_PEER32 names no 32-bit program");
 	for (int peer_creates = 0; peer_creates < 2; peer_creates++) {
 		struct shmbell_group *g = peer_creates ? NULL : JOIN(0, 2, SIZES);
-		pid_t peer = start(exec_peer, 0);
+		pid_t peer;
 
+		prepare_group(CONFIG(0, 2, SIZES));
+		peer = start(exec_peer, 0);
 		if (peer_creates) {
 			EVENTUALLY(TRY_JOIN(2, 0, .flags = SHMBELL_ATTACH) != -ENOENT);
 			g = JOIN(0, 2, SIZES);

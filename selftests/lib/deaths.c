@@ -118,13 +118,15 @@ static void hold_three_ranks(int unused)
 	just_idle(NULL);
 }
 
-CASE(every_rank_of_an_earlier_process_dies_with_it, MESSAGES | DEATHS)
+CASE(every_rank_of_an_earlier_process_dies_with_it, MESSAGES | DEATHS | LEADERLESS)
 {
-	pid_t pid = start(hold_three_ranks, 0);
 	struct shmbell_status status;
 	struct shmbell_group *g;
 	int dead = 0;
+	pid_t pid;
 
+	prepare_group(CONFIG(0, 4));
+	pid = start(hold_three_ranks, 0);
 	await(1);
 	g = JOIN(0, 4);
 	kill_rank(pid);
@@ -136,7 +138,7 @@ CASE(every_rank_of_an_earlier_process_dies_with_it, MESSAGES | DEATHS)
 	CHECK_EQ(dead, 0xe);
 }
 
-CASE(stopped_members_do_not_delay_the_notice, MESSAGES | DEATHS)
+CASE(stopped_members_do_not_delay_the_notice, MESSAGES | DEATHS | LEADERLESS)
 {
 	pid_t creator = SPAWN(idle, 0, 4), victim = SPAWN(idle, 1, 4), other = SPAWN(idle, 3, 4);
 	struct shmbell_group *g = JOIN(2, 4);
@@ -154,7 +156,7 @@ static void expect_death_of_one(struct shmbell_group *g)
 	GIVES(-ECONNRESET, recv_nothing(g, 1, PATIENCE));
 }
 
-CASE(a_rank_that_was_stopped_catches_up_and_watches_the_successor, MESSAGES | DEATHS)
+CASE(a_rank_that_was_stopped_catches_up_and_watches_the_successor, MESSAGES | DEATHS | LEADERLESS)
 {
 	pid_t watcher = SPAWN(expect_death_of_one, 0, 3), successor;
 
@@ -249,8 +251,9 @@ CASE(a_kill_inside_join_or_leave_blocks_no_later_joiner, DEATHS)
 		pid_t pid;
 
 		/* From then on the victim joins a region that exists. */
-		if (round == 10)
+		if (round == (has(LEADERLESS) ? 10 : 0))
 			JOIN(0, 2);
+		prepare_group(CONFIG(0, 2));
 		reach(0);
 		pid = start(join_for_ever, 0);
 		await(1);

@@ -259,16 +259,17 @@ CASE(many_leaves_never_add_up_to_a_death, ENDS)
 
 CASE(ends_from_before_a_join_are_not_announced, ENDS)
 {
-	struct shmbell_group *g;
+	struct shmbell_group *first = JOIN(0, 3), *g;
 
-	JOIN(2, 3);
 	visit(1, 3, 0, DIES);
-	g = JOIN(0, 3);
+	if (!has(LEADERLESS))
+		until_state(first, 1, SHMBELL_PEER_DIED);
+	g = JOIN(2, 3);
 	GIVES(-ETIMEDOUT, recv_nothing(g, ANY, BRIEF));
 	GIVES(-EAGAIN, wait_nothing(g, 0));
 	GIVES(-ECONNRESET, recv_nothing(g, 1, 0));
 	GIVES(-ECONNRESET, put(g, 1, 1, 8));
-	OK(put(JOIN(1, 3), 0, 5, 8));
+	OK(put(JOIN(1, 3), 2, 5, 8));
 	OK(take_next(g, 1, 5, 8));
 }
 
@@ -380,7 +381,7 @@ CASE(a_send_that_succeeded_survives_its_senders_successor, ENDS)
 	}
 }
 
-CASE(a_leave_wakes_the_calls_that_need_the_rank, ALL_CALLS)
+CASE(a_leave_wakes_the_calls_that_need_the_rank, MESSAGES | COLLECTIVES)
 {
 	for (const struct waiting_call *each = waiting_calls; each->name; each++) {
 		bool needs_it = each->fails_on_death && each->call != wait_nothing &&

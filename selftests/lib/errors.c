@@ -4,35 +4,38 @@
 
 #include "suite.h"
 
-CASE(ranks_out_of_range_are_refused, ALL_CALLS)
+CASE(ranks_out_of_range_are_refused, MESSAGES | COLLECTIVES)
 {
 	static const shmbell_peer bad[] = { 2, 255, 256, SHMBELL_COMMON, -4, INT32_MAX, INT64_MIN };
 	struct shmbell_group *g = JOIN(0, 2);
 	struct shmbell_peer_info info;
 
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
-		GIVES(-EINVAL, shmbell_ring(g, bad[i], 1));
+		if (has(BELLS))
+			GIVES(-EINVAL, shmbell_ring(g, bad[i], 1));
 		GIVES(-EINVAL, put_within(g, bad[i], 1, 8, 0));
 		GIVES(-EINVAL, recv_nothing(g, bad[i], 0));
-		GIVES(-EINVAL, shmbell_peer_info(g, bad[i], &info));
+		GIVES(-EINVAL, shmbell_peer_inspect(g, bad[i], &info));
 	}
 }
 
-CASE(wildcards_are_refused_where_they_mean_nothing, ALL_CALLS)
+CASE(wildcards_are_refused_where_they_mean_nothing, MESSAGES)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
 
-	GIVES(-EINVAL, shmbell_ring(a, SHMBELL_ANY_RANK, 1));
 	GIVES(-EINVAL, put(a, SHMBELL_ANY_RANK, 1, 8));
 	GIVES(-EINVAL, put(a, SHMBELL_ALL_RANKS, 1, 8));
 	GIVES(-EINVAL, put(a, 1, SHMBELL_ANY_TAG, 8));
 	GIVES(-EINVAL, recv_nothing(a, SHMBELL_ALL_RANKS, 0));
-	GIVES(-EINVAL, shmbell_ring(a, 1, 0));
 	GIVES(-EAGAIN, recv_nothing(b, 0, 0));
+	if (!has(BELLS))
+		return;
+	GIVES(-EINVAL, shmbell_ring(a, SHMBELL_ANY_RANK, 1));
+	GIVES(-EINVAL, shmbell_ring(a, 1, 0));
 	GIVES(-EAGAIN, wait_nothing(b, 0));
 }
 
-CASE(missing_buffers_are_refused, ALL_CALLS)
+CASE(missing_buffers_are_refused, MESSAGES | COLLECTIVES)
 {
 	struct shmbell_group *g = JOIN(0, 1);
 	char all[8];
@@ -42,7 +45,7 @@ CASE(missing_buffers_are_refused, ALL_CALLS)
 	GIVES(-EINVAL, shmbell_join(address, CONFIG(0, 1), NULL));
 }
 
-CASE(negative_timeouts_are_refused, ALL_CALLS)
+CASE(negative_timeouts_are_refused, 0)
 {
 	struct shmbell_group *g = JOIN(0, 2);
 
@@ -66,11 +69,11 @@ CASE(output_pointers_may_be_null, ALL_CALLS | MEMORY)
 	OK(shmbell_recv(g, 0, 1, &byte, 1, NULL, 0));
 	CHECK(byte == 'x');
 	OK(shmbell_features(g, NULL));
-	OK(shmbell_peer_info(g, 0, NULL));
+	OK(shmbell_peer_inspect(g, 0, NULL));
 	shmbell_leave(NULL);
 }
 
-CASE(timeout_zero_tries_and_a_longer_one_waits_it_out, ALL_CALLS)
+CASE(timeout_zero_tries_and_a_longer_one_waits_it_out, 0)
 {
 	for (const struct waiting_call *each = waiting_calls; each->name; each++) {
 		struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
@@ -91,23 +94,25 @@ CASE(timeout_zero_tries_and_a_longer_one_waits_it_out, ALL_CALLS)
 static void chatter(struct shmbell_group *g)
 {
 	for (;;) {
-		OK(shmbell_ring(g, 0, 2));
+		if (has(BELLS))
+			OK(shmbell_ring(g, 0, 2));
 		put_within(g, 0, 2, 0, MS);
 		nap(100 * US);
 	}
 }
 
-CASE(other_traffic_does_not_stretch_a_timeout, ALL_CALLS)
+CASE(other_traffic_does_not_stretch_a_timeout, MESSAGES | COLLECTIVES)
 {
 	struct shmbell_group *g = JOIN(0, 2);
 	int64_t began;
 
 	SPAWN(chatter, 1, 2);
 	began = now();
-	GIVES(-ETIMEDOUT, shmbell_wait(g, 1, NULL, 50 * MS));
+	if (has(BELLS))
+		GIVES(-ETIMEDOUT, shmbell_wait(g, 1, NULL, 50 * MS));
 	GIVES(-ETIMEDOUT, shmbell_recv(g, 1, 1, NULL, 0, NULL, 50 * MS));
 	GIVES(-ETIMEDOUT, shmbell_barrier(g, 50 * MS));
-	CHECK_GE(now() - began, 150 * MS);
+	CHECK_GE(now() - began, (has(BELLS) ? 150 : 100) * MS);
 	CHECK_LE(now() - began, 10 * SECOND);
 }
 
@@ -135,7 +140,7 @@ static void enter_barrier(struct shmbell_group *g)
 	shmbell_barrier(g, SHMBELL_FOREVER);
 }
 
-CASE(a_timeout_names_the_call_and_the_rank_that_is_late, ALL_CALLS)
+CASE(a_timeout_names_the_call_and_the_rank_that_is_late, MESSAGES | COLLECTIVES)
 {
 	struct shmbell_group *g = JOIN(0, 4);
 	pid_t late = SPAWN(idle, 3, 4);
@@ -186,19 +191,27 @@ CASE(the_last_error_belongs_to_a_thread, BELLS)
 	CHECK(mentions(job.error, "77"));
 }
 
-CASE(a_name_cannot_make_an_error_unprintable, 0)
+CASE(a_name_cannot_make_an_error_unprintable, NAMES)
 {
 	const char *odd = text("%s\n\033[2J%%s%%n", address);
 
 	GIVES(-ENOENT, try_join(odd, CONFIG(0, 0, .flags = SHMBELL_ATTACH)));
 	SAYS("%%s%%n");
 	GIVES(-EINVAL, try_join("\033[2J\r:name", CONFIG(0, 1)));
+	GIVES(-EINVAL, try_join("\xe2\x80\xa8:name", CONFIG(0, 1)));
+	SAYS("\\xe2\\x80\\xa8");
 }
 
 static void meet_trouble(void)
 {
-	struct shmbell_group *g = JOIN(0, 2);
+	struct shmbell_group *g = JOIN(0, has(JOIN_ALONE) ? 2 : 1);
 
+	if (!has(DEATHS)) {
+		GIVES(has(JOIN_ALONE) ? -ETIMEDOUT : 0,
+		      shmbell_barrier(g, has(JOIN_ALONE) ? BRIEF : PATIENCE));
+		leave(g);
+		return;
+	}
 	GIVES(-EBUSY, TRY_JOIN(0, 2));
 	GIVES(-EINVAL, TRY_JOIN(1, 3));
 	visit(1, 2, 1, DIES);
@@ -206,7 +219,7 @@ static void meet_trouble(void)
 	GIVES(-ECONNRESET, put(g, 1, 1, 8));
 }
 
-CASE(the_library_prints_nothing, ALL_CALLS | DEATHS)
+CASE(the_library_prints_nothing, COLLECTIVES)
 {
 	int capture = SYS(memfd_create("output", 0));
 	int out = SYS(dup(STDOUT_FILENO)), err = SYS(dup(STDERR_FILENO));
@@ -222,7 +235,7 @@ CASE(the_library_prints_nothing, ALL_CALLS | DEATHS)
 	CHECK_EQ(captured.st_size, 0);
 }
 
-CASE(the_library_leaves_signals_alone, ALL_CALLS | DEATHS)
+CASE(the_library_leaves_signals_alone, COLLECTIVES)
 {
 	struct sigaction before[NSIG] = {}, after;
 	char blocked[64];
@@ -251,6 +264,12 @@ static bool blocks_all_signals(pid_t tid)
 	return true;
 }
 
+/* UCX names its own thread. */
+static bool is_well_named(const char *name)
+{
+	return strstr(name, "shmbell") || (scheme_is("ucx:") && !strcmp(name, "async"));
+}
+
 static int do_nothing(struct shmbell_group *g, int64_t timeout)
 {
 	return 0;
@@ -265,12 +284,12 @@ CASE(library_threads_are_named_and_block_all_signals, POLL)
 	background(&job, do_nothing, NULL);
 	FINISHES(0, &job);
 	list_threads(getpid(), &before);
-	CHECK_GE(shmbell_fd(JOIN(0, 2)), 0);
+	CHECK_GE(shmbell_fd(JOIN(0, has(JOIN_ALONE) ? 2 : 1)), 0);
 	list_threads(getpid(), &after);
 	for (int i = 0; i < after.count; i++) {
 		if (listed(&before, after.at[i]))
 			continue;
-		EVENTUALLY(strstr(thread_field(after.at[i], "Name"), "shmbell"));
+		EVENTUALLY(is_well_named(thread_field(after.at[i], "Name")));
 		CHECK(blocks_all_signals(after.at[i]));
 	}
 }

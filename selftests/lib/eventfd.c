@@ -51,6 +51,7 @@ CASE(a_pending_bell_signals_when_it_is_bound, BOUND)
 	int fd = new_eventfd();
 
 	OK(shmbell_ring(b, 0, 3));
+	let_news_arrive();
 	OK(shmbell_eventfd_out(a, fd, 1));
 	CHECK(readable(fd, 0));
 	CHECK_EQ(bells_rung(a), 2);
@@ -166,20 +167,20 @@ CASE(an_eventfd_rings_a_bell_that_signals_an_eventfd, BOUND)
 
 CASE(unbinding_and_leaving_give_the_eventfd_back, BOUND | DEATHS)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
+	struct shmbell_group *b = JOIN(0, 2), *a = JOIN(1, 2);
 	int in = new_eventfd(), out = new_eventfd();
 
-	OK(shmbell_eventfd_in(a, in, 1, 1));
+	OK(shmbell_eventfd_in(a, in, 0, 1));
 	OK(shmbell_eventfd_in(a, in, 12345, 0));
 	SYS(eventfd_write(in, 1));
 	GIVES(-ETIMEDOUT, wait_nothing(b, BRIEF));
 	is_signalled(in);
-	OK(shmbell_eventfd_in(a, in, 1, 1));
+	OK(shmbell_eventfd_in(a, in, 0, 1));
 	OK(shmbell_eventfd_out(a, out, 1));
 	leave(a);
-	a = JOIN(0, 2);
+	a = JOIN(1, 2);
 	SYS(eventfd_write(in, 1));
-	OK(shmbell_ring(b, 0, 1));
+	OK(shmbell_ring(b, 1, 1));
 	CHECK_EQ(bells_rung(a), 1);
 	GIVES(-ETIMEDOUT, wait_nothing(b, BRIEF));
 	is_signalled(in);

@@ -30,7 +30,7 @@ static void try_every_call(struct shmbell_group *g)
 	GIVES(-ECHILD, shmbell_fd(g));
 	GIVES(-ECHILD, shmbell_arm(g));
 	GIVES(-ECHILD, shmbell_progress(g));
-	GIVES(-ECHILD, shmbell_peer_info(g, 1, NULL));
+	GIVES(-ECHILD, shmbell_peer_inspect(g, 1, NULL));
 	GIVES(-ECHILD, shmbell_eventfd_out(g, -1, 1));
 	GIVES(-ECHILD, shmbell_eventfd_in(g, 0, 1, 1));
 	CHECK(!shmbell_memory(g, 0, &bytes) && !bytes);
@@ -86,7 +86,7 @@ static void has_nothing_of_the_region(struct shmbell_group *g)
 	CHECK_EQ(count_descriptors(), board->value[0]);
 }
 
-CASE(a_child_inherits_no_mapping_and_no_descriptor, POLL)
+CASE(a_child_inherits_no_mapping_and_no_descriptor, POLL | FORK)
 {
 	struct shmbell_group *g;
 
@@ -113,7 +113,7 @@ CASE(a_childs_leave_closes_none_of_its_own_descriptors, 0)
 	in_a_child(reuse_descriptors_then_leave, JOIN(0, 2));
 }
 
-CASE(descriptors_are_close_on_exec, POLL)
+CASE(descriptors_are_close_on_exec, POLL | FORK)
 {
 	struct numbers before, after;
 	struct shmbell_group *g;
@@ -139,7 +139,7 @@ static void join_anew(struct shmbell_group *inherited)
 	OK(put(g, 0, 1, 8));
 }
 
-CASE(a_child_can_join_as_a_rank_of_its_own, MESSAGES | DEATHS)
+CASE(a_child_can_join_as_a_rank_of_its_own, MESSAGES | DEATHS | FORK)
 {
 	struct shmbell_group *g;
 

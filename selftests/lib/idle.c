@@ -53,15 +53,20 @@ static void outlive_a_peer(struct shmbell_group *g)
 	wait_nothing(g, SHMBELL_FOREVER);
 }
 
-static bool is_quiet(const pid_t *pids, int count)
+/* A first look may catch the tail of the start. */
+static void check_quiet(const pid_t *pids, int count)
 {
-	long before = wake_ups(pids, count);
+	for (int look = 0;; look++) {
+		long before = wake_ups(pids, count);
 
-	nap(1100 * MS);
-	return wake_ups(pids, count) == before;
+		nap(1100 * MS);
+		if (wake_ups(pids, count) == before)
+			return;
+		CHECK_LE(look, 1);
+	}
 }
 
-CASE(an_idle_group_causes_no_wake_ups, ALL_CALLS | POLL | EVENTFD | DEATHS)
+CASE(an_idle_group_causes_no_wake_ups, ALL_CALLS | POLL | EVENTFD | DEATHS | NAMES)
 {
 	pid_t pids[16];
 	int count = 0;
@@ -72,9 +77,56 @@ CASE(an_idle_group_causes_no_wake_ups, ALL_CALLS | POLL | EVENTFD | DEATHS)
 	pids[count++] = SPAWN(outlive_a_peer, 0, 2);
 	visit(1, 2, 0, DIES);
 	await(count);
-	/* A first look may catch the tail of the start. */
-	for (int look = 0; !is_quiet(pids, count); look++)
-		CHECK_LE(look, 1);
+	check_quiet(pids, count);
+}
+
+static void work_then_idle(struct shmbell_group *g)
+{
+	workout(g);
+	counter_add(&board->step);
+	idle(g);
+}
+
+CASE(nor_do_ranks_that_have_worked_and_now_make_no_call, COLLECTIVES)
+{
+	pid_t pids[3];
+
+	start_all_ranks(work_then_idle, CONFIG(0, 3), pids);
+	await(3);
+	check_quiet(pids, 3);
+}
+
+/* Another rank's step into a barrier may be an event. */
+static int poll_armed(struct shmbell_group *g, int64_t timeout)
+{
+	do
+		settle(g);
+	while (readable(shmbell_fd(g), timeout));
+	return 0;
+}
+
+/* Each rank waits in its own way, for what never comes. */
+static void work_then_wait(struct shmbell_group *g)
+{
+	call_fn *const calls[] = { shmbell_barrier, wait_nothing, poll_armed };
+	int me = shmbell_rank(g);
+
+	workout(g);
+	counter_add(&board->step);
+	if (me == ARRAY_SIZE(calls))
+		recv_nothing(g, SHMBELL_ANY_RANK, 4 * PATIENCE);
+	else
+		calls[me](g, 4 * PATIENCE);
+	FAIL("rank %d's wait ended", me);
+}
+
+CASE(nor_do_those_that_wait_in_one_group, ALL_CALLS | POLL)
+{
+	pid_t pids[4];
+
+	start_all_ranks(work_then_wait, CONFIG(0, 4), pids);
+	await(4);
+	check_quiet(pids, 4);
 }
 
 static void on_system_call(int number, siginfo_t *info, void *context)
@@ -130,7 +182,9 @@ static void work_without_the_kernel(int flags)
 
 CASE(the_data_path_makes_no_system_call_while_the_receiver_is_awake, ALL_CALLS | POLL | MEMORY)
 {
+	prepare_group(CONFIG(0, 2));
 	reap(start(work_without_the_kernel, 0));
+	prepare_group(CONFIG(0, 2));
 	reap(start(work_without_the_kernel, SHMBELL_ONE_THREAD));
 	if (board->value[0])
 		FAIL("it made system call %d", (int)board->value[0] - 1);

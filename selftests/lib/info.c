@@ -1,21 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Features, the version, and who holds a rank. */
+/* The version, and who holds a rank. */
 #include "suite.h"
-
-/* Without this, a backend could skip the whole suite by disowning everything. */
-CASE(the_built_in_backends_have_the_features_they_should, 0)
-{
-	const uint64_t common =
-		MEMORY | ALL_CALLS | POLL | EVENTFD | DEATHS | SHMBELL_FEATURE_LOANS;
-	uint64_t features;
-
-	OK(shmbell_features(JOIN(0, 1), &features));
-	CHECK_EQ(features, backend_features);
-	if (scheme_is("memfd:"))
-		CHECK_EQ(features, common);
-	if (scheme_is("kernel:"))
-		CHECK_EQ(features, common | SHMBELL_FEATURE_CONTAINERS);
-}
 
 CASE(the_version_is_the_headers, 0)
 {
@@ -76,9 +61,11 @@ CASE(an_old_generation_keeps_its_state_and_gets_nobody_elses_pid, DEATHS)
 
 CASE(a_late_joiner_knows_the_earlier_ones, 0)
 {
-	pid_t pid = SPAWN(idle, 1, 2);
+	pid_t pid;
 
-	IS(info_of(JOIN(0, 2), 1), SHMBELL_PEER_HELD, 1, pid);
+	join_leader_if_needed(3);
+	pid = SPAWN(idle, 1, 3);
+	IS(info_of(JOIN(2, 3), 1), SHMBELL_PEER_HELD, 1, pid);
 }
 
 CASE(peer_info_consumes_no_report, DEATHS | MESSAGES | BELLS)

@@ -20,7 +20,7 @@ struct search {
 	int found;
 };
 
-static int count_one(const struct shmbell_region_info *info, void *context)
+static int count_one(void *context, const struct shmbell_region_info *info)
 {
 	struct search *search = context;
 
@@ -36,7 +36,7 @@ static int times_listed(const char *wanted)
 	return search.found;
 }
 
-CASE(it_gives_the_sizes_and_the_permissions, MEMORY | SHMBELL_FEATURE_LOANS)
+CASE(it_gives_the_sizes_and_the_permissions, MEMORY | SHMBELL_FEATURE_LOANS | NAMES)
 {
 	JOIN(0, 3, .memory_bytes = 1000, .common_bytes = 5000, .loan_bytes = MIB, .lenders = 2,
 	     .mode = 0660);
@@ -55,7 +55,7 @@ CASE(it_gives_the_sizes_and_the_permissions, MEMORY | SHMBELL_FEATURE_LOANS)
 	CHECK_EQ(!!region.counters[0].name[0], scheme_is("kernel:"));
 }
 
-CASE(it_gives_each_ranks_state_generation_and_pid, DEATHS)
+CASE(it_gives_each_ranks_state_generation_and_pid, DEATHS | NAMES)
 {
 	struct shmbell_group *g = JOIN(0, 4);
 	pid_t left, died;
@@ -71,7 +71,7 @@ CASE(it_gives_each_ranks_state_generation_and_pid, DEATHS)
 	CHECK_EQ(look_at(3)->flags, 0);
 }
 
-CASE(the_last_of_256_ranks_is_within_reach, MESSAGES)
+CASE(the_last_of_256_ranks_is_within_reach, MESSAGES | NAMES)
 {
 	OK(put(JOIN(255, 256), 255, 1, 8));
 	CHECK_EQ(look_at(255)->bytes_sent, 8);
@@ -83,7 +83,7 @@ static void wait_for_a_bell(struct shmbell_group *g)
 	CHECK_EQ(bells_rung(g), 1);
 }
 
-CASE(looking_wakes_no_rank_and_keeps_nothing, BELLS)
+CASE(looking_wakes_no_rank_and_keeps_nothing, BELLS | NAMES)
 {
 	pid_t pid = SPAWN(wait_for_a_bell, 0, 2);
 	struct shmbell_group *g;
@@ -107,7 +107,7 @@ CASE(looking_wakes_no_rank_and_keeps_nothing, BELLS)
 	SAYS("%s: there is no such region", address);
 }
 
-CASE(a_group_that_is_all_stopped_shows_in_full, BELLS | DEATHS)
+CASE(a_group_that_is_all_stopped_shows_in_full, BELLS | DEATHS | NAMES)
 {
 	pid_t waiter = SPAWN(wait_for_a_bell, 0, 3), other = SPAWN(idle, 2, 3);
 
@@ -147,7 +147,7 @@ static void see_only_the_pid(int pid)
 	CHECK_EQ(region.rank[1].flags, SHMBELL_RANK_STOPPED);
 }
 
-CASE(a_stopped_member_that_hides_its_descriptors_still_gives_its_pid, 0)
+CASE(a_stopped_member_that_hides_its_descriptors_still_gives_its_pid, NAMES)
 {
 	pid_t pid;
 
@@ -174,7 +174,7 @@ static void look_from_a_pid_namespace(int unused)
 	CHECK_EQ(status, 0);
 }
 
-CASE(a_pid_of_another_namespace_is_not_shown, 0)
+CASE(a_pid_of_another_namespace_is_not_shown, NAMES)
 {
 	REQUIRE(can_unshare(CLONE_NEWPID), "needs pid namespaces");
 	JOIN(0, 1);
@@ -199,7 +199,7 @@ static void look_as_a_guest(int admitted)
 	CHECK(region.rank[0].flags & SHMBELL_RANK_ACTIVITY);
 }
 
-CASE(a_user_sees_only_the_regions_that_admit_it, 0)
+CASE(a_user_sees_only_the_regions_that_admit_it, NAMES)
 {
 	pid_t pid;
 
@@ -213,7 +213,7 @@ CASE(a_user_sees_only_the_regions_that_admit_it, 0)
 	reap(start(look_as_a_guest, true));
 }
 
-CASE(any_name_is_listed_once_and_as_it_is, 0)
+CASE(any_name_is_listed_once_and_as_it_is, NAMES)
 {
 	static const char *const endings[] = { "", "\n", " \"\\", "\033[2J\xff\n0\n", "/../é" };
 	const size_t count = sizeof(endings) / sizeof(endings[0]);
@@ -229,13 +229,13 @@ CASE(any_name_is_listed_once_and_as_it_is, 0)
 		CHECK_EQ(times_listed(names[i]), 1);
 }
 
-static int give_up(const struct shmbell_region_info *info, void *calls)
+static int give_up(void *calls, const struct shmbell_region_info *info)
 {
 	++*(int *)calls;
 	return -EACCES;
 }
 
-CASE(the_callers_result_ends_a_listing, 0)
+CASE(the_callers_result_ends_a_listing, NAMES)
 {
 	int calls = 0;
 
@@ -246,7 +246,7 @@ CASE(the_callers_result_ends_a_listing, 0)
 	CHECK_EQ(calls, 1);
 }
 
-CASE(bad_arguments_are_refused, 0)
+CASE(bad_arguments_are_refused, NAMES)
 {
 	GIVES(-EINVAL, shmbell_inspect(address, NULL));
 	GIVES(-EINVAL, shmbell_inspect("nowhere:x", &region));
@@ -279,7 +279,7 @@ static void write_rubbish(struct shmbell_group *g)
 	idle(g);
 }
 
-CASE(rubbish_in_the_region_gives_a_description_that_is_in_range, 0)
+CASE(rubbish_in_the_region_gives_a_description_that_is_in_range, NAMES)
 {
 	for (int round = 1; round <= 10; round++) {
 		pid_t pid;

@@ -4,7 +4,7 @@
 
 #define RACERS 6
 
-CASE(any_order_works_and_nobody_waits, ALL_CALLS)
+CASE(any_order_works_and_nobody_waits, MESSAGES | LEADERLESS)
 {
 	struct shmbell_group *c = JOIN(2, 3), *a = JOIN(0, 3), *b = JOIN(1, 3);
 
@@ -18,9 +18,9 @@ CASE(any_order_works_and_nobody_waits, ALL_CALLS)
 	OK(take(b, 0, 2, 8));
 }
 
-CASE(a_group_of_one_does_everything, ALL_CALLS | MEMORY)
+CASE(a_group_of_one_does_everything, 0)
 {
-	workout(JOIN(0, 1, .memory_bytes = 100));
+	workout(JOIN(0, 1, .memory_bytes = has(MEMORY) ? 100 : 0));
 }
 
 CASE(impossible_ranks_are_refused, 0)
@@ -30,7 +30,7 @@ CASE(impossible_ranks_are_refused, 0)
 	GIVES(-EINVAL, TRY_JOIN(0, -1));
 	GIVES(-EINVAL, TRY_JOIN(2, 2));
 	GIVES(-EINVAL, TRY_JOIN(SHMBELL_ALL_RANKS, 2));
-	GIVES(-ENOENT, TRY_JOIN(0, 0, .flags = SHMBELL_ATTACH));
+	nothing_was_made();
 }
 
 CASE(sizes_that_differ_are_refused_with_both_values, MEMORY)
@@ -56,7 +56,8 @@ static void fail_to_join(int unused)
 {
 	GIVES(-EINVAL, TRY_JOIN(1, 3));
 	GIVES(-EINVAL, TRY_JOIN(1, 2, .memory_bytes = 1));
-	GIVES(-EEXIST, TRY_JOIN(1, 2, .flags = SHMBELL_EXCLUSIVE));
+	if (has(NAMES))
+		GIVES(-EEXIST, TRY_JOIN(1, 2, .flags = SHMBELL_EXCLUSIVE));
 	GIVES(-EBUSY, TRY_JOIN(0, 2));
 }
 
@@ -79,7 +80,9 @@ CASE(attach_adopts_the_sizes, MEMORY)
 	struct shmbell_group *a, *b;
 	size_t created, adopted;
 
-	GIVES(-ENOENT, TRY_JOIN(1, 3, .flags = SHMBELL_ATTACH));
+	GIVES(-ENOENT, TRY_JOIN(1, 0, .flags = SHMBELL_ATTACH));
+	if (has(NAMES))
+		GIVES(-ENOENT, TRY_JOIN(1, 3, .flags = SHMBELL_ATTACH));
 	SAYS("%s", address);
 	a = JOIN(0, 3, .memory_bytes = 5000, .common_bytes = 70000);
 	b = JOIN(2, 0, .flags = SHMBELL_ATTACH);
@@ -94,7 +97,7 @@ CASE(attach_adopts_the_sizes, MEMORY)
 	GIVES(-EINVAL, TRY_JOIN(3, 0, .flags = SHMBELL_ATTACH));
 }
 
-CASE(exclusive_only_creates, 0)
+CASE(exclusive_only_creates, NAMES)
 {
 	struct shmbell_group *g = JOIN(1, 2, .flags = SHMBELL_EXCLUSIVE);
 
@@ -105,23 +108,29 @@ CASE(exclusive_only_creates, 0)
 	OK(TRY_JOIN(0, 5, .flags = SHMBELL_EXCLUSIVE));
 }
 
-CASE(a_held_rank_is_busy, 0)
+CASE(a_held_rank_is_busy, DEATHS)
 {
-	pid_t holder = SPAWN(idle, 1, 2);
+	pid_t holder;
 
+	join_leader_if_needed(2);
+	holder = SPAWN(idle, 1, 2);
 	GIVES(-EBUSY, TRY_JOIN(1, 2));
 	SAYS("rank 1");
 	SAYS("pid %d", holder);
-	JOIN(0, 2);
+	if (has(LEADERLESS))
+		JOIN(0, 2);
 	GIVES(-EBUSY, TRY_JOIN(0, 2));
 }
 
 CASE(any_rank_takes_a_free_one_other_than_zero, DEATHS)
 {
-	struct shmbell_group *first = JOIN(SHMBELL_ANY_RANK, 3);
-	struct shmbell_group *second = JOIN(SHMBELL_ANY_RANK, 0, .flags = SHMBELL_ATTACH);
-	int freed = shmbell_rank(second);
+	struct shmbell_group *first, *second;
+	int freed;
 
+	join_leader_if_needed(3);
+	first = JOIN(SHMBELL_ANY_RANK, 3);
+	second = JOIN(SHMBELL_ANY_RANK, 0, .flags = SHMBELL_ATTACH);
+	freed = shmbell_rank(second);
 	CHECK_EQ(1 << shmbell_rank(first) | 1 << freed, 6);
 	GIVES(-EUSERS, TRY_JOIN(SHMBELL_ANY_RANK, 3));
 	leave(second);
@@ -130,16 +139,17 @@ CASE(any_rank_takes_a_free_one_other_than_zero, DEATHS)
 	CHECK_EQ(info_of(first, freed).generation, 3);
 }
 
-CASE(any_rank_finds_none_in_a_group_of_one, 0)
+CASE(any_rank_finds_none_in_a_group_of_one, DEATHS)
 {
+	join_leader_if_needed(1);
 	GIVES(-EUSERS, TRY_JOIN(SHMBELL_ANY_RANK, 1));
-	GIVES(-ENOENT, TRY_JOIN(0, 0, .flags = SHMBELL_ATTACH));
+	nothing_was_made();
 }
 
-CASE(simultaneous_joiners_make_one_region, ALL_CALLS | MEMORY)
+CASE(simultaneous_joiners_make_one_region, 0)
 {
 	for (int round = 0; round < 2; round++)
-		ON_ALL_RANKS(workout, 5, .memory_bytes = 4 * KIB);
+		ON_ALL_RANKS(workout, 5, .memory_bytes = has(MEMORY) ? 4 * KIB : 0);
 }
 
 enum race {
@@ -174,6 +184,7 @@ static int run_race(enum race race, int refusal)
 	pid_t pids[RACERS];
 
 	reach(0);
+	prepare_group(CONFIG(0, RACERS));
 	board->value[RACERS] = race;
 	for (int i = 0; i < RACERS; i++)
 		pids[i] = start(racer, i);
@@ -189,12 +200,13 @@ static int run_race(enum race race, int refusal)
 	return __builtin_popcount(won);
 }
 
-CASE(races_have_the_right_number_of_winners, DEATHS)
+CASE(races_have_the_right_number_of_winners, DEATHS | LEADERLESS | JOIN_ALONE)
 {
 	for (int round = 0; round < 3; round++) {
 		CHECK_EQ(run_race(FOR_ONE_RANK, -EBUSY), 1);
 		CHECK_EQ(run_race(FOR_ANY_RANK, -EUSERS), RACERS - 1);
-		CHECK_EQ(run_race(TO_CREATE, -EEXIST), 1);
+		if (has(NAMES))
+			CHECK_EQ(run_race(TO_CREATE, -EEXIST), 1);
 	}
 }
 
@@ -207,7 +219,7 @@ static void come_and_go(int rank)
 	while (now() < end);
 }
 
-CASE(joining_races_with_the_last_leave, DEATHS)
+CASE(joining_races_with_the_last_leave, DEATHS | NAMES)
 {
 	pid_t first = start(come_and_go, 0), second = start(come_and_go, 1);
 
@@ -216,7 +228,7 @@ CASE(joining_races_with_the_last_leave, DEATHS)
 	reap(second);
 }
 
-CASE(a_region_outlives_its_creator, MEMORY | DEATHS)
+CASE(a_region_outlives_its_creator, MEMORY | DEATHS | LEADERLESS)
 {
 	pid_t creator = SPAWN(idle, 0, 3, .common_bytes = 100);
 	struct shmbell_group *g = JOIN(1, 3, .common_bytes = 100);
@@ -228,7 +240,7 @@ CASE(a_region_outlives_its_creator, MEMORY | DEATHS)
 	CHECK_EQ(info_of(g, 0).state, SHMBELL_PEER_DIED);
 }
 
-CASE(a_stopped_member_does_not_hold_up_a_joiner, 0)
+CASE(a_stopped_member_does_not_hold_up_a_joiner, LEADERLESS)
 {
 	pid_t members[] = { SPAWN(idle, 0, 3), SPAWN(idle, 1, 3) };
 
@@ -240,7 +252,7 @@ CASE(a_stopped_member_does_not_hold_up_a_joiner, 0)
 }
 
 /* A backend may need a member's help. It must then give up, and never start a second region. */
-CASE(joining_stopped_members_works_or_names_one, 0)
+CASE(joining_stopped_members_works_or_names_one, LEADERLESS | DEATHS)
 {
 	pid_t member = SPAWN(idle, 0, 2);
 	struct shmbell_group *g;
@@ -263,7 +275,7 @@ CASE(joining_stopped_members_works_or_names_one, 0)
 	shmbell_leave(g);
 }
 
-CASE(leave_waits_for_no_peer, ALL_CALLS)
+CASE(leave_waits_for_no_peer, MESSAGES | COLLECTIVES)
 {
 	struct shmbell_group *g = JOIN(0, 2);
 	int64_t began;

@@ -260,7 +260,7 @@ static void send_to_the_doomed(struct shmbell_group *g)
 	OK(put(g, 0, 3, LARGE));
 }
 
-CASE(a_receiver_replaced_half_way_fails_the_send, MESSAGES | DEATHS)
+CASE(a_receiver_replaced_half_way_fails_the_send, MESSAGES | DEATHS | LEADERLESS)
 {
 	pid_t sender, receiver = receiver_half_way(send_to_the_doomed, &sender);
 	struct shmbell_group *g;
@@ -308,6 +308,9 @@ static void send_huge(struct shmbell_group *g)
 	OK(shmbell_send(g, 0, 1, area, HUGE_BYTES, SHMBELL_FOREVER));
 }
 
+#undef TEST_TIMEOUT_DEFAULT
+#define TEST_TIMEOUT_DEFAULT 3600 /* the runner's limit comes first */
+
 CASE(a_message_over_4_gib_arrives_whole, MESSAGES)
 {
 	struct shmbell_status status;
@@ -316,6 +319,8 @@ CASE(a_message_over_4_gib_arrives_whole, MESSAGES)
 
 	REQUIRE(sizeof(size_t) == 8, "needs a 64-bit address space");
 	REQUIRE(!SANITIZED, "a sanitizer's shadow of 4 GiB cannot be aliased");
+	REQUIRE(access("/sys/kernel/debug/kmemleak", F_OK) || getenv("SHMBELL_TEST_SECONDS"),
+		"on the debug kernel, it needs a longer $SHMBELL_TEST_SECONDS");
 	g = JOIN(0, 2);
 	SPAWN(send_huge, 1, 2);
 	area = map_huge();

@@ -28,24 +28,30 @@ static void no_launcher(void)
 
 static void joins_as(const char *at, const struct shmbell_config *config, int rank, int ranks)
 {
-	struct shmbell_group *g = join_at(HERE, at, config);
+	struct shmbell_group *g, *leader = NULL;
 
+	prepare_group(CONFIG(rank, ranks, .common_bytes = config ? config->common_bytes : 0));
+	if (rank && !has(LEADERLESS))
+		leader = JOIN(0, ranks);
+	g = join_at(HERE, at, config);
 	CHECK_EQ(shmbell_rank(g), rank);
 	CHECK_EQ(shmbell_ranks(g), ranks);
 	leave(g);
+	if (leader)
+		leave(leader);
 }
 
-CASE(each_launcher_gives_rank_and_size, 0)
+CASE(each_launcher_gives_rank_and_size, JOIN_ALONE)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(launchers); i++) {
 		no_launcher();
 		launch(&launchers[i], "2", "3");
 		joins_as(address, NULL, 2, 3);
-		joins_as(address, CONFIG(0, 0, .common_bytes = 1), 2, 3);
+		joins_as(address, CONFIG(0, 0, .common_bytes = has(MEMORY)), 2, 3);
 	}
 }
 
-CASE(our_own_variables_come_first, 0)
+CASE(our_own_variables_come_first, JOIN_ALONE)
 {
 	for (size_t i = 1; i < ARRAY_SIZE(launchers); i++)
 		launch(&launchers[i], "0", "4");
@@ -54,7 +60,7 @@ CASE(our_own_variables_come_first, 0)
 }
 
 /* Slurm's variables then describe the allocation, not the job that was started inside it. */
-CASE(a_launcher_inside_a_slurm_allocation_comes_before_slurm, 0)
+CASE(a_launcher_inside_a_slurm_allocation_comes_before_slurm, JOIN_ALONE)
 {
 	for (size_t i = 1; i <= 2; i++) {
 		no_launcher();
@@ -64,7 +70,7 @@ CASE(a_launcher_inside_a_slurm_allocation_comes_before_slurm, 0)
 	}
 }
 
-CASE(a_given_size_or_attach_ignores_the_launcher, 0)
+CASE(a_given_size_or_attach_ignores_the_launcher, JOIN_ALONE | LEADERLESS)
 {
 	launch(&launchers[0], "3", "4");
 	JOIN(1, 2);
@@ -109,7 +115,7 @@ CASE(bad_values_are_refused_and_named, 0)
 	}
 }
 
-CASE(a_null_address_comes_from_the_environment, 0)
+CASE(a_null_address_comes_from_the_environment, JOIN_ALONE)
 {
 	char resolved[SHMBELL_ADDRESS_BYTES];
 
@@ -120,7 +126,8 @@ CASE(a_null_address_comes_from_the_environment, 0)
 	SYS(setenv("SHMBELL_ADDRESS", address, 1));
 	OK(shmbell_resolve(NULL, resolved, sizeof(resolved)));
 	CHECK(!strcmp(resolved, address));
-	launch(&launchers[0], "1", "2");
-	join_at(HERE, NULL, NULL);
-	GIVES(-EBUSY, TRY_JOIN(1, 2));
+	launch(&launchers[0], "0", "2");
+	prepare_group(CONFIG(0, 2));
+	CHECK_EQ(shmbell_ranks(join_at(HERE, NULL, NULL)), 2);
+	GIVES(-EBUSY, TRY_JOIN(0, 2));
 }

@@ -24,7 +24,7 @@ static void subscribe_and_keep_one(struct shmbell_group *g)
 {
 	const void *frame;
 
-	OK(shmbell_subscribe(g, 0, 2));
+	OK(shmbell_subscribe(g, 2, 0));
 	counter_add(&board->step);
 	OK(shmbell_take(g, 0, &frame, NULL, NULL, PATIENCE));
 	counter_add(&board->step);
@@ -209,7 +209,7 @@ CASE(a_successor_waits_for_and_drops_its_predecessors_frames, LOANS | DEATHS)
 	shmbell_peer dead;
 	const void *kept;
 
-	OK(shmbell_subscribe(s, DROP, 0));
+	OK(shmbell_subscribe(s, 0, DROP));
 	dead = publisher_dies(s, 0);
 	kept = FRAME(s, 1, 0, EIGHTH, 0);
 	next = JOIN(1, 2, LENDING);
@@ -310,7 +310,7 @@ static void keep_one_through_a_stop(struct shmbell_group *g)
 {
 	const void *kept;
 
-	OK(shmbell_subscribe(g, DROP, 0));
+	OK(shmbell_subscribe(g, 0, DROP));
 	reach(1);
 	await(2);
 	kept = FRAME(g, 0, 0, EIGHTH, 0);

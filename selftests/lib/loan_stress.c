@@ -45,7 +45,7 @@ static void take_on_threads(struct shmbell_group *g)
 	struct background jobs[THREADS];
 	uint64_t taken = 0;
 
-	OK(shmbell_subscribe(g, drops ? DROP : 0, drops ? 2 : 8));
+	OK(shmbell_subscribe(g, drops ? 2 : 8, drops ? DROP : 0));
 	counter_add(&board->step);
 	for (int i = 0; i < THREADS; i++)
 		background(&jobs[i], take_until_the_end, g);
@@ -136,7 +136,7 @@ static void read_for_ever(struct shmbell_group *g)
 	struct reader r = { g, .drops = shmbell_rank(g) == 3, .seed = test_seed() };
 
 	for (;;) {
-		OK(shmbell_subscribe(g, r.drops ? DROP : 0, 1 + random_below(&r.seed, 20)));
+		OK(shmbell_subscribe(g, 1 + random_below(&r.seed, 20), r.drops ? DROP : 0));
 		for (uint32_t frames = random_below(&r.seed, 300); frames; frames--)
 			read_one(&r);
 		OK(shmbell_unsubscribe(g));
@@ -156,7 +156,7 @@ CASE(no_taken_frame_changes_while_ranks_are_killed_and_replaced, LOANS | DEATHS)
 	uint64_t seed = test_seed();
 	pid_t pids[4];
 
-	OK(shmbell_subscribe(r.g, 0, 4));
+	OK(shmbell_subscribe(r.g, 4, 0));
 	for (int rank = 0; rank < 4; rank++)
 		pids[rank] = spawn_player(rank);
 	for (int kills = 0; kills < 24; kills++) {
@@ -229,7 +229,7 @@ static void call_at_random(struct scene *s)
 	if (choice == 0) {
 		shmbell_unsubscribe(g);
 	} else if (choice < 4) {
-		shmbell_subscribe(g, other % 2 ? DROP : 0, other);
+		shmbell_subscribe(g, other, other % 2 ? DROP : 0);
 	} else if (choice < 5) {
 		shmbell_arm(g);
 	} else if (choice < 20) {

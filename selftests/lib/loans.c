@@ -33,7 +33,7 @@ CASE(the_first_joiner_fixes_the_room_and_the_lenders, LOANS)
 	GIVES(-EINVAL, try_borrow(JOIN(2, 0, .flags = SHMBELL_ATTACH), 1, 0));
 }
 
-CASE(room_that_cannot_be_had_fails_the_join, LOANS)
+CASE(room_that_cannot_be_had_fails_the_join, LOANS | NAMES)
 {
 	GIVES(-ENOMEM, TRY_JOIN(0, 2, .loan_bytes = 1ULL << 46));
 	CHECK_LE(TRY_JOIN(0, 2, .loan_bytes = UINT64_MAX), -1);
@@ -408,7 +408,7 @@ CASE(an_event_loop_wakes_for_a_frame, LOANS | POLL)
 	struct shmbell_group *a = JOIN(0, 3, LENDING), *b = JOIN(1, 3, LENDING);
 	struct shmbell_group *bystander = JOIN(2, 3, LENDING);
 
-	OK(shmbell_subscribe(b, DROP, 1));
+	OK(shmbell_subscribe(b, 1, DROP));
 	arm_quietly(bystander);
 	for (int tag = 0; tag < 4; tag++) {
 		arm_quietly(b);
@@ -435,7 +435,7 @@ CASE(an_event_loop_wakes_for_room, LOANS | POLL)
 	const void *frame;
 	void *buffer;
 
-	OK(shmbell_subscribe(b, 0, 1));
+	OK(shmbell_subscribe(b, 1, 0));
 	for (int armed = 0; armed < 2; armed++) {
 		GIVES(1, emit(a, ALL, 1, SMALL));
 		buffer = BORROW(a, SMALL, 2);

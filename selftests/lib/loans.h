@@ -7,8 +7,6 @@
 
 #include "suite.h"
 
-#define LOANS SHMBELL_FEATURE_LOANS
-
 #define ROOM (256 * KIB)
 #define LENDING .loan_bytes = ROOM
 #define SMALL 100 /* so many of these fit that room is never the limit */

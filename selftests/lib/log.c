@@ -33,7 +33,7 @@ CASE(joins_and_leaves_are_information, 0)
 	int lines;
 
 	shmbell_set_log(record, &journal, SHMBELL_LOG_INFO);
-	g = JOIN_AT(text("%s\n\033", address), 0, 2);
+	g = has(NAMES) ? JOIN_AT(text("%s\n\033", address), 0, 2) : JOIN(0, 1);
 	lines = journal.lines[SHMBELL_LOG_INFO];
 	CHECK_GE(lines, 1);
 	leave(g);
@@ -64,7 +64,7 @@ static int join_repeatedly(struct shmbell_group *unused, int64_t timeout)
 	return 0;
 }
 
-CASE(calls_come_one_at_a_time, 0)
+CASE(calls_come_one_at_a_time, NAMES)
 {
 	struct background jobs[3];
 
@@ -82,7 +82,7 @@ static int remove_log(struct shmbell_group *unused, int64_t timeout)
 	return journal.running;
 }
 
-CASE(a_replaced_callback_has_returned_and_never_runs_again, 0)
+CASE(a_replaced_callback_has_returned_and_never_runs_again, NAMES)
 {
 	struct background joiner, remover;
 	int lines;

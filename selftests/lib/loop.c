@@ -22,7 +22,7 @@ static void note_events(void *context, uint32_t events)
 	watched->calls++;
 	watched->events = events;
 	if (watched->victim)
-		OK(shmbell_watch_delete(loop, watched->victim));
+		OK(shmbell_watch_destroy(loop, watched->victim));
 }
 
 static void watch(struct watched *watched, int fd, uint32_t events)
@@ -59,14 +59,14 @@ CASE(a_watch_calls_back_while_its_events_last, 0)
 	CHECK(!due(loop, 0));
 	close(fds[1]);
 	RUN_UNTIL(loop, watched.events == POLLHUP);
-	OK(shmbell_watch_delete(loop, watched.watch));
+	OK(shmbell_watch_destroy(loop, watched.watch));
 	CHECK(!due(loop, 0));
-	GIVES(-ENOENT, shmbell_watch_delete(loop, watched.watch));
+	GIVES(-ENOENT, shmbell_watch_destroy(loop, watched.watch));
 	GIVES(-ENOENT, shmbell_watch_change(loop, watched.watch, POLLIN));
 	OK(shmbell_loop_destroy(loop));
 }
 
-CASE(a_ready_watch_that_a_callback_deletes_does_not_run, 0)
+CASE(a_ready_watch_that_a_callback_destroys_does_not_run, 0)
 {
 	struct watched a, b;
 
@@ -107,14 +107,14 @@ static void slow_watch(void *slow, uint32_t events)
 	stay(slow);
 }
 
-CASE(deleting_a_watch_waits_for_its_callback, 0)
+CASE(destroying_a_watch_waits_for_its_callback, 0)
 {
 	struct slow slow = { .loop = new_loop() };
 
 	OK(shmbell_watch_create(slow.loop, signalled_eventfd(), POLLIN, slow_watch, &slow,
 				&slow.handle));
 	catch_staying(&slow);
-	OK(shmbell_watch_delete(slow.loop, slow.handle));
+	OK(shmbell_watch_destroy(slow.loop, slow.handle));
 	CHECK_EQ(slow.returned, slow.entered);
 	OK(shmbell_loop_destroy(slow.loop));
 }
@@ -150,8 +150,8 @@ CASE(a_handle_of_another_kind_or_loop_is_refused, 0)
 	GIVES(-ENOENT, shmbell_hook_activate(other, hook));
 	GIVES(-ENOENT, shmbell_hook_activate(loop, timer));
 	GIVES(-ENOENT, shmbell_timer_stop(loop, hook));
-	GIVES(-ENOENT, shmbell_watch_delete(loop, hook));
-	GIVES(-ENOENT, shmbell_hook_delete(loop, 0));
+	GIVES(-ENOENT, shmbell_watch_destroy(loop, hook));
+	GIVES(-ENOENT, shmbell_hook_destroy(loop, 0));
 	for (int bit = 0; bit < 64; bit++)
 		GIVES(-ENOENT, shmbell_hook_activate(loop, hook ^ 1ULL << bit));
 	OK(shmbell_loop_destroy(other));
@@ -356,7 +356,7 @@ CASE(it_nests_in_epoll, 0)
 		CHECK_EQ(epoll_wait(outer, &event, 1, 0), 1);
 		OK(shmbell_loop_progress(loop));
 	}
-	OK(shmbell_hook_delete(loop, hook));
+	OK(shmbell_hook_destroy(loop, hook));
 	OK(shmbell_loop_progress(loop));
 	CHECK_EQ(epoll_wait(outer, &event, 1, 20), 0);
 	CHECK_EQ(calls, 4);

@@ -21,7 +21,7 @@ static int run_step(void *context)
 	CHECK_LE(traced + 1, MANY);
 	trace[traced++] = step->number;
 	if (step->victim)
-		OK(shmbell_hook_delete(loop, step->victim));
+		OK(shmbell_hook_destroy(loop, step->victim));
 	step->victim = 0;
 	return step->result;
 }
@@ -121,19 +121,19 @@ CASE(an_error_ends_the_pass_and_deactivates_its_hook, 0)
 	OK(shmbell_loop_destroy(loop));
 }
 
-CASE(deleting_the_first_leaves_the_others_running, 0)
+CASE(destroying_the_first_leaves_the_others_running, 0)
 {
 	struct step steps[2];
 
 	add_steps(steps, 2);
 	PASS(0, "01");
-	OK(shmbell_hook_delete(loop, steps[0].hook));
+	OK(shmbell_hook_destroy(loop, steps[0].hook));
 	PASS(0, "1");
 	PASS(0, "1");
 	OK(shmbell_loop_destroy(loop));
 }
 
-CASE(a_hook_may_delete_itself_or_another, 0)
+CASE(a_hook_may_destroy_itself_or_another, 0)
 {
 	struct step steps[5];
 
@@ -152,7 +152,7 @@ CASE(a_stale_handle_does_not_control_its_successor, 0)
 
 	add_steps(steps, 2);
 	PASS(0, "01");
-	OK(shmbell_hook_delete(loop, steps[0].hook));
+	OK(shmbell_hook_destroy(loop, steps[0].hook));
 	late.hook = new_hook(loop, run_step, &late);
 	CHECK_NE(late.hook, steps[0].hook);
 	GIVES(-ENOENT, shmbell_hook_activate(loop, steps[0].hook));
@@ -160,11 +160,11 @@ CASE(a_stale_handle_does_not_control_its_successor, 0)
 	PASS(0, "1");
 	OK(shmbell_hook_activate(loop, late.hook));
 	GIVES(-ENOENT, shmbell_hook_deactivate(loop, steps[0].hook));
-	GIVES(-ENOENT, shmbell_hook_delete(loop, steps[0].hook));
+	GIVES(-ENOENT, shmbell_hook_destroy(loop, steps[0].hook));
 	PASS(0, "12");
 
 	/* With no pass in between, the new one is still the last. */
-	OK(shmbell_hook_delete(loop, steps[1].hook));
+	OK(shmbell_hook_destroy(loop, steps[1].hook));
 	steps[0].hook = active_hook(loop, run_step, &steps[0]);
 	PASS(0, "20");
 	OK(shmbell_loop_destroy(loop));
@@ -176,20 +176,20 @@ static int slow_hook(void *slow)
 	return 0;
 }
 
-CASE(delete_waits_for_the_running_hook, 0)
+CASE(destroy_waits_for_the_running_hook, 0)
 {
 	struct slow slow = { .loop = new_loop() };
 
 	slow.handle = active_hook(slow.loop, slow_hook, &slow);
 	catch_staying(&slow);
-	OK(shmbell_hook_delete(slow.loop, slow.handle));
+	OK(shmbell_hook_destroy(slow.loop, slow.handle));
 	CHECK_GE(slow.returned, 1);
 	CHECK_EQ(slow.returned, slow.entered);
 	EVENTUALLY(rests(BRIEF));
 	OK(shmbell_loop_destroy(slow.loop));
 }
 
-/* Plain memory, so that the sanitizers too see a call after the delete. */
+/* Plain memory, so that the sanitizers too see a call after the destroy. */
 static int touch(void *alive)
 {
 	CHECK(*(int *)alive);
@@ -206,7 +206,7 @@ static void *churn(void *unused)
 		hook = active_hook(loop, touch, alive);
 		if (hook >> 32 & 1)
 			sched_yield();
-		OK(shmbell_hook_delete(loop, hook));
+		OK(shmbell_hook_destroy(loop, hook));
 		*(volatile int *)alive = 0;
 		free(alive);
 		GIVES(-ENOENT, shmbell_hook_activate(loop, hook));
@@ -214,7 +214,7 @@ static void *churn(void *unused)
 	return NULL;
 }
 
-CASE(a_deleted_hook_never_runs_again, 0)
+CASE(a_destroyed_hook_never_runs_again, 0)
 {
 	pthread_t other;
 

@@ -60,7 +60,7 @@ CASE(a_timer_that_is_stopped_wakes_nobody, 0)
 	OK(shmbell_timer_stop(loop, timer));
 	CHECK(!due(loop, BRIEF));
 	OK(shmbell_timer_start(loop, timer, MS, PERIODIC));
-	OK(shmbell_timer_delete(loop, timer));
+	OK(shmbell_timer_destroy(loop, timer));
 	CHECK(!due(loop, BRIEF));
 	OK(shmbell_loop_progress(loop));
 	CHECK_EQ(calls, 0);
@@ -189,14 +189,14 @@ static void stop_victim(void *context, uint64_t missed)
 	OK(shmbell_timer_stop(loop, ((struct entry *)context)->victim));
 }
 
-static void delete_victim(void *context, uint64_t missed)
+static void destroy_victim(void *context, uint64_t missed)
 {
-	OK(shmbell_timer_delete(loop, ((struct entry *)context)->victim));
+	OK(shmbell_timer_destroy(loop, ((struct entry *)context)->victim));
 }
 
-CASE(a_due_timer_that_a_callback_stops_or_deletes_does_not_run, 0)
+CASE(a_due_timer_that_a_callback_stops_or_destroys_does_not_run, 0)
 {
-	shmbell_timer_fn *const callbacks[] = { stop_victim, delete_victim };
+	shmbell_timer_fn *const callbacks[] = { stop_victim, destroy_victim };
 	_Atomic int calls = 0;
 
 	loop = new_loop();
@@ -245,9 +245,9 @@ CASE(stop_waits_for_the_callback_and_undoes_its_restart, 0)
 	end_while_running(shmbell_timer_stop);
 }
 
-CASE(delete_waits_for_the_callback, 0)
+CASE(destroy_waits_for_the_callback, 0)
 {
-	end_while_running(shmbell_timer_delete);
+	end_while_running(shmbell_timer_destroy);
 }
 
 static void wait_for_step_2(void *unused, uint64_t missed)
@@ -267,7 +267,7 @@ CASE(a_callback_holds_no_lock, 0)
 	await(1);
 	other = new_timer(loop, count_timer, &calls);
 	OK(shmbell_timer_start(loop, other, 1, 0));
-	OK(shmbell_timer_delete(loop, other));
+	OK(shmbell_timer_destroy(loop, other));
 	OK(shmbell_timer_start(loop, new_timer(loop, count_timer, &calls), 1, 0));
 	reach(2);
 	counter_await(&calls, 1);
@@ -304,14 +304,14 @@ static void *churn(void *unused)
 		if (!(i % 200))
 			counter_await(calls, 1);
 		/* Both would fail now and then if the two threads were given the same handle. */
-		OK(shmbell_timer_delete(loop, timer));
-		GIVES(-ENOENT, shmbell_timer_delete(loop, timer));
+		OK(shmbell_timer_destroy(loop, timer));
+		GIVES(-ENOENT, shmbell_timer_destroy(loop, timer));
 		free(calls);
 	}
 	return NULL;
 }
 
-CASE(threads_create_and_delete_timers_while_they_run, 0)
+CASE(threads_create_and_destroy_timers_while_they_run, 0)
 {
 	pthread_t other;
 
@@ -331,14 +331,14 @@ CASE(a_stale_handle_never_comes_to_mean_a_live_timer, 0)
 	loop = new_loop();
 	stale = live = new_timer(loop, count_timer, &calls);
 	for (int i = 0; i < 70000; i++) {
-		CHECK(!shmbell_timer_delete(loop, live));
+		CHECK(!shmbell_timer_destroy(loop, live));
 		live = new_timer(loop, count_timer, &calls);
 		CHECK_NE(live, stale);
 	}
 	OK(shmbell_timer_start(loop, live, 1, 0));
 	GIVES(-ENOENT, shmbell_timer_start(loop, stale, HOUR, 0));
 	GIVES(-ENOENT, shmbell_timer_stop(loop, stale));
-	GIVES(-ENOENT, shmbell_timer_delete(loop, stale));
+	GIVES(-ENOENT, shmbell_timer_destroy(loop, stale));
 	SAYS("no such timer");
 	RUN_UNTIL(loop, calls);
 	OK(shmbell_loop_destroy(loop));

@@ -138,12 +138,16 @@ static void overtake_many(struct shmbell_group *a, struct shmbell_group *b, size
 
 CASE(later_messages_pass_many_that_are_each_too_long_for_the_store, MESSAGES)
 {
-	overtake_many(JOIN(0, 2), JOIN(1, 2, .store_bytes = 128 * KIB), 129 * KIB);
+	struct shmbell_group *a = JOIN(0, 2);
+
+	overtake_many(a, JOIN(1, 2, .store_bytes = 128 * KIB), 129 * KIB);
 }
 
 CASE(later_messages_pass_many_long_ones_that_together_pass_the_store, MESSAGES)
 {
-	overtake_many(JOIN(0, 2), JOIN(1, 2, .store_bytes = MIB), 100 * KIB);
+	struct shmbell_group *a = JOIN(0, 2);
+
+	overtake_many(a, JOIN(1, 2, .store_bytes = MIB), 100 * KIB);
 }
 
 CASE(a_long_message_that_just_fits_the_store_holds_up_nothing, MESSAGES)

@@ -87,7 +87,7 @@ static void meet(struct receive *r, struct message *m)
 static void check_receive(struct receive *r)
 {
 	GIVES(r->fate == MATCHED ? 0 : -EMSGSIZE,
-	      shmbell_request_test(g[0], &r->recv.request, &r->recv.status));
+	      shmbell_request_wait(g[0], &r->recv.request, &r->recv.status, 0));
 	DESCRIBES(&r->recv.status, r->got.from, r->got.tag, r->got.send.bytes);
 	CHECK(r->fate == TOO_LONG || pattern_holds(r->recv.data, r->got.send.bytes, r->got.tag));
 	free(r->recv.data);
@@ -96,8 +96,9 @@ static void check_receive(struct receive *r)
 /* Let everything arrive, and compare each request with the lists. */
 static void audit(void)
 {
-	while (progress(g[0]) + progress(g[1]) + progress(g[2]))
-		;
+	do
+		let_news_arrive();
+	while (progress(g[0]) + progress(g[1]) + progress(g[2]));
 	for (int i = receive_count; i--;) {
 		if (receives[i].fate == WAITING) {
 			CHECK(pending(&receives[i].recv));
@@ -176,7 +177,7 @@ static void step_receive(void)
 
 		exchange(g[0], g[1]);
 		exchange(g[0], g[2]);
-		result = shmbell_request_test(g[0], &r.recv.request, &r.recv.status);
+		result = shmbell_request_wait(g[0], &r.recv.request, &r.recv.status, 0);
 		CHECK(!r.recv.request);
 		m = oldest_from(s, r.recv.status.rank);
 		meet(&r, m);

@@ -150,7 +150,7 @@ CASE(a_small_send_needs_only_queue_space, MESSAGES)
 
 static int put_one_kib(struct shmbell_group *g, int64_t timeout)
 {
-	return put_within(g, 0, 1000000, KIB, timeout);
+	return put_within(g, !shmbell_rank(g), 1000000, KIB, timeout);
 }
 
 CASE(a_send_waits_for_queue_space, MESSAGES)
@@ -168,17 +168,18 @@ CASE(a_send_waits_for_queue_space, MESSAGES)
 
 CASE(a_send_waits_for_the_first_holder, MESSAGES)
 {
-	struct shmbell_group *b = JOIN(1, 2), *a;
+	int from = has(LEADERLESS), to = !from;
+	struct shmbell_group *b = JOIN(from, 2), *a;
 	struct background job;
 
-	GIVES(-EAGAIN, put_within(b, 0, 1, 8, 0));
-	GIVES(-ETIMEDOUT, put_within(b, 0, 2, 8, BRIEF));
-	SAYS("rank 0");
+	GIVES(-EAGAIN, put_within(b, to, 1, 8, 0));
+	GIVES(-ETIMEDOUT, put_within(b, to, 2, 8, BRIEF));
+	SAYS("rank %d", to);
 	block(&job, put_one_kib, b);
-	a = JOIN(0, 2);
+	a = JOIN(to, 2);
 	FINISHES(0, &job);
 	leave(b);
-	OK(take_next(a, 1, 1000000, KIB));
+	OK(take_next(a, from, 1000000, KIB));
 }
 
 static int take_from_one(struct shmbell_group *g, int64_t timeout)

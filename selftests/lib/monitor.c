@@ -54,7 +54,7 @@ static void close_when_quiet(struct shmbell_monitor *monitor)
 	shmbell_monitor_close(monitor);
 }
 
-CASE(a_region_that_came_and_went_unread_is_reported_in_order, DEATHS)
+CASE(a_region_that_came_and_went_unread_is_reported_in_order, DEATHS | NAMES)
 {
 	struct shmbell_monitor *monitor;
 	struct shmbell_group *g;
@@ -75,7 +75,7 @@ CASE(a_region_that_came_and_went_unread_is_reported_in_order, DEATHS)
 	close_when_quiet(monitor);
 }
 
-CASE(members_from_before_are_reported_when_they_end_and_so_is_the_last, DEATHS)
+CASE(members_from_before_are_reported_when_they_end_and_so_is_the_last, DEATHS | NAMES)
 {
 	struct shmbell_monitor *monitor;
 	struct shmbell_group *g;
@@ -93,7 +93,7 @@ CASE(members_from_before_are_reported_when_they_end_and_so_is_the_last, DEATHS)
 	close_when_quiet(monitor);
 }
 
-CASE(it_holds_no_region_and_rests_while_nothing_happens, 0)
+CASE(it_holds_no_region_and_rests_while_nothing_happens, NAMES)
 {
 	struct shmbell_monitor *monitor;
 	struct shmbell_event event;
@@ -112,7 +112,7 @@ CASE(it_holds_no_region_and_rests_while_nothing_happens, 0)
 	CHECK_EQ(holdings(), before);
 }
 
-CASE(a_member_keeps_nothing_of_a_monitor_that_has_gone, 0)
+CASE(a_member_keeps_nothing_of_a_monitor_that_has_gone, NAMES)
 {
 	int before;
 
@@ -124,7 +124,7 @@ CASE(a_member_keeps_nothing_of_a_monitor_that_has_gone, 0)
 	EVENTUALLY(holdings() == before);
 }
 
-CASE(every_monitor_gets_every_event, 0)
+CASE(every_monitor_gets_every_event, NAMES)
 {
 	struct shmbell_monitor *monitors[16], *extra;
 
@@ -150,7 +150,7 @@ static void come_and_go(int unused)
 	}
 }
 
-CASE(opening_beside_joins_and_leaves_invents_and_loses_nothing, 0)
+CASE(opening_beside_joins_and_leaves_invents_and_loses_nothing, NAMES)
 {
 	pid_t pid;
 
@@ -172,7 +172,7 @@ CASE(opening_beside_joins_and_leaves_invents_and_loses_nothing, 0)
 	reap(pid);
 }
 
-CASE(a_monitor_that_falls_behind_holds_nobody_up_says_so_and_goes_on, DEATHS)
+CASE(a_monitor_that_falls_behind_holds_nobody_up_says_so_and_goes_on, DEATHS | NAMES)
 {
 	struct shmbell_monitor *monitor;
 	struct shmbell_event event;
@@ -214,7 +214,7 @@ static void watch_as_a_guest(int unused)
 	close_when_quiet(monitor);
 }
 
-CASE(a_user_hears_only_of_the_regions_that_admit_it, DEATHS)
+CASE(a_user_hears_only_of_the_regions_that_admit_it, DEATHS | NAMES)
 {
 	pid_t pid, guest;
 
@@ -231,7 +231,7 @@ CASE(a_user_hears_only_of_the_regions_that_admit_it, DEATHS)
 	reap(guest);
 }
 
-CASE(misuse_is_refused, 0)
+CASE(misuse_is_refused, NAMES)
 {
 	struct shmbell_monitor *monitor;
 	struct shmbell_event event;

@@ -12,7 +12,11 @@ static bool alone;
 
 __attribute__((constructor)) static void leave_the_network(void)
 {
-	alone = !unshare(CLONE_NEWNET);
+	const char *chosen = getenv("SHMBELL_TEST_SCHEME");
+
+	/* Other backends cannot be inspected, and need the network even to say so. */
+	if (!chosen || !strcmp(chosen, "memfd:") || !strcmp(chosen, "kernel:"))
+		alone = !unshare(CLONE_NEWNET);
 }
 
 #define NEEDS_OWN_NETWORK() REQUIRE(alone, "needs a network namespace of its own")

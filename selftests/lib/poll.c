@@ -4,7 +4,7 @@
 
 #include "suite.h"
 
-#define EVERYTHING (POLL | ALL_CALLS | DEATHS)
+#define EVERYTHING (POLL | MESSAGES | COLLECTIVES)
 
 enum event {
 	MESSAGE,
@@ -23,6 +23,11 @@ struct scene {
 	pid_t victim;
 	int queued;
 };
+
+static bool can_happen(enum event event)
+{
+	return event == RING ? has(BELLS) : event != DEATH || has(DEATHS);
+}
 
 static void set_up(struct scene *scene, enum event event)
 {
@@ -82,6 +87,8 @@ CASE(each_event_makes_an_armed_descriptor_readable_once, EVERYTHING)
 	for (enum event event = 0; event < EVENTS; event++) {
 		struct scene scene;
 
+		if (!can_happen(event))
+			continue;
 		set_up(&scene, event);
 		cause(&scene, event);
 		if (!readable(shmbell_fd(scene.me), PATIENCE))
@@ -102,6 +109,8 @@ CASE(another_call_does_not_hide_an_event_from_arm, EVERYTHING)
 	for (enum event event = 0; event < EVENTS; event++) {
 		struct scene scene;
 
+		if (!can_happen(event))
+			continue;
 		set_up(&scene, event);
 		cause(&scene, event);
 		if (event == DEATH)
@@ -118,23 +127,29 @@ CASE(another_call_does_not_hide_an_event_from_arm, EVERYTHING)
 
 CASE(the_first_arm_reports_what_came_before, POLL | MESSAGES | BELLS)
 {
-	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3);
+	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3), *c;
 
 	OK(shmbell_ring(a, 2, 1));
-	GIVES(-EBUSY, shmbell_arm(JOIN(2, 3)));
+	c = JOIN(2, 3);
+	let_news_arrive();
+	GIVES(-EBUSY, shmbell_arm(c));
 	OK(put(a, 1, 1, 8));
+	let_news_arrive();
 	GIVES(-EBUSY, shmbell_arm(b));
 }
 
-CASE(what_comes_between_draining_and_arming_is_not_missed, POLL | MESSAGES | BELLS)
+CASE(what_comes_between_draining_and_arming_is_not_missed, POLL | MESSAGES)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
 
 	settle(a);
 	for (int round = 0; round < 6; round++) {
-		OK(round % 2 ? shmbell_ring(b, 0, 1) : put(b, 0, 1, 0));
+		bool rings = round % 2 && has(BELLS);
+
+		OK(rings ? shmbell_ring(b, 0, 1) : put(b, 0, 1, 0));
+		let_news_arrive();
 		GIVES(-EBUSY, shmbell_arm(a));
-		OK(round % 2 ? wait_nothing(a, 0) : recv_nothing(a, 1, 0));
+		OK(rings ? wait_nothing(a, 0) : recv_nothing(a, 1, 0));
 	}
 }
 
@@ -152,7 +167,7 @@ CASE(what_the_caller_leaves_alone_does_not_keep_it_busy, POLL | MESSAGES | BELLS
 	CHECK(readable(shmbell_fd(a), PATIENCE));
 }
 
-CASE(other_ranks_traffic_and_unwanted_room_are_quiet, POLL | MESSAGES | BELLS)
+CASE(other_ranks_traffic_and_unwanted_room_are_quiet, POLL | MESSAGES)
 {
 	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3), *c = JOIN(2, 3);
 
@@ -161,18 +176,21 @@ CASE(other_ranks_traffic_and_unwanted_room_are_quiet, POLL | MESSAGES | BELLS)
 	OK(take(b, 0, 1, 8));
 	OK(put(b, 2, 1, 8));
 	OK(take(c, 1, 1, 8));
-	OK(shmbell_ring(c, 1, 1));
+	if (has(BELLS))
+		OK(shmbell_ring(c, 1, 1));
 	CHECK(!readable(shmbell_fd(a), BRIEF));
 	OK(shmbell_arm(a));
 }
 
-CASE(a_send_or_ring_to_oneself_is_an_event, POLL | MESSAGES | BELLS)
+CASE(a_send_or_ring_to_oneself_is_an_event, POLL | MESSAGES)
 {
 	struct shmbell_group *g = JOIN(0, 1);
 
 	settle(g);
 	OK(put(g, 0, 1, 8));
 	CHECK(readable(shmbell_fd(g), PATIENCE));
+	if (!has(BELLS))
+		return;
 	settle(g);
 	OK(shmbell_ring(g, 0, 1));
 	CHECK(readable(shmbell_fd(g), PATIENCE));
@@ -201,6 +219,8 @@ static void send_numbered(struct shmbell_group *g)
 {
 	for (int tag = 0; tag < 200; tag++)
 		OK(put(g, 0, tag, tag % 50 ? 100 : 3 * MIB));
+	if (!has(DURABLE))
+		EVENTUALLY(board->value[shmbell_rank(g)] == 200);
 	die(g);
 }
 
@@ -229,6 +249,7 @@ CASE(an_edge_triggered_server_gets_every_message_and_death, POLL | MESSAGES | DE
 			OK(result);
 			CHECK_EQ(status.tag, next[status.rank]++);
 			CHECK(pattern_holds(buffer, status.bytes, status.tag));
+			board->value[status.rank] = next[status.rank];
 		}
 	}
 	free(buffer);

@@ -215,20 +215,75 @@ CASE(a_claim_stands_after_too_small_a_buffer, MESSAGES)
 	}
 }
 
+static void discard(struct shmbell_group *g, struct shmbell_message *message)
+{
+	OK(shmbell_discard(g, &message));
+	CHECK(!message);
+	GIVES(-EINVAL, shmbell_discard(g, &message));
+}
+
+CASE(a_discarded_message_is_gone_and_its_send_succeeds, MESSAGES)
+{
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct transfer last;
+
+	for (size_t i = 0; i < 3 * ARRAY_SIZE(sizes); i++) {
+		size_t bytes = sizes[i % ARRAY_SIZE(sizes)];
+		struct transfer out = start_send(a, 1, 1, bytes), next = start_send(a, 1, 2, 8);
+
+		if (i >= ARRAY_SIZE(sizes))
+			exchange(a, b);
+		discard(b, claim(b, 0, 1, bytes));
+		OK(collect(&out, b));
+		NEXT_IS(b, a, 2, 8);
+		OK(collect(&next, b));
+	}
+	/* This completes only if the store has all its room back. */
+	last = start_send(a, 1, 3, 64 * KIB);
+	OK(collect(&last, b));
+}
+
+CASE(a_message_is_discarded_half_way_or_while_its_sender_gives_up, MESSAGES)
+{
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct transfer out = start_send(a, 1, 1, LARGE);
+	struct shmbell_message *message = claim(b, 0, 1, LARGE);
+
+	GIVES(-EAGAIN, redeem(b, &message, 1, LARGE, 0));
+	progress(a);
+	GIVES(-EAGAIN, redeem(b, &message, 1, LARGE, 0));
+	discard(b, message);
+	OK(collect(&out, b));
+
+	for (int first = 0; first < 2; first++) {
+		out = start_send(a, 1, 2, LARGE);
+		message = claim(b, 0, 2, LARGE);
+		if (first)
+			discard(b, message);
+		abandon(&out);
+		exchange(a, b);
+		if (!first)
+			discard(b, message);
+	}
+	out = start_send(a, 1, 3, OVERSIZE);
+	NEXT_IS(b, a, 3, OVERSIZE);
+	OK(collect(&out, b));
+}
+
 CASE(a_claim_stands_after_a_timeout_half_way, MESSAGES)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
-	struct transfer out = start_send(a, 1, 1, OVERSIZE), in;
-	struct shmbell_message *message = claim(b, 0, 1, OVERSIZE);
+	struct transfer out = start_send(a, 1, 1, LARGE), in;
+	struct shmbell_message *message = claim(b, 0, 1, LARGE);
 
-	in = post(b, 0, SHMBELL_ANY_TAG, OVERSIZE);
-	GIVES(-EAGAIN, redeem(b, &message, 1, OVERSIZE, 0));
+	in = post(b, 0, SHMBELL_ANY_TAG, LARGE);
+	GIVES(-EAGAIN, redeem(b, &message, 1, LARGE, 0));
 	progress(a);
-	GIVES(-ETIMEDOUT, redeem(b, &message, 1, OVERSIZE, BRIEF));
+	GIVES(-ETIMEDOUT, redeem(b, &message, 1, LARGE, BRIEF));
 	progress(a);
 	shmbell_interrupt(b);
-	GIVES(-ECANCELED, redeem(b, &message, 1, OVERSIZE, PATIENCE));
-	EVENTUALLY((progress(a), redeem(b, &message, 1, OVERSIZE, 0) != -EAGAIN));
+	GIVES(-ECANCELED, redeem(b, &message, 1, LARGE, PATIENCE));
+	EVENTUALLY((progress(a), redeem(b, &message, 1, LARGE, 0) != -EAGAIN));
 	CHECK(!message);
 	OK(collect(&out, b));
 	abandon(&in);
@@ -334,7 +389,7 @@ CASE(a_death_takes_only_the_claims_still_at_the_sender, MESSAGES | DEATHS)
 	claims_meet_an_end(DIES);
 }
 
-CASE(a_leave_takes_only_the_claims_still_at_the_sender, MESSAGES)
+CASE(a_leave_takes_only_the_claims_still_at_the_sender, MESSAGES | DEATHS)
 {
 	claims_meet_an_end(LEAVES);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Broadcast and all-reduce. */
+/* Broadcast and allreduce. */
 #include <fenv.h>
 #include <math.h>
 
@@ -443,7 +443,7 @@ CASE(a_death_fails_them_until_the_survivors_regroup, COLLECTIVES | DEATHS)
 	}
 }
 
-CASE(a_rank_that_leaves_half_way_fails_them, COLLECTIVES)
+CASE(a_rank_that_leaves_half_way_fails_them, COLLECTIVES | DEATHS)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
 	call_fn *const calls[] = { sum_in_place, broadcast_array };

@@ -121,7 +121,7 @@ CASE(pending_sends_fail_and_never_reach_a_successor, MESSAGES | DEATHS)
 	GIVES(-EAGAIN, recv_nothing(b, 0, 0));
 }
 
-CASE(a_send_to_a_successor_does_not_share_the_fate_of_earlier_ones, MESSAGES)
+CASE(a_send_to_a_successor_does_not_share_the_fate_of_earlier_ones, MESSAGES | DEATHS)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
 	struct transfer old = start_send(a, 1, 1, OVERSIZE), new;
@@ -206,7 +206,7 @@ CASE(a_receive_from_any_passes_over_a_sender_that_leaves_half_way, MESSAGES)
 	RECEIVES(&in, NULL, 2, 1, 8);
 }
 
-CASE(a_complete_send_outlives_its_sender, MESSAGES)
+CASE(a_complete_send_outlives_its_sender, MESSAGES | DEATHS)
 {
 	struct shmbell_group *a = JOIN(0, 2);
 

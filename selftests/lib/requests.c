@@ -2,6 +2,7 @@
 /* Starting, waiting for and testing requests, and gathering. */
 #include <sys/wait.h>
 
+#include "loans.h"
 #include "requests.h"
 
 static const size_t sizes[] = { 0,
@@ -104,8 +105,8 @@ CASE(a_refused_wait_leaves_the_request_alone, MESSAGES)
 	GIVES(-EINVAL, shmbell_request_wait(b, NULL, NULL, 0));
 	GIVES(-EINVAL, shmbell_request_wait(b, &none, NULL, 0));
 	GIVES(-EINVAL, shmbell_request_wait(NULL, &in.request, NULL, 0));
-	GIVES(-EINVAL, shmbell_request_test(b, NULL, NULL));
-	GIVES(-EINVAL, shmbell_request_test(b, &none, NULL));
+	GIVES(-EINVAL, shmbell_request_wait(b, NULL, NULL, 0));
+	GIVES(-EINVAL, shmbell_request_wait(b, &none, NULL, 0));
 	GIVES(-EINVAL, shmbell_request_cancel(b, NULL));
 	GIVES(-EINVAL, shmbell_request_test_some(b, NULL, 1, &completion, 1));
 	GIVES(-EINVAL, shmbell_request_test_some(b, &in.request, 1, NULL, 1));
@@ -122,7 +123,7 @@ CASE(a_wait_that_times_out_leaves_it_under_way, MESSAGES)
 	CHECK_GE(now() - began, BRIEF);
 	SAYS("rank 0");
 	GIVES(-EAGAIN, shmbell_request_wait(b, &in.request, NULL, 0));
-	GIVES(-EAGAIN, shmbell_request_test(b, &in.request, NULL));
+	GIVES(-EAGAIN, shmbell_request_wait(b, &in.request, NULL, 0));
 	OK(put(a, 1, 1, 8));
 	OK(shmbell_request_wait(b, &in.request, NULL, SHMBELL_FOREVER));
 	CHECK(!in.request && pattern_holds(in.data, 8, 1));
@@ -280,6 +281,8 @@ static void wait_with_requests_pending(struct shmbell_group *g)
 	for (int call = 0; call < 3; call++) {
 		struct transfer out, in;
 
+		if (call == 1 && !has(BELLS))
+			continue;
 		if (shmbell_rank(g)) {
 			OK(take(g, 0, 1, OVERSIZE));
 			OK(put(g, 0, 2, OVERSIZE));
@@ -298,7 +301,7 @@ static void wait_with_requests_pending(struct shmbell_group *g)
 	}
 }
 
-CASE(requests_advance_in_any_call_that_waits, ALL_CALLS)
+CASE(requests_advance_in_any_call_that_waits, MESSAGES | COLLECTIVES)
 {
 	ON_ALL_RANKS(wait_with_requests_pending, 2, SMALL_STORE);
 }
@@ -455,7 +458,7 @@ CASE(a_request_behind_a_full_store_says_so_and_loses_nothing, MESSAGES)
 	for (size_t i = 0; i < ARRAY_SIZE(out); i++)
 		out[i] = start_send(a, 1, i, KIB);
 	exchange(a, b);
-	GIVES(-ENOBUFS, shmbell_request_test(b, &in.request, NULL));
+	GIVES(-ENOBUFS, shmbell_request_wait(b, &in.request, NULL, 0));
 	GIVES(-ENOBUFS, shmbell_request_wait(b, &in.request, NULL, PATIENCE));
 	GIVES(-ENOBUFS, shmbell_request_test_some(b, &in.request, 1, &done, 1));
 	GIVES(-ENOBUFS, shmbell_probe(b, 0, 1000, SHMBELL_WHOLE_TAG, NULL, PATIENCE));
@@ -477,6 +480,21 @@ static bool would_sleep(struct shmbell_group *g)
 	return true;
 }
 
+/* libhccd.so has no descriptor, so for each armed group a thread looks whenever its timer wakes it. */
+static void let_the_timers_look(struct shmbell_group **g)
+{
+	struct numbers threads;
+
+	list_threads(getpid(), &threads);
+	for (int i = 0; i < threads.count; i++) {
+		long before = switches(threads.at[i]);
+
+		if (!strcmp(thread_field(threads.at[i], "Name"), "shmbell-hccl"))
+			EVENTUALLY(switches(threads.at[i]) >= before + 3 ||
+				   readable(shmbell_fd(g[0]), 0) || readable(shmbell_fd(g[1]), 0));
+	}
+}
+
 CASE(arm_and_poll_alone_carry_a_transfer, MESSAGES | POLL)
 {
 	struct shmbell_group *g[] = { JOIN(0, 2), JOIN(1, 2, SMALL_STORE) };
@@ -490,6 +508,9 @@ CASE(arm_and_poll_alone_carry_a_transfer, MESSAGES | POLL)
 			int me = turn % 2;
 
 			CHECK_LE(turn, 100000);
+			let_news_arrive();
+			if (asleep[0] && asleep[1] && !quiet)
+				let_the_timers_look(g);
 			if (asleep[me] && !readable(shmbell_fd(g[me]), 0)) {
 				quiet++;
 				continue;
@@ -631,7 +652,7 @@ CASE(a_forked_child_cannot_use_requests, MESSAGES)
 		GIVES(-ECHILD, shmbell_isendv(a, 1, 1, NULL, 0, &request));
 		GIVES(-ECHILD, shmbell_sendv(a, 1, 1, NULL, 0, 0));
 		GIVES(-ECHILD, shmbell_irecv(b, 0, 1, 0, NULL, 0, &request));
-		GIVES(-ECHILD, shmbell_request_test(b, &in.request, NULL));
+		GIVES(-ECHILD, shmbell_request_wait(b, &in.request, NULL, 0));
 		GIVES(-ECHILD, shmbell_request_test_some(b, &in.request, 1, &done, 1));
 		GIVES(-ECHILD, shmbell_request_cancel(b, in.request));
 		GIVES(-ECHILD, shmbell_probe(b, 0, 1, 0, NULL, 0));
@@ -643,4 +664,37 @@ CASE(a_forked_child_cannot_use_requests, MESSAGES)
 	CHECK_EQ(status, 0);
 	OK(put(a, 1, 1, 8));
 	RECEIVES(&in, NULL, 0, 1, 8);
+}
+
+/*
+ * The receive from @other may end before it has looked at @sender, and the one from @sender looks
+ * only at the message that it matches.
+ */
+static void match_amid_news(struct shmbell_group *g, struct shmbell_group *sender,
+			    struct shmbell_group *other)
+{
+	struct transfer out = start_send(sender, 0, 1, OVERSIZE), in;
+
+	exchange(g, sender);
+	/* This leaves the turn with the rank after @sender. */
+	OK(shmbell_ring(sender, 0, 1));
+	CHECK_EQ(bells_rung(g), 1);
+
+	OK(shmbell_ring(sender, 0, 2));
+	GIVES(1, emit(sender, 0, 3, SMALL));
+	OK(put(other, 0, 2, 8));
+	OK(take(g, shmbell_rank(other), 2, 8));
+	in = post(g, shmbell_rank(sender), 1, OVERSIZE);
+	OK(shmbell_wait(g, 2, NULL, 0));
+	CONSUME(g, shmbell_rank(sender), 3, SMALL, 0);
+	RECEIVES(&in, sender, shmbell_rank(sender), 1, OVERSIZE);
+	OK(collect(&out, g));
+}
+
+CASE(matching_a_stored_message_hides_no_bell_or_frame, MESSAGES | BELLS | LOANS)
+{
+	struct shmbell_group *g = JOIN(0, 3, SMALL_STORE, LENDING);
+	struct shmbell_group *a = JOIN(1, 3, LENDING), *b = JOIN(2, 3, LENDING);
+
+	match_amid_news(g, a, b);
 }

@@ -63,13 +63,15 @@ static inline void exchange(struct shmbell_group *a, struct shmbell_group *b)
 {
 	int64_t deadline = now() + PATIENCE;
 
-	while (progress(a) + progress(b))
+	do {
 		CHECK_LE(now(), deadline);
+		let_news_arrive();
+	} while (progress(a) + progress(b));
 }
 
 static inline bool pending(struct transfer *t)
 {
-	return shmbell_request_test(t->g, &t->request, &t->status) == -EAGAIN && t->request;
+	return shmbell_request_wait(t->g, &t->request, &t->status, 0) == -EAGAIN && t->request;
 }
 
 /* The result of @t, with the help of @other unless that is NULL. Keeps the buffer. */
@@ -138,7 +140,7 @@ static inline void next_is_at(const char *where, struct shmbell_group *g,
 static inline void abandon(struct transfer *t)
 {
 	OK(shmbell_request_cancel(t->g, t->request));
-	GIVES(-ECANCELED, shmbell_request_test(t->g, &t->request, NULL));
+	GIVES(-ECANCELED, shmbell_request_wait(t->g, &t->request, NULL, 0));
 	CHECK(!t->request);
 	explicit_bzero(t->data, t->bytes);
 	free(t->data);

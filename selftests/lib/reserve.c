@@ -16,12 +16,7 @@ static int sizes_named(void)
 	return sizes;
 }
 
-static void nothing_was_made(void)
-{
-	GIVES(-ENOENT, TRY_JOIN(0, 0, .flags = SHMBELL_ATTACH));
-}
-
-CASE(more_than_the_machine_has_fails_with_the_size_and_the_limit, MEMORY)
+CASE(more_than_the_machine_has_fails_with_the_size_and_the_limit, MEMORY | NAMES)
 {
 	int fd = SYS(open("/proc/self/oom_score_adj", O_WRONLY));
 
@@ -34,7 +29,7 @@ CASE(more_than_the_machine_has_fails_with_the_size_and_the_limit, MEMORY)
 	nothing_was_made();
 }
 
-CASE(sizes_that_overflow_fail, MEMORY)
+CASE(sizes_that_overflow_fail, MEMORY | NAMES)
 {
 	GIVES(-ENOMEM, TRY_JOIN(0, 1, .memory_bytes = UINT64_MAX));
 	GIVES(-ENOMEM, TRY_JOIN(0, 1, .common_bytes = UINT64_MAX - 4096));
@@ -58,7 +53,7 @@ static void join_without_address_space(int unused)
 	GIVES(-ENOMEM, TRY_JOIN(1, 2, .common_bytes = 32 * MIB));
 }
 
-CASE(a_limit_on_address_space_fails_the_join, MEMORY)
+CASE(a_limit_on_address_space_fails_the_join, MEMORY | NAMES)
 {
 	REQUIRE(!SANITIZED, "sanitizers need unlimited address space");
 	reap(start(join_without_address_space, 0));
@@ -79,7 +74,7 @@ static void join_with_small_files(int unused)
 		GIVES(-ENOMEM, result);
 }
 
-CASE(a_limit_on_file_size_does_not_kill_the_caller, MEMORY)
+CASE(a_limit_on_file_size_does_not_kill_the_caller, MEMORY | NAMES)
 {
 	reap(start(join_with_small_files, 0));
 }
@@ -101,7 +96,7 @@ static void join_with_few_descriptors(int rank)
 	}
 }
 
-CASE(running_out_of_descriptors_fails_the_join_cleanly, 0)
+CASE(running_out_of_descriptors_fails_the_join_cleanly, NAMES)
 {
 	reap(start(join_with_few_descriptors, 0));
 	nothing_was_made();

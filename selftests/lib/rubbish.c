@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The promise that a peer's rubbish crashes nobody and holds no call past its timeout. */
+#include <linux/shmbell.h>
+
 #include <shmbell/log.h>
 
 #include "suite.h"
@@ -39,7 +41,7 @@ scribble(volatile uint32_t *words, size_t count, enum manner manner, uint64_t *s
 {
 	uint32_t odds = manner < WORDS_IN_USE ? 1 : 2U << random_below(state, 6);
 
-	for (size_t i = 0; i < count; i += 2) {
+	for (size_t i = 0; i + 1 < count; i += 2) {
 		if (manner >= WORDS_IN_USE &&
 		    (!(words[i] | words[i + 1]) || random_below(state, odds)))
 			continue;
@@ -52,6 +54,9 @@ scribble(volatile uint32_t *words, size_t count, enum manner manner, uint64_t *s
 /* Where the mappings of several ranks of this process are alike, one stands for all. */
 static void scribble_on_the_region(enum manner manner, uint64_t *state)
 {
+	/* Spoiling a device's format ends its run, and then no call reads the rest. */
+	size_t spared =
+		has(NAMES) || manner == EVERYWHERE ? 0 : sizeof(struct shmbell_header_format);
 	struct mappings mappings;
 	size_t done = 0;
 
@@ -60,7 +65,8 @@ static void scribble_on_the_region(enum manner manner, uint64_t *state)
 		if (!mappings.at[i].writable || mappings.at[i].bytes == done)
 			continue;
 		done = mappings.at[i].bytes;
-		scribble((uint32_t *)mappings.at[i].start, done / 4, manner, state);
+		scribble((uint32_t *)(mappings.at[i].start + spared), (done - spared) / 4, manner,
+			 state);
 	}
 	CHECK(done);
 }
@@ -110,7 +116,7 @@ static int random_call(struct shmbell_group *g, uint64_t *state)
 		return shmbell_allgather(g, buffer, 4 * KIB, buffer + CAPACITY - 4 * KIB * RANKS,
 					 TIMEOUT);
 	case 10:
-		return rank ? shmbell_arm(g) : shmbell_peer_info(g, 1, NULL);
+		return rank ? shmbell_arm(g) : shmbell_peer_inspect(g, 1, NULL);
 	default:
 		result = shmbell_progress(g);
 		return result > 0 ? 0 : result;
@@ -126,6 +132,9 @@ static void call_at_random(struct shmbell_group *g, uint64_t *state)
 	switch (-result) {
 	case EPROTO:
 		protocol_errors++;
+		break;
+	case ESTALE:
+		CHECK(!has(NAMES));
 		break;
 	case 0:
 	case EAGAIN:

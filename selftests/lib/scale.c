@@ -4,8 +4,19 @@
 
 #define RANKS 256
 /* So many processes take a sanitizer minutes. These still pass one 64-bit word of ranks. */
-#define PROCESSES (SANITIZED ? 66 : RANKS)
+#define SHARING (SANITIZED ? 66 : RANKS)
+/* Over a network each pair has a connection, and here one machine pays for them all. */
+#define PROCESSES (has(MEMORY) ? SHARING : 24)
 #define LONG_WAIT (4 * PATIENCE)
+
+/* Without the module, a peer is a socket, or the eventfd that the ivshmem protocol gives it. */
+static int descriptors_per_peer(void)
+{
+	/* UCX may connect in each direction, and rank 0 has the roster's connection too. */
+	if (scheme_is("ucx:"))
+		return 3;
+	return !scheme_is("kernel:") && !scheme_is("device:");
+}
 
 static void check_costs(void)
 {
@@ -13,14 +24,14 @@ static void check_costs(void)
 
 	list_region_mappings(&mappings);
 	CHECK_LE(mappings.bytes, PROCESSES * 2 * MIB);
-	CHECK_LE(count_descriptors(), board->value[0] + (scheme_is("memfd:") ? PROCESSES : 0));
+	CHECK_LE(count_descriptors(), board->value[0] + descriptors_per_peer() * PROCESSES);
 }
 
 static void be_one_of_many(struct shmbell_group *g)
 {
 	int me = shmbell_rank(g), next = (me + 1) % PROCESSES,
 	    previous = (me + PROCESSES - 1) % PROCESSES;
-	uint32_t all[PROCESSES], mine = me * 7;
+	uint32_t all[RANKS], mine = me * 7;
 
 	OK(shmbell_barrier(g, LONG_WAIT));
 	OK(put(g, next, me, 40 * KIB));

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Unmatched messages and the private store. */
-#include "suite.h"
+#include "requests.h"
 
 #define MANY 4096 /* messages of 1 KiB: more than a queue holds */
-#define SMALL_STORE .store_bytes = (64 * KIB)
 
 static void send_many_then_one(struct shmbell_group *g)
 {
@@ -35,7 +34,7 @@ CASE(progress_empties_the_queue_and_counts_its_work, MESSAGES)
 	CHECK_EQ(shmbell_progress(a), 0);
 }
 
-CASE(every_call_that_waits_makes_progress, ALL_CALLS)
+CASE(every_call_that_waits_makes_progress, MESSAGES)
 {
 	for (const struct waiting_call *each = waiting_calls; each->name; each++) {
 		struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3), *c = JOIN(2, 3);
@@ -131,13 +130,37 @@ CASE(a_receive_behind_a_full_store_fails_and_loses_nothing, MESSAGES)
 	GIVES(-ENOBUFS, take(a, SHMBELL_ANY_RANK, MANY, KIB));
 	/* Another sender's message is not behind anything. */
 	OK(put(c, 0, MANY + 1, KIB));
+	let_news_arrive();
 	OK(take(a, SHMBELL_ANY_RANK, MANY + 1, KIB));
 	GIVES(-ETIMEDOUT, recv_nothing(a, 2, BRIEF));
 	for (int tag = 0; tag <= MANY; tag++)
 		OK(take_next(a, 1, tag, KIB));
 }
 
-CASE(a_full_store_stops_neither_bells_nor_collectives, ALL_CALLS)
+static void send_long_then_short(struct shmbell_group *g)
+{
+	struct transfer out[101];
+
+	for (int tag = 0; tag <= 100; tag++)
+		out[tag] = start_send(g, 0, tag, tag ? KIB : LARGE);
+	reach(1);
+	for (int tag = 0; tag <= 100; tag++)
+		OK(collect(&out[tag], NULL));
+}
+
+/* A receive of any tag could take nothing else to make room. */
+CASE(later_messages_that_fill_the_store_do_not_strand_a_long_one, MESSAGES)
+{
+	struct shmbell_group *g = JOIN(0, 2, SMALL_STORE);
+
+	SPAWN(send_long_then_short, 1, 2);
+	await(1);
+	OK(take_next(g, 1, 0, LARGE));
+	for (int tag = 1; tag <= 100; tag++)
+		OK(take_next(g, 1, tag, KIB));
+}
+
+CASE(a_full_store_stops_neither_bells_nor_collectives, MESSAGES | COLLECTIVES)
 {
 	struct shmbell_group *a = JOIN(0, 2, SMALL_STORE), *b = JOIN(1, 2);
 	struct background job;
@@ -145,8 +168,10 @@ CASE(a_full_store_stops_neither_bells_nor_collectives, ALL_CALLS)
 	do
 		fill_queue(b, 0, KIB);
 	while (shmbell_progress(a) > 0);
-	OK(shmbell_ring(b, 0, 1));
-	CHECK_EQ(bells_rung(a), 1);
+	if (has(BELLS)) {
+		OK(shmbell_ring(b, 0, 1));
+		CHECK_EQ(bells_rung(a), 1);
+	}
 	background(&job, shmbell_barrier, b);
 	OK(shmbell_barrier(a, PATIENCE));
 	FINISHES(0, &job);

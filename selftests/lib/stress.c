@@ -51,7 +51,7 @@ static int receive_a_share(struct shmbell_group *g, int64_t timeout)
 
 static int ring_back_and_forth(struct shmbell_group *g, int64_t timeout)
 {
-	for (int round = 0; round < EACH; round++) {
+	for (int round = 0; has(BELLS) && round < EACH; round++) {
 		if (shmbell_rank(g))
 			CHECK_EQ(bells_rung(g), 1);
 		OK(shmbell_ring(g, !shmbell_rank(g), 1));
@@ -86,7 +86,7 @@ static void do_everything_at_once(struct shmbell_group *g)
 	OK(shmbell_barrier(g, PATIENCE));
 }
 
-CASE(many_threads_use_every_call_at_once, ALL_CALLS)
+CASE(many_threads_use_every_call_at_once, MESSAGES | COLLECTIVES)
 {
 	ON_ALL_RANKS(do_everything_at_once, 2);
 	ON_ALL_RANKS(do_everything_at_once, 2, .store_bytes = 100 * KIB);
@@ -138,7 +138,8 @@ static void serve_one(struct shmbell_group *g, struct worker *workers, void *buf
 	if (result) {
 		/* The last send may have finished without being counted. */
 		CHECK_GE(worker->sent, 0);
-		CHECK_GE(worker->received, worker->sent);
+		if (has(DURABLE))
+			CHECK_GE(worker->received, worker->sent);
 		CHECK_LE(worker->received, worker->sent + 1);
 		*worker = (struct worker){ worker->pid, worker->generation + 1, 0, -1 };
 		return;

@@ -6,7 +6,7 @@ static struct shmbell_group *subscriber(uint32_t flags, uint32_t depth)
 {
 	struct shmbell_group *g = JOIN(SHMBELL_ANY_RANK, 0, .flags = SHMBELL_ATTACH);
 
-	OK(shmbell_subscribe(g, flags, depth));
+	OK(shmbell_subscribe(g, depth, flags));
 	return g;
 }
 
@@ -44,11 +44,11 @@ CASE(subscribing_is_refused_twice_or_with_bad_choices, LOANS)
 	struct shmbell_group *a = JOIN(0, 2, LENDING), *b = JOIN(1, 2, LENDING);
 
 	GIVES(-EALREADY, shmbell_unsubscribe(b));
-	GIVES(-EOPNOTSUPP, shmbell_subscribe(b, DROP << 1, 0));
-	GIVES(-EINVAL, shmbell_subscribe(b, 0, 257));
+	GIVES(-EOPNOTSUPP, shmbell_subscribe(b, 0, DROP << 1));
+	GIVES(-EINVAL, shmbell_subscribe(b, 257, 0));
 	GIVES(0, emit(a, ALL, 0, SMALL));
-	OK(shmbell_subscribe(b, 0, 1));
-	GIVES(-EALREADY, shmbell_subscribe(b, DROP, 2));
+	OK(shmbell_subscribe(b, 1, 0));
+	GIVES(-EALREADY, shmbell_subscribe(b, 2, DROP));
 	GIVES(1, emit(a, ALL, 1, SMALL));
 	GIVES(-EAGAIN, emit(a, ALL, 2, SMALL));
 	OK(shmbell_unsubscribe(b));
@@ -140,13 +140,13 @@ CASE(a_full_queue_holds_up_the_publisher_and_then_nobody_gets_it, LOANS)
 
 static void check_depth(struct shmbell_group *g, struct shmbell_group *s, uint32_t asked, int depth)
 {
-	OK(shmbell_subscribe(s, 0, asked));
+	OK(shmbell_subscribe(s, asked, 0));
 	emit_range(g, ALL, 0, depth, SMALL, 1);
 	GIVES(-EAGAIN, emit(g, ALL, depth, SMALL));
 	QUEUE_IS(s, 0, depth, SMALL, 0);
 	OK(shmbell_unsubscribe(s));
 
-	OK(shmbell_subscribe(s, DROP, asked));
+	OK(shmbell_subscribe(s, asked, DROP));
 	emit_range(g, ALL, 0, depth + 700, SMALL, 1);
 	QUEUE_IS(s, 700, depth + 700, SMALL, 700);
 	OK(shmbell_unsubscribe(s));
@@ -168,7 +168,7 @@ CASE(the_greatest_depth_halves_in_a_larger_group, LOANS)
 	struct shmbell_group *g = JOIN(0, 32, LENDING, .lenders = 1);
 	struct shmbell_group *s = JOIN(31, 0, .flags = SHMBELL_ATTACH);
 
-	GIVES(-EINVAL, shmbell_subscribe(s, 0, 129));
+	GIVES(-EINVAL, shmbell_subscribe(s, 129, 0));
 	SAYS("128");
 	check_depth(g, s, 128, 128);
 }
@@ -184,7 +184,7 @@ CASE(at_256_ranks_loans_stay_within_2_mib_of_overhead_a_rank, LOANS)
 	CHECK_GE(mappings.bytes, 256 * room);
 	CHECK_LE(mappings.bytes, 256 * (room + 2 * MIB));
 	s = JOIN(255, 0, .flags = SHMBELL_ATTACH, .timeout_ns = PATIENCE);
-	GIVES(-EINVAL, shmbell_subscribe(s, 0, 17));
+	GIVES(-EINVAL, shmbell_subscribe(s, 17, 0));
 	check_depth(g, s, 16, 16);
 	GIVES(1, emit(s, 0, 1, room));
 	CONSUME(g, SHMBELL_ANY_RANK, 1, room, 0);
@@ -272,7 +272,7 @@ CASE(the_choices_also_apply_to_frames_for_one_rank, LOANS)
 		GIVES(1, emit(g, tag % 3 ? 1 : ALL, tag, SMALL));
 	QUEUE_IS(s, 5, 7, SMALL, 5);
 	OK(shmbell_unsubscribe(s));
-	OK(shmbell_subscribe(s, 0, 2));
+	OK(shmbell_subscribe(s, 2, 0));
 	GIVES(1, emit(g, ALL, 0, SMALL));
 	GIVES(1, emit(g, 1, 1, SMALL));
 	GIVES(-EAGAIN, emit(g, 1, 2, SMALL));
@@ -320,7 +320,7 @@ CASE(a_new_subscription_starts_afresh, LOANS)
 	emit_range(g, ALL, 0, 5, SMALL, 1);
 	OK(shmbell_unsubscribe(s));
 	GIVES(0, emit(g, ALL, 5, SMALL));
-	OK(shmbell_subscribe(s, DROP, 2));
+	OK(shmbell_subscribe(s, 2, DROP));
 	GIVES(-EAGAIN, take_any(s, 0));
 	emit_range(g, ALL, 6, 8, SMALL, 1);
 	QUEUE_IS(s, 6, 8, SMALL, 0);
@@ -333,7 +333,7 @@ CASE(choosing_to_drop_frees_a_publisher_that_is_held_up, LOANS)
 	int sent = fill_frames(g);
 
 	block(&job, emit_99_to_rank_1, g);
-	OK(shmbell_subscribe(s, DROP, 1));
+	OK(shmbell_subscribe(s, 1, DROP));
 	FINISHES(1, &job);
 	QUEUE_IS(s, 99, 100, SMALL, sent);
 }
@@ -343,7 +343,7 @@ CASE(frames_that_waited_before_subscribing_are_not_dropped_untold, LOANS)
 	struct shmbell_group *g = JOIN(0, 2, LENDING), *s = JOIN(1, 2, LENDING);
 
 	emit_range(g, 1, 0, 3, SMALL, 1);
-	OK(shmbell_subscribe(s, DROP, 1));
+	OK(shmbell_subscribe(s, 1, DROP));
 	GIVES(1, emit(g, 1, 3, SMALL));
 	QUEUE_IS(s, 3, 4, SMALL, 3);
 }

@@ -27,6 +27,13 @@
 #define POLL SHMBELL_FEATURE_POLL
 #define EVENTFD SHMBELL_FEATURE_EVENTFD
 #define DEATHS SHMBELL_FEATURE_DEATHS
+#define LOANS SHMBELL_FEATURE_LOANS
+#define PUT_GET SHMBELL_FEATURE_PUT_GET
+#define NAMES SHMBELL_FEATURE_NAMES
+#define JOIN_ALONE SHMBELL_FEATURE_JOIN_ALONE
+#define DURABLE SHMBELL_FEATURE_DURABLE
+#define LEADERLESS SHMBELL_FEATURE_LEADERLESS
+#define FORK SHMBELL_FEATURE_FORK
 #define ALL_CALLS (BELLS | MESSAGES | COLLECTIVES)
 
 #define REQUIRE(condition, reason)                  \
@@ -35,22 +42,31 @@
 			SKIP(return, "%s", reason); \
 	} while (0)
 
+static struct __test_metadata *running_case;
+
+static void skip_running_case(const char *reason)
+{
+	struct __test_metadata *_metadata = running_case;
+
+	SKIP(_exit(KSFT_SKIP), "%s", reason);
+}
+
 /* A case that runs where the backend has all of the features in @needs. */
-#define CASE(name, needs)                                                                \
-	static void name##_body(struct __test_metadata *_metadata);                      \
-	TEST(name)                                                                       \
-	{                                                                                \
-		unsigned long long lacking = (needs) & ~backend_features;                \
-                                                                                         \
-		REQUIRE(!lacking, text("%s lacks the features %#llx", scheme, lacking)); \
-		case_begin();                                                            \
-		name##_body(_metadata);                                                  \
-		case_end();                                                              \
-	}                                                                                \
+#define CASE(name, needs)                                           \
+	static void name##_body(struct __test_metadata *_metadata); \
+	TEST(name)                                                  \
+	{                                                           \
+		running_case = _metadata;                           \
+		need(needs);                                        \
+		case_begin();                                       \
+		name##_body(_metadata);                             \
+		case_end();                                         \
+	}                                                           \
 	static void name##_body(struct __test_metadata *_metadata)
 
 int main(int argc, char **argv)
 {
+	skip_case = skip_running_case;
 	suite_begin();
 	return test_harness_run(argc, argv);
 }

@@ -745,9 +745,11 @@ CASE(a_short_program_is_seen, MESSAGES)
 	collector.period_us = RARELY;
 	for (int leaves = 0; leaves <= 1; leaves++) {
 		uint64_t before = of_rank(0, "bytes sent")->sum, sent;
-		pid_t pid = start(short_program, leaves);
 		int64_t served;
+		pid_t pid;
 
+		prepare_group(CONFIG(0, 1));
+		pid = start(short_program, leaves);
 		await(1 + leaves);
 		collector_greet();
 		READ_UNTIL(of_rank(0, "deaths")->listed || collector.type == END_OF_STREAM);
@@ -763,8 +765,10 @@ CASE(a_short_program_is_seen, MESSAGES)
 
 CASE(a_silent_or_missing_collector_does_not_keep_a_program, MESSAGES)
 {
+	prepare_group(CONFIG(0, 1));
 	reap(start(short_program, true));
 	collector_listen(NULL);
+	prepare_group(CONFIG(0, 1));
 	reap(start(short_program, true));
 }
 

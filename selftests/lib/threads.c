@@ -22,7 +22,7 @@ static int take_second(struct shmbell_group *g, int64_t timeout)
 	return take(g, 1, 2, 16);
 }
 
-CASE(blocked_calls_hold_up_no_other_thread, ALL_CALLS)
+CASE(blocked_calls_hold_up_no_other_thread, MESSAGES | COLLECTIVES)
 {
 	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3), *c = JOIN(2, 3);
 	call_fn *const calls[] = { put_large, take_first, shmbell_barrier };
@@ -36,8 +36,10 @@ CASE(blocked_calls_hold_up_no_other_thread, ALL_CALLS)
 	OK(take(a, 2, 4, LARGE));
 	OK(put(b, 0, 5, 8));
 	OK(take(a, 1, 5, 8));
-	OK(shmbell_ring(c, 0, 1));
-	CHECK_EQ(bells_rung(a), 1);
+	if (has(BELLS)) {
+		OK(shmbell_ring(c, 0, 1));
+		CHECK_EQ(bells_rung(a), 1);
+	}
 	shmbell_interrupt(a);
 	for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
 		FINISHES(-ECANCELED, &jobs[i]);
@@ -139,10 +141,10 @@ static void catch_signals(void)
 
 static int wait_a_while(struct shmbell_group *g, int64_t timeout)
 {
-	return wait_nothing(g, 100 * MS);
+	return waiting_calls->call(g, 100 * MS);
 }
 
-CASE(signals_neither_shorten_nor_restart_a_timeout, BELLS)
+CASE(signals_neither_shorten_nor_restart_a_timeout, 0)
 {
 	struct shmbell_group *g = JOIN(0, 2);
 	struct background job;
@@ -156,7 +158,7 @@ CASE(signals_neither_shorten_nor_restart_a_timeout, BELLS)
 	CHECK_GE(signals_seen, 1);
 }
 
-CASE(a_signal_ends_no_wait_unless_its_handler_interrupts, ALL_CALLS)
+CASE(a_signal_ends_no_wait_unless_its_handler_interrupts, 0)
 {
 	catch_signals();
 	for (const struct waiting_call *each = waiting_calls; each->name; each++) {
@@ -201,6 +203,7 @@ CASE(after_an_interrupt_only_timeout_zero_works, ALL_CALLS)
 
 	OK(put(b, 0, 1, 0));
 	OK(shmbell_ring(b, 0, 1));
+	let_news_arrive();
 	errno = EDOM;
 	shmbell_interrupt(a);
 	CHECK_EQ(errno, EDOM);

@@ -63,7 +63,7 @@ static void guest_gets(int result, int uid, int gid, int extra_gid)
 	reap(start(guest, uid));
 }
 
-CASE(one_name_is_a_region_for_each_user, 0)
+CASE(one_name_is_a_region_for_each_user, NAMES)
 {
 	NEEDS_ROOT();
 	start_owner(0666, 0);
@@ -72,7 +72,7 @@ CASE(one_name_is_a_region_for_each_user, 0)
 	CHECK_EQ(shmbell_ranks(JOIN_AT(region_of(OWNER), 1, 0, .flags = SHMBELL_ATTACH)), 2);
 }
 
-CASE(by_default_only_the_owner_is_admitted_and_not_even_root, 0)
+CASE(by_default_only_the_owner_is_admitted_and_not_even_root, NAMES)
 {
 	NEEDS_ROOT();
 	start_owner(0, 0);
@@ -82,7 +82,7 @@ CASE(by_default_only_the_owner_is_admitted_and_not_even_root, 0)
 	guest_gets(0, OWNER, OTHER_GROUP, OTHER_GROUP);
 }
 
-CASE(mode_0060_admits_the_creators_group, 0)
+CASE(mode_0060_admits_the_creators_group, NAMES)
 {
 	NEEDS_ROOT();
 	start_owner(0660, 0);
@@ -91,7 +91,7 @@ CASE(mode_0060_admits_the_creators_group, 0)
 	guest_gets(-EACCES, GUEST, OTHER_GROUP, SHARED_GROUP);
 }
 
-CASE(set_gid_chooses_the_group, 0)
+CASE(set_gid_chooses_the_group, NAMES)
 {
 	NEEDS_ROOT();
 	start_owner(0060, SHARED_GROUP);
@@ -100,14 +100,14 @@ CASE(set_gid_chooses_the_group, 0)
 	guest_gets(0, OWNER, OTHER_GROUP, OTHER_GROUP);
 }
 
-CASE(mode_0006_admits_others, 0)
+CASE(mode_0006_admits_others, NAMES)
 {
 	NEEDS_ROOT();
 	start_owner(0006, 0);
 	guest_gets(0, GUEST, OTHER_GROUP, OTHER_GROUP);
 }
 
-CASE(read_permission_alone_admits_nobody, 0)
+CASE(read_permission_alone_admits_nobody, NAMES)
 {
 	NEEDS_ROOT();
 	start_owner(0644, 0);
@@ -115,12 +115,12 @@ CASE(read_permission_alone_admits_nobody, 0)
 	guest_gets(-EACCES, GUEST, OTHER_GROUP, OTHER_GROUP);
 }
 
-CASE(another_users_region_is_never_created, 0)
+CASE(another_users_region_is_never_created, NAMES)
 {
 	GIVES(-ENOENT, try_join(region_of(OWNER), CONFIG(0, 2, .mode = 0666)));
 }
 
-CASE(a_region_keeps_its_owner_and_mode_when_only_a_guest_remains, DEATHS)
+CASE(a_region_keeps_its_owner_and_mode_when_only_a_guest_remains, DEATHS | NAMES)
 {
 	struct shmbell_group *g;
 	pid_t creator;
@@ -144,7 +144,7 @@ static void work_as_guest(int unused)
 	die(NULL);
 }
 
-CASE(two_users_work_together, ALL_CALLS | MEMORY | DEATHS)
+CASE(two_users_work_together, ALL_CALLS | MEMORY | DEATHS | NAMES)
 {
 	struct shmbell_group *g;
 
@@ -156,13 +156,13 @@ CASE(two_users_work_together, ALL_CALLS | MEMORY | DEATHS)
 	GIVES(-ECONNRESET, wait_nothing(g, PATIENCE));
 }
 
-CASE(naming_oneself_by_number_changes_nothing, 0)
+CASE(naming_oneself_by_number_changes_nothing, NAMES)
 {
 	JOIN_AT(region_of(geteuid()), 0, 2);
 	GIVES(-EBUSY, TRY_JOIN(0, 2));
 }
 
-CASE(an_owner_may_be_given_by_name, 0)
+CASE(an_owner_may_be_given_by_name, NAMES)
 {
 	struct passwd *me = getpwuid(geteuid());
 
@@ -171,7 +171,7 @@ CASE(an_owner_may_be_given_by_name, 0)
 	GIVES(-EBUSY, TRY_JOIN(0, 2));
 }
 
-CASE(unknown_owners_and_modes_are_refused, 0)
+CASE(unknown_owners_and_modes_are_refused, NAMES)
 {
 	GIVES(-EINVAL, try_join(text("%s@no-such-user", address), CONFIG(0, 2)));
 	SAYS("no-such-user");
@@ -204,7 +204,7 @@ static void pose_as_root(int unused)
 	CHECK_EQ(shmbell_ranks(JOIN(1, 0, .flags = SHMBELL_ATTACH)), 2);
 }
 
-CASE(a_name_belongs_to_the_hosts_uid_in_a_user_namespace, 0)
+CASE(a_name_belongs_to_the_hosts_uid_in_a_user_namespace, NAMES)
 {
 	NEEDS_ROOT();
 	reap(start(try_user_namespace, 0));

@@ -112,17 +112,20 @@ static void play(int rank)
 
 static void ping_pong(enum means means, bool polled)
 {
-	pid_t other;
+	pid_t players[2];
 
 	board->value[MEANS] = means;
 	board->value[POLLED] = polled;
 	board->value[LAST_ROUND] = -1;
-	other = start(play, 1);
-	play(0);
-	reap(other);
+	need(JOIN_ALONE);
+	prepare_group(CONFIG(0, 2));
+	for (int rank = 0; rank < 2; rank++)
+		players[rank] = start(play, rank);
+	for (int rank = 0; rank < 2; rank++)
+		reap(players[rank]);
 }
 
-CASE(messages, ALL_CALLS)
+CASE(messages, MESSAGES | COLLECTIVES)
 {
 	ping_pong(BY_MESSAGE, false);
 }
@@ -159,18 +162,19 @@ static void play_without_pause(int rank)
 }
 
 /* A sender that is held up inside a send wakes a receiver that has had that message already. */
-CASE(a_late_wake_does_not_use_up_the_next_one, ALL_CALLS)
+CASE(a_late_wake_does_not_use_up_the_next_one, MESSAGES | COLLECTIVES)
 {
 	pid_t players[2];
 
 	board->value[LAST_ROUND] = -1;
+	prepare_group(CONFIG(0, 2));
 	for (int rank = 0; rank < 2; rank++)
 		players[rank] = start(play_without_pause, rank);
 	for (int rank = 0; rank < 2; rank++)
 		reap(players[rank]);
 }
 
-CASE(messages_when_one_rank_lacks_membarrier, ALL_CALLS)
+CASE(messages_when_one_rank_lacks_membarrier, MESSAGES | COLLECTIVES)
 {
 	board->value[NO_MEMBARRIER] = true;
 	ping_pong(BY_MESSAGE, false);
@@ -181,18 +185,19 @@ CASE(bells, ALL_CALLS)
 	ping_pong(BY_BELL, false);
 }
 
-CASE(barriers, ALL_CALLS)
+CASE(barriers, COLLECTIVES)
 {
 	ping_pong(BY_BARRIER, false);
 }
 
-CASE(room, ALL_CALLS)
+CASE(room, MESSAGES | COLLECTIVES)
 {
 	ping_pong(BY_ROOM, false);
 }
 
-CASE(each_of_those_through_arm_and_poll, ALL_CALLS | POLL)
+CASE(each_of_those_through_arm_and_poll, MESSAGES | COLLECTIVES | POLL)
 {
 	for (enum means means = BY_MESSAGE; means <= BY_ROOM; means++)
-		ping_pong(means, true);
+		if (means != BY_BELL || has(BELLS))
+			ping_pong(means, true);
 }

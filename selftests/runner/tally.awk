@@ -7,9 +7,18 @@ function fail(what, details) {
 	printf "FAIL %s\n%s", what, details
 }
 
-function skip(what, reason) {
+function skip(what, reason,  count, words) {
 	skipped++
-	printf "skip %s: %s\n", what, reason
+	if (reason !~ /^[a-z]+: lacks( [A-Z_]+)+$/) {
+		printf "skip %s: %s\n", what, reason
+		return
+	}
+	# There are hundreds of these, so each backend's get one line. The log has them all.
+	count = split(reason, words, " ")
+	disowned[words[1]]++
+	for (; count > 2; count--)
+		if (!lacking[words[1], words[count]]++)
+			lacks[words[1]] = lacks[words[1]] " " words[count]
 }
 
 function end_program(code,  why) {
@@ -94,6 +103,8 @@ END {
 		end_program(-1)
 	if (status || begun != programs)
 		fail(part " ran " begun + 0 " of " programs " programs and gave status " status, outside)
-	printf "%-6s %4d ok, %d not ok, %d skipped in %d s\n", part, passed, failed, skipped, seconds
+	for (scheme in disowned)
+		printf "skip %d in %s: %s lacks%s\n", disowned[scheme], part, scheme, lacks[scheme]
+	printf "%-11s %4d ok, %d not ok, %d skipped in %d s\n", part, passed, failed, skipped, seconds
 	print passed + 0, failed + 0, skipped + 0 >ENVIRON["COUNTS"]
 }

@@ -48,6 +48,8 @@ result a_log_that_is_cut_short
 judged a_failure 'echo 1..1; echo "# why"; echo not ok 1 a; exit 1' '0 1 0' why
 judged a_late_explanation 'echo 1..1; echo not ok 1 a; echo "# why"; exit 1' '0 1 0' why
 judged a_skip 'echo 1..1; echo "ok 1 a # SKIP why"' '0 0 1' 'p/x/a: why'
+judged skips_for_features 'echo 1..2; echo "ok 1 a # SKIP s: lacks A"; echo "ok 2 b # SKIP s: lacks A B"' \
+	'0 0 2' 'skip 2 in p: s: lacks A B'
 judged a_crash 'echo 1..1; echo ok 1 a; kill -KILL $$' '1 1 0' 'signal 9'
 judged a_hang 'sleep 600' '0 1 0' 'out of time' 1
 judged a_short_plan 'echo 1..2; echo ok 1 a' '1 1 0' 'planned 2'

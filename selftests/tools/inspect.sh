@@ -67,7 +67,7 @@ show_names_the_stopped_rank() {
 	matches out "^rank 2 \(pid $pid2\) is stopped, and has held up ranks 0-1 for [0-9.]+ m?s$"
 	exits 0 shmbell list
 	matches out "^ +4/4 +[0-9.]+ MiB +1 +[0-9.]+ m?s +$pid0,$pid1,\+2 +$address$"
-	exits 0 shmbell top -n 2 -i 50ms "$address"
+	exits 0 shmbell top --count 2 --period 50ms "$address"
 	equal "$(grep -cE "^ +1 +$pid1 waiting( +0){5} +[0-9]{2,3}% +0 barrier for 2$" out)" 2
 	says out "rank 2 (pid $pid2) is stopped"
 
@@ -117,7 +117,7 @@ top_shows_traffic() {
 	shmbell recv "$address" >/dev/null 2>recv.err &
 	receiver=$!
 	shmbell send "$address" </dev/zero 2>send.err &
-	await sh -c "shmbell top -n 1 -i 100ms | grep -qE '^ +0 +$! [a-z]+( +[1-9][0-9.]*[kM]?){4} '"
+	await sh -c "shmbell top --count 1 --period 100ms | grep -qE '^ +0 +$! [a-z]+( +[1-9][0-9.]*[kM]?){4} '"
 	end_jobs $! $receiver
 }
 
@@ -169,7 +169,7 @@ names_stay_text_on_a_terminal() {
 	start_monitor
 	hello 0 2
 	await hears 1
-	{ shmbell list && shmbell show "$address" && shmbell top -n 1 -i 10ms; } >>events
+	{ shmbell list && shmbell show "$address" && shmbell top --count 1 --period 10ms; } >>events
 	equal "$(grep -cF -e "$shown" events)" 4
 	lacks events '[^ -~]'
 	end_jobs $! $monitor
@@ -198,7 +198,7 @@ no_region() {
 	exits 1 shmbell show "$address"
 	says err "$address: there is no such region"
 	lacks out .
-	exits 0 shmbell top -n 1 -i 10ms "$address"
+	exits 0 shmbell top --count 1 --period 10ms "$address"
 	says out "There is no region $address"
 	exits 0 shmbell list
 	lacks out "$address"
@@ -208,7 +208,7 @@ no_region() {
 
 wrong_usage() {
 	for words in 'list x' 'monitor x' 'show a b' 'top a b' 'show nowhere:x' 'top nowhere:x' \
-		show 'top --json' 'top -n 0' 'top -i 0' 'list --json=yes'; do
+		show 'top --json' 'top --count 0' 'top --period 0' 'list --json=yes'; do
 		# shellcheck disable=SC2086 # they are several words
 		exits 2 env -u SHMBELL_ADDRESS shmbell $words
 		says err "Try 'shmbell ${words%% *} --help'"

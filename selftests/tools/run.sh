@@ -331,6 +331,60 @@ late_replacement() {
 	says err 'the others finished without its replacement'
 }
 
+a_share_of_the_ranks() {
+	echo "for rank 0 only" >input
+	exits 0 shmbell run -n 3 --first-rank 253 --ranks 256 --address "$address" \
+		sh -c 'echo $SHMBELL_RANK/$SHMBELL_RANKS/$SHMBELL_LOCAL_RANK$(cat)' <input
+	equal "$(sort out | xargs)" '253/256/0 254/256/1 255/256/2'
+	exits 5 shmbell run -n 2 --first-rank 4 --ranks 6 --address "$address" \
+		sh -c 'exit $((SHMBELL_RANK / 5 * 5))'
+	matches err '^shmbell run: rank 5 .* status 5$'
+}
+
+two_launchers_make_one_group() {
+	hello=$O/tools/examples/hello
+	shmbell run -n 2 --first-rank 1 --ranks 3 --address "$address" "$hello" >late &
+	exits 0 shmbell run -n 1 --ranks 3 --address "$address" "$hello"
+	ends 0 $!
+	equal "$(cat out)" 'rank 0 got "hello from rank 2"'
+	equal "$(cut -d ' ' -f 2 late | sort | xargs)" '1 2'
+}
+
+a_share_binds_from_the_first_cpu() {
+	[ "$(nproc)" -ge 2 ] || skip 'one CPU'
+	for first in 0 1; do
+		exits 0 shmbell run -n 2 --first-rank $first --ranks 3 --bind --address "$address" \
+			sh -c 'grep ^Cpus_allowed_list /proc/self/status >"$0.$SHMBELL_LOCAL_RANK"' $first
+	done
+	cmp 0.0 1.0
+	cmp 0.1 1.1
+}
+
+a_share_must_fit_and_have_an_address() {
+	exits 2 shmbell run -n 2 --first-rank 1 --address "$address" true
+	says err 'needs --ranks'
+	exits 2 shmbell run -n 2 --first-rank 3 --ranks 4 --address "$address" true
+	says err 'reaches rank 4, but --ranks is 4'
+	exits 2 shmbell run -n 2 --ranks 4 true
+	says err --address
+	exits 2 shmbell run -n 1 --ranks 257 --address "$address" true
+	exits 2 shmbell run -n 1 --first-rank -1 --ranks 2 --address "$address" true
+	exits 0 shmbell run -n 2 --first-rank 0 --ranks 2 true
+}
+
+# Its neighbour's finish does not show that the ranks of other launchers have finished.
+a_replacement_in_a_share_is_not_late() {
+	program <<-'END'
+		if [ $rank = 1 ]; then ready; exit; fi
+		[ ! -e pid.2 ] || exec sleep 1.5
+		outlive 1
+		ready
+		exit 4
+	END
+	exits 0 shmbell run -n 2 --first-rank 1 --ranks 3 --address "$address" --restart \
+		--grace 0 ./rank
+}
+
 check environment
 check arguments_pass_unchanged
 check ranks_inherit_what_a_child_would
@@ -362,4 +416,9 @@ check restarts_only_the_failed_rank
 check gives_up_on_a_rank_that_fails_at_once
 check a_rank_that_ran_may_fail_again
 check late_replacement
+check a_share_of_the_ranks
+check two_launchers_make_one_group
+check a_share_binds_from_the_first_cpu
+check a_share_must_fit_and_have_an_address
+check a_replacement_in_a_share_is_not_late
 finish

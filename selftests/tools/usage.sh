@@ -23,7 +23,8 @@ accepted() {
 every_command_has_help() {
 	exits 0 shmbell --help
 	commands=$(sed -n 's/^  \([a-z][a-z]*\) .*/\1/p' out | xargs)
-	equal "$commands" 'run send recv list show top monitor doctor bench collect'
+	equal "$commands" \
+		'run send recv serve format list show top monitor doctor vendors bench collect'
 	for command in $commands; do
 		for option in -h --help; do
 			exits 0 shmbell "$command" $option

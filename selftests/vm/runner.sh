@@ -85,16 +85,8 @@ killed_leaves_nothing() {
 	! running '' $pids && rmdir "$work/tmp"
 }
 
-build_warning() {
-	mkdir "$work/warn"
-	cp "$root/selftests/vm/kernel/warn.c" "$work/warn"
-	echo 'obj-m := warn.o' >"$work/warn/Kbuild"
-	env -u MAKEFLAGS make -s -C "$("$root/tools/vm/fetch" headers 6.12)" M="$work/warn" \
-		CONFIG_DEBUG_INFO_BTF_MODULES= modules >&2
-}
-
 echo "TAP version 13"
-echo "1..13"
+echo "1..21"
 
 cat >"$work/the program" <<'END'
 #!/bin/sh
@@ -118,8 +110,7 @@ guest hang --timeout 1 sleep 60
 wait
 guest busy sh -c 'exec 3</dev/shmbell; sleep 60 &' &
 guest crash sh -c 'echo c >/proc/sysrq-trigger'
-build_warning
-guest warning --add "$work/warn/warn.ko" sh -c 'insmod "$0"' "$work/warn/warn.ko"
+guest warning --module "$root/selftests/vm/kernel/warn.c" true
 wait
 
 check "the exit status passes through" ended plain 42
@@ -135,4 +126,13 @@ check "a missing file is named" refused 125 "$work/none" --add "$work/none" true
 check "an unknown kernel is named" refused 125 "'5.4'" --kernel 5.4 true
 check "a bad number is named" refused 125 "'1x'" --timeout 1x true
 check "a bad variable is named" refused 125 "'A'" --env A true
+check "an unknown machine is named" refused 125 "'vax'" --arch vax true
+check "a program for another machine is named" refused 125 "not built for arm64" --arch arm64 make
+check "an unknown module is named" refused 125 "'no-such-module'" --module no-such-module true
+check "a missing server is named" refused 125 "$work/none" --ivshmem "$work/none" true
+check "a bad option for QEMU is named" refused 125 "'smp 4'" --qemu 'smp 4' true
+check "what QEMU refuses is shown" refused 125 "no-such-device" --qemu '-device no-such-device' true
+check "a device tree needs arm64" refused 125 "--arch arm64" --device-tree "$work/expected" true
+check "a bad device tree is named" refused 125 "$work/the program did not compile" --arch arm64 \
+	--device-tree "$work/the program" true
 exit $failed

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <limits.h>
 #include <linux/futex.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,10 @@
 
 #include "case.h"
 #include "check.h"
+#include "elsewhere.h"
+#include "feature_names.h"
 #include "ranks.h"
+#include "traffic.h"
 
 #define MAX_JOINED 256
 
@@ -20,22 +24,11 @@
 int __lsan_do_recoverable_leak_check(void) __attribute__((weak)); /* NOLINT */
 
 struct board *board;
-const char *scheme;
-char region_name[64], address[SHMBELL_ADDRESS_BYTES];
 uint64_t backend_features;
+void (*skip_case)(const char *reason);
 
 static struct shmbell_group *joined[MAX_JOINED];
-
-/* Letters only, so that a number found in an error message is not part of the name. */
-static void choose_address(void)
-{
-	uint64_t unique = (uint64_t)now() << 22 ^ getpid();
-	char *at = stpcpy(region_name, "selftest-");
-
-	for (int i = 0; i < 16; i++, unique >>= 4)
-		*at++ = (char)('a' + unique % 16);
-	snprintf(address, sizeof(address), "%s%s", scheme, region_name);
-}
+static pid_t case_pid;
 
 static void map_board(void)
 {
@@ -51,27 +44,36 @@ void suite_begin(void)
 	uint64_t features;
 	pid_t child;
 
-	scheme = getenv("SHMBELL_TEST_SCHEME") ?: "memfd:";
-	choose_address();
+	scheme_select();
 	map_board();
 	board->value[0] = -1;
 	child = SYS(fork());
 	if (!child) {
-		if (!shmbell_join(address, CONFIG(0, 1), &g) && !shmbell_features(g, &features))
+		scheme_choose_address();
+		scheme_prepare(CONFIG(0, 1));
+		if (!shmbell_join(address, CONFIG(0, 1), &g)) {
+			OK(shmbell_features(g, &features));
 			board->value[0] = (int64_t)features;
+			shmbell_leave(g);
+		}
+		scheme_finish();
 		_exit(0);
 	}
 	SYS(waitpid(child, NULL, 0));
 	backend_features = board->value[0];
+	choose_waiting_calls(backend_features);
 	munmap(board, sizeof(*board));
 }
 
 void case_begin(void)
 {
-	choose_address();
+	case_pid = getpid();
+	scheme_choose_address();
 	map_board();
 	failure_flag = &board->failed;
 	keeper_start();
+	if (elsewhere_signal)
+		elsewhere_signal(0, SIGKILL);
 }
 
 void case_end(void)
@@ -81,14 +83,61 @@ void case_end(void)
 	for (int i = 0; i < MAX_JOINED; i++)
 		if (joined[i])
 			leave(joined[i]);
+	scheme_finish();
 	CHECK(!board->failed);
 	if (__lsan_do_recoverable_leak_check)
 		CHECK(!__lsan_do_recoverable_leak_check());
 }
 
-bool scheme_is(const char *name)
+bool has(uint64_t features)
 {
-	return !strcmp(scheme, name);
+	return !(features & ~backend_features);
+}
+
+void need(uint64_t features)
+{
+	char reason[256];
+	int used;
+
+	if (has(features))
+		return;
+	used = sprintf(reason, "%s lacks", scheme);
+	for (int bit = 0; bit < 64; bit++)
+		if (features & ~backend_features & 1ULL << bit)
+			used += sprintf(reason + used, " %s", feature_name(bit) ?: "a feature");
+	if (case_pid) {
+		if (gettid() != case_pid)
+			FAIL("%s, which the case did not declare", reason);
+		board->over = true;
+		keeper_stop();
+		scheme_finish();
+		CHECK(!board->failed);
+	}
+	skip_case(reason);
+}
+
+static bool group_exists(void)
+{
+	for (int i = 0; i < MAX_JOINED; i++)
+		if (joined[i])
+			return true;
+	return processes_alive();
+}
+
+void prepare_group(const struct shmbell_config *config)
+{
+	if (gettid() != case_pid || !config || config->ranks < 1 || config->ranks > 256)
+		return;
+	if (!group_exists())
+		scheme_prepare(config);
+}
+
+static int join_prepared(const char *at, const struct shmbell_config *config,
+			 struct shmbell_group **g)
+{
+	if (at == address)
+		prepare_group(config);
+	return shmbell_join(at, config, g);
 }
 
 static void wake_all(_Atomic int *counter)
@@ -141,7 +190,9 @@ struct shmbell_group *join_at(const char *where, const char *at,
 {
 	struct shmbell_group **place = find_joined(NULL);
 
-	check_result(where, "join", 0, shmbell_join(at, config, place));
+	if (!config || config->ranks != 1)
+		need(SHMBELL_FEATURE_JOIN_ALONE);
+	check_result(where, "join", 0, join_prepared(at, config, place));
 	return *place;
 }
 
@@ -151,14 +202,26 @@ void leave(struct shmbell_group *g)
 	shmbell_leave(g);
 }
 
+void join_leader_if_needed(int ranks)
+{
+	if (!has(SHMBELL_FEATURE_LEADERLESS))
+		JOIN(0, ranks);
+}
+
 int try_join(const char *at, const struct shmbell_config *config)
 {
 	struct shmbell_group *g;
-	int result = shmbell_join(at, config, &g);
+	int result = join_prepared(at, config, &g);
 
 	if (!result)
 		shmbell_leave(g);
 	return result;
+}
+
+void nothing_was_made(void)
+{
+	if (has(SHMBELL_FEATURE_NAMES))
+		GIVES(-ENOENT, TRY_JOIN(0, 0, .flags = SHMBELL_ATTACH));
 }
 
 struct shmbell_peer_info info_of(struct shmbell_group *g, shmbell_peer peer)
@@ -166,7 +229,7 @@ struct shmbell_peer_info info_of(struct shmbell_group *g, shmbell_peer peer)
 	struct shmbell_peer_info info;
 
 	memset(&info, 0xff, sizeof(info));
-	OK(shmbell_peer_info(g, peer, &info));
+	OK(shmbell_peer_inspect(g, peer, &info));
 	return info;
 }
 

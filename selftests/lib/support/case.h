@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include <shmbell/info.h>
+#include "scheme.h"
 
 struct board {
 	_Atomic bool failed;
@@ -18,10 +18,6 @@ struct board {
 
 extern struct board *board;
 
-/* $SHMBELL_TEST_SCHEME, and the case's own name without and with it. */
-extern const char *scheme;
-extern char region_name[64], address[SHMBELL_ADDRESS_BYTES];
-
 /* What the backend offers. All bits if it cannot be joined, so that cases fail and do not skip. */
 extern uint64_t backend_features;
 
@@ -29,7 +25,17 @@ void suite_begin(void);
 void case_begin(void);
 void case_end(void);
 
-bool scheme_is(const char *name);
+/* Whether the backend has all of @features. need() ends the case as skipped unless it does. */
+bool has(uint64_t features);
+void need(uint64_t features);
+extern void (*skip_case)(const char *reason);
+
+/*
+ * Unless the case has a group or a process, make its address ready for a new group of @config's
+ * sizes. JOIN(), TRY_JOIN(), SPAWN() and ON_ALL_RANKS() do that themselves; call it before start()
+ * or shmbell_join(). JOIN() and SPAWN() also need() JOIN_ALONE for a group of more than one.
+ */
+void prepare_group(const struct shmbell_config *config);
 
 /* Order the processes and threads of a case: await(n) returns once somebody has reached n. */
 void reach(int step);
@@ -50,9 +56,15 @@ struct shmbell_group *join_at(const char *where, const char *at,
 			      const struct shmbell_config *config);
 void leave(struct shmbell_group *g);
 
+/* For a case that has no use for rank 0: join it if the others cannot do without. */
+void join_leader_if_needed(int ranks);
+
 /* The result of a join; a rank that it took is left at once. */
 #define TRY_JOIN(...) try_join(address, CONFIG(__VA_ARGS__))
 int try_join(const char *at, const struct shmbell_config *config);
+
+/* Where joins make regions, there is none at the case's address. */
+void nothing_was_made(void);
 
 struct shmbell_peer_info info_of(struct shmbell_group *g, shmbell_peer peer);
 

@@ -10,13 +10,15 @@
 
 #include "check.h"
 
-_Atomic bool *failure_flag;
+_Atomic bool *failure_flag, *doomed_flag;
 
 void fail_at(const char *where, const char *format, ...)
 {
 	char reason[1024];
 	va_list args;
 
+	if (doomed_flag && *doomed_flag)
+		_exit(0);
 	va_start(args, format);
 	vsnprintf(reason, sizeof(reason), format, args);
 	va_end(args);

@@ -73,6 +73,8 @@
 
 /* If set, a failure is also recorded here, for the case's other processes. */
 extern _Atomic bool *failure_flag;
+/* Once this is set the process is about to be killed, and may see its peers die first. */
+extern _Atomic bool *doomed_flag;
 
 _Noreturn void fail_at(const char *where, const char *format, ...) PRINTF_LIKE(2);
 void check_result(const char *where, const char *call, int wanted, int result);

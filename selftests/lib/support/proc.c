@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "check.h"
+#include "elsewhere.h"
 #include "proc.h"
 
 const char *proc_field(const char *path, const char *key)
@@ -42,7 +43,9 @@ bool is_asleep(pid_t tid)
 	if (*thread_field(tid, "State") != 'S')
 		return false;
 	nap(2 * MS);
-	return *thread_field(tid, "State") == 'S' && switches(tid) == before;
+	if (*thread_field(tid, "State") != 'S' || switches(tid) != before)
+		return false;
+	return !elsewhere_is_awake || !elsewhere_is_awake(tid);
 }
 
 void until_asleep(pid_t tid)

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "elsewhere.h"
 #include "proc.h"
 #include "ranks.h"
 #include "traffic.h"
@@ -28,7 +30,7 @@ struct request {
 
 static int keeper_socket;
 static pid_t keeper;
-static int spawned;
+static int spawned, alive;
 
 /* The keeper's own. */
 static pid_t children[MAX_CHILDREN];
@@ -51,14 +53,19 @@ static pid_t keeper_fork(const struct request *request)
 		return *place;
 	close(keeper_socket);
 	signal(SIGHUP, SIG_DFL);
+	doomed_flag = &board->over;
 	if (request->what == START) {
 		request->run(request->number);
 	} else {
+		scheme_place_rank(request->config.rank);
 		OK(shmbell_join(address, &request->config, &g));
 		counter_add(&board->joined);
 		request->body(g);
 		shmbell_leave(g);
 	}
+	/* The receivers may still have to fetch what was sent, which exit() lets them do. */
+	if (!has(SHMBELL_FEATURE_DURABLE) && !has(SHMBELL_FEATURE_MEMORY))
+		exit(0);
 	_exit(0);
 }
 
@@ -152,33 +159,50 @@ static int ask(struct request request)
 	return answer;
 }
 
+int processes_alive(void)
+{
+	return alive;
+}
+
 pid_t start(void (*run)(int), int argument)
 {
+	alive++;
 	return ask((struct request){ .what = START, .run = run, .number = argument });
 }
 
 static pid_t begin_spawn(rank_fn *body, const struct shmbell_config *config)
 {
+	prepare_group(config);
 	spawned++;
+	alive++;
 	return ask((struct request){ .what = SPAWN, .body = body, .config = *config });
 }
 
 pid_t spawn(rank_fn *body, const struct shmbell_config *config)
 {
-	pid_t pid = begin_spawn(body, config);
+	pid_t pid;
 
+	if (config->ranks > 1)
+		need(SHMBELL_FEATURE_JOIN_ALONE);
+	pid = begin_spawn(body, config);
 	counter_await(&board->joined, spawned);
 	return pid;
 }
 
-void on_all_ranks(rank_fn *body, const struct shmbell_config *config)
+void start_all_ranks(rank_fn *body, const struct shmbell_config *config, pid_t *pids)
 {
 	struct shmbell_config own = *config;
-	pid_t pids[256];
 
 	own.timeout_ns = 2 * PATIENCE;
 	for (own.rank = 0; own.rank < config->ranks; own.rank++)
 		pids[own.rank] = begin_spawn(body, &own);
+}
+
+void on_all_ranks(rank_fn *body, const struct shmbell_config *config)
+{
+	pid_t pids[256];
+
+	start_all_ranks(body, config, pids);
 	for (int rank = 0; rank < config->ranks; rank++)
 		reap(pids[rank]);
 }
@@ -204,7 +228,12 @@ void linger(void)
 
 static int wait_status(pid_t pid, int flags)
 {
-	return ask((struct request){ .what = REAP, .number = pid, .wait_flags = flags });
+	int status = ask((struct request){ .what = REAP, .number = pid, .wait_flags = flags });
+
+	alive -= !WIFSTOPPED(status);
+	if (elsewhere_signal)
+		elsewhere_signal(pid, WIFSTOPPED(status) ? SIGSTOP : SIGKILL);
+	return status;
 }
 
 void reap(pid_t pid)
@@ -240,6 +269,8 @@ void stop_rank(pid_t pid)
 
 void continue_rank(pid_t pid)
 {
+	if (elsewhere_signal)
+		elsewhere_signal(pid, SIGCONT);
 	SYS(kill(pid, SIGCONT));
 }
 

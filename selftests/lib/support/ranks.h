@@ -18,6 +18,7 @@ typedef void rank_fn(struct shmbell_group *g);
 
 void keeper_start(void);
 void keeper_stop(void);
+int processes_alive(void); /* started, and not yet reaped */
 
 /* A process that runs @run(@argument) and exits. */
 pid_t start(void (*run)(int), int argument);
@@ -29,6 +30,7 @@ pid_t spawn(rank_fn *body, const struct shmbell_config *config);
 /* Run @body on every rank, joining all at once, and wait for them. */
 #define ON_ALL_RANKS(body, ranks, ...) on_all_ranks(body, CONFIG(0, ranks, __VA_ARGS__))
 void on_all_ranks(rank_fn *body, const struct shmbell_config *config);
+void start_all_ranks(rank_fn *body, const struct shmbell_config *config, pid_t *pids); /* no wait */
 
 /* Bodies, or their last lines: make no further call; be killed. */
 _Noreturn void idle(struct shmbell_group *g);

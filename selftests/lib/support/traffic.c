@@ -6,19 +6,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "case.h"
+#include "proc.h"
 #include "traffic.h"
 
 #define GOLDEN 0x9e3779b97f4a7c15ULL
 
 /* Instrumenting the patterns would take most of a sanitized run's time. */
 #define UNCHECKED __attribute__((no_sanitize("thread", "address", "undefined")))
-
-uint64_t test_seed(void)
-{
-	const char *seed = getenv("SHMBELL_TEST_SEED");
-
-	return seed ? strtoull(seed, NULL, 0) : 1;
-}
 
 uint64_t random_next(uint64_t *state)
 {
@@ -149,8 +144,10 @@ void settle(struct shmbell_group *g)
 {
 	int result, tries = 0;
 
-	while ((result = shmbell_arm(g)) == -EBUSY)
-		CHECK_LE(++tries, 100);
+	do {
+		CHECK_LE(tries++, 100);
+		let_news_arrive();
+	} while ((result = shmbell_arm(g)) == -EBUSY);
 	OK(result);
 }
 
@@ -161,6 +158,32 @@ bool readable(int fd, int64_t timeout)
 	SYS(poll(&entry, 1, (int)(timeout / MS)));
 	CHECK_EQ(entry.revents & ~POLLIN, 0);
 	return entry.revents;
+}
+
+/* Gives -1 unless all other threads sleep. */
+static long switches_of_sleepers(void)
+{
+	struct numbers threads;
+	long sum = 0;
+
+	list_threads(getpid(), &threads);
+	for (int i = 0; i < threads.count; i++) {
+		if (threads.at[i] == gettid())
+			continue;
+		if (*thread_field(threads.at[i], "State") != 'S')
+			return -1;
+		sum += switches(threads.at[i]);
+	}
+	return sum;
+}
+
+/* Waking a thread makes it runnable at once, so two like rounds mean that none has work left. */
+void let_news_arrive(void)
+{
+	long sum;
+
+	if (scheme && !has(SHMBELL_FEATURE_NAMES) && !scheme_is("hccl:"))
+		EVENTUALLY((sum = switches_of_sleepers()) >= 0 && sum == switches_of_sleepers());
 }
 
 void allgather_checked(struct shmbell_group *g, size_t bytes, uint64_t seed)
@@ -181,16 +204,26 @@ void workout(struct shmbell_group *g)
 	static const size_t sizes[] = { 0, 1, 8, 100, KIB, KIB + 1, 70 * KIB + 3, 3 * MIB + 5 };
 	int me = shmbell_rank(g), ranks = shmbell_ranks(g);
 	int next = (me + 1) % ranks, previous = (me + ranks - 1) % ranks;
-	size_t bytes;
-	void *mine = shmbell_memory(g, me, &bytes);
+	uint64_t features;
+	size_t bytes = 0;
 
-	pattern_fill(mine, bytes, me);
-	OK(shmbell_ring(g, next, 1U << 31));
-	CHECK_EQ(bells_rung(g), 1U << 31);
-	CHECK(pattern_holds(shmbell_memory(g, previous, NULL), bytes, previous));
-	for (size_t i = 0; i < sizeof(sizes) / sizeof(sizes[0]); i++) {
-		OK(put(g, next, (1ULL << 63) + i, sizes[i]));
-		OK(take_next(g, previous, (1ULL << 63) + i, sizes[i]));
+	OK(shmbell_features(g, &features));
+	if (features & SHMBELL_FEATURE_MEMORY) {
+		void *mine = shmbell_memory(g, me, &bytes);
+
+		pattern_fill(mine, bytes, me);
+	}
+	if (features & SHMBELL_FEATURE_BELLS) {
+		OK(shmbell_ring(g, next, 1U << 31));
+		CHECK_EQ(bells_rung(g), 1U << 31);
+	}
+	if (bytes)
+		CHECK(pattern_holds(shmbell_memory(g, previous, NULL), bytes, previous));
+	if (features & SHMBELL_FEATURE_MESSAGES) {
+		for (size_t i = 0; i < sizeof(sizes) / sizeof(sizes[0]); i++) {
+			OK(put(g, next, (1ULL << 63) + i, sizes[i]));
+			OK(take_next(g, previous, (1ULL << 63) + i, sizes[i]));
+		}
 	}
 	allgather_checked(g, 5, 1);
 	allgather_checked(g, 40 * KIB + 1, 2);
@@ -225,9 +258,24 @@ static int allgather_a_byte(struct shmbell_group *g, int64_t timeout)
 	return shmbell_allgather(g, "x", 1, all, timeout);
 }
 
-const struct waiting_call waiting_calls[] = {
-	{ "wait", wait_nothing, true },		  { "recv", recv_from_one, true },
-	{ "recv from any", recv_from_any, true }, { "send", send_beyond_the_store, true },
-	{ "barrier", shmbell_barrier, true },	  { "allgather", allgather_a_byte, true },
-	{ "regroup", shmbell_regroup, false },	  {},
+static const struct waiting_call all_waiting_calls[] = {
+	{ "wait", wait_nothing, SHMBELL_FEATURE_BELLS, true },
+	{ "recv", recv_from_one, SHMBELL_FEATURE_MESSAGES, true },
+	{ "recv from any", recv_from_any, SHMBELL_FEATURE_MESSAGES, true },
+	{ "send", send_beyond_the_store, SHMBELL_FEATURE_MESSAGES, true },
+	{ "barrier", shmbell_barrier, SHMBELL_FEATURE_COLLECTIVES, true },
+	{ "allgather", allgather_a_byte, SHMBELL_FEATURE_COLLECTIVES, true },
+	{ "regroup", shmbell_regroup, SHMBELL_FEATURE_COLLECTIVES, false },
+	{},
 };
+
+struct waiting_call waiting_calls[sizeof(all_waiting_calls) / sizeof(all_waiting_calls[0])];
+
+void choose_waiting_calls(uint64_t features)
+{
+	struct waiting_call *next = waiting_calls;
+
+	for (const struct waiting_call *each = all_waiting_calls; each->name; each++)
+		if (each->needs & features)
+			*next++ = *each;
+}

@@ -5,15 +5,14 @@
 
 #include <stdbool.h>
 
-#include <shmbell/shmbell.h>
+#include <shmbell/info.h>
 
 #include "check.h"
+#include "setting.h"
 
 /* Fits the default store, but is taken to be more than any backend buffers for one receiver. */
 #define LARGE (8 * MIB + 13)
 
-/* From $SHMBELL_TEST_SEED; 1 by default. */
-uint64_t test_seed(void);
 uint64_t random_next(uint64_t *state);
 uint32_t random_below(uint64_t *state, uint32_t limit);
 
@@ -47,18 +46,27 @@ int fill_queue(struct shmbell_group *g, shmbell_peer to, size_t bytes);
 void settle(struct shmbell_group *g);
 bool readable(int fd, int64_t timeout);
 
+/*
+ * Where a library thread carries news between the ranks of this process, wait until it has. On
+ * kernel:, memfd: and hccl: the next call finds the news by itself, and this does nothing.
+ */
+void let_news_arrive(void);
+
 void allgather_checked(struct shmbell_group *g, size_t bytes, uint64_t seed);
 
-/* When every rank calls it, uses memory (if any), bells, messages and collectives. */
+/* When every rank calls it, uses collectives, and the memory, bells and messages there are. */
 void workout(struct shmbell_group *g);
 
-/* A call that waits, on rank 0, as long as rank 1 does nothing. The table ends with a NULL name. */
+/* A call that waits, on rank 0, as long as rank 1 does nothing. */
 struct waiting_call {
 	const char *name;
 	int (*call)(struct shmbell_group *g, int64_t timeout);
+	uint64_t needs;
 	bool fails_on_death;
 };
 
-extern const struct waiting_call waiting_calls[];
+/* Those that the backend has. The table ends with a NULL name. */
+extern struct waiting_call waiting_calls[];
+void choose_waiting_calls(uint64_t features);
 
 #endif /* SELFTESTS_TRAFFIC_H */

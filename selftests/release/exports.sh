@@ -1,10 +1,10 @@
 #!/bin/sh
 # SPDX-License-Identifier: MIT
-# The libraries export what the headers declare and nothing else, and need only the C library.
+# The libraries export what the headers declare and nothing else, and need only libc and libmnl.
 set -u
 export LC_ALL=C
 
-lib=$(dirname "$0")/../../lib
+lib=$(realpath "$(dirname "$0")/../../lib")
 shared=${O:?set O to the build folder}/libshmbell.so
 count=0 failed=0
 
@@ -36,8 +36,12 @@ same the_static_library_has_no_other_global_symbol \
 same only_libmnl_and_the_c_library_are_linked \
 	"$(readelf -d "$shared" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' | grep -v '^ld-linux' | xargs)" \
 	'libmnl.so.0 libc.so.6'
-same nothing_that_prints_exits_or_catches_signals_is_imported \
-	"$(nm -Du "$shared" | sed 's/.* //; s/@.*//' | grep -xE \
-		'mmap(64)?|v?[fd]?printf|f?puts|perror|_?exit|abort|__assert_fail|sigaction|signal' |
-		sed 's/^mmap64$/mmap/')" mmap
+# smem: tries its library in a child, and ucx: takes out the handlers that UCX installs.
+same nothing_else_prints_exits_or_catches_signals \
+	"$(cd "$O/lib" && for source in $(cd "$lib" && echo */*.c */*/*.c); do
+		nm -Au "${source%.c}.o"
+	done | sed 's/: .* / /' |
+		grep -E ' (v?[fd]?printf|f?puts|perror|_?exit|abort|__assert_fail|sigaction|signal)$' |
+		sort)" "$(printf 'backend/%s\n' 'smem/trial.o _exit' 'smem/trial.o sigaction' \
+		'ucx/library.o sigaction')"
 exit $failed

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* What comes to a rank of ucx: or hccl:, from stand-ins for their libraries and connections. */
+#ifndef FUZZ_NETWORK_H
+#define FUZZ_NETWORK_H
+
+#include "support/calls.h"
+#include "support/serial.h"
+
+#define MOST_RANKS 4
+#define MOST_STEPS 96
+
+/* The input of the present run, for the stand-ins. */
+extern struct input *script;
+extern struct member member;
+
+void fuzz_ucx_hub(struct input *input);
+void fuzz_ucx_member(struct input *input);
+void fuzz_hccl(struct input *input);
+void fuzz_rank_table(struct input *input);
+
+struct shmbell_config take_config(struct input *input);
+
+/*
+ * Packets wait as recipes, and are built from those when the library asks for one. Then they can
+ * have the number that it expects, and answer what it has sent.
+ */
+void recipes_add(struct input *input, int rank);
+bool recipes_next(int rank, struct input *recipe);
+
+/* A length of data, most likely the @missing bytes of a message. */
+size_t take_length(struct input *input, uint64_t missing);
+
+/* A collective's note like the latest that the rank has sent. Gives the length of its data. */
+void note_remember(const void *header, size_t bytes);
+size_t take_note(struct input *input, void *header);
+
+/* ucp.c: the stand-in for UCX. */
+void ucp_reset(void);
+void ucp_misbehave(struct input *input);
+
+#endif

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: MIT
+/* UCX, as far as the backend can tell. What is sent goes nowhere, and what arrives is the input. */
+#include "network.h"
+
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "backend/ucx/ucx.h"
+
+static struct {
+	struct ucx *ucx;
+	ucx_handler_fn *arrive;
+	struct ucx_ep_params endpoint; /* the latest */
+	uintptr_t endpoints;
+	int fd;
+	bool slow; /* sends stay under way */
+	ucx_status failure; /* of sends and new endpoints */
+} ucp;
+
+/* Every handle but an endpoint's. */
+static char handle[8];
+
+void ucp_reset(void)
+{
+	memset(&ucp, 0, sizeof(ucp));
+}
+
+static void *as_pointer(intptr_t number)
+{
+	return (void *)number; /* NOLINT(performance-no-int-to-ptr): as UCX gives failures */
+}
+
+void ucp_misbehave(struct input *input)
+{
+	uint32_t choice = take_below(input, 16);
+
+	ucp.slow = choice & 1;
+	ucp.failure = choice / 2 == 7 ? UCX_UNREACHABLE : 0;
+	if (choice / 2 == 6 && ucp.endpoints)
+		ucp.endpoint.on_failure(ucp.endpoint.argument, as_pointer(ucp.endpoints),
+					UCX_UNREACHABLE);
+}
+
+static uint64_t missing(const struct shmbell_message *message)
+{
+	return message ? message->bytes - message->received : 0;
+}
+
+/* Gives the length of its data. */
+static size_t build(struct input *input, const struct link *link, const struct inflow *inflow,
+		    struct envelope *envelope)
+{
+	uint32_t choice = take_below(input, 256);
+
+	envelope->packet.value = choice % 4;
+	switch (envelope->packet.kind) {
+	case PACKET_WHOLE:
+		return take_length(input, 0);
+	case PACKET_START:
+	case PACKET_OFFER:
+		envelope->bytes = take_length(input, 0);
+		envelope->id = envelope->packet.kind == PACKET_OFFER ? choice / 4 % 4 + 1 : 0;
+		envelope->flags = choice / 16 % 2;
+		return envelope->id ? 0 : envelope->bytes >> choice / 64;
+	case PACKET_PART:
+		if (choice < 192)
+			envelope->packet.value = inflow->granted ? inflow->granted->id : 0;
+		return take_length(input, missing(inflow->granted ?: inflow->started));
+	case PACKET_CREDIT:
+		envelope->packet.value = (uint64_t)take_length(input, 0) << 32 | link->out.spent;
+		return 0;
+	case PACKET_RING_LATER:
+		envelope->packet.value |= (uint64_t)(choice / 32) << 32;
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+static void deliver(struct input *input, const struct link *link)
+{
+	union {
+		char bytes[HEADER_MAX];
+		struct envelope envelope;
+	} header = { { 0 } };
+	struct packet *packet = &header.envelope.packet;
+	size_t bytes, header_bytes = sizeof(*packet);
+	uint32_t turn;
+	void *copy, *data;
+
+	packet->kind = (uint8_t)take_below(input, PACKET_BYE_SEEN + 4);
+	packet->kind = packet->kind > PACKET_BYE_SEEN ? PACKET_NOTE : packet->kind;
+	bytes = build(input, link, &ucp.ucx->group.match.inflows[link->rank], &header.envelope);
+	if (packet->kind == PACKET_NOTE) {
+		bytes = take_note(input, header.bytes + sizeof(*packet));
+		header_bytes += EXCHANGE_HEADER_BYTES;
+	} else if (packet->kind == PACKET_START || packet->kind == PACKET_OFFER) {
+		header_bytes = sizeof(header.envelope);
+	}
+	turn = take_below(input, 32);
+	packet->from = (uint8_t)link->rank;
+	packet->number = (uint16_t)(link->session.next_in + (turn > 28 ? turn - 28 : 0));
+	packet->stamp = peer_generation(link->session.peer) + ucp.ucx->nonce;
+	header_bytes = take_damage(input, &header, header_bytes);
+
+	/* No longer than they are said to be, and gone afterwards. */
+	copy = memcpy(zeroed(header_bytes), &header, header_bytes);
+	data = bytes ? zeroed(bytes) : NULL;
+	ucp.arrive(ucp.ucx, copy, header_bytes, data, bytes, &(struct ucx_arrival){ 0 });
+	free(data);
+	free(copy);
+}
+
+static unsigned int progress(struct ucp_worker *worker UNUSED)
+{
+	struct input recipe;
+
+	for (int rank = 0; rank < MOST_RANKS && rank < ucp.ucx->group.ranks; rank++) {
+		if (recipes_next(rank, &recipe)) {
+			deliver(&recipe, &ucp.ucx->links[rank]);
+			return 1;
+		}
+	}
+	return 0;
+}
+
+static void *operate(struct ucp_ep *ep, const struct ucx_op_params *params UNUSED)
+{
+	EXPECT(ep);
+	return ucp.slow && !ucp.failure ? handle : as_pointer(ucp.failure);
+}
+
+static void *send_packet(struct ucp_ep *ep, unsigned int id UNUSED, const void *header,
+			 size_t header_bytes UNUSED, const void *data UNUSED, size_t count,
+			 const struct ucx_op_params *params)
+{
+	bool at_once = params->mask & UCX_OP_AT_ONCE;
+
+	if (at_once && *(const uint8_t *)header == PACKET_NOTE)
+		note_remember((const char *)header + sizeof(struct packet), count);
+	return at_once && ucp.slow ? as_pointer(UCX_NO_RESOURCE) : operate(ep, params);
+}
+
+static ucx_status check_request(void *request)
+{
+	EXPECT(request == handle);
+	return ucp.slow ? UCX_INPROGRESS : ucp.failure;
+}
+
+static ucx_status create_endpoint(struct ucp_worker *worker UNUSED,
+				  const struct ucx_ep_params *params, struct ucp_ep **ep)
+{
+	ucp.endpoint = *params;
+	*ep = as_pointer(++ucp.endpoints);
+	return ucp.failure;
+}
+
+static ucx_status set_handler(struct ucp_worker *worker UNUSED,
+			      const struct ucx_handler_params *params)
+{
+	ucp.arrive = params->function;
+	ucp.ucx = params->argument;
+	return 0;
+}
+
+static ucx_status get_fd(struct ucp_worker *worker UNUSED, int *fd)
+{
+	*fd = ucp.fd = eventfd(0, EFD_CLOEXEC);
+	return 0;
+}
+
+static ucx_status get_address(struct ucp_worker *worker UNUSED, void **address, size_t *bytes)
+{
+	*address = handle;
+	*bytes = sizeof(handle);
+	return 0;
+}
+
+static ucx_status pack_key(struct ucp_context *context UNUSED, struct ucp_mem *memory UNUSED,
+			   void **packed, size_t *bytes)
+{
+	return get_address(NULL, packed, bytes);
+}
+
+static ucx_status unpack_key(struct ucp_ep *ep UNUSED, const void *packed, struct ucp_rkey **key)
+{
+	*key = (void *)handle;
+	return *(const char *)packed ? UCX_UNREACHABLE : 0;
+}
+
+static void *get(struct ucp_ep *ep, void *data UNUSED, size_t bytes UNUSED, uint64_t address UNUSED,
+		 struct ucp_rkey *key UNUSED, const struct ucx_op_params *params)
+{
+	return operate(ep, params);
+}
+
+static const char *status_name(ucx_status status UNUSED)
+{
+	return "a failure";
+}
+
+/* Whatever its arguments are. The handles that it leaves NULL are never looked at. */
+static ucx_status succeed(void)
+{
+	return 0;
+}
+
+#define LIKE(name, function) .name = (typeof(table.name))(void (*)(void))(function)
+
+static const struct ucp_table table = {
+	LIKE(ucp_config_release, succeed),
+	LIKE(ucp_init_version, succeed),
+	LIKE(ucp_worker_create, succeed),
+	LIKE(ucp_worker_release_address, succeed),
+	LIKE(ucp_worker_arm, succeed),
+	LIKE(ucp_request_free, succeed),
+	LIKE(ucp_dt_create_generic, succeed),
+	LIKE(ucp_mem_map, succeed),
+	LIKE(ucp_rkey_buffer_release, succeed),
+	LIKE(ucp_rkey_destroy, succeed),
+	LIKE(ucp_put_nbx, get),
+	.ucp_get_nbx = get,
+	.ucp_worker_get_address = get_address,
+	.ucp_worker_set_am_recv_handler = set_handler,
+	.ucp_worker_get_efd = get_fd,
+	.ucp_worker_progress = progress,
+	.ucp_ep_create = create_endpoint,
+	.ucp_ep_close_nbx = operate,
+	.ucp_ep_flush_nbx = operate,
+	.ucp_am_send_nbx = send_packet,
+	.ucp_request_check_status = check_request,
+	.ucp_rkey_pack = pack_key,
+	.ucp_ep_rkey_unpack = unpack_key,
+	.ucs_status_string = status_name,
+};
+
+int __wrap_library_open(const struct ucp_table **result)
+{
+	*result = &table;
+	return 0;
+}
+
+int __wrap_library_settings(const struct ucp_table *given UNUSED, struct ucp_config **config)
+{
+	*config = NULL;
+	return 0;
+}
+
+void __wrap_library_close(void)
+{
+	serial_close(&ucp.fd);
+}

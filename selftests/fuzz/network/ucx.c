@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: MIT
+/* The memos of ucx:, to rank 0 and from it, and then packets from whoever those have let in. */
+#include "network.h"
+
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "backend/ucx/ucx.h"
+#include "base/error.h"
+#include "base/fork.h"
+#include "region/passing.h"
+
+#define LINES 8
+
+static struct sizes sizes;
+static int listener;
+
+/* Our ends of the connections, and the other ends of those that have yet to be accepted. */
+static int lines[LINES], callers[LINES];
+static unsigned int line_count, caller_count, accepted;
+
+/* A joiner that attaches makes as much memory as rank 0 says. */
+int __wrap_memory_check(uint64_t bytes)
+{
+	return bytes > MIB ? fail(ENOMEM, "there is not that much memory") : 0;
+}
+
+int __wrap_place_listen(const struct place *place UNUSED)
+{
+	listener = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	return listener;
+}
+
+int __wrap_place_accept(int fd)
+{
+	eventfd_t count;
+
+	eventfd_read(fd, &count);
+	return accepted < caller_count ? private_fd(callers[accepted++]) : -EAGAIN;
+}
+
+static void say(struct input *input, int line, struct memo *memo)
+{
+	pass_send(line, memo, take_damage(input, memo, memo->bytes), -1);
+}
+
+static void say_ask(struct input *input, int line)
+{
+	uint32_t choice = take_below(input, 256);
+	struct ask ask = {
+		.memo = { MEMO_ASK, sizeof(ask) },
+		.version = MEMO_VERSION,
+		.flags = choice < 192 ? 0 : choice / 8 % 4,
+		.rank = choice & 128 ? (int32_t)choice % (MOST_RANKS + 1) : SHMBELL_ANY_RANK,
+		.key_bytes = strlen("key"),
+		.sizes = sizes,
+		.key = "key",
+	};
+
+	/* Most of it is room for the key. */
+	take_damage(input, &ask, offsetof(struct ask, key) + sizeof("key"));
+	pass_send(line, &ask, sizeof(ask), -1);
+}
+
+static void say_answer(struct input *input, int line, int rank)
+{
+	struct answer answer = {
+		{ MEMO_ANSWER, sizeof(answer) }, VERDICT_YES, rank, sizes, 1, 1, 0
+	};
+
+	if (take_below(input, 16) == 15)
+		answer.verdict = take_below(input, VERDICT_LATER + 1);
+	say(input, line, &answer.memo);
+}
+
+static void say_record(struct input *input, int line, int rank, uint32_t holder)
+{
+	struct record *record = zeroed(sizeof(*record) + 8);
+
+	record->rank = (uint32_t)rank;
+	record->holder.word = holder;
+	record->pid_space = record->pid = 1;
+	record->eager = 16 * KIB;
+	record->address_bytes = word_held(holder) ? 4 : 0;
+	record->key_bytes = sizes.memory_bytes ? record->address_bytes : 0;
+	record->memo.kind = MEMO_RECORD;
+	record->memo.bytes = sizeof(*record) + record->address_bytes + record->key_bytes;
+	say(input, line, &record->memo);
+	free(record);
+}
+
+static void say_bare(struct input *input, int line, uint32_t kind)
+{
+	say(input, line, &(struct memo){ kind, sizeof(struct memo) });
+}
+
+/* All that rank 0 says to a joiner. */
+int __wrap_place_connect(const struct place *place UNUSED, int64_t deadline UNUSED)
+{
+	uint32_t held = holder_word(1, SHMBELL_HOLDER_HELD);
+	int fd, line;
+
+	if (line_count == LINES)
+		return fail(ECONNREFUSED, "nobody listens there");
+	fd = private_fd(serial_pair(&line));
+	lines[line_count++] = line;
+	say_answer(script, line, 1);
+	say_answer(script, line, 1);
+	for (int rank = 0; rank < (int)sizes.ranks; rank++)
+		say_record(script, line, rank, held + (rank > 1 ? take_below(script, 7) : 0));
+	say_bare(script, line, MEMO_READY);
+	return fd;
+}
+
+static void call_hub(struct input *input)
+{
+	int line;
+
+	if (line_count == LINES || listener < 0)
+		return;
+	callers[caller_count++] = serial_pair(&line);
+	lines[line_count++] = line;
+	eventfd_write(listener, 1);
+	say_ask(input, line);
+	say_record(input, line, 0, holder_word(1, SHMBELL_HOLDER_HELD));
+}
+
+static void speak(struct input *input)
+{
+	uint32_t choice = take_below(input, 256);
+	int line = line_count ? lines[choice / 8 % line_count] : -1;
+
+	if (choice % 8 == 7)
+		shutdown(line, SHUT_RDWR);
+	else if (choice % 8 == 6)
+		say_bare(input, line, MEMO_LEAVING);
+	else
+		say_record(input, line, (int)(choice / 64), take_below(input, 16));
+}
+
+/* What the backend's thread would do. */
+static void take_turn(struct ucx *ucx)
+{
+	group_lock(&ucx->group);
+	links_ring_alarms(ucx);
+	watch_serve(ucx);
+	watch_serve(ucx);
+	ucx_poll(ucx, 1);
+	group_unlock(&ucx->group);
+}
+
+/* The hello that most inputs would otherwise have to find. */
+static void say_hellos(void)
+{
+	static const uint8_t hello[] = { 1, PACKET_HELLO, 1 };
+
+	for (int rank = 0; rank < MOST_RANKS; rank++)
+		if (rank != member.group->rank)
+			recipes_add(&(struct input){ hello, sizeof(hello) }, rank);
+}
+
+static void step(struct input *input)
+{
+	uint32_t choice = take_below(input, 256);
+
+	switch (choice % 16) {
+	case 0 ... 4:
+		member_call(input, &member);
+		return;
+	case 5:
+		member_collective(input, &member);
+		return;
+	case 6 ... 11:
+		recipes_add(input, (int)(choice / 16 % MOST_RANKS));
+		return;
+	case 12:
+		call_hub(input);
+		break;
+	case 13:
+		speak(input);
+		break;
+	case 14:
+		ucp_misbehave(input);
+		break;
+	default:
+		serial_now += MILLISECOND << choice / 32;
+	}
+	take_turn(to_ucx(member.group));
+	if (choice & 16)
+		say_hellos();
+}
+
+static void run(struct input *input, int rank)
+{
+	struct shmbell_config config = take_config(input);
+	uint32_t choice = take_below(input, 256);
+	int ret;
+
+	config.rank = rank && (choice & 1) ? SHMBELL_ANY_RANK : rank;
+	config.flags = rank && (choice & 2) ? SHMBELL_ATTACH : 0;
+	config.memory_bytes = choice & 4 ? 4 * KIB : 0;
+	sizes = (struct sizes){ .ranks = (uint32_t)config.ranks,
+				.memory_bytes = config.memory_bytes };
+	listener = -1;
+	ucp_reset();
+	ret = shmbell_join("ucx:unused:1", &config, &member.group);
+	if (!expect_result(ret, EACCES, EBUSY, ECONNRESET, EEXIST, EINVAL, ENOENT, ENOMEM, EPROTO,
+			   ETIMEDOUT, EUSERS)) {
+		EXPECT(member.group->ranks <= MAX_RANKS &&
+		       member.group->rank < member.group->ranks);
+		for (int other = 1; !rank && other < config.ranks && !(choice & 8); other++)
+			call_hub(input);
+		take_turn(to_ucx(member.group));
+		if (choice < 192)
+			say_hellos();
+		for (int i = 0; i < MOST_STEPS && input->left; i++)
+			step(input);
+	}
+	member_leave(&member);
+	while (accepted < caller_count)
+		close(callers[accepted++]);
+	while (line_count)
+		close(lines[--line_count]);
+	accepted = caller_count = 0;
+}
+
+void fuzz_ucx_hub(struct input *input)
+{
+	run(input, 0);
+}
+
+void fuzz_ucx_member(struct input *input)
+{
+	run(input, 1);
+}

@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The peer that writes rubbish. The compiler calls it before each load and each comparison in the
+ * library, so it can change a word between any two instructions, and do so again in the next run.
+ */
+#include "region.h"
+
+#include <string.h>
+
+#include "backend/shm/queue.h"
+
+#define RECENT 256
+#define AMBUSHES 4
+
+struct word {
+	void *at;
+	size_t bytes;
+};
+
+enum trick {
+	SPOIL, /* the word that is about to be read */
+	OBLIGE, /* give it about the value that it is then compared with */
+	FIDGET, /* keep changing it until the call ends */
+	PREEMPT, /* let another rank run */
+	TRICKS
+};
+
+static struct {
+	struct word recent[RECENT]; /* those that the library has read */
+	unsigned int count;
+	struct ambush {
+		uint32_t loads; /* until it strikes; 0 if it is not set */
+		enum trick trick;
+		struct input rubbish;
+	} ambush[AMBUSHES];
+	struct {
+		struct word word;
+		struct input rubbish;
+	} obliged, fidgeting;
+	uint64_t loaded; /* from the obliged word */
+	/* Whatever slot is read next is full, until the call ends. */
+	bool flooding_records, flooding_frames;
+	struct input flood;
+} vandal;
+
+static uint64_t read_word(struct word word)
+{
+	return word.bytes == 8 ? *(uint64_t *)word.at : *(uint32_t *)word.at;
+}
+
+static void write_word(struct word word, uint64_t value)
+{
+	world.spoilt = true;
+	if (word.bytes == 8)
+		*(uint64_t *)word.at = value;
+	else
+		*(uint32_t *)word.at = (uint32_t)value;
+}
+
+static void spoil(struct word word, struct input rubbish)
+{
+	write_word(word, take_rubbish(&rubbish, read_word(word)));
+}
+
+/* Pass over what take_rubbish() would read, and keep it for later. */
+static struct input save_rubbish(struct input *input)
+{
+	struct input saved = *input;
+
+	take_rubbish(input, 0);
+	return saved;
+}
+
+void vandal_reset(void)
+{
+	memset(&vandal, 0, sizeof(vandal));
+}
+
+void vandal_rest(void)
+{
+	vandal.fidgeting.word.at = NULL;
+	vandal.flooding_records = false;
+	vandal.flooding_frames = false;
+}
+
+/* A word that was read lately, or one near it. */
+static struct word take_word(struct input *input)
+{
+	struct word word = vandal.recent[(vandal.count - take_below(input, RECENT)) % RECENT];
+	uint32_t distance = take_below(input, 256);
+	size_t offset;
+
+	if (!word.at)
+		word = (struct word){ world.header, sizeof(uint32_t) };
+	offset = (size_t)((char *)word.at - (char *)world.header);
+	if (distance >= 128)
+		offset += (distance - 160) * word.bytes;
+	word.at = (char *)world.header + offset % world.bytes;
+	return word;
+}
+
+void vandal_scribble(struct input *input)
+{
+	struct word word = take_word(input);
+
+	spoil(word, save_rubbish(input));
+}
+
+void vandal_wipe(struct input *input)
+{
+	struct word word = take_word(input);
+	char *end = (char *)world.header + world.bytes, *at = word.at;
+	size_t bytes = min_u64((size_t)8 << take_below(input, 10), (size_t)(end - at));
+	struct input rubbish = save_rubbish(input);
+
+	for (end = at + bytes; at < end; at += word.bytes)
+		spoil((struct word){ at, word.bytes }, rubbish);
+}
+
+void vandal_ambush(struct input *input)
+{
+	struct ambush *ambush = &take_among(input, vandal.ambush);
+
+	ambush->trick = take_below(input, TRICKS);
+	ambush->loads = (take_below(input, 256) >> take_below(input, 4)) + 1;
+	ambush->rubbish = save_rubbish(input);
+}
+
+void vandal_flood(struct input *input)
+{
+	vandal.flooding_frames = take_bool(input);
+	vandal.flooding_records = take_below(input, 8) == 7;
+	vandal.flood = take_part(input, 4);
+}
+
+/* A record in its proper place and with a proper stamp, whose fields are plausible or not. */
+static void forge(struct input *input, struct shm_record *record)
+{
+	uint32_t kind = take_below(input, RECORD_BLOCK + 2), bytes = take_below(input, 256);
+
+	record->meta = kind << RECORD_KIND_SHIFT | bytes;
+	record->tag = take_below(input, 4);
+	record->message.bytes = take_below(input, 256);
+	record->message.id = take_below(input, 4);
+	record->message.flags = take_below(input, 4);
+	world.spoilt = true;
+}
+
+void vandal_forge(struct input *input, struct shmbell_group *sender)
+{
+	struct shm *shm = to_shm(sender);
+	struct link *link = &shm->links[take_below(input, MEMBERS) % world.layout.ranks];
+	struct shm_record record = { 0 };
+
+	forge(input, &record);
+	take_damage(input, &record, offsetof(struct shm_record, data) + sizeof(record.message));
+	if (meta_slots(record.meta) > queue_room(shm, &link->out))
+		return;
+	queue_tail(shm, &link->out)->message = record.message;
+	queue_push(shm, &link->out, record.meta, record.tag, 1);
+	link->out.short_until = link->out.tail;
+	link->shared->news[sender->rank] = 1;
+	link->shared->any_news = 1;
+}
+
+/* The stamp that completes @slot of a queue whose reader has passed @head. */
+static uint32_t stamp_for(uint64_t slot, uint32_t head, uint32_t slots)
+{
+	return head + (((uint32_t)slot - head) & (slots - 1)) + 1;
+}
+
+static void flood_records(uint64_t offset)
+{
+	const struct shm_layout *layout = &world.layout;
+	uint64_t pair = (offset - layout->pairs) / layout->pair_stride;
+	uint64_t within = (offset - layout->pairs) % layout->pair_stride - sizeof(struct shm_pair);
+	uint64_t to = pair / layout->ranks, from = pair % layout->ranks;
+	struct shm_record *record = (void *)(world.memory + offset);
+	struct input input = vandal.flood;
+	struct shm_pair *readers;
+
+	if (to >= layout->ranks || within % LINE || within / LINE >= layout->slots)
+		return;
+	readers = (void *)(world.memory + layout->pairs +
+			   (from * layout->ranks + to) * layout->pair_stride);
+	if (record->stamp == stamp_for(within / LINE, readers->head, layout->slots))
+		return;
+	record->stamp = stamp_for(within / LINE, readers->head, layout->slots);
+	forge(&input, record);
+	((struct shm_rank *)(world.memory + layout->rank))[to].news[from] = 1;
+	((struct shm_rank *)(world.memory + layout->rank))[to].any_news = 1;
+}
+
+static void flood_frames(uint64_t offset)
+{
+	const struct shm_layout *layout = &world.layout;
+	struct shm_frame *frame = (void *)(world.memory + offset);
+	struct input input = vandal.flood;
+	struct shm_frames *frames;
+	uint64_t within;
+
+	if (offset < layout->frames || offset >= layout->arenas)
+		return;
+	within = (offset - layout->frames) % layout->frames_stride;
+	frames = (void *)((char *)frame - within);
+	if (within < sizeof(*frames) || within % LINE)
+		return;
+	frame->stamp = stamp_for(frame - frames->frame, frames->head, layout->frame_slots);
+	frame->to = take_below(&input, 4);
+	frame->from = take_below(&input, 4);
+	frame->buffer = take_below(&input, 256);
+	world.spoilt = true;
+}
+
+static void strike(const struct ambush *ambush, struct word word)
+{
+	switch (ambush->trick) {
+	case SPOIL:
+		spoil(word, ambush->rubbish);
+		break;
+	case OBLIGE:
+		vandal.obliged = (typeof(vandal.obliged)){ word, ambush->rubbish };
+		vandal.loaded = read_word(word);
+		break;
+	case FIDGET:
+		vandal.fidgeting = (typeof(vandal.fidgeting)){ word, ambush->rubbish };
+		break;
+	default:
+		interlude();
+	}
+}
+
+static void fidget(void)
+{
+	if (vandal.fidgeting.word.at)
+		spoil(vandal.fidgeting.word, vandal.fidgeting.rubbish);
+}
+
+static NOINLINE void before_shared_load(struct word word)
+{
+	uint64_t offset = (uint64_t)((char *)word.at - world.memory);
+
+	stopwatch_count_load();
+	if (word.at != vandal.recent[vandal.count % RECENT].at)
+		vandal.recent[++vandal.count % RECENT] = word;
+	fidget();
+	if (vandal.flooding_records)
+		flood_records(offset);
+	if (vandal.flooding_frames)
+		flood_frames(offset);
+	for (struct ambush *ambush = vandal.ambush; ambush < vandal.ambush + AMBUSHES; ambush++)
+		if (ambush->loads && !--ambush->loads)
+			strike(ambush, word);
+}
+
+static ALWAYS_INLINE void before_load(void *at, size_t bytes)
+{
+	if ((uintptr_t)at - (uintptr_t)world.header < world.bytes)
+		before_shared_load((struct word){ at, bytes });
+}
+
+static ALWAYS_INLINE void before_comparison(uint64_t a, uint64_t b)
+{
+	fidget();
+	if (!vandal.obliged.word.at || (a != vandal.loaded && b != vandal.loaded))
+		return;
+	write_word(vandal.obliged.word, a == vandal.loaded ? b : a);
+	if (take_bool(&vandal.obliged.rubbish))
+		write_word(vandal.obliged.word, read_word(vandal.obliged.word) + 1);
+	vandal.obliged.word.at = NULL;
+}
+
+void __sanitizer_cov_load4(uint32_t *at)
+{
+	before_load(at, sizeof(*at));
+}
+
+void __sanitizer_cov_load8(uint64_t *at)
+{
+	before_load(at, sizeof(*at));
+}
+
+/* libFuzzer would look for these values in the input, where they are not. */
+void __wrap___sanitizer_cov_trace_cmp4(uint32_t a, uint32_t b)
+{
+	before_comparison(a, b);
+}
+
+void __wrap___sanitizer_cov_trace_cmp8(uint64_t a, uint64_t b)
+{
+	before_comparison(a, b);
+}
+
+void __wrap___sanitizer_cov_trace_const_cmp4(uint32_t a, uint32_t b)
+{
+	before_comparison(a, b);
+}
+
+void __wrap___sanitizer_cov_trace_const_cmp8(uint64_t a, uint64_t b)
+{
+	before_comparison(a, b);
+}

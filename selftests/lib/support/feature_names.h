@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef SELFTESTS_FEATURE_NAMES_H
+#define SELFTESTS_FEATURE_NAMES_H
+
+#include <shmbell/info.h>
+
+#define FEATURE_IS(name)                           \
+	if (SHMBELL_FEATURE_##name == 1ULL << bit) \
+	return #name
+
+/* What follows SHMBELL_FEATURE_ in the name of @bit, or NULL. */
+static inline const char *feature_name(int bit)
+{
+	FEATURE_IS(MEMORY);
+	FEATURE_IS(BELLS);
+	FEATURE_IS(MESSAGES);
+	FEATURE_IS(COLLECTIVES);
+	FEATURE_IS(POLL);
+	FEATURE_IS(EVENTFD);
+	FEATURE_IS(DEATHS);
+	FEATURE_IS(CONTAINERS);
+	FEATURE_IS(LOANS);
+	FEATURE_IS(DEVICE_MEMORY);
+	FEATURE_IS(PUT_GET);
+	FEATURE_IS(REGISTER);
+	FEATURE_IS(DMABUF);
+	FEATURE_IS(NAMES);
+	FEATURE_IS(JOIN_ALONE);
+	FEATURE_IS(DURABLE);
+	FEATURE_IS(LEADERLESS);
+	FEATURE_IS(FORK);
+	return NULL;
+}
+
+#endif /* SELFTESTS_FEATURE_NAMES_H */

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: MIT
+/* What goes on while a rank makes no call, as it leaves, and after rank 0 has ended. */
+#include <shmbell/access.h>
+
+#include "support/frame.h"
+
+static void survive_rank_zero(enum ending ending)
+{
+	int error = ending == DIES ? -ECONNRESET : -EPIPE;
+	pid_t leader = ending == DIES ? SPAWN(idle, 0, 4) : 0, victim;
+	struct shmbell_group *first = leader ? NULL : JOIN(0, 4), *a = JOIN(1, 4), *b = JOIN(2, 4);
+
+	victim = SPAWN(idle, 3, 4);
+	OK(put(a, 3, 1, 2 * KIB));
+	if (leader)
+		kill_rank(leader);
+	else
+		leave(first);
+	GIVES(error, recv_nothing(a, 0, PATIENCE));
+	GIVES(error, recv_nothing(b, 0, PATIENCE));
+	OK(put(a, 2, 1, 100 * KIB));
+	OK(take(b, 1, 1, 100 * KIB));
+
+	kill_rank(victim);
+	GIVES(-ECONNRESET, recv_nothing(a, 3, PATIENCE));
+	SAYS("rank 3 (pid %d)", victim);
+	OK(put(b, 1, 2, 8));
+	leave(b);
+	OK(take(a, 2, 2, 8));
+	GIVES(-EPIPE, recv_nothing(a, 2, PATIENCE));
+}
+
+CASE(the_others_go_on_after_rank_zero_has_left, 0)
+{
+	survive_rank_zero(LEAVES);
+}
+
+CASE(the_others_go_on_after_rank_zero_has_died, 0)
+{
+	survive_rank_zero(DIES);
+}
+
+CASE(a_new_rank_zero_starts_a_new_group, 0)
+{
+	struct shmbell_group *first = JOIN(0, 2), *old = JOIN(1, 2), *second;
+
+	leave(first);
+	second = JOIN(0, 2);
+	CHECK_EQ(info_of(second, 1).state, SHMBELL_PEER_NEVER_HELD);
+	CHECK_EQ(info_of(JOIN(1, 2), 1).generation, 1);
+	GIVES(-EPIPE, put(old, 0, 1, 8));
+}
+
+static void fill_and_rest(struct shmbell_group *g)
+{
+	await(1);
+	board->value[0] = fill_queue(g, 0, KIB);
+	OK(shmbell_ring(g, 0, 4));
+	reach(2);
+	idle(g);
+}
+
+static void take_all(struct shmbell_group *g)
+{
+	await(3);
+	for (int tag = 0; tag < board->value[0]; tag++)
+		OK(take_next(g, 1, tag, KIB));
+	CHECK_EQ(bells_rung(g), 4);
+}
+
+CASE(what_waits_for_a_stopped_rank_goes_out_without_another_call, 0)
+{
+	pid_t receiver = SPAWN(take_all, 0, 2);
+
+	/* Small socket buffers leave most of it with the sender. */
+	SYS(setenv("UCX_TCP_SNDBUF", "16k", 1));
+	SPAWN(fill_and_rest, 1, 2);
+	stop_rank(receiver);
+	reach(1);
+	await(2);
+	reach(3);
+	continue_rank(receiver);
+	reap(receiver);
+}
+
+CASE(a_leave_hands_over_what_was_sent, 0)
+{
+	struct shmbell_group *a = JOIN(0, 2), *b;
+	int sent;
+
+	SYS(setenv("UCX_TCP_SNDBUF", "16k", 1));
+	b = JOIN(1, 2);
+	sent = fill_queue(b, 0, KIB);
+	leave(b);
+	for (int tag = 0; tag < sent; tag++)
+		OK(take_next(a, 1, tag, KIB));
+	GIVES(-EPIPE, recv_nothing(a, 1, 0));
+}
+
+static void check_memory_later(struct shmbell_group *g)
+{
+	await(1);
+	CHECK(pattern_holds(shmbell_memory(g, 1, NULL), LARGE, 2));
+}
+
+CASE(a_put_that_timed_out_neither_keeps_its_buffer_nor_overtakes_the_next, 0)
+{
+	struct shmbell_group *g = JOIN(0, 2, .memory_bytes = LARGE);
+	pid_t peer = SPAWN(check_memory_later, 1, 2, .memory_bytes = LARGE);
+	char *data = mmap(NULL, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	CHECK(data != MAP_FAILED);
+	OK(shmbell_put(g, 1, 0, data, 8, PATIENCE));
+	stop_rank(peer);
+	GIVES(-ETIMEDOUT, shmbell_put(g, 1, 0, data, LARGE, BRIEF));
+	SAYS("rank 1 (pid %d)", peer);
+	GIVES(-ETIMEDOUT, shmbell_get(g, 1, 0, data, LARGE, BRIEF));
+	SYS(mprotect(data, LARGE, PROT_NONE));
+	continue_rank(peer);
+	data = allocate(LARGE);
+	pattern_fill(data, LARGE, 2);
+	OK(shmbell_put(g, 1, 0, data, LARGE, PATIENCE));
+	free(data);
+	reach(1);
+	reap(peer);
+}
+
+static void use_shared_memory(int rank)
+{
+	struct shmbell_group *g;
+	uint64_t word = 0;
+
+	SYS(setenv("UCX_TLS", "sm", 1));
+	g = JOIN(rank, 3, .memory_bytes = 8, .timeout_ns = PATIENCE);
+	workout(g);
+	OK(shmbell_put(g, (rank + 1) % 3, 0, &(uint64_t){ 7 + rank }, 8, PATIENCE));
+	OK(shmbell_get(g, (rank + 1) % 3, 0, &word, 8, PATIENCE));
+	CHECK_EQ(word, 7 + rank);
+	OK(shmbell_barrier(g, PATIENCE));
+	counter_add(&board->step);
+	if (rank == 2)
+		idle(g);
+	GIVES(-ECONNRESET, recv_nothing(g, 2, PATIENCE));
+	counter_add(&board->step);
+	await(5);
+	leave(g);
+}
+
+CASE(ucx_tls_may_choose_shared_memory, 0)
+{
+	pid_t pids[3];
+
+	for (int rank = 0; rank < 3; rank++)
+		pids[rank] = start(use_shared_memory, rank);
+	await(3);
+	kill_rank(pids[2]);
+	reap(pids[0]);
+	reap(pids[1]);
+}
+
+static void join_and_rest(int rank)
+{
+	idle(JOIN(rank, 5, .timeout_ns = PATIENCE));
+}
+
+/* A member is stopped after it has begun to connect, and finds the joiner gone when it goes on. */
+CASE(a_rank_that_dies_while_the_others_connect_takes_none_with_it, 0)
+{
+	struct shmbell_group *g = JOIN(0, 5);
+	pid_t members[] = { SPAWN(idle, 1, 5), SPAWN(idle, 2, 5), SPAWN(idle, 3, 5) };
+	uint64_t state = test_seed();
+
+	for (uint32_t generation = 1; generation <= 20; generation++) {
+		pid_t victim = start(join_and_rest, 4);
+
+		EVENTUALLY(info_of(g, 4).generation == generation);
+		SYS(kill(victim, SIGSTOP));
+		nap(random_below(&state, 5 * MS));
+		for (size_t i = 0; i < ARRAY_SIZE(members); i++)
+			stop_rank(members[i]);
+		continue_rank(victim);
+		nap(random_below(&state, 5 * MS));
+		kill_rank(victim);
+		for (size_t i = 0; i < ARRAY_SIZE(members); i++)
+			continue_rank(members[i]);
+	}
+	until_state(g, 4, SHMBELL_PEER_DIED);
+	for (int rank = 1; rank <= 3; rank++) {
+		OK(put(g, rank, 1, MIB));
+		CHECK_EQ(info_of(g, rank).state, SHMBELL_PEER_HELD);
+	}
+}

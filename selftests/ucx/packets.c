@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: MIT
+/* Packets in an order or a form that our own ranks never send. The test is rank 1, on bare UCX. */
+#include "vendor/ucp.h"
+
+#include "support/frame.h"
+
+#define HANDLER_ID 1
+
+static const struct ucp_table *ucp;
+static struct ucp_context *context;
+static struct ucp_worker *worker;
+static struct ucp_ep *ep;
+static uint32_t stamp;
+static int leader;
+
+static ucx_status ignore(void *argument, const void *header, size_t header_bytes, void *data,
+			 size_t bytes, const struct ucx_arrival *arrival)
+{
+	return 0;
+}
+
+static void on_failure(void *argument, struct ucp_ep *failed, ucx_status status)
+{
+}
+
+static void make_worker(void)
+{
+	const struct ucx_context_params features = {
+		UCX_CONTEXT_FEATURES, UCX_FEATURE_AM | UCX_FEATURE_RMA | UCX_FEATURE_WAKEUP
+	};
+	const struct ucx_handler_params handler = { UCX_HANDLER_ID | UCX_HANDLER_FUNCTION,
+						    HANDLER_ID, .function = ignore };
+	static struct shmbell_vendor *vendor;
+
+	if (!vendor)
+		OK(shmbell_vendor_open(&ucp_spec, NULL, &vendor));
+	ucp = shmbell_vendor_table(vendor);
+	CHECK(!ucp->ucp_init_version(UCX_API_MAJOR, UCX_API_MINOR, &features, NULL, &context));
+	CHECK(!ucp->ucp_worker_create(context, &(struct ucx_worker_params){}, &worker));
+	CHECK(!ucp->ucp_worker_set_am_recv_handler(worker, &handler));
+}
+
+static void emit_raw(const void *header, size_t header_bytes, const void *data, size_t bytes)
+{
+	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = UCX_SEND_EAGER };
+	void *request =
+		ucp->ucp_am_send_nbx(ep, HANDLER_ID, header, header_bytes, data, bytes, &params);
+
+	CHECK(!ucx_failed(request));
+	if (!request)
+		return;
+	EVENTUALLY(({
+		while (ucp->ucp_worker_progress(worker))
+			;
+		ucp->ucp_request_check_status(request) != UCX_INPROGRESS;
+	}));
+	ucp->ucp_request_free(request);
+}
+
+/* With @bytes of the pattern that @value seeds. */
+static void emit(enum packet_kind kind, uint16_t number, uint64_t value, size_t bytes)
+{
+	struct packet packet = { (uint8_t)kind, 1, number, stamp, value };
+	void *data = allocate(bytes);
+
+	pattern_fill(data, bytes, value);
+	emit_raw(&packet, sizeof(packet), data, bytes);
+	free(data);
+}
+
+static void emit_envelope(enum packet_kind kind, uint16_t number, uint64_t total, uint32_t id,
+			  size_t bytes)
+{
+	struct envelope envelope = { { (uint8_t)kind, 1, number, stamp, 1 }, total, id, 0 };
+
+	emit_raw(&envelope, sizeof(envelope), "12345678", bytes);
+}
+
+/* Rank 0 of a new group, in which the test has become rank 1. */
+static struct shmbell_group *intrude(void)
+{
+	struct ucx_ep_params params = { UCX_EP_ADDRESS | UCX_EP_FAILURES | UCX_EP_ON_FAILURE,
+					.failures = UCX_FAILURES_OF_PEER,
+					.on_failure = on_failure };
+	struct record ours = { .memo.kind = MEMO_RECORD }, *theirs;
+	struct shmbell_group *g = JOIN(0, 3);
+	size_t bytes;
+	void *where;
+
+	make_worker();
+	CHECK(!ucp->ucp_worker_get_address(worker, &where, &bytes));
+	ours.address_bytes = (uint32_t)bytes;
+	ours.memo.bytes = (uint32_t)(sizeof(ours) + bytes);
+	leader = dial_and_ask(1, 3);
+	say(leader, &ours, sizeof(ours));
+	say(leader, where, bytes);
+	ucp->ucp_worker_release_address(worker, where);
+	hear(leader, MEMO_ANSWER);
+	theirs = hear(leader, MEMO_RECORD);
+	stamp = 1 + theirs->nonce;
+	params.address = theirs->data;
+	CHECK(!ucp->ucp_ep_create(worker, &params, &ep));
+	until_state(g, 1, SHMBELL_PEER_HELD);
+	emit(PACKET_HELLO, 0, 1, 0);
+	return g;
+}
+
+static void withdraw(struct shmbell_group *g)
+{
+	const struct ucx_op_params force = { .mask = UCX_OP_FLAGS, .flags = UCX_CLOSE_FORCE };
+	void *request = ucp->ucp_ep_close_nbx(ep, &force);
+
+	if (request && !ucx_failed(request))
+		ucp->ucp_request_free(request);
+	ucp->ucp_worker_destroy(worker);
+	ucp->ucp_cleanup(context);
+	close(leader);
+	until_state(g, 1, SHMBELL_PEER_DIED);
+	leave(g);
+}
+
+CASE(packets_are_put_in_order_also_when_their_numbers_wrap, 0)
+{
+	static const uint16_t order[] = { 3, 1, 4, 0, 2, 7, 6, 5 };
+	const uint16_t first = UINT16_MAX - 2;
+	struct shmbell_group *g = intrude();
+
+	for (uint16_t number = 0; number < first; number++)
+		emit(PACKET_RING, number, 1, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(order); i++)
+		emit(PACKET_WHOLE, (uint16_t)(first + order[i]), order[i], 8);
+	for (size_t tag = 0; tag < ARRAY_SIZE(order); tag++)
+		OK(take_next(g, 1, tag, 8));
+	withdraw(g);
+}
+
+CASE(packets_for_another_process_or_from_no_rank_are_ignored, 0)
+{
+	struct shmbell_group *g = intrude();
+	struct packet packet = { PACKET_WHOLE, 1, 0, stamp + 1, 5 };
+
+	emit_raw(&packet, sizeof(packet), NULL, 0);
+	packet.stamp = stamp ^ 1U << 30;
+	emit_raw(&packet, sizeof(packet), NULL, 0);
+	packet.stamp = stamp;
+	emit_raw(&packet, sizeof(packet) - 1, NULL, 0);
+	for (int from = 0; from < 256; from++) {
+		packet.from = (uint8_t)from;
+		if (from != 1)
+			emit_raw(&packet, sizeof(packet), NULL, 0);
+	}
+	emit(PACKET_WHOLE, 0, 6, 8);
+	OK(take_next(g, SHMBELL_ANY_RANK, 6, 8));
+	GIVES(-EAGAIN, recv_nothing(g, SHMBELL_ANY_RANK, 0));
+	withdraw(g);
+}
+
+enum nonsense {
+	UNKNOWN_KIND,
+	NO_ENVELOPE,
+	PART_OF_NOTHING,
+	START_LONGER_THAN_ITS_MESSAGE,
+	PART_BEYOND_THE_END,
+	WHOLE_WITHIN_ANOTHER,
+	OFFER_WITHOUT_ID,
+	NUMBER_TWICE,
+	BEYOND_THE_WINDOW,
+	NONSENSES
+};
+
+static void emit_nonsense(enum nonsense nonsense)
+{
+	if (nonsense == PART_BEYOND_THE_END || nonsense == WHOLE_WITHIN_ANOTHER)
+		emit_envelope(PACKET_START, 0, 12, 0, 8);
+	switch (nonsense) {
+	case UNKNOWN_KIND:
+		emit((enum packet_kind)200, 0, 1, 0);
+		break;
+	case NO_ENVELOPE:
+		emit(PACKET_OFFER, 0, 1, 0);
+		break;
+	case PART_OF_NOTHING:
+		emit(PACKET_PART, 0, 0, 8);
+		break;
+	case START_LONGER_THAN_ITS_MESSAGE:
+		emit_envelope(PACKET_START, 0, 7, 0, 8);
+		break;
+	case PART_BEYOND_THE_END:
+		emit(PACKET_PART, 1, 0, 5);
+		break;
+	case WHOLE_WITHIN_ANOTHER:
+		emit(PACKET_WHOLE, 1, 2, 8);
+		break;
+	case OFFER_WITHOUT_ID:
+		emit_envelope(PACKET_OFFER, 0, 12, 0, 0);
+		break;
+	case NUMBER_TWICE:
+		emit(PACKET_WHOLE, 5, 2, 8);
+		emit(PACKET_WHOLE, 5, 2, 8);
+		break;
+	default:
+		for (uint32_t number = 0; number <= window_bytes(3) / (32 * KIB); number++)
+			emit(PACKET_WHOLE, (uint16_t)number, 2, 32 * KIB);
+		nap(10 * BRIEF);
+	}
+}
+
+CASE(nonsense_breaks_only_its_own_link, 0)
+{
+	for (enum nonsense nonsense = 0; nonsense < NONSENSES; nonsense++) {
+		struct shmbell_group *g = intrude();
+		char buffer[12];
+
+		emit_nonsense(nonsense);
+		GIVES(-EPROTO, shmbell_recv(g, 1, 1, buffer, sizeof(buffer), NULL, PATIENCE));
+		SAYS("rank 1 sent nonsense");
+		GIVES(-EPROTO, put(g, 1, 1, 8));
+		OK(put(g, 0, 1, 8));
+		OK(take(g, 0, 1, 8));
+		withdraw(g);
+	}
+}
