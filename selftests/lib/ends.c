@@ -85,17 +85,42 @@ CASE(unmatched_messages_do_not_delay_the_report_and_stay, ENDS)
 	OK(take(g, ANY, 6, 8));
 }
 
+/* Without DURABLE, what is still on its way dies with its sender. A ring travels behind it all. */
+static void die_after_sending(struct shmbell_group *g)
+{
+	if (!has(DURABLE)) {
+		OK(shmbell_ring(g, 0, 1));
+		idle(g);
+	}
+	die(g);
+}
+
+/* Rank 1 runs @body, which ends in die_after_sending(). */
+static void outlive(struct shmbell_group *g, rank_fn *body)
+{
+	pid_t sender = SPAWN(body, 1, shmbell_ranks(g));
+	uint32_t rung = 0;
+
+	if (has(DURABLE)) {
+		reap_killed(sender);
+		return;
+	}
+	/* A wait may first report an earlier sender's death. */
+	EVENTUALLY(!shmbell_wait(g, 1, &rung, PATIENCE));
+	kill_rank(sender);
+}
+
 static void fill_and_die(struct shmbell_group *g)
 {
 	board->value[0] = fill_queue(g, 0, KIB);
-	die(g);
+	die_after_sending(g);
 }
 
 CASE(a_full_store_does_not_delay_the_report, ENDS)
 {
 	struct shmbell_group *g = JOIN(0, 2, .store_bytes = 2 * KIB);
 
-	reap_killed(SPAWN(fill_and_die, 1, 2));
+	outlive(g, fill_and_die);
 	until_state(g, 1, SHMBELL_PEER_DIED);
 	REPORTS(g, 1, 1ULL << 40, DIES, 1);
 	for (int tag = 0; tag < board->value[0]; tag++)
@@ -349,7 +374,7 @@ static void send_what_fits_and_die(struct shmbell_group *g)
 {
 	while (!put_within(g, 0, board->value[1], board->value[0], BRIEF))
 		board->value[1]++;
-	die(g);
+	die_after_sending(g);
 }
 
 static void take_large(struct shmbell_group *g)
@@ -367,7 +392,7 @@ CASE(a_send_that_succeeded_survives_its_senders_successor, ENDS)
 
 		board->value[0] = sizes[i];
 		board->value[1] = 0;
-		reap_killed(SPAWN(send_what_fits_and_die, 1, 3));
+		outlive(a, send_what_fits_and_die);
 		b = JOIN(1, 3);
 		other = SPAWN(take_large, 2, 3);
 		OK(put(b, 2, 1, LARGE));
