@@ -133,6 +133,13 @@ int group_wait_failed(const struct shmbell_group *group, const char *call, int e
 	return error;
 }
 
+int group_arm_refused(const struct shmbell_group *group)
+{
+	error_join((const char *const[]){ "arm on ", group->address,
+					  ": something happened since the previous arm", NULL });
+	return -EBUSY;
+}
+
 int group_take_bells(struct shmbell_group *group, int result, uint32_t *pending, uint32_t bells,
 		     uint32_t *rung, int64_t timeout_ns)
 {

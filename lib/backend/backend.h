@@ -150,6 +150,32 @@ static inline void group_unlock(struct shmbell_group *group)
 /* Let a thread that wants the lock have it. */
 void group_breathe(struct shmbell_group *group);
 
+/* These two go around a sleep, for which the first drops the lock. */
+static inline void group_lie_down(struct shmbell_group *group)
+{
+	group->told = group->match.events;
+	group->sleepers++;
+	activity_add(&group->activity->sleeps, 1);
+	group_unlock(group);
+}
+
+static inline void group_get_up(struct shmbell_group *group)
+{
+	group_lock(group);
+	group->sleepers--;
+}
+
+/*
+ * A blocked receive from any rank must not wait for one sender while another has a message. Whether
+ * @request, which may be NULL, has turned to another. *@tries counts up to one for each rank.
+ */
+static inline bool group_unstall(struct shmbell_group *group, struct shmbell_request *request,
+				 int *tries)
+{
+	return request && request->kind == REQUEST_RECV && request->blocking &&
+	       ++*tries <= group->ranks && match_unstall(&group->match, request);
+}
+
 /* "rank 3 (pid 4711)". The label, of the latest generation, is kept and so is cheap. */
 struct text group_peer_text(struct shmbell_group *group, shmbell_peer peer);
 const char *group_label(struct shmbell_group *group, int rank);
@@ -163,6 +189,9 @@ int group_peer_failed(struct shmbell_group *group, const char *call, int error, 
 /* Word -EAGAIN, -ETIMEDOUT or -ECANCELED from waiting for @whom, and give it. */
 int group_wait_failed(const struct shmbell_group *group, const char *call, int error,
 		      int64_t timeout_ns, const char *whom);
+
+/* Word -EBUSY from an arm, and give it. */
+int group_arm_refused(const struct shmbell_group *group);
 
 /*
  * Conclude a wait for @bells that gave @result: move them from *@pending to *@rung, or consume the

@@ -121,6 +121,14 @@ static inline bool match_crowded(const struct match *match)
 /* Whether @request cannot go on until the caller takes other messages from the store. */
 bool match_stuck(const struct match *match, const struct shmbell_request *request);
 
+/* What a wait for @request gives after a pass: 0, -ENOBUFS if it is stuck, or else -EINPROGRESS. */
+static inline int match_check(const struct match *match, const struct shmbell_request *request)
+{
+	if (request->result != -EINPROGRESS)
+		return 0;
+	return match_stuck(match, request) ? -ENOBUFS : -EINPROGRESS;
+}
+
 /* All messages of @rank's generations up to @last have arrived. As ends_close(). */
 bool match_end(struct match *match, int rank, uint32_t last, uint32_t death);
 

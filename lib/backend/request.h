@@ -53,6 +53,23 @@ static inline uint32_t status_flags(int result)
 				       0;
 }
 
+/* NULL, which a pass that serves no request has, is never done. */
+static inline bool request_done(const struct shmbell_request *request)
+{
+	return request && request->result != -EINPROGRESS;
+}
+
+/* The send among @offered whose id is @id. NULL if it has been withdrawn meanwhile. */
+static inline struct shmbell_request *request_find_offer(const struct list *offered, uint32_t id)
+{
+	struct shmbell_request *request;
+
+	list_for_each_entry(request, offered, node)
+		if (request->id == id)
+			return request;
+	return NULL;
+}
+
 /* Copy the next @bytes of a send, with mempcpy() or its like. */
 void request_gather(struct shmbell_request *request, void *to, size_t bytes,
 		    void *(*copy)(void *to, const void *from, size_t bytes));

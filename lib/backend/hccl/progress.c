@@ -5,15 +5,9 @@
 #include <sched.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 
 /* For so long after anything has moved, a waiter polls by itself. Then it leaves that to the hook. */
 #define SPIN (50 * MICROSECOND)
-
-static bool done(const struct shmbell_request *until)
-{
-	return until && until->result != -EINPROGRESS;
-}
 
 static int pass(struct hccl *hccl, const struct shmbell_request *until)
 {
@@ -22,13 +16,13 @@ static int pass(struct hccl *hccl, const struct shmbell_request *until)
 
 	for_each_rank(rank, &hccl->sending)
 		work += hccl_send_advance(hccl, &hccl->links[rank]);
-	while (!rankset_empty(&due) && !done(until)) {
+	while (!rankset_empty(&due) && !request_done(until)) {
 		int rank = rankset_pop_from(&due, hccl->next_rank);
 
 		work += hccl_feed(hccl, &hccl->links[rank], until);
 		hccl->next_rank = rank + 1;
 	}
-	if (!done(until))
+	if (!request_done(until))
 		for_each_rank(rank, &hccl->group.match.offering)
 			work += hccl_grant(hccl, &hccl->links[rank]);
 	return work + exchange_progress(hccl->exchange);
@@ -44,18 +38,15 @@ int hccl_progress(struct shmbell_group *group)
 
 static int check(struct hccl *hccl, const struct shmbell_request *request, int64_t timeout_ns)
 {
-	if (request ? done(request) : exchange_ready(hccl->exchange))
-		return 0;
-	if (request && match_stuck(&hccl->group.match, request))
-		return -ENOBUFS;
-	return timeout_ns && load_once(&hccl->group.interrupts) ? -ECANCELED : -EINPROGRESS;
-}
+	int ret = -EINPROGRESS;
 
-/* A blocked receive from any rank must not wait for one sender while another has a message. */
-static bool unstall(struct hccl *hccl, struct shmbell_request *request, int *tries)
-{
-	return request && request->kind == REQUEST_RECV && request->blocking &&
-	       ++*tries <= hccl->group.ranks && match_unstall(&hccl->group.match, request);
+	if (request)
+		ret = match_check(&hccl->group.match, request);
+	else if (exchange_ready(hccl->exchange))
+		ret = 0;
+	if (ret != -EINPROGRESS)
+		return ret;
+	return timeout_ns && load_once(&hccl->group.interrupts) ? -ECANCELED : -EINPROGRESS;
 }
 
 static void doze(struct hccl *hccl, uint32_t wakes, int64_t deadline)
@@ -63,13 +54,9 @@ static void doze(struct hccl *hccl, uint32_t wakes, int64_t deadline)
 	struct shmbell_group *group = &hccl->group;
 
 	group_tell(group);
-	group->told = group->match.events;
-	group->sleepers++;
-	activity_add(&group->activity->sleeps, 1);
-	group_unlock(group);
+	group_lie_down(group);
 	wire_sleep(hccl->wire, wakes, deadline);
-	group_lock(group);
-	group->sleepers--;
+	group_get_up(group);
 }
 
 static void show_wait(struct hccl *hccl, struct activity_wait *wait,
@@ -98,7 +85,8 @@ int hccl_wait(struct hccl *hccl, struct shmbell_request *request, int64_t timeou
 			break;
 		now = clock_now();
 		moved_at = work ? now : moved_at;
-		if ((now >= deadline || now - moved_at >= SPIN) && unstall(hccl, request, &tries))
+		if ((now >= deadline || now - moved_at >= SPIN) &&
+		    group_unstall(group, request, &tries))
 			continue;
 		if (now >= deadline) {
 			ret = timeout_ns ? -ETIMEDOUT : -EAGAIN;
@@ -147,7 +135,5 @@ int hccl_arm(struct shmbell_group *group)
 	}
 	wire_arm(hccl->wire, false);
 	activity_armed(group->activity, 0);
-	error_join((const char *const[]){ "arm on ", group->address,
-					  ": something happened since the previous arm", NULL });
-	return -EBUSY;
+	return group_arm_refused(group);
 }

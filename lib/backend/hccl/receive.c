@@ -218,7 +218,7 @@ int hccl_feed(struct hccl *hccl, struct hccl_link *link, const struct shmbell_re
 
 	rankset_remove(&match->jammed, link->rank);
 	for (; (packet = list_first(&link->backlog, struct packet, node)); work++) {
-		if (until && until->result != -EINPROGRESS)
+		if (request_done(until))
 			return work;
 		if (match_packet(hccl, link, packet)) {
 			if (!awaits_parts(hccl, link))

@@ -142,17 +142,9 @@ void hccl_send_cancel(struct hccl *hccl, struct shmbell_request *request)
 	hccl_send_advance(hccl, link);
 }
 
-/* The offer may have been withdrawn meanwhile. */
 void hccl_send_granted(struct hccl_link *link, uint32_t id)
 {
-	struct shmbell_request *request;
-
-	list_for_each_entry(request, &link->offered, node) {
-		if (request->id == id) {
-			link->granted = request;
-			break;
-		}
-	}
+	link->granted = request_find_offer(&link->offered, id) ?: link->granted;
 }
 
 void hccl_send_fail(struct hccl *hccl, struct hccl_link *link, int error)

@@ -80,11 +80,7 @@ static void shm_start(struct shmbell_group *group, struct shmbell_request *reque
 
 static int check_request(struct shm *shm, struct waiter *waiter)
 {
-	const struct shmbell_request *request = waiter->request;
-
-	if (request->result != -EINPROGRESS)
-		return 0;
-	return match_stuck(&shm->group.match, request) ? -ENOBUFS : -EINPROGRESS;
+	return match_check(&shm->group.match, waiter->request);
 }
 
 static int shm_finish(struct shmbell_group *group, struct shmbell_request *request,

@@ -62,11 +62,6 @@ void shm_refresh_changed(struct shm *shm)
 	}
 }
 
-static bool done(const struct shmbell_request *until)
-{
-	return until && until->result != -EINPROGRESS;
-}
-
 static int look(struct shm *shm, int rank, const struct shmbell_request *until)
 {
 	struct link *link = &shm->links[rank];
@@ -94,7 +89,7 @@ static int look_around(struct shm *shm, const struct shmbell_request *until)
 	for (unsigned int i = 0; i < shm->hot_count; i++)
 		rankset_add(&due, shm->hot[i]->rank);
 
-	while (!rankset_empty(&due) && !done(until)) {
+	while (!rankset_empty(&due) && !request_done(until)) {
 		rank = rankset_pop_from(&due, shm->next_rank);
 		work += look(shm, rank, until);
 		shm->next_rank = rank + 1;
@@ -117,7 +112,7 @@ int shm_pass(struct shm *shm, const struct shmbell_request *until)
 		for_each_rank(rank, &shm->sending)
 			work += shm_send_advance(shm, &shm->links[rank]);
 	work += look_around(shm, until);
-	if (done(until))
+	if (request_done(until))
 		return work;
 	if (!rankset_empty(&shm->group.match.offering))
 		for_each_rank(rank, &shm->group.match.offering)
@@ -161,7 +156,5 @@ int shm_arm(struct shmbell_group *group)
 	}
 	shm_retract(shm, SLEEP_POLLING);
 	activity_armed(group->activity, 0);
-	error_join((const char *const[]){ "arm on ", group->address,
-					  ": something happened since the previous arm", NULL });
-	return -EBUSY;
+	return group_arm_refused(group);
 }

@@ -194,8 +194,7 @@ static int read_queue(struct shm *shm, struct link *link, const struct shmbell_r
 		/* Blocks are scarce, so they go back at once. */
 		if (meta >> RECORD_KIND_SHIFT == RECORD_BLOCK && link->in.credited != link->in.head)
 			shm_credit(shm, link);
-		if (link->in.head - start > shm->layout.slots ||
-		    (until && until->result != -EINPROGRESS))
+		if (link->in.head - start > shm->layout.slots || request_done(until))
 			return -EAGAIN;
 	}
 	return 0;

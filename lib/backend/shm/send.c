@@ -242,17 +242,11 @@ static void read_grant(struct link *link)
 {
 	struct outbound *out = &link->out;
 	uint32_t grant = load_once(&link->theirs->grant);
-	struct shmbell_request *request;
 
 	if (grant == out->grant)
 		return;
 	out->grant = grant;
-	list_for_each_entry(request, &out->offered, node) {
-		if (request->id == grant) {
-			out->granted = request;
-			break;
-		}
-	}
+	out->granted = request_find_offer(&out->offered, grant) ?: out->granted;
 }
 
 /*

@@ -179,13 +179,9 @@ static void doze(struct shm *shm, struct wait_state *state)
 	struct shmbell_group *group = &shm->group;
 
 	group_tell(group);
-	group->told = group->match.events;
-	group->sleepers++;
-	activity_add(&group->activity->sleeps, 1);
-	group_unlock(group);
+	group_lie_down(group);
 	shm->region->ops->sleep(shm->region, state->events, state->deadline);
-	group_lock(group);
-	group->sleepers--;
+	group_get_up(group);
 	state->slept = true;
 	retract(shm, state);
 }
@@ -221,15 +217,6 @@ static void begin(struct shm *shm, struct wait_state *state, int64_t now, int64_
 	state->deadline = clock_deadline(now, timeout_ns);
 	state->spin_until = now + spin_time(shm, now, spin_ns);
 	shm->woke_peer = false;
-}
-
-/* A blocked receive from any rank must not wait for one sender while another has a message. */
-static bool unstall(struct shm *shm, const struct waiter *waiter, int *tries)
-{
-	struct shmbell_request *request = waiter->request;
-
-	return request && request->kind == REQUEST_RECV && request->blocking &&
-	       ++*tries <= shm->group.ranks && match_unstall(&shm->group.match, request);
 }
 
 /* Pass the time after a pass that did @work. False once it is up. */
@@ -286,7 +273,7 @@ int shm_wait(struct shm *shm, struct waiter *waiter, int64_t timeout_ns)
 			ret = -ECANCELED;
 			break;
 		}
-		if (state.announced && !work && unstall(shm, waiter, &tries))
+		if (state.announced && !work && group_unstall(&shm->group, waiter->request, &tries))
 			continue;
 		if (timeout_ns && linger(shm, waiter, &state, work, timeout_ns)) {
 			tries = 0;
@@ -295,7 +282,7 @@ int shm_wait(struct shm *shm, struct waiter *waiter, int64_t timeout_ns)
 				ret = 0;
 				break;
 			}
-		} else if (!unstall(shm, waiter, &tries)) {
+		} else if (!group_unstall(&shm->group, waiter->request, &tries)) {
 			ret = timeout_ns ? -ETIMEDOUT : -EAGAIN;
 			break;
 		}

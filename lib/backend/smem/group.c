@@ -155,11 +155,7 @@ static int arm(struct shmbell_group *group)
 	pthread_mutex_unlock(&s->lock);
 	s->armed_events = group->match.events;
 	s->armed_interrupts = interrupts;
-	if (!busy)
-		return 0;
-	error_join((const char *const[]){ "arm on ", group->address,
-					  ": something happened since the previous arm", NULL });
-	return -EBUSY;
+	return busy ? group_arm_refused(group) : 0;
 }
 
 const struct backend_ops smem_ops = {

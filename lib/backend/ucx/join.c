@@ -140,11 +140,7 @@ static void ucx_start(struct shmbell_group *group, struct shmbell_request *reque
 
 static int check_request(struct ucx *ucx, struct waiter *waiter)
 {
-	const struct shmbell_request *request = waiter->request;
-
-	if (request->result != -EINPROGRESS)
-		return 0;
-	return match_stuck(&ucx->group.match, request) ? -ENOBUFS : -EINPROGRESS;
+	return match_check(&ucx->group.match, waiter->request);
 }
 
 static int ucx_finish(struct shmbell_group *group, struct shmbell_request *request,

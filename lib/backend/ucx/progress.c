@@ -4,8 +4,6 @@
 
 #include <sys/eventfd.h>
 
-#include "base/error.h"
-
 #define POLLS_PER_CALL 64
 
 /* Let UCX move, looking up to @tries times, and send what is due. Touches no caller's buffer. */
@@ -139,12 +137,8 @@ int ucx_arm(struct shmbell_group *group)
 	ucx->armed_events = group->match.events;
 	ucx->armed_interrupts = interrupts;
 	activity_armed(group->activity, happened ? 0 : clock_now());
-	if (happened) {
-		error_join((const char *const[]){ "arm on ", group->address,
-						  ": something happened since the previous arm",
-						  NULL });
-		return -EBUSY;
-	}
+	if (happened)
+		return group_arm_refused(group);
 	ucx->armed = true;
 	watch_give(ucx);
 	return 0;

@@ -255,17 +255,13 @@ void ucx_send_cancel(struct ucx *ucx, struct shmbell_request *request)
 	ucx_send_advance(ucx, link);
 }
 
-/* The offer may have been withdrawn meanwhile. */
 void ucx_send_granted(struct ucx *ucx, struct link *link, uint32_t id)
 {
-	struct shmbell_request *request;
+	struct shmbell_request *request = request_find_offer(&link->out.offered, id);
 
-	list_for_each_entry(request, &link->out.offered, node) {
-		if (request->id == id) {
-			link->out.granted = request;
-			match_event(&ucx->group.match);
-			break;
-		}
+	if (request) {
+		link->out.granted = request;
+		match_event(&ucx->group.match);
 	}
 }
 

@@ -193,11 +193,6 @@ static inline bool ucx_spins(const struct ucx *ucx)
 	return ucx->spin_ns > SPIN_MIN;
 }
 
-static inline bool request_done(const struct shmbell_request *request)
-{
-	return request && request->result != -EINPROGRESS;
-}
-
 /* Whether a packet would go out at once. */
 static inline bool link_clear(const struct ucx *ucx, const struct link *link)
 {

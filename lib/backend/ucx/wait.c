@@ -39,21 +39,6 @@ void ucx_wake(struct shmbell_group *group, bool pollers_too)
 		eventfd_write(ucx->poll_fd, 1);
 }
 
-static void lie_down(struct shmbell_group *group, struct wait_state *state)
-{
-	group->told = group->match.events;
-	group->sleepers++;
-	activity_add(&group->activity->sleeps, 1);
-	state->slept = true;
-	group_unlock(group);
-}
-
-static void get_up(struct shmbell_group *group)
-{
-	group_lock(group);
-	group->sleepers--;
-}
-
 static void sleep_on_worker(struct ucx *ucx, struct wait_state *state, int64_t left_ns)
 {
 	struct transport *t = &ucx->transport;
@@ -72,10 +57,11 @@ static void sleep_on_worker(struct ucx *ucx, struct wait_state *state, int64_t l
 
 	watch_take(ucx);
 	ucx->caller_watches = true;
-	lie_down(&ucx->group, state);
+	state->slept = true;
+	group_lie_down(&ucx->group);
 	ppoll(fds, ARRAY_SIZE(fds), state->deadline == NEVER && left_ns > NAP ? NULL : &timeout,
 	      NULL);
-	get_up(&ucx->group);
+	group_get_up(&ucx->group);
 	ucx->caller_watches = false;
 	if (fds[0].revents)
 		eventfd_read(ucx->wake_fd, &count);
@@ -84,9 +70,10 @@ static void sleep_on_worker(struct ucx *ucx, struct wait_state *state, int64_t l
 
 static void sleep_on_futex(struct ucx *ucx, struct wait_state *state)
 {
-	lie_down(&ucx->group, state);
+	state->slept = true;
+	group_lie_down(&ucx->group);
 	futex_sleep(&ucx->wakes, state->wakes, state->deadline);
-	get_up(&ucx->group);
+	group_get_up(&ucx->group);
 }
 
 static void yield(struct ucx *ucx, int64_t now)
@@ -100,15 +87,6 @@ static void yield(struct ucx *ucx, int64_t now)
 	/* A sleeper is woken ahead of such a thread, and one that yields is not. */
 	if (took > SLOW_YIELD)
 		ucx->no_yield_until = now + 4 * took;
-}
-
-/* A blocked receive from any rank must not wait for one sender while another has a message. */
-static bool unstall(struct ucx *ucx, const struct waiter *waiter, int *tries)
-{
-	struct shmbell_request *request = waiter->request;
-
-	return request && request->kind == REQUEST_RECV && request->blocking &&
-	       ++*tries <= ucx->group.ranks && match_unstall(&ucx->group.match, request);
 }
 
 /* Pass the time after a pass that did @work. False once it is up. */
@@ -135,7 +113,7 @@ static bool linger(struct ucx *ucx, const struct waiter *waiter, struct wait_sta
 		group_breathe(&ucx->group);
 	} else if (idle < ucx->spin_ns && now >= ucx->no_yield_until) {
 		yield(ucx, now);
-	} else if (!unstall(ucx, waiter, &tries)) {
+	} else if (!group_unstall(&ucx->group, waiter->request, &tries)) {
 		group_tell(&ucx->group);
 		if (ucx->caller_watches)
 			sleep_on_futex(ucx, state);
@@ -187,7 +165,7 @@ int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns)
 		if (timeout_ns ? linger(ucx, waiter, &state, work, timeout_ns) :
 				 work && ++passes < PASSES_TO_TRY)
 			continue;
-		if (!unstall(ucx, waiter, &tries)) {
+		if (!group_unstall(group, waiter->request, &tries)) {
 			ret = timeout_ns ? -ETIMEDOUT : -EAGAIN;
 			break;
 		}
