@@ -21,7 +21,6 @@ struct hccl_link {
 	bool hungry; /* a send gave -EAGAIN */
 
 	struct list backlog; /* messages and offers that matching has yet to see */
-	struct shmbell_message *flowing;
 };
 
 struct hccl {

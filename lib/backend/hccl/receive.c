@@ -2,12 +2,18 @@
 /* What comes from a rank. Only messages and offers can be kept waiting by a full store. */
 #include "backend/hccl/hccl.h"
 
+#include "backend/inflow.h"
 #include "base/log.h"
 #include "vendor/hccd.h"
 
 static shmbell_peer peer_of(const struct hccl_link *link)
 {
 	return peer_make(link->rank, GENERATION);
+}
+
+static struct shmbell_message *flowing(const struct hccl *hccl, const struct hccl_link *link)
+{
+	return hccl->group.match.inflows[link->rank].granted;
 }
 
 static void set_state(struct hccl *hccl, const struct hccl_link *link, uint32_t state)
@@ -32,25 +38,23 @@ static bool take_hello(struct hccl *hccl, struct hccl_link *link, const struct h
 static bool take_part(struct hccl *hccl, struct hccl_link *link, const struct packet *packet)
 {
 	const struct header *header = &packet->header;
-	struct shmbell_message *message = link->flowing;
+	const struct shmbell_message *message = flowing(hccl, link);
 	uint64_t left = message ? message->bytes - message->received : 0;
 
 	if (header->kind == PACKET_BULK ?
 		    left <= BULK_BYTES :
 		    !left || header->bytes != left || header->id != message->id)
 		return false;
-	if (header->kind == PACKET_LAST)
-		link->flowing = NULL;
-	match_append(&hccl->group.match, message, packet->data, header->bytes);
-	return true;
+	return !inflow_append(&hccl->group.match, link->rank, message->id, packet->data,
+			      header->bytes);
 }
 
 static void abort_flow(struct hccl *hccl, struct hccl_link *link, int reason)
 {
-	struct shmbell_message *message = link->flowing;
+	struct shmbell_message *message = flowing(hccl, link);
 
 	wire_recall(hccl->wire, link->rank);
-	link->flowing = NULL;
+	hccl->group.match.inflows[link->rank].granted = NULL;
 	match_abort(&hccl->group.match, message, reason);
 }
 
@@ -58,7 +62,7 @@ static void abort_flow(struct hccl *hccl, struct hccl_link *link, int reason)
 static void drop_offers(struct hccl *hccl, struct hccl_link *link, uint32_t id, int reason)
 {
 	struct match *match = &hccl->group.match;
-	struct shmbell_message *message;
+	struct shmbell_message *message = flowing(hccl, link);
 	struct packet *packet, *next;
 
 	list_for_each_entry_safe(packet, next, &link->backlog, node) {
@@ -67,7 +71,7 @@ static void drop_offers(struct hccl *hccl, struct hccl_link *link, uint32_t id, 
 			wire_release(hccl->wire, link->rank, packet);
 		}
 	}
-	if (link->flowing && (!id || link->flowing->id == id))
+	if (message && (!id || message->id == id))
 		abort_flow(hccl, link, reason);
 	while ((message = match_offer(match, link->rank, id)))
 		match_abort(match, message, reason);
@@ -168,21 +172,12 @@ int hccl_collect(struct hccl *hccl, int rank)
 	return work;
 }
 
-/* Messages that are half way take room that their receivers cannot free until they are whole. */
-static uint64_t half_way(const struct hccl *hccl)
-{
-	uint64_t bytes = 0;
-
-	for (int rank = 0; rank < hccl->group.ranks; rank++)
-		if (hccl->links[rank].flowing)
-			bytes += hccl->links[rank].flowing->charge;
-	return bytes;
-}
-
 /* A receive that has a long message of @link's is not stuck, and will make room or end the wait. */
 static bool awaits_parts(const struct hccl *hccl, const struct hccl_link *link)
 {
-	return (link->flowing && link->flowing->receiver) ||
+	const struct shmbell_message *message = flowing(hccl, link);
+
+	return (message && message->receiver) ||
 	       !list_empty(&hccl->group.match.offers[link->rank].wanted);
 }
 
@@ -200,7 +195,7 @@ static int match_packet(struct hccl *hccl, const struct hccl_link *link,
 	/* Neither offers nor an end wait for room that data has taken. The window bounds the latter. */
 	if (header->kind == PACKET_OFFER || word_ended(hccl_holder(hccl, link->rank)))
 		arrival.overdraft = match->store.limit + WHOLE_BYTES * WINDOW * hccl->group.ranks +
-				    half_way(hccl);
+				    inflow_half_way(match, hccl->group.ranks);
 	if (header->kind == PACKET_WHOLE)
 		return match_whole(match, &arrival, packet->data);
 	arrival.id = header->id;
@@ -240,20 +235,18 @@ int hccl_feed(struct hccl *hccl, struct hccl_link *link, const struct shmbell_re
 
 int hccl_grant(struct hccl *hccl, struct hccl_link *link)
 {
+	uint32_t id = inflow_grant(&hccl->group.match, link->rank);
+	const struct shmbell_message *message = flowing(hccl, link);
 	const struct shmbell_request *receiver;
 
-	if (link->flowing)
-		return 0;
-	link->flowing = match_grant(&hccl->group.match, link->rank);
-	if (!link->flowing)
+	if (!id)
 		return 0;
 	/* A blocked receive from any rank may turn to another message at any time. */
-	receiver = link->flowing->receiver;
+	receiver = message->receiver;
 	if (receiver && !(receiver->blocking && receiver->peer == SHMBELL_ANY_RANK) &&
 	    link->rank != hccl->group.rank)
-		wire_land(hccl->wire, link->rank, receiver->data, link->flowing->bytes);
-	wire_control(hccl->wire, link->rank,
-		     (struct header){ .kind = PACKET_GRANT, .id = link->flowing->id });
+		wire_land(hccl->wire, link->rank, receiver->data, message->bytes);
+	wire_control(hccl->wire, link->rank, (struct header){ .kind = PACKET_GRANT, .id = id });
 	return 1;
 }
 

@@ -31,7 +31,7 @@ static char sending, fetching;
 static void build(struct input *input, int rank)
 {
 	const struct shmbell_message *flowing =
-		member.group ? to_hccl(member.group)->links[rank].flowing : NULL;
+		member.group ? member.group->match.inflows[rank].granted : NULL;
 	uint32_t kind = take_below(input, PACKET_BULK + 4), choice = take_below(input, 256);
 	struct header header = { .kind = (uint8_t)kind,
 				 .id = choice % 4 + 1,
