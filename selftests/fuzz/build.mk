@@ -55,8 +55,8 @@ $(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space memory_check s
 	$(addprefix library_,open close settings) $(addprefix place_,listen accept connect) \
 	$(addprefix shmbell_vendor_,open table close) shmbell_loop_run
 
-$(FUZZ)/smem: private WRAP := $(FUZZ_SERIAL) poll connect pid_space \
-	$(addprefix smem_,socket socket_bind socket_wait)
+$(FUZZ)/smem: private WRAP := $(FUZZ_SERIAL) poll connect pid_space fd_await \
+	$(addprefix smem_,socket socket_bind)
 
 $(FUZZ_TARGETS): $(FUZZ_LIB) $(FUZZ_SUPPORT)/fuzz.o $(FUZZ_SUPPORT)/loads.o
 	$(call say,LD)

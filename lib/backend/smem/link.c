@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The thread that listens to the hub once the group is complete. */
-#include <poll.h>
 
 #include "backend/smem/smem.h"
+#include "base/await.h"
 #include "base/log.h"
 #include "base/thread.h"
 
@@ -49,7 +49,7 @@ static void *run(void *argument)
 	int ret = 0;
 
 	while (!ret || ret == -EAGAIN) {
-		smem_socket_wait(s->wire.fd, POLLIN, NEVER);
+		fd_await(s->wire.fd, POLLIN, NEVER);
 		ret = smem_note_read(&s->wire, s->group.ranks, &note);
 		pthread_mutex_lock(&s->lock);
 		if (!ret && !take(s, &note))
@@ -102,6 +102,6 @@ void smem_link_stop(struct smem *s)
 		smem_sleep(s, NEVER);
 	pthread_mutex_unlock(&s->lock);
 	while (!s->group.rank && smem_note_read(&s->wire, MAX_RANKS, &ignored) != -ECONNRESET)
-		smem_socket_wait(s->wire.fd, POLLIN, NEVER);
+		fd_await(s->wire.fd, POLLIN, NEVER);
 	private_close(&s->wire.fd);
 }

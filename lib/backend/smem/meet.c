@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Waiting at the hub until all ranks have come. The vendor library has no part in this. */
 #include <inttypes.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include "backend/pids.h"
 #include "backend/smem/hub.h"
 #include "backend/smem/smem.h"
+#include "base/await.h"
 
 #define FIRST_PAUSE MILLISECOND
 #define LONGEST_PAUSE (50 * MILLISECOND)
@@ -51,7 +51,7 @@ static int listen_to_hub(struct smem *s, struct meeting *m)
 		int ret = smem_note_read(&s->wire, MAX_RANKS, &note);
 
 		if (ret == -EAGAIN) {
-			if (!smem_socket_wait(s->wire.fd, POLLIN, m->deadline))
+			if (!fd_await(s->wire.fd, POLLIN, m->deadline))
 				return -EAGAIN;
 		} else if (!ret && note.type == SMEM_REFUSAL) {
 			return word_refusal(m, &note);
@@ -78,7 +78,7 @@ static int dial(struct smem *s, const union smem_endpoint *where, struct meeting
 	s->wire = (struct smem_wire){ .fd = fd };
 	if (connect(fd, &where->any, sizeof(*where)) && errno != EINPROGRESS)
 		m->dial_error = errno;
-	else if (smem_socket_wait(fd, POLLOUT, m->deadline))
+	else if (fd_await(fd, POLLOUT, m->deadline))
 		getsockopt(fd, SOL_SOCKET, SO_ERROR, &m->dial_error, &bytes);
 	else
 		return -EAGAIN;
@@ -96,7 +96,7 @@ static int keep_dialling(struct smem *s, const union smem_endpoint *where, struc
 
 	while ((ret = dial(s, where, m)) == -EAGAIN) {
 		private_close(&s->wire.fd);
-		smem_socket_wait(-1, 0, (int64_t)min_u64(clock_now() + pause, m->deadline));
+		fd_await(-1, 0, (int64_t)min_u64(clock_now() + pause, m->deadline));
 		if (clock_now() >= m->deadline)
 			break;
 		pause = (int64_t)min_u64(2 * pause, LONGEST_PAUSE);

@@ -3,11 +3,9 @@
 
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "vendor/smem.h"
@@ -97,17 +95,4 @@ int smem_socket_bind(union smem_endpoint *where)
 		ret = fail_errno("take the port");
 	private_close(&fd);
 	return ret;
-}
-
-bool smem_socket_wait(int fd, short events, int64_t deadline)
-{
-	struct pollfd entry = { .fd = fd, .events = events };
-
-	for (int64_t now; (now = clock_now()) < deadline;) {
-		struct timespec left = clock_timespec(deadline - now);
-
-		if (ppoll(&entry, 1, deadline == NEVER ? NULL : &left, NULL) > 0)
-			return true;
-	}
-	return false;
 }

@@ -23,7 +23,4 @@ void smem_endpoint_url(const union smem_endpoint *where, char url[SMEM_URL_BYTES
 int smem_socket(const union smem_endpoint *where);
 int smem_socket_bind(union smem_endpoint *where);
 
-/* Whether @fd had one of @events before @deadline. */
-bool smem_socket_wait(int fd, short events, int64_t deadline);
-
 #endif

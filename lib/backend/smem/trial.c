@@ -2,7 +2,6 @@
 /* Trying the library in a child, where its crash does no harm. */
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,6 +10,7 @@
 #include <unistd.h>
 
 #include "backend/smem/object.h"
+#include "base/await.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
@@ -104,7 +104,7 @@ static int try_in_child(struct smem_object *object, int64_t deadline, int64_t ti
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	close(ends[1]);
 
-	if (!ret && smem_socket_wait(ends[0], POLLIN, deadline)) {
+	if (!ret && fd_await(ends[0], POLLIN, deadline)) {
 		ret = judge(object, ends[0]);
 	} else if (!ret) {
 		kill(child, SIGKILL);

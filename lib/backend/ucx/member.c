@@ -3,12 +3,12 @@
 #include "backend/ucx/ucx.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 
 #include "backend/pids.h"
+#include "base/await.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -29,7 +29,7 @@ static int say(struct line *line, const struct memo *memo, int64_t deadline)
 	int ret = line_send(line, memo);
 
 	while (ret == -EAGAIN)
-		ret = socket_await(line->fd, POLLOUT, deadline) ? line_flush(line) : -ETIMEDOUT;
+		ret = fd_await(line->fd, POLLOUT, deadline) ? line_flush(line) : -ETIMEDOUT;
 	return ret ? line_failed(ret) : 0;
 }
 
@@ -38,7 +38,7 @@ static int hear(struct line *line, struct memo **memo, int64_t deadline)
 	int ret;
 
 	while ((ret = line_read(line, MEMO_MAX, memo)) == -EAGAIN)
-		if (!socket_await(line->fd, POLLIN, deadline))
+		if (!fd_await(line->fd, POLLIN, deadline))
 			return line_failed(-ETIMEDOUT);
 	return ret ? line_failed(ret) : 0;
 }
@@ -120,7 +120,7 @@ static bool pause_before_retry(int64_t *pause_ns, int64_t deadline)
 	int64_t until = clock_now() + *pause_ns;
 
 	*pause_ns = (int64_t)min_u64(2 * (uint64_t)*pause_ns, LAST_PAUSE_NS);
-	socket_await(-1, 0, until < deadline ? until : deadline);
+	fd_await(-1, 0, until < deadline ? until : deadline);
 	return until < deadline;
 }
 

@@ -4,10 +4,10 @@
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/await.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
@@ -129,20 +129,6 @@ int place_accept(int listener)
 	return fd < 0 ? -errno : fd;
 }
 
-bool socket_await(int fd, short events, int64_t deadline)
-{
-	struct pollfd entry = { .fd = fd, .events = events };
-	int64_t left;
-
-	while ((left = deadline - clock_now()) > 0) {
-		struct timespec timeout = clock_timespec(left);
-
-		if (ppoll(&entry, 1, &timeout, NULL) > 0)
-			return true;
-	}
-	return false;
-}
-
 /* While nobody listens, the kernel may pick that very port for our end. */
 static bool meets_itself(int fd)
 {
@@ -162,7 +148,7 @@ static int connect_to(const struct addrinfo *address, int64_t deadline)
 		return fd;
 	if (connect(fd, address->ai_addr, address->ai_addrlen) && errno != EINPROGRESS)
 		error = errno;
-	else if (!socket_await(fd, POLLOUT, soon < deadline ? soon : deadline))
+	else if (!fd_await(fd, POLLOUT, soon < deadline ? soon : deadline))
 		error = ETIMEDOUT;
 	else
 		getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });

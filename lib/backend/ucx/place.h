@@ -20,9 +20,6 @@ int place_accept(int listener); /* unworded */
 /* Try each of the host's addresses once. -ECONNREFUSED: nobody listens. -EAGAIN: it may pass. */
 int place_connect(const struct place *place, int64_t deadline);
 
-/* Whether @fd has one of @events before @deadline. */
-bool socket_await(int fd, short events, int64_t deadline);
-
 /* The other end's address, for messages. */
 struct place socket_peer(int fd);
 

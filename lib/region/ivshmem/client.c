@@ -2,12 +2,12 @@
 /* Connecting to a server, and reading its greeting: the station, the memory and the doorbells. */
 #include "region/ivshmem/ivshmem.h"
 
-#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/await.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
@@ -77,22 +77,14 @@ static int timed_out(const struct greeting *greeting)
 /* Read a message, which must come with a descriptor if and only if @with_fd. */
 static int next(struct greeting *greeting, bool with_fd)
 {
-	struct pollfd readable = { .fd = greeting->connection, .events = POLLIN };
-
 	private_close(&greeting->fd);
 	for (;;) {
-		struct timespec timeout;
-		int64_t left;
-
 		greeting->fd = private_fd(pass_receive(greeting->connection, &greeting->number,
 						       sizeof(greeting->number), &greeting->bytes));
 		if (greeting->bytes != -EAGAIN)
 			break;
-		left = greeting->deadline - clock_now();
-		if (left <= 0)
+		if (!fd_await(greeting->connection, POLLIN, greeting->deadline))
 			return timed_out(greeting);
-		timeout = clock_timespec(left);
-		ppoll(&readable, 1, &timeout, NULL);
 	}
 	if (greeting->bytes == -EMFILE)
 		return fail(EMFILE, "too many open files: each of the server's clients takes one");

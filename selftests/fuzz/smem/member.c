@@ -30,7 +30,7 @@ int __wrap_connect(int fd UNUSED, const struct sockaddr *to UNUSED, socklen_t by
 	return 0;
 }
 
-bool __wrap_smem_socket_wait(int fd, short events, int64_t deadline)
+bool __wrap_fd_await(int fd, short events, int64_t deadline)
 {
 	uint32_t type;
 
