@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "base/eventfd.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/fork.h"
 
 int binding_check(int fd, int sample)
 {
@@ -25,6 +27,26 @@ int binding_check(int fd, int sample)
 	if (readlink(path, kind, sizeof(kind) - 1) > 0 && strcmp(kind, "anon_inode:[eventfd]") != 0)
 		return -EINVAL;
 	return 0;
+}
+
+int binding_copy(int fd)
+{
+	fd = private_fd(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+	return fd < 0 ? -errno : fd;
+}
+
+int binding_copy_each(int fd, int sample, uint32_t bells, int fds[BELL_COUNT])
+{
+	int ret = fd == -1 ? 0 : binding_check(fd, sample);
+
+	for (int bell = 0; bell < BELL_COUNT; bell++) {
+		fds[bell] = -1;
+		if (!ret && fd != -1 && ((bells >> bell) & 1)) {
+			fds[bell] = binding_copy(fd);
+			ret = fds[bell] < 0 ? fds[bell] : 0;
+		}
+	}
+	return ret;
 }
 
 static bool is_ready(int fd, short event)

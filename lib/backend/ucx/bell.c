@@ -2,11 +2,9 @@
 /* Bells, holds, and eventfds. Rings wait in their link, and merge there, until it is clear. */
 #include "backend/ucx/ucx.h"
 
-#include <fcntl.h>
 #include <sys/epoll.h>
 
 #include "base/error.h"
-#include "base/eventfd.h"
 
 struct bell_waiter {
 	struct waiter waiter;
@@ -116,23 +114,12 @@ int ucx_hold(struct shmbell_group *group, struct hold *hold, int64_t timeout_ns)
 	return ucx_wait(to_ucx(group), &wait.waiter, timeout_ns);
 }
 
-static int copy_fd(int fd)
-{
-	fd = private_fd(fcntl(fd, F_DUPFD_CLOEXEC, 0));
-	return fd < 0 ? -errno : fd;
-}
-
 int ucx_eventfd_out(struct shmbell_group *group, int fd, uint32_t bells)
 {
 	struct ucx *ucx = to_ucx(group);
-	int ret = fd == -1 ? 0 : binding_check(fd, ucx->wake_fd);
 	int fds[BELL_COUNT];
+	int ret = binding_copy_each(fd, ucx->wake_fd, bells, fds);
 
-	for (int bell = 0; bell < BELL_COUNT; bell++) {
-		fds[bell] = !ret && fd != -1 && ((bells >> bell) & 1) ? copy_fd(fd) : -1;
-		if (!ret && fd != -1 && ((bells >> bell) & 1) && fds[bell] < 0)
-			ret = fds[bell];
-	}
 	for (int bell = 0; bell < BELL_COUNT; bell++) {
 		if (!ret && ((bells >> bell) & 1)) {
 			private_close(&ucx->bell_fds[bell]);
@@ -186,7 +173,7 @@ static int bind_trigger(struct ucx *ucx, int fd, shmbell_peer to, uint32_t bells
 		return -EBUSY;
 	if (index < 0)
 		return -ENOSPC;
-	ret = copy_fd(fd);
+	ret = binding_copy(fd);
 	if (ret < 0)
 		return ret;
 	ucx->triggers[index] = (struct trigger){ ret, fd, to, bells };

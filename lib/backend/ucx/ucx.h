@@ -16,12 +16,12 @@
 #include "backend/ucx/place.h"
 #include "backend/ucx/transport.h"
 #include "base/clock.h"
+#include "base/eventfd.h"
 
 #define SPIN_MIN (2 * MICROSECOND)
 #define STEPS_PER_PASS 16 /* packets of one link's messages */
 #define KNOWN_PIDS 8
 #define TRIGGERS 64
-#define BELL_COUNT 32
 
 /* A packet that was put aside. */
 struct held_packet {

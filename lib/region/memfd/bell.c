@@ -3,7 +3,6 @@
 #include "region/memfd/memfd.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/epoll.h>
 
@@ -79,25 +78,12 @@ void memfd_fire(struct memfd_region *m, const struct memfd_trigger *trigger)
 	ring(m, &trigger->target);
 }
 
-static int copy_fd(int fd)
-{
-	fd = private_fd(fcntl(fd, F_DUPFD_CLOEXEC, 0));
-	return fd < 0 ? -errno : fd;
-}
-
 int memfd_eventfd_out(struct region *region, int fd, uint32_t bells)
 {
 	struct memfd_region *m = to_memfd(region);
-	int ret = fd == -1 ? 0 : binding_check(fd, m->self_fd);
-	int fds[ARRAY_SIZE(m->bell_fds)];
+	int fds[BELL_COUNT];
+	int ret = binding_copy_each(fd, m->self_fd, bells, fds);
 
-	for (size_t bell = 0; bell < ARRAY_SIZE(fds); bell++) {
-		fds[bell] = -1;
-		if (!ret && fd != -1 && ((bells >> bell) & 1)) {
-			fds[bell] = copy_fd(fd);
-			ret = fds[bell] < 0 ? fds[bell] : 0;
-		}
-	}
 	if (!ret) {
 		pthread_mutex_lock(&m->lock);
 		memfd_forward_bells(m);
@@ -139,7 +125,7 @@ static int bind_trigger(struct memfd_region *m, int fd, const struct shmbell_tar
 	if (!vacant)
 		return -ENOSPC;
 
-	ret = copy_fd(fd);
+	ret = binding_copy(fd);
 	if (ret < 0)
 		return ret;
 	*vacant = (struct memfd_trigger){ .fd = ret, .callers_fd = fd, .target = *target };
