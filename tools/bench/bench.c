@@ -221,22 +221,14 @@ static void plan(struct results *results, const struct options *options)
 		add_row(results, ROW_BARRIER, 0);
 }
 
-static int compare_figures(const void *left, const void *right)
-{
-	double a = *(const double *)left, b = *(const double *)right;
-
-	return (a > b) - (a < b);
-}
-
 static void summarize(struct cell *cell, int runs)
 {
 	double sorted[MAX_RUNS];
 
 	memcpy(sorted, cell->samples, sizeof(sorted));
-	qsort(sorted, runs, sizeof(sorted[0]), compare_figures);
+	cell->median = timing_median(sorted, runs);
 	cell->min = sorted[0];
 	cell->max = sorted[runs - 1];
-	cell->median = (sorted[(runs - 1) / 2] + sorted[runs / 2]) / 2;
 }
 
 /* The subjects take turns, so that a change in the machine reaches all of them. */

@@ -83,3 +83,16 @@ double timing_run(loop_fn *loop, void *context, int64_t time_ns)
 	timing_warm_up(loop, context, time_ns);
 	return timing_mean(loop, context, time_ns);
 }
+
+static int compare_figures(const void *left, const void *right)
+{
+	double a = *(const double *)left, b = *(const double *)right;
+
+	return (a > b) - (a < b);
+}
+
+double timing_median(double *figures, int count)
+{
+	qsort(figures, (size_t)count, sizeof(*figures), compare_figures);
+	return (figures[(count - 1) / 2] + figures[count / 2]) / 2;
+}

@@ -22,4 +22,7 @@ double timing_mean(loop_fn *loop, void *context, int64_t time_ns);
 /* Warm up, then time. */
 double timing_run(loop_fn *loop, void *context, int64_t time_ns);
 
+/* Sort @figures, and return their median. */
+double timing_median(double *figures, int count);
+
 #endif /* BENCH_TIMING_H */

@@ -35,19 +35,6 @@ static double frames_a_second(const struct work *work, const struct job *job)
 	return NS_PER_S / ns;
 }
 
-static int by_value(const void *left, const void *right)
-{
-	double a = *(const double *)left, b = *(const double *)right;
-
-	return (a > b) - (a < b);
-}
-
-static double median(double *figures, int count)
-{
-	qsort(figures, (size_t)count, sizeof(*figures), by_value);
-	return (figures[(count - 1) / 2] + figures[count / 2]) / 2;
-}
-
 static void compare(const struct job *job, int runs)
 {
 	static double figures[COLUMNS][MAX_RUNS];
@@ -63,8 +50,8 @@ static void compare(const struct job *job, int runs)
 		printf("%-6d %10.1f %10.1f %7.2f\n", run + 1, figures[SHARED][run],
 		       figures[SOCKETS][run], figures[RATIO][run]);
 	}
-	printf("%-6s %10.1f %10.1f %7.2f\n", "median", median(figures[SHARED], runs),
-	       median(figures[SOCKETS], runs), median(figures[RATIO], runs));
+	printf("%-6s %10.1f %10.1f %7.2f\n", "median", timing_median(figures[SHARED], runs),
+	       timing_median(figures[SOCKETS], runs), timing_median(figures[RATIO], runs));
 }
 
 int main(int argc, char **argv)
