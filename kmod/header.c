@@ -37,8 +37,7 @@ int shmbell_header_read(const struct shmbell_device *device, struct shmbell_head
 	memcpy(format, &device->header->format, sizeof(*format));
 	barrier(); /* what is checked is the copy */
 	if (format->check != format_check(format) || format->version != SHMBELL_HEADER_VERSION ||
-	    !shape->ranks || shape->ranks > SHMBELL_MAX_RANKS || !shape->bytes ||
-	    shape->bytes > device->bytes - SHMBELL_HEADER_BYTES ||
+	    !shmbell_shape_is_valid(shape) || shape->bytes > device->bytes - SHMBELL_HEADER_BYTES ||
 	    format->label[SHMBELL_NAME_BYTES - 1])
 		return -EUCLEAN;
 	return 0;
