@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/stdfd.h"
 
 /* Guards all below, and is held across fork(). */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -25,15 +26,18 @@ static void before_fork(void)
 	pthread_mutex_lock(&lock);
 	while (holds)
 		pthread_cond_wait(&no_holds, &lock);
+	stdfd_before_fork();
 }
 
 static void in_parent(void)
 {
+	stdfd_in_parent();
 	pthread_mutex_unlock(&lock);
 }
 
 static void in_child(void)
 {
+	stdfd_in_child();
 	for (size_t fd = 0; fd < fd_count; fd++) {
 		if (is_private[fd])
 			close((int)fd);
@@ -58,7 +62,7 @@ void fork_hold(void)
 	pthread_mutex_unlock(&lock);
 }
 
-static void fork_release(void)
+void fork_release(void)
 {
 	pthread_mutex_lock(&lock);
 	if (!--holds)
@@ -114,10 +118,17 @@ static bool record(size_t fd)
 	return true;
 }
 
-int fork_release_with(int fd)
+void private_begin(void)
+{
+	fork_hold();
+	stdfd_reserve();
+}
+
+int private_end(int fd)
 {
 	int error = errno;
 
+	stdfd_release();
 	pthread_mutex_lock(&lock);
 	if (fd >= 0 && !record((size_t)fd)) {
 		close(fd);

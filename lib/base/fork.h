@@ -25,13 +25,17 @@ static inline bool fork_mark_inherited(const struct fork_mark *mark)
 	return load_once(mark->word) != mark->value;
 }
 
-/*
- * Wrap a call that makes a descriptor, so that forked children close it. fork() waits for the call,
- * which therefore must not wait for a peer. Gives the descriptor, or -1 and errno.
- */
-#define private_fd(call) (fork_hold(), fork_release_with(call))
+/* fork() waits from a hold to its release, so nothing between them may wait for a peer. */
 void fork_hold(void);
-int fork_release_with(int fd);
+void fork_release(void);
+
+/*
+ * Wrap a call that makes a descriptor, so that it is above 2 and forked children close it. The call
+ * runs under fork_hold(). Gives the descriptor, or -1 and errno.
+ */
+#define private_fd(call) (private_begin(), private_end(call))
+void private_begin(void);
+int private_end(int fd);
 
 /* Close a private descriptor, unless it is -1, and set it to -1. */
 void private_close(int *fd);

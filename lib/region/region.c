@@ -121,7 +121,7 @@ void region_blank(void *memory, uint64_t bytes)
 	if (mmap(memory, bytes, PROT_READ | PROT_WRITE,
 		 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED)
 		madvise(memory, bytes, MADV_DONTFORK);
-	fork_release_with(-1);
+	fork_release();
 }
 
 struct holder region_holder(const struct region *region, int rank)

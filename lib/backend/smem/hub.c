@@ -302,11 +302,11 @@ static int connect_rank_zero(struct smem_hub *hub, int *fd)
 {
 	int ends[2] = { -1, -1 };
 
-	fork_hold();
-	fork_hold();
+	private_begin();
+	private_begin();
 	socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
-	hub->seats[0].wire.fd = fork_release_with(ends[0]);
-	*fd = fork_release_with(ends[1]);
+	hub->seats[0].wire.fd = private_end(ends[0]);
+	*fd = private_end(ends[1]);
 	return *fd < 0 || hub->seats[0].wire.fd < 0 ? fail_errno("make a pair of sockets") : 0;
 }
 
