@@ -110,9 +110,13 @@ struct backend_ops {
 			     uint32_t flags);
 };
 
-/* @config is complete and checked. @address is for messages, and @name is what follows its ':'. */
+/*
+ * @config is complete and checked. @address is for messages, and @name is what follows its ':'.
+ * @job is the joiner's job key, as base/job.h describes.
+ */
 typedef int backend_join_fn(const char *address, const char *name,
-			    const struct shmbell_config *config, struct shmbell_group **group);
+			    const struct shmbell_config *config, uint64_t job,
+			    struct shmbell_group **group);
 
 /* The memory at @group must be zero. */
 int group_init(struct shmbell_group *group, const char *address,

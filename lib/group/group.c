@@ -6,6 +6,7 @@
 #include "group/check.h"
 #include "group/config.h"
 #include "group/counters.h"
+#include "group/launcher.h"
 
 _Static_assert(SHMBELL_PEER_HELD == SHMBELL_HOLDER_HELD &&
 		       SHMBELL_PEER_LEFT == SHMBELL_HOLDER_LEFT &&
@@ -16,6 +17,7 @@ int shmbell_join(const char *text, const struct shmbell_config *given, struct sh
 {
 	struct shmbell_config config;
 	struct address address;
+	uint64_t job = 0;
 	int ret;
 
 	if (!group)
@@ -24,8 +26,8 @@ int shmbell_join(const char *text, const struct shmbell_config *given, struct sh
 	ret = address_parse(text, &address);
 	if (ret)
 		return ret;
-	ret = config_complete(given, &config) ?: telemetry_from_environment();
-	ret = ret ?: address.join(address.text, address.text + address.name, &config, group);
+	ret = config_complete(given, &config) ?: job_key(&job) ?: telemetry_from_environment();
+	ret = ret ?: address.join(address.text, address.text + address.name, &config, job, group);
 	if (ret) {
 		error_prefix("join of %s: ", address.text);
 		return ret;

@@ -25,6 +25,7 @@ struct region_request {
 	uint32_t flags; /* SHMBELL_JOIN_*, but for SHMBELL_JOIN_OWNER */
 	struct shmbell_shape shape; /* replaced by the region's on -EBADFD */
 	uint32_t rank, mode, gid;
+	uint64_t job; /* see base/job.h */
 	int64_t timeout_ns;
 };
 

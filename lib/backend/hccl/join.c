@@ -192,7 +192,7 @@ static void greet(struct hccl *hccl)
 }
 
 static int join(const char *address, struct rank_table *table, const struct shmbell_config *config,
-		struct shmbell_group **group)
+		uint64_t job, struct shmbell_group **group)
 {
 	size_t bytes = sizeof(struct hccl) + (size_t)table->ranks * sizeof(struct hccl_link);
 	struct hccl *hccl =
@@ -230,13 +230,13 @@ int hccl_check_name(const char *name)
 }
 
 int hccl_join(const char *address, const char *name, const struct shmbell_config *config,
-	      struct shmbell_group **group)
+	      uint64_t job, struct shmbell_group **group)
 {
 	struct rank_table table;
 	int ret = rank_table_read(name, config->rank, &table);
 
 	ret = ret ?: check_config(config, &table);
-	ret = ret ?: join(address, &table, config, group);
+	ret = ret ?: join(address, &table, config, job, group);
 	free(table.text);
 	return ret;
 }

@@ -302,10 +302,11 @@ static int name_request(struct shm *shm, struct region_request *request, const c
 }
 
 static int join(region_join_fn *region_join, uint64_t features, const char *address,
-		const char *name, const struct shmbell_config *config, struct shmbell_group **group)
+		const char *name, const struct shmbell_config *config, uint64_t job,
+		struct shmbell_group **group)
 {
 	struct shm *shm = calloc(1, sizeof(*shm));
-	struct region_request request = { 0 };
+	struct region_request request = { .job = job };
 	struct shmbell_shape shape;
 	int ret;
 
@@ -330,26 +331,28 @@ static int join(region_join_fn *region_join, uint64_t features, const char *addr
 }
 
 int shm_join_kernel(const char *address, const char *name, const struct shmbell_config *config,
-		    struct shmbell_group **group)
+		    uint64_t job, struct shmbell_group **group)
 {
 	return join(kernel_region_join, RAM_FEATURES | SHMBELL_FEATURE_CONTAINERS, address, name,
-		    config, group);
+		    config, job, group);
 }
 
 int shm_join_memfd(const char *address, const char *name, const struct shmbell_config *config,
-		   struct shmbell_group **group)
+		   uint64_t job, struct shmbell_group **group)
 {
-	return join(memfd_region_join, RAM_FEATURES, address, name, config, group);
+	return join(memfd_region_join, RAM_FEATURES, address, name, config, job, group);
 }
 
 int shm_join_device(const char *address, const char *name, const struct shmbell_config *config,
-		    struct shmbell_group **group)
+		    uint64_t job, struct shmbell_group **group)
 {
-	return join(kernel_region_join, SHMBELL_FEATURE_CONTAINERS, address, name, config, group);
+	return join(kernel_region_join, SHMBELL_FEATURE_CONTAINERS, address, name, config, job,
+		    group);
 }
 
 int shm_join_ivshmem(const char *address, const char *name, const struct shmbell_config *config,
-		     struct shmbell_group **group)
+		     uint64_t job, struct shmbell_group **group)
 {
-	return join(ivshmem_region_join, SHMBELL_FEATURE_CONTAINERS, address, name, config, group);
+	return join(ivshmem_region_join, SHMBELL_FEATURE_CONTAINERS, address, name, config, job,
+		    group);
 }

@@ -162,7 +162,7 @@ static int wait_for_object(struct smem *s, int64_t deadline, int64_t timeout_ns)
 }
 
 int smem_join(const char *address, const char *name, const struct shmbell_config *config,
-	      struct shmbell_group **group)
+	      uint64_t job, struct shmbell_group **group)
 {
 	int64_t deadline = smem_deadline(config->timeout_ns);
 	union smem_endpoint where;

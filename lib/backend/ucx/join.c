@@ -375,7 +375,7 @@ static struct ucx *allocate(void)
 }
 
 int ucx_join(const char *address, const char *name, const struct shmbell_config *config,
-	     struct shmbell_group **group)
+	     uint64_t job, struct shmbell_group **group)
 {
 	int64_t deadline = clock_deadline(clock_now(), config->timeout_ns);
 	struct ucx *ucx = allocate();
