@@ -12,6 +12,8 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "region/header.h"
+#include "region/map.h"
+#include "region/memory.h"
 
 #define CPUS_PER_STATION 16 /* a guess; CPU numbers are only hints */
 

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* How much memory can be had. Touching more than that would wake the OOM killer, not fail. */
+#include "region/memory.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,8 +9,9 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "base/clock.h"
 #include "base/error.h"
-#include "region/region.h"
+#include "base/macros.h"
 
 #define RESERVE_STEP (16 * MIB) /* a signal undoes one fallocate() */
 
@@ -129,7 +132,7 @@ int memory_refused(uint64_t bytes)
 	return refuse(bytes, &limit);
 }
 
-int memory_reserve(int fd, uint64_t bytes)
+int memory_reserve(int fd, uint64_t bytes, int64_t deadline)
 {
 	struct rlimit limit;
 
@@ -148,6 +151,8 @@ int memory_reserve(int fd, uint64_t bytes)
 			return memory_refused(bytes);
 		else if (errno != EINTR)
 			return fail_errno("reserve the memory");
+		else if (clock_now() >= deadline)
+			return fail(ETIMEDOUT, "timed out reserving %s", text_bytes(bytes).s);
 	}
 	return 0;
 }

@@ -4,11 +4,9 @@
 
 #include <pwd.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/fork.h"
 
 _Static_assert(MAX_RANKS == SHMBELL_MAX_RANKS, "a rankset is a target's set of ranks");
 
@@ -100,28 +98,6 @@ int region_format_refused(const struct shmbell_ioc_format *request, int error)
 	default:
 		return fail(error, "%s", text_errno(error).s);
 	}
-}
-
-int region_map(int fd, off_t offset, uint64_t bytes, void **memory)
-{
-	errno = ENOMEM;
-	*memory = bytes <= PTRDIFF_MAX ? private_map(fd, offset, bytes, PROT_READ | PROT_WRITE) :
-					 NULL;
-	if (*memory)
-		return 0;
-	if (errno == ENOMEM)
-		return fail(ENOMEM, "%s exceed the limit on this process's address space",
-			    text_bytes(bytes).s);
-	return fail_errno("map the region");
-}
-
-void region_blank(void *memory, uint64_t bytes)
-{
-	fork_hold();
-	if (mmap(memory, bytes, PROT_READ | PROT_WRITE,
-		 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED)
-		madvise(memory, bytes, MADV_DONTFORK);
-	fork_release();
 }
 
 struct holder region_holder(const struct region *region, int rank)

@@ -96,18 +96,6 @@ int region_name_parse(const char *text, struct region_name *name);
 int region_refused(const struct region_request *request, int error,
 		   const struct shmbell_shape *shape, int pid);
 
-/* Gives -ENOMEM if the machine or the cgroup plainly lacks room for @bytes. */
-int memory_check(uint64_t bytes);
-/* Word a failure to get @bytes, with the tightest limit that is known. Gives -ENOMEM. */
-int memory_refused(uint64_t bytes);
-/* Give the empty memfd @fd its @bytes now, unless the machine or the cgroup plainly lacks room. */
-int memory_reserve(int fd, uint64_t bytes);
-
-/* Map @bytes of @fd for reading and writing into *@memory. */
-int region_map(int fd, off_t offset, uint64_t bytes, void **memory);
-/* Put zeroes of our own in place of such a mapping. */
-void region_blank(void *memory, uint64_t bytes);
-
 struct holder region_holder(const struct region *region, int rank);
 
 static inline void region_wake_self(struct region *region, bool polling)

@@ -10,6 +10,7 @@
 #include "backend/shm/loan.h"
 #include "backend/shm/queue.h"
 #include "base/error.h"
+#include "region/memory.h"
 
 #define COMMON_FEATURES                                                                \
 	(SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_BELLS | SHMBELL_FEATURE_MESSAGES |   \

@@ -12,7 +12,7 @@
 #include "backend/ucx/library.h"
 #include "backend/ucx/ucx.h"
 #include "base/error.h"
-#include "region/region.h"
+#include "region/memory.h"
 
 #define COURTESY_NS (500 * MILLISECOND) /* for members to answer a hello or a bye */
 #define FLUSH_NS (3 * SECOND) /* for them to take what a leaver has yet to send */

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "region/map.h"
 #include "region/passing.h"
 
 struct greeting {

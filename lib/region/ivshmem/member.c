@@ -15,6 +15,7 @@
 #include "base/fork.h"
 #include "base/futex.h"
 #include "base/thread.h"
+#include "region/map.h"
 
 struct member {
 	struct region region;

@@ -15,11 +15,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "region/ivshmem/ivshmem.h"
+#include "region/map.h"
+#include "region/memory.h"
 #include "region/passing.h"
 
 #define RETRY_MS 10 /* while descriptors are short */
@@ -186,7 +189,7 @@ static int make_memory(struct shmbell_server *server)
 	if (server->memory < 0)
 		return fail_errno("create a memfd");
 	device->bytes = server->options.bytes;
-	ret = memory_reserve(server->memory, device->bytes);
+	ret = memory_reserve(server->memory, device->bytes, NEVER);
 	if (ret)
 		return ret;
 	if (fcntl(server->memory, F_ADD_SEALS, IVSHMEM_SEALS))

@@ -12,6 +12,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "region/map.h"
+#include "region/memory.h"
 
 #define PATIENCE (10 * MILLISECOND) /* before more members are asked, in case one is stopped */
 #define LINE_PATIENCE \
@@ -200,7 +202,7 @@ static int fetch(struct memfd_region *m, const struct region_request *request, i
 	return 0;
 }
 
-static int create(struct memfd_region *m, const struct region_request *request)
+static int create(struct memfd_region *m, const struct region_request *request, int64_t deadline)
 {
 	char label[sizeof(MEMFD_NAMES) + SHMBELL_NAME_BYTES];
 	int ret;
@@ -213,7 +215,7 @@ static int create(struct memfd_region *m, const struct region_request *request)
 		return region_refused(request, errno, NULL, 0);
 	if (fchmod(m->memfd, request->mode | 0600))
 		return fail_errno("set the region's mode");
-	ret = memory_reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shape.bytes);
+	ret = memory_reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shape.bytes, deadline);
 	if (ret)
 		return ret;
 	if (pwrite(m->memfd, &request->shape, sizeof(request->shape), MEMFD_CARD_OFFSET) < 0)
@@ -260,6 +262,6 @@ int memfd_open(struct memfd_region *m, const struct region_request *request, int
 		return region_refused(request, EEXIST, NULL, 0);
 	if (ret == -ENOENT && !(request->flags & SHMBELL_JOIN_ATTACH) &&
 	    request->name.owner == geteuid())
-		ret = create(m, request);
+		ret = create(m, request, deadline);
 	return ret ? ret : check_and_map(m, request);
 }

@@ -40,7 +40,7 @@ FILE *__wrap_fopen64(const char *path, const char *mode)
 	return strncmp(path, "/proc/", strlen("/proc/")) ? __real_fopen64(path, mode) : NULL;
 }
 
-int __wrap_memory_reserve(int fd, uint64_t bytes)
+int __wrap_memory_reserve(int fd, uint64_t bytes, int64_t deadline UNUSED)
 {
 	memory = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	return ftruncate(fd, (off_t)bytes);

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: MIT
+#include "region/map.h"
+
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "base/fork.h"
+
+int region_map(int fd, off_t offset, uint64_t bytes, void **memory)
+{
+	errno = ENOMEM;
+	*memory = bytes <= PTRDIFF_MAX ? private_map(fd, offset, bytes, PROT_READ | PROT_WRITE) :
+					 NULL;
+	if (*memory)
+		return 0;
+	if (errno == ENOMEM)
+		return fail(ENOMEM, "%s exceed the limit on this process's address space",
+			    text_bytes(bytes).s);
+	return fail_errno("map the region");
+}
+
+void region_blank(void *memory, uint64_t bytes)
+{
+	fork_hold();
+	if (mmap(memory, bytes, PROT_READ | PROT_WRITE,
+		 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED)
+		madvise(memory, bytes, MADV_DONTFORK);
+	fork_release();
+}
