@@ -106,10 +106,9 @@ CASE(a_port_that_another_program_has_is_named, 0)
 
 static void join_with_key(int which)
 {
-	static const char *const keys[] = { NULL, "job 2", "job 1 ", "job" };
+	static const char *const keys[] = { "job 2", "job 1 ", "job" };
 
-	if (keys[which])
-		SYS(setenv("SHMBELL_JOB_KEY", keys[which], 1));
+	SYS(setenv("SHMBELL_JOB_KEY", keys[which], 1));
 	GIVES(-EACCES, TRY_JOIN(2, 3));
 	SAYS("SHMBELL_JOB_KEY");
 	/* It learns nothing else of the group. */
@@ -126,28 +125,26 @@ CASE(a_rank_of_another_job_is_refused_and_disturbs_nobody, 0)
 	b = JOIN(1, 3);
 	settle(a);
 	settle(b);
-	for (int which = 0; which < 4; which++)
+	for (int which = 0; which < 3; which++)
 		reap(start(join_with_key, which));
 	CHECK(!readable(shmbell_fd(a), BRIEF) && !readable(shmbell_fd(b), 0));
 	CHECK_EQ(info_of(JOIN(2, 3), 2).generation, 1);
 	talk(a, b);
 }
 
-CASE(a_job_key_may_have_256_bytes, 0)
+CASE(any_held_rank_keeps_another_job_out_and_none_a_joiner_without_a_key, 0)
 {
-	char key[JOB_KEY_MAX + 2] = "";
+	struct shmbell_group *keyed;
 
-	memset(key, 'k', JOB_KEY_MAX);
-	SYS(setenv("SHMBELL_JOB_KEY", key, 1));
-	JOIN(0, 2);
-	OK(TRY_JOIN(1, 2));
-	key[JOB_KEY_MAX - 1] = 'x';
-	SYS(setenv("SHMBELL_JOB_KEY", key, 1));
-	GIVES(-EACCES, TRY_JOIN(1, 2));
-	key[JOB_KEY_MAX] = 'x';
-	SYS(setenv("SHMBELL_JOB_KEY", key, 1));
-	GIVES(-EINVAL, TRY_JOIN(1, 2));
-	SAYS("SHMBELL_JOB_KEY");
+	JOIN(0, 3);
+	SYS(setenv("SHMBELL_JOB_KEY", "job 1", 1));
+	keyed = JOIN(1, 3);
+	SYS(unsetenv("SHMBELL_JOB_KEY"));
+	OK(TRY_JOIN(2, 3));
+	SYS(setenv("SHMBELL_JOB_KEY", "job 2", 1));
+	GIVES(-EACCES, TRY_JOIN(2, 3));
+	leave(keyed);
+	OK(TRY_JOIN(2, 3));
 }
 
 CASE(sizes_come_from_rank_zero, 0)

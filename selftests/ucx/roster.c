@@ -75,14 +75,30 @@ CASE(each_field_of_an_ask_is_checked, 0)
 	ask.version++;
 	is_refused(ask, VERDICT_VERSION);
 	ask.version--;
-	ask.key_bytes = UINT32_MAX;
-	is_refused(ask, VERDICT_KEY);
-	ask.key_bytes = 0;
 	ask.flags = 1U << 31;
 	fd = dial();
 	say(fd, &ask, sizeof(ask));
 	is_shown_out(fd);
 	is_undisturbed(pair);
+}
+
+CASE(a_job_that_gets_in_after_anothers_ask_keeps_that_one_out, 0)
+{
+	struct record record = { .memo = { MEMO_RECORD, sizeof(record) + 1 }, .address_bytes = 1 };
+	struct shmbell_group *g = JOIN(0, 3);
+	struct ask ask = plain_ask(2, 3);
+	int fd = dial();
+
+	ask.job = 1;
+	say(fd, &ask, sizeof(ask));
+	CHECK_EQ(((struct answer *)hear(fd, MEMO_ANSWER))->verdict, VERDICT_YES);
+	SYS(setenv("SHMBELL_JOB_KEY", "the faster job", 1));
+	JOIN(1, 3);
+	say(fd, &record, sizeof(record));
+	say(fd, "", 1);
+	CHECK_EQ(((struct answer *)hear(fd, MEMO_ANSWER))->verdict, VERDICT_KEY);
+	is_shown_out(fd);
+	CHECK_EQ(info_of(g, 2).state, SHMBELL_PEER_NEVER_HELD);
 }
 
 CASE(a_record_whose_lengths_disagree_takes_no_rank, 0)

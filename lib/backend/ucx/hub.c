@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Rank 0's part: admitting ranks, and telling each of them who holds the others. Anybody may
- * connect, so a guest gets a slot, and little memory, until it has shown the job's key.
+ * connect, so a guest gets a slot, and little memory, until its ask has been judged.
  */
 #include "backend/ucx/ucx.h"
 
@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 
 #include "base/error.h"
+#include "base/job.h"
 #include "base/log.h"
 
 #define STRANGERS 128 /* slots beyond one for each rank */
@@ -28,7 +29,7 @@ struct guest {
 	struct line line;
 	enum stage stage;
 	int rank; /* what it asked for, and then what it holds */
-	uint64_t arrival;
+	uint64_t arrival, job;
 	struct rankset news; /* ranks whose latest record it lacks */
 	bool owed_ready, leaves, waits_for_room;
 };
@@ -37,15 +38,13 @@ struct hub {
 	int listener;
 	bool paused, warned;
 	uint64_t arrivals;
-	char key[JOB_KEY_MAX];
-	size_t key_bytes;
 	struct record *records[MAX_RANKS];
 	struct guest *holders[MAX_RANKS];
 	unsigned int slots;
 	struct guest guests[];
 };
 
-int hub_open(struct ucx *ucx, const struct place *place, const char *key)
+int hub_open(struct ucx *ucx, const struct place *place)
 {
 	unsigned int slots = ucx->sizes.ranks + STRANGERS;
 	struct hub *hub = calloc(1, sizeof(*hub) + slots * sizeof(struct guest));
@@ -63,8 +62,6 @@ int hub_open(struct ucx *ucx, const struct place *place, const char *key)
 	hub->slots = slots;
 	for (unsigned int i = 0; i < slots; i++)
 		hub->guests[i].line.fd = -1;
-	hub->key_bytes = strlen(key);
-	memcpy(hub->key, key, hub->key_bytes);
 	if (watch_set(ucx, EPOLL_CTL_ADD, hub->listener, EPOLLIN, SOURCE_LISTENER, 0))
 		return fail_errno("watch a socket");
 	return 0;
@@ -154,7 +151,7 @@ static int answer(struct ucx *ucx, struct guest *guest, enum verdict verdict, in
 {
 	static const char *const reasons[] = {
 		[VERDICT_VERSION] = "it has another version of the library",
-		[VERDICT_KEY] = "it has another SHMBELL_JOB_KEY",
+		[VERDICT_KEY] = "it is of another job",
 		[VERDICT_EXISTS] = "it wants a new group",
 		[VERDICT_SIZES] = "it has other sizes",
 		[VERDICT_NO_SUCH_RANK] = "it wants a rank that there is not",
@@ -174,37 +171,6 @@ static int answer(struct ucx *ucx, struct guest *guest, enum verdict verdict, in
 		log_refusal(ucx, guest, reasons[verdict]);
 	/* Only a guest that reads none of its answers has no room for one. */
 	return line_send(&guest->line, &answer.memo) || refused ? -EACCES : 0;
-}
-
-static enum verdict judge(const struct ucx *ucx, const struct ask *ask)
-{
-	if (ask->key_bytes != ucx->hub->key_bytes ||
-	    memcmp(ask->key, ucx->hub->key, ask->key_bytes) != 0)
-		return VERDICT_KEY;
-	if (ask->flags & ASK_EXCLUSIVE)
-		return VERDICT_EXISTS;
-	if (!(ask->flags & ASK_ATTACH) && memcmp(&ask->sizes, &ucx->sizes, sizeof(ucx->sizes)) != 0)
-		return VERDICT_SIZES;
-	if (ask->rank < SHMBELL_ANY_RANK || ask->rank >= ucx->group.ranks)
-		return VERDICT_NO_SUCH_RANK;
-	return ask->rank ? VERDICT_YES : VERDICT_HELD;
-}
-
-static int take_ask(struct ucx *ucx, struct guest *guest, const struct memo *memo)
-{
-	const struct ask *ask = (const struct ask *)memo;
-	int ret;
-
-	if (memo->kind != MEMO_ASK || memo->bytes < offsetof(struct ask, flags))
-		return -EPROTO;
-	if (ask->version != MEMO_VERSION)
-		return answer(ucx, guest, VERDICT_VERSION, 0);
-	if (memo->bytes != sizeof(*ask) || (ask->flags & ~(ASK_ATTACH | ASK_EXCLUSIVE)))
-		return -EPROTO;
-	ret = answer(ucx, guest, judge(ucx, ask), ask->rank);
-	guest->stage = STAGE_ASKED;
-	guest->rank = ask->rank;
-	return ret;
 }
 
 static void serve_member(struct ucx *ucx, struct guest *guest)
@@ -234,6 +200,48 @@ static enum verdict vacancy(struct ucx *ucx, int rank)
 	if (*holder)
 		serve_member(ucx, *holder);
 	return !*holder ? VERDICT_YES : (*holder)->leaves ? VERDICT_LATER : VERDICT_HELD;
+}
+
+static bool other_job_holds(struct ucx *ucx, uint64_t job)
+{
+	for (int rank = 1; rank < ucx->group.ranks; rank++) {
+		const struct guest *holder = ucx->hub->holders[rank];
+
+		if (holder && jobs_conflict(holder->job, job) && vacancy(ucx, rank) != VERDICT_YES)
+			return true;
+	}
+	return jobs_conflict(ucx->job, job);
+}
+
+static enum verdict judge(struct ucx *ucx, const struct ask *ask)
+{
+	if (other_job_holds(ucx, ask->job))
+		return VERDICT_KEY;
+	if (ask->flags & ASK_EXCLUSIVE)
+		return VERDICT_EXISTS;
+	if (!(ask->flags & ASK_ATTACH) && memcmp(&ask->sizes, &ucx->sizes, sizeof(ucx->sizes)) != 0)
+		return VERDICT_SIZES;
+	if (ask->rank < SHMBELL_ANY_RANK || ask->rank >= ucx->group.ranks)
+		return VERDICT_NO_SUCH_RANK;
+	return ask->rank ? VERDICT_YES : VERDICT_HELD;
+}
+
+static int take_ask(struct ucx *ucx, struct guest *guest, const struct memo *memo)
+{
+	const struct ask *ask = (const struct ask *)memo;
+	int ret;
+
+	if (memo->kind != MEMO_ASK || memo->bytes < offsetof(struct ask, flags))
+		return -EPROTO;
+	if (ask->version != MEMO_VERSION)
+		return answer(ucx, guest, VERDICT_VERSION, 0);
+	if (memo->bytes != sizeof(*ask) || (ask->flags & ~(ASK_ATTACH | ASK_EXCLUSIVE)))
+		return -EPROTO;
+	ret = answer(ucx, guest, judge(ucx, ask), ask->rank);
+	guest->stage = STAGE_ASKED;
+	guest->rank = ask->rank;
+	guest->job = ask->job;
+	return ret;
 }
 
 static enum verdict find_rank(struct ucx *ucx, int *rank)
@@ -276,7 +284,8 @@ static int take_record(struct ucx *ucx, struct guest *guest, struct memo **memo)
 
 	if (!record)
 		return -EPROTO;
-	verdict = find_rank(ucx, &rank);
+	/* Another job may have got in since the ask. */
+	verdict = other_job_holds(ucx, guest->job) ? VERDICT_KEY : find_rank(ucx, &rank);
 	/* If the holder's machine has started anew, any memo brings a reset, and so frees the rank. */
 	if (verdict == VERDICT_HELD) {
 		rankset_add(&hub->holders[rank]->news, rank);

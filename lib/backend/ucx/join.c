@@ -274,23 +274,20 @@ static int make_links(struct ucx *ucx)
 static int meet(struct ucx *ucx, const char *name, const struct shmbell_config *config,
 		int64_t deadline)
 {
-	const char *key = secure_getenv("SHMBELL_JOB_KEY") ?: "";
 	struct place place;
 	int ret = place_parse(name, &place);
 
 	if (ret)
 		return ret;
-	if (strlen(key) > JOB_KEY_MAX)
-		return fail(EINVAL, "SHMBELL_JOB_KEY is longer than %d bytes", JOB_KEY_MAX);
 	if (config->flags & SHMBELL_ATTACH)
-		return member_ask(ucx, &place, key, config, deadline);
+		return member_ask(ucx, &place, config, deadline);
 	ucx->sizes = (struct sizes){ (uint32_t)config->ranks, config->lenders, config->memory_bytes,
 				     config->common_bytes, config->loan_bytes };
 	if (config->rank == SHMBELL_ANY_RANK && config->ranks == 1)
 		return fail(EUSERS, "no rank other than 0 is free");
 	if (config->rank)
-		return member_ask(ucx, &place, key, config, deadline);
-	ret = hub_open(ucx, &place, key);
+		return member_ask(ucx, &place, config, deadline);
+	ret = hub_open(ucx, &place);
 	if (ret != -EADDRINUSE)
 		return ret;
 	return fail(config->flags & SHMBELL_EXCLUSIVE ? EEXIST : EBUSY,
@@ -385,6 +382,7 @@ int ucx_join(const char *address, const char *name, const struct shmbell_config 
 		return fail(ENOMEM, "out of memory");
 	ret = group_init(&ucx->group, address, config);
 	ucx->group.locking = true;
+	ucx->job = job;
 	ret = ret ?: watch_open(ucx);
 	ret = ret ?: transport_open(&ucx->transport, packet_arrive, ucx);
 	ret = ret ?: meet(ucx, name, config, deadline);

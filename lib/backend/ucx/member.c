@@ -10,6 +10,7 @@
 #include "backend/pids.h"
 #include "base/await.h"
 #include "base/error.h"
+#include "base/job.h"
 #include "base/log.h"
 
 #define FIRST_PAUSE_NS MILLISECOND
@@ -90,7 +91,7 @@ static int read_verdict(const struct ucx *ucx, const struct answer *answer)
 	case VERDICT_VERSION:
 		return fail(EPROTO, "rank 0 has a version of the library with another protocol");
 	case VERDICT_KEY:
-		return fail(EACCES, "rank 0 is of another job: its SHMBELL_JOB_KEY differs");
+		return job_refused();
 	case VERDICT_EXISTS:
 		return fail(EEXIST, "the group exists, and SHMBELL_EXCLUSIVE was given");
 	case VERDICT_SIZES:
@@ -138,8 +139,8 @@ static int ask_once(struct ucx *ucx, const struct place *place, const struct ask
 	return ret;
 }
 
-int member_ask(struct ucx *ucx, const struct place *place, const char *key,
-	       const struct shmbell_config *config, int64_t deadline)
+int member_ask(struct ucx *ucx, const struct place *place, const struct shmbell_config *config,
+	       int64_t deadline)
 {
 	bool attach = config->flags & SHMBELL_ATTACH;
 	struct ask ask = {
@@ -148,14 +149,13 @@ int member_ask(struct ucx *ucx, const struct place *place, const char *key,
 		.flags = (attach ? ASK_ATTACH : 0) |
 			 (config->flags & SHMBELL_EXCLUSIVE ? ASK_EXCLUSIVE : 0),
 		.rank = config->rank,
-		.key_bytes = (uint32_t)strlen(key),
 		.sizes = ucx->sizes,
+		.job = ucx->job,
 	};
 	int64_t pause_ns = FIRST_PAUSE_NS;
 	struct answer answer = { 0 };
 	int ret;
 
-	memcpy(ask.key, key, ask.key_bytes);
 	while ((ret = ask_once(ucx, place, &ask, &answer, deadline))) {
 		if (ret == -ECONNREFUSED && attach)
 			return fail(ENOENT, "there is no such group: rank 0 does not listen there");

@@ -8,7 +8,7 @@
 
 #include "base/fork.h"
 
-_Static_assert(sizeof(struct ask) == 56 + JOB_KEY_MAX && sizeof(struct answer) == 64 &&
+_Static_assert(sizeof(struct ask) == 64 && sizeof(struct answer) == 64 &&
 		       sizeof(struct record) == 64,
 	       "memos have no padding");
 

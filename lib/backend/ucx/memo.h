@@ -16,8 +16,7 @@
 #error "memos and packets are little-endian"
 #endif
 
-#define MEMO_VERSION 1
-#define JOB_KEY_MAX 256
+#define MEMO_VERSION 2
 #define ASK_MAX KIB /* in any version */
 #define MEMO_MAX (128 * KIB)
 
@@ -45,9 +44,9 @@ struct ask {
 	struct memo memo;
 	uint32_t version, flags;
 	int32_t rank; /* or SHMBELL_ANY_RANK */
-	uint32_t key_bytes;
+	uint32_t unused;
 	struct sizes sizes;
-	char key[JOB_KEY_MAX];
+	uint64_t job;
 };
 
 enum verdict {

@@ -121,6 +121,7 @@ struct ucx {
 	struct exchange *exchange;
 	struct record *record; /* our own */
 	struct sizes sizes;
+	uint64_t job;
 	uint32_t generation, nonce, window;
 	void *memory;
 	char *scratch; /* room for one part */
@@ -202,7 +203,7 @@ static inline bool link_clear(const struct ucx *ucx, const struct link *link)
 }
 
 /* hub.c */
-int hub_open(struct ucx *ucx, const struct place *place, const char *key);
+int hub_open(struct ucx *ucx, const struct place *place);
 void hub_accept(struct ucx *ucx);
 void hub_serve(struct ucx *ucx, unsigned int slot);
 void hub_resume(struct ucx *ucx);
@@ -210,8 +211,8 @@ void hub_announce_leave(struct ucx *ucx);
 void hub_close(struct ucx *ucx);
 
 /* member.c. Ask fills in the sizes, and enter the rank and the roster. */
-int member_ask(struct ucx *ucx, const struct place *place, const char *key,
-	       const struct shmbell_config *config, int64_t deadline);
+int member_ask(struct ucx *ucx, const struct place *place, const struct shmbell_config *config,
+	       int64_t deadline);
 int member_enter(struct ucx *ucx, const struct shmbell_config *config, int64_t deadline,
 		 struct record **roster);
 void member_serve(struct ucx *ucx);

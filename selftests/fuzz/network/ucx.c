@@ -54,13 +54,11 @@ static void say_ask(struct input *input, int line)
 		.version = MEMO_VERSION,
 		.flags = choice < 192 ? 0 : choice / 8 % 4,
 		.rank = choice & 128 ? (int32_t)choice % (MOST_RANKS + 1) : SHMBELL_ANY_RANK,
-		.key_bytes = strlen("key"),
 		.sizes = sizes,
-		.key = "key",
+		.job = choice % 8 == 7 ? choice / 64 : 0,
 	};
 
-	/* Most of it is room for the key. */
-	take_damage(input, &ask, offsetof(struct ask, key) + sizeof("key"));
+	take_damage(input, &ask, sizeof(ask));
 	pass_send(line, &ask, sizeof(ask), -1);
 }
 
