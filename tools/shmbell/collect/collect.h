@@ -11,6 +11,7 @@
 #ifndef SHMBELL_COLLECT_H
 #define SHMBELL_COLLECT_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -31,6 +32,7 @@ struct collect_config {
 	const char *patterns[MAX_PATTERNS];
 	size_t pattern_count; /* 0: every counter */
 	bool any_user;
+	const atomic_bool *job_failed; /* NULL if no job is traced; see struct output */
 };
 
 /* Take the values of options. These end in cli_usage_error() when @text is wrong. */

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "../cli.h"
@@ -17,21 +16,38 @@
 #define FLUSH_NS (100 * NS_PER_MS)
 #define STALL_MS 2000
 
+int output_standard_fd(const struct stat *file)
+{
+	struct stat standard;
+
+	for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+		if (!fstat(fd, &standard) && standard.st_dev == file->st_dev &&
+		    standard.st_ino == file->st_ino)
+			return fd;
+	return -1;
+}
+
 bool output_open(struct output *output, const char *path, const char *trailer)
 {
-	struct stat status;
+	int shared = path ? -1 : STDOUT_FILENO;
+	struct stat file;
 
 	output->name = path ? path : "standard output";
 	output->trailer = trailer;
 	output->due_ns = SHMBELL_FOREVER;
-	output->fd = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666) :
-			    fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+	output->created = path && stat(path, &file);
+	/* Opened anew, it would be written from its start, over what is there already. */
+	if (path && !output->created && S_ISREG(file.st_mode))
+		shared = output_standard_fd(&file);
+	output->fd = shared < 0 ? open(path, O_WRONLY | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666) :
+				  fcntl(shared, F_DUPFD_CLOEXEC, 0);
 	if (output->fd < 0) {
 		cli_error("cannot create %s: %s", output->name, strerror(errno));
 		return false;
 	}
 	/* Others may share the position of standard output. */
-	output->seekable = path && !fstat(output->fd, &status) && S_ISREG(status.st_mode);
+	output->seekable = shared < 0 && !fstat(output->fd, &file) && S_ISREG(file.st_mode);
+	output->stale = output->seekable && file.st_size;
 	return true;
 }
 
@@ -83,6 +99,11 @@ static void write_batch(struct output *output, bool with_trailer)
 
 	memcpy(output->buffer + output->used, output->trailer, trailer);
 	fault = output->failed ? NULL : write_all(output, output->buffer, output->used + trailer);
+	/* Only now, so that a file which cannot be written keeps its contents. */
+	if (!fault && !output->failed && output->stale &&
+	    ftruncate(output->fd, (off_t)(output->used + trailer)))
+		fault = strerror(errno);
+	output->stale = false;
 	if (fault) {
 		output->failed = true;
 		cli_error("cannot write to %s: %s%s", output->name, fault,
@@ -93,17 +114,26 @@ static void write_batch(struct output *output, bool with_trailer)
 	output->due_ns = SHMBELL_FOREVER;
 }
 
+static bool job_left_no_record(const struct output *output)
+{
+	return output->job_failed && output->records <= 1;
+}
+
 void output_flush(struct output *output)
 {
-	write_batch(output, output->seekable);
+	if (output->stale && job_left_no_record(output))
+		output->due_ns = SHMBELL_FOREVER;
+	else
+		write_batch(output, output->seekable);
 }
 
 void output_add(struct output *output, const char *format, ...)
 {
 	va_list arguments;
 
-	if (!output->used)
+	if (output->due_ns == SHMBELL_FOREVER)
 		output->due_ns = cli_deadline(FLUSH_NS);
+	output->records++;
 	va_start(arguments, format);
 	output->used +=
 		vsnprintf(output->buffer + output->used, OUTPUT_RECORD_BYTES, format, arguments);
@@ -112,8 +142,26 @@ void output_add(struct output *output, const char *format, ...)
 		output_flush(output);
 }
 
+static void abandon(struct output *output)
+{
+	/* The name may be a symbolic link, which was there before. */
+	char *path = output->created ? realpath(output->name, NULL) : NULL;
+
+	if (path)
+		unlink(path);
+	free(path);
+	if (output->stale)
+		cli_error("nothing was recorded, so %s is left as it was", output->name);
+	close(output->fd);
+}
+
 bool output_close(struct output *output)
 {
+	if ((output->stale || output->created) && job_left_no_record(output) &&
+	    *output->job_failed) {
+		abandon(output);
+		return false;
+	}
 	write_batch(output, true);
 	if (close(output->fd) && !output->failed) {
 		cli_error("cannot write to %s: %s", output->name, strerror(errno));

@@ -161,7 +161,7 @@ static int launch(struct job_config *config, struct tracer *tracer)
 		cli_error("the ranks' keeper (pid %d) was killed, and the ranks with it", keeper);
 	}
 	free(inherited.members);
-	traced = tracer_finish(tracer);
+	traced = tracer_finish(tracer, how != 0);
 	if (WIFSIGNALED(how))
 		return EXIT_SIGNAL(WTERMSIG(how));
 

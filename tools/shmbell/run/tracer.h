@@ -18,10 +18,14 @@ struct tracer {
 	int stop;
 	pthread_t thread;
 	bool started;
+	atomic_bool job_failed;
 	bool written; /* the thread's until it is joined */
 };
 
-/* Listen at a fresh address, put that in the environment, and create the file; or exit. */
+/*
+ * Listen at a fresh address, put that in the environment, and open the file; or exit. A file that
+ * holds anything but a trace is refused.
+ */
 void tracer_open(struct tracer *tracer);
 
 /* After the fork: the first in the child, the second in the parent. */
@@ -29,6 +33,6 @@ void tracer_disown(struct tracer *tracer);
 void tracer_start(struct tracer *tracer);
 
 /* Returns false, having said why, if the trace is incomplete. */
-bool tracer_finish(struct tracer *tracer);
+bool tracer_finish(struct tracer *tracer, bool job_failed);
 
 #endif /* SHMBELL_TRACER_H */
