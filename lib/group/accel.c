@@ -18,17 +18,40 @@ struct buffer {
 	struct list node;
 };
 
+/*
+ * The buffers of all accelerators, since two of those may have one context. The lock guards the
+ * list, and is never held while calling the runtime.
+ */
+static struct list wrapped = { &wrapped, &wrapped };
+static pthread_mutex_t wrapped_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void free_buffer(struct buffer *buffer)
 {
-	opencl_buffer_release(buffer->accel->cl, buffer->shown.handle);
+	if (buffer->shown.handle)
+		opencl_buffer_release(buffer->accel->cl, buffer->shown.handle);
+	pthread_mutex_lock(&wrapped_lock);
+	list_del(&buffer->node);
+	pthread_mutex_unlock(&wrapped_lock);
 	free(buffer);
+}
+
+static struct buffer *any_buffer(const struct shmbell_accel *accel)
+{
+	struct buffer *buffer;
+
+	pthread_mutex_lock(&wrapped_lock);
+	list_for_each_entry(buffer, &wrapped, node)
+		if (buffer->accel == accel)
+			break;
+	pthread_mutex_unlock(&wrapped_lock);
+	return buffer;
 }
 
 static void destroy(struct shmbell_accel *accel)
 {
-	struct buffer *buffer, *next;
+	struct buffer *buffer;
 
-	list_for_each_entry_safe(buffer, next, &accel->buffers, node)
+	while ((buffer = any_buffer(accel)))
 		free_buffer(buffer);
 	if (accel->cl)
 		opencl_close(accel->cl);
@@ -70,7 +93,6 @@ int shmbell_accel_open(struct shmbell_group *group, uint32_t runtime, void *queu
 		return fail(ENOMEM, OPENING " on %s: out of memory", group->address);
 	accel->group = group;
 	pthread_cond_init(&accel->asked, NULL);
-	list_init(&accel->buffers);
 	list_init(&accel->steps);
 	list_init(&accel->finishers);
 
@@ -119,17 +141,37 @@ static int check_wrap(const struct shmbell_accel *accel, const void *data, size_
 	return check_buffer(accel->group, WRAPPING, data, bytes);
 }
 
+static bool starts_in(const struct shmbell_accel_buffer *a, const struct shmbell_accel_buffer *b)
+{
+	return (uintptr_t)a->data - (uintptr_t)b->data < b->bytes;
+}
+
+/* OpenCL leaves work on overlapping buffers undefined, and copies would overwrite each other. */
+static int claim_memory(struct buffer *buffer)
+{
+	const struct shmbell_accel_buffer *shown = &buffer->shown;
+	struct buffer *other;
+	int ret = 0;
+
+	pthread_mutex_lock(&wrapped_lock);
+	list_for_each_entry(other, &wrapped, node)
+		if (opencl_same_context(other->accel->cl, buffer->accel->cl) &&
+		    (starts_in(shown, &other->shown) || starts_in(&other->shown, shown)))
+			ret = fail(EBUSY, "the memory at %p overlaps a buffer of %s at %p",
+				   shown->data, text_bytes(other->shown.bytes).s,
+				   other->shown.data);
+	if (!ret)
+		list_add_tail(&buffer->node, &wrapped);
+	pthread_mutex_unlock(&wrapped_lock);
+	return ret;
+}
+
 static int make_handle(struct opencl *cl, struct shmbell_accel_buffer *shown)
 {
 	bool read_only = shown->flags & SHMBELL_ACCEL_READ_ONLY;
-	int shares = shown->flags & SHMBELL_ACCEL_COPY ?
-			     0 :
-			     opencl_can_share(cl, shown->data, shown->bytes);
 
-	if (shares < 0)
-		return shares;
 	/* A driver may refuse this very memory: it cannot pin that of a PCI device, for one. */
-	if (shares &&
+	if (!(shown->flags & SHMBELL_ACCEL_COPY) && opencl_can_share(cl, shown->data) &&
 	    !opencl_buffer(cl, (void *)shown->data, shown->bytes, read_only, &shown->handle))
 		return 0;
 	shown->flags |= SHMBELL_ACCEL_COPY;
@@ -154,15 +196,13 @@ int shmbell_accel_wrap(struct shmbell_accel *accel, const void *data, size_t byt
 	buffer->accel = accel;
 	buffer->shown =
 		(struct shmbell_accel_buffer){ .data = data, .bytes = bytes, .flags = flags };
-	ret = make_handle(accel->cl, &buffer->shown);
+	list_init(&buffer->node);
+	ret = claim_memory(buffer) ?: make_handle(accel->cl, &buffer->shown);
 	if (ret) {
-		free(buffer);
+		free_buffer(buffer);
 		error_prefix("wrapping %s on %s: ", text_bytes(bytes).s, accel->group->address);
 		return ret;
 	}
-	group_lock(accel->group);
-	list_add_tail(&buffer->node, &accel->buffers);
-	group_unlock(accel->group);
 	*result = &buffer->shown;
 	return 0;
 }
@@ -171,12 +211,8 @@ void shmbell_accel_unwrap(const struct shmbell_accel_buffer *shown)
 {
 	struct buffer *buffer = shown ? container_of(shown, struct buffer, shown) : NULL;
 
-	if (!buffer || fork_mark_inherited(&buffer->accel->group->mark))
-		return;
-	group_lock(buffer->accel->group);
-	list_del(&buffer->node);
-	group_unlock(buffer->accel->group);
-	free_buffer(buffer);
+	if (buffer && !fork_mark_inherited(&buffer->accel->group->mark))
+		free_buffer(buffer);
 }
 
 int shmbell_accel_sync(const struct shmbell_accel_buffer *shown, uint32_t direction)
@@ -194,8 +230,7 @@ int shmbell_accel_sync(const struct shmbell_accel_buffer *shown, uint32_t direct
 		return refuse(accel->group, SYNCING, "the direction is unknown");
 	if (direction == SHMBELL_ACCEL_TO_HOST && (shown->flags & SHMBELL_ACCEL_READ_ONLY))
 		return refuse(accel->group, SYNCING, "it was wrapped read-only");
-	if (!(shown->flags & SHMBELL_ACCEL_COPY))
-		return 0;
+	/* Shared memory too: a driver may keep a copy of any buffer, and no query or trial tells. */
 	if (direction == SHMBELL_ACCEL_TO_DEVICE)
 		ret = opencl_write(accel->cl, shown->handle, shown->data, shown->bytes);
 	else

@@ -17,7 +17,7 @@ struct shmbell_accel {
 	/* The group's lock guards the rest. It is never held while calling the runtime or held work. */
 	struct hold hold; /* the thread's wait; cancelled from the close on */
 	pthread_cond_t asked; /* there is a step, or it is closing */
-	struct list buffers, steps, finishers;
+	struct list steps, finishers;
 	uint64_t begun, over; /* steps */
 	bool failed; /* and no finish has reported it */
 	uint64_t failures;

@@ -88,7 +88,7 @@ static void open_device(void)
 	check_cl("create the kernel", code);
 }
 
-/* The held work. The syncs do nothing unless the device needs a copy. */
+/* The held work. The syncs move nothing unless the device works on a copy. */
 static int invert(void *context, int result, uint32_t rung)
 {
 	const struct shmbell_accel_buffer *buffer = ((struct slot *)context)->buffer;

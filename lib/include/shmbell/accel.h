@@ -51,8 +51,11 @@ struct shmbell_accel_buffer {
 
 /*
  * Make a device buffer of @bytes at @data, which may be region memory, a loan or any other memory.
- * Without SHMBELL_ACCEL_COPY in the buffer's flags, the device works on that very memory. A copy is
- * unspecified until it is synced. The memory must last until the work that uses it is complete.
+ * Without SHMBELL_ACCEL_COPY in the buffer's flags the driver is given that very memory, but may
+ * still keep a copy, so sync every buffer. The memory must last until the work that uses it is
+ * complete.
+ *
+ * -EBUSY: it overlaps a buffer that is wrapped for the same context, by any accelerator.
  */
 SHMBELL_API int shmbell_accel_wrap(struct shmbell_accel *accel, const void *data, size_t bytes,
 				   uint32_t flags, const struct shmbell_accel_buffer **buffer);
@@ -63,7 +66,10 @@ SHMBELL_API void shmbell_accel_unwrap(const struct shmbell_accel_buffer *buffer)
 #define SHMBELL_ACCEL_TO_DEVICE 1 /* before work that reads what a CPU wrote */
 #define SHMBELL_ACCEL_TO_HOST 2 /* after work whose result a CPU will read */
 
-/* If the buffer is a copy, put the transfer on the queue. Else there is nothing to do. Never waits. */
+/*
+ * Put the transfer of the whole buffer on the queue. A driver that works in place moves nothing for
+ * it. No other queue may use the buffer meanwhile. Never waits.
+ */
 SHMBELL_API int shmbell_accel_sync(const struct shmbell_accel_buffer *buffer, uint32_t direction);
 
 /*
