@@ -19,6 +19,7 @@ bool trace_open(struct trace *trace, const struct collect_config *config)
 {
 	trace->csv = config->format == FORMAT_BY_NAME ? is_named_csv(config->path) :
 							config->format == FORMAT_CSV;
+	trace->output.job_failed = config->job_failed;
 	return output_open(&trace->output, config->path, trace->csv ? "" : "\n]}\n");
 }
 
