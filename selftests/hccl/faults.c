@@ -188,6 +188,8 @@ CASE(missing_required_symbols_are_all_named, 0)
 	SAYS("libhccd.so lacks HcclIsend, HcclTestSome");
 }
 
+#define VERSION 2
+
 enum {
 	HELLO = 1,
 	CREDIT,
@@ -196,7 +198,8 @@ enum {
 	GRANT,
 	WITHDRAW,
 	LAST,
-	NOTE
+	NOTE,
+	JOB
 };
 
 struct raw_packet {
@@ -244,13 +247,14 @@ static void meet(const struct raw_packet *packets, size_t count, int result)
 
 CASE(a_peers_nonsense_ends_only_the_traffic_with_it, 0)
 {
-	static const struct raw_packet hello = { 24, .kind = HELLO, .flag = 1 };
+	static const struct raw_packet hello = { 24, .kind = HELLO, .flag = VERSION };
 	static const struct raw_packet good = { 40, .kind = WHOLE, .tag = 9, .bytes = 8 };
 	static const struct raw_packet nonsense[] = {
 		{ 23, .kind = GRANT },
 		{ 24, .kind = 0 },
-		{ 24, .kind = 9 },
-		{ 24, .kind = HELLO, .flag = 1 },
+		{ 24, .kind = JOB },
+		{ 24, .kind = JOB + 1 },
+		{ 24, .kind = HELLO, .flag = VERSION },
 		{ 24, .kind = CREDIT, .credit = 1 },
 		{ 24, .kind = CREDIT, .credit = 0x100 },
 		{ 32 + 16 * KIB + 1, .kind = WHOLE, .tag = 9, .bytes = 16 * KIB + 1 },
@@ -270,7 +274,7 @@ CASE(a_peers_nonsense_ends_only_the_traffic_with_it, 0)
 
 	meet((struct raw_packet[]){ hello, good }, 2, 0);
 	meet(&good, 1, -EPROTO);
-	meet(&(struct raw_packet){ 24, .kind = HELLO, .flag = 2 }, 1, -EPROTO);
+	meet(&(struct raw_packet){ 24, .kind = HELLO, .flag = VERSION - 1 }, 1, -EPROTO);
 	for (size_t i = 0; i < ARRAY_SIZE(nonsense); i++)
 		meet((struct raw_packet[]){ hello, nonsense[i], good }, 3, -EPROTO);
 	for (size_t i = 1; i < ARRAY_SIZE(flood); i++)
@@ -291,7 +295,8 @@ CASE(a_part_longer_than_its_offer_is_not_written, 0)
 
 		pattern_fill(in.data, 50, 1);
 		OK(shmbell_register(g, in.data, 50));
-		buffers[0] = send_raw(comm, &(struct raw_packet){ 24, .kind = HELLO, .flag = 1 });
+		buffers[0] =
+			send_raw(comm, &(struct raw_packet){ 24, .kind = HELLO, .flag = VERSION });
 		buffers[1] = send_raw(comm, &(struct raw_packet){ 24, .kind = OFFER, .id = 1,
 								  .tag = 9, .bytes = 50 });
 		CHECK(pending(&in));

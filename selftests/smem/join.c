@@ -138,6 +138,31 @@ CASE(a_joiner_that_differs_is_refused_and_disturbs_nobody, 0)
 	reap(first);
 }
 
+static void take_part_with_a_key(int rank)
+{
+	set("SHMBELL_JOB_KEY", "ours");
+	take_part(rank);
+}
+
+/* Until the keyed rank has come, only its size is wrong with the stranger. */
+CASE(any_rank_that_waits_keeps_another_job_out, 0)
+{
+	pid_t first = start_rank(0, 4), second, third;
+
+	REFUSED(-EINVAL, 1, 5);
+	second = start(take_part_with_a_key, 1);
+	set("SHMBELL_JOB_KEY", "theirs");
+	EVENTUALLY(TRY_JOIN(2, 5, .timeout_ns = PATIENCE) == -EACCES);
+	GIVES(-EACCES, TRY_JOIN(2, 4, .timeout_ns = PATIENCE));
+	SAYS("SHMBELL_JOB_KEY");
+	GIVES(-EACCES, TRY_JOIN(1, 4, .timeout_ns = PATIENCE));
+	third = start_rank(2, 4);
+	take_part_with_a_key(3);
+	reap(first);
+	reap(second);
+	reap(third);
+}
+
 /* The case's own tries may have the place for a moment. */
 static void wait_as_rank_one(int unused)
 {

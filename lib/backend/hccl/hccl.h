@@ -28,7 +28,9 @@ struct hccl {
 	struct activity activity;
 	struct wire *wire;
 	struct exchange *exchange;
-	uint64_t pid_space;
+	uint64_t pid_space, job;
+	int lost; /* 0, or the error of all calls, once @stranger has proved not to belong here */
+	int stranger;
 	struct rankset sending, backlogged;
 	int next_rank; /* whose backlog comes first */
 	uint32_t armed_events, armed_interrupts;
@@ -57,6 +59,7 @@ int hccl_send_note(struct shmbell_group *group, shmbell_peer to, const void *hea
 
 /* receive.c. Collecting from @rank, or SHMBELL_ALL_RANKS, deals with all but the backlog. */
 int hccl_collect(struct hccl *hccl, int rank);
+int hccl_lost(struct shmbell_group *group);
 int hccl_feed(struct hccl *hccl, struct hccl_link *link, const struct shmbell_request *until);
 int hccl_grant(struct hccl *hccl, struct hccl_link *link);
 void hccl_recv_start(struct hccl *hccl, struct shmbell_request *request);

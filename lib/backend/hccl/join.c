@@ -184,10 +184,15 @@ static void greet(struct hccl *hccl)
 		.tag = hccl->pid_space,
 		.bytes = hccl->group.match.store.limit,
 	};
+	const struct header key = { .kind = PACKET_JOB, .tag = hccl->job };
 
-	for (int rank = 0; rank < hccl->group.ranks; rank++)
-		if (rank != hccl->group.rank)
-			wire_control(hccl->wire, rank, hello);
+	for (int rank = 0; rank < hccl->group.ranks; rank++) {
+		if (rank == hccl->group.rank)
+			continue;
+		if (hccl->job)
+			wire_control(hccl->wire, rank, key);
+		wire_control(hccl->wire, rank, hello);
+	}
 	hccl_collect(hccl, SHMBELL_ALL_RANKS);
 }
 
@@ -205,7 +210,9 @@ static int join(const char *address, struct rank_table *table, const struct shmb
 	hccl->group.ops = &hccl_ops;
 	hccl->group.rank = config->rank;
 	hccl->group.ranks = table->ranks;
+	hccl->group.lost = hccl_lost;
 	hccl->pid_space = pid_space();
+	hccl->job = job;
 	ret = group_init(&hccl->group, address, config);
 	for (int rank = 0; rank < table->ranks; rank++)
 		link_init(hccl, rank);

@@ -7,7 +7,7 @@
  *
  *   0             its sender has left. With nothing to fetch, this outlives the communicator
  *   1             nothing; a send that fails shows that the peer is gone
- *   a header      control: hello, credit, offer, grant, withdrawal
+ *   a header      control: job key, hello, credit, offer, grant, withdrawal
  *   BULK_BYTES    the next part of the granted message, with no header
  *   longer ones   a header, and data from DATA_OFFSET
  */
@@ -16,7 +16,7 @@
 
 #include "backend/exchange/exchange.h"
 
-#define PACKET_VERSION 1
+#define PACKET_VERSION 2
 #define BYE_BYTES 0
 #define PING_BYTES 1
 #define DATA_OFFSET 32
@@ -47,6 +47,7 @@ enum packet_kind {
 	PACKET_WITHDRAW,
 	PACKET_LAST, /* the granted message's last part */
 	PACKET_NOTE, /* for a collective */
+	PACKET_JOB, /* @tag is its sender's job key. It comes before the hello, if there is a key */
 	PACKET_BULK, /* never in a header */
 };
 

@@ -40,6 +40,8 @@ static int check(struct hccl *hccl, const struct shmbell_request *request, int64
 {
 	int ret = -EINPROGRESS;
 
+	if (unlikely(hccl->lost))
+		return hccl->lost;
 	if (request)
 		ret = match_check(&hccl->group.match, request);
 	else if (exchange_ready(hccl->exchange))

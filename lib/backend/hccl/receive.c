@@ -3,6 +3,7 @@
 #include "backend/hccl/hccl.h"
 
 #include "backend/inflow.h"
+#include "base/job.h"
 #include "base/log.h"
 #include "vendor/hccd.h"
 
@@ -24,9 +25,35 @@ static void set_state(struct hccl *hccl, const struct hccl_link *link, uint32_t 
 	exchange_notice(hccl->exchange);
 }
 
+/* A rank has only one holder, so a group in which a stranger has taken one can never be whole. */
+static void lose_to(struct hccl *hccl, const struct hccl_link *link, int error)
+{
+	if (hccl->lost)
+		return;
+	hccl->lost = error;
+	hccl->stranger = link->rank;
+	match_event(&hccl->group.match);
+}
+
+int hccl_lost(struct shmbell_group *group)
+{
+	const struct hccl *hccl = to_hccl(group);
+
+	if (likely(!hccl->lost))
+		return 0;
+	job_refused();
+	error_prefix("%s is lost, because of rank %d: ", group->address, hccl->stranger);
+	return hccl->lost;
+}
+
 static bool take_hello(struct hccl *hccl, struct hccl_link *link, const struct header *header)
 {
-	if (header->flag != PACKET_VERSION)
+	if (header->kind == PACKET_JOB) {
+		if (jobs_conflict(hccl->job, header->tag))
+			lose_to(hccl, link, -EACCES);
+		return true;
+	}
+	if (header->kind != PACKET_HELLO || header->flag != PACKET_VERSION)
 		return false;
 	if (hccl->pid_space && header->tag == hccl->pid_space)
 		link->pid = (int)header->id;
@@ -82,8 +109,10 @@ static bool take(struct hccl *hccl, struct hccl_link *link, struct packet *packe
 {
 	const struct header *header = &packet->header;
 
+	if (unlikely(hccl->lost))
+		return true;
 	if (!hccl_holder(hccl, link->rank))
-		return header->kind == PACKET_HELLO && take_hello(hccl, link, header);
+		return take_hello(hccl, link, header);
 	switch (header->kind) {
 	case PACKET_OFFER:
 	case PACKET_WHOLE:

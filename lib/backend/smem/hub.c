@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/job.h"
 #include "base/log.h"
 #include "base/rankset.h"
 #include "base/thread.h"
@@ -138,11 +139,31 @@ static void refuse(const struct smem_wire *wire, struct smem_note note, int erro
 	smem_note_send(wire, &note, 1);
 }
 
+static bool of_another_job(const struct smem_hub *hub, const struct smem_note *hello)
+{
+	for (const struct seat *seat = hub->seats; seat < hub->seats + hub->ranks; seat++)
+		if (seat->arrived &&
+		    jobs_conflict(smem_hello_job(&seat->note), smem_hello_job(hello)))
+			return true;
+	return false;
+}
+
 static void admit(struct smem_hub *hub, struct smem_wire *guest, const struct smem_note *hello)
 {
 	const struct smem_note *first = &hub->seats[0].note;
 	struct seat *seat;
 
+	if (hello->version != first->version) {
+		log_at(SHMBELL_LOG_WARNING, "smem: refused rank %d, which has another version",
+		       hello->rank);
+		refuse(guest, *first, EPROTO);
+		return;
+	}
+	if (of_another_job(hub, hello)) {
+		log_at(SHMBELL_LOG_WARNING, "smem: refused rank %d of another job", hello->rank);
+		refuse(guest, *first, EACCES);
+		return;
+	}
 	if (hello->ranks != first->ranks || hello->rank >= hub->ranks ||
 	    hello->bytes != first->bytes || hello->common != first->common) {
 		log_at(SHMBELL_LOG_WARNING, "smem: refused rank %d, whose sizes differ",
@@ -193,7 +214,7 @@ static void pass_on(struct smem_hub *hub, int rank, enum smem_fault fault, uint3
 {
 	const struct smem_note note = { .type = SMEM_FAULT,
 					.rank = (uint16_t)rank,
-					.ranks = (uint32_t)others_connected(hub),
+					.ranks = (uint16_t)others_connected(hub),
 					.kind = fault,
 					.detail = code };
 
@@ -318,7 +339,7 @@ int smem_hub_start(union smem_endpoint *where, const struct smem_note *hello, in
 
 	if (!hub)
 		return fail(ENOMEM, "no memory for the hub");
-	hub->ranks = (int)hello->ranks;
+	hub->ranks = hello->ranks;
 	hub->tell_at = NEVER;
 	hub->seats[0].note = *hello;
 	for_each_seat(seat, hub)

@@ -180,7 +180,7 @@ int smem_join(const char *address, const char *name, const struct shmbell_config
 	ret = prepare(s, address, config);
 	smem_endpoint_url(&where, s->object.url);
 	ret = ret ?: open_library(s, deadline, config->timeout_ns);
-	ret = ret ?: smem_meet(s, &where, config, deadline);
+	ret = ret ?: smem_meet(s, &where, config, job, deadline);
 	ret = ret ?: smem_link_start(s);
 	ret = ret ?: thread_start(&s->worker, "shmbell-smem", smem_work, s);
 	if (ret) {

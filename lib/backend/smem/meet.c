@@ -7,6 +7,7 @@
 #include "backend/smem/hub.h"
 #include "backend/smem/smem.h"
 #include "base/await.h"
+#include "base/job.h"
 
 #define FIRST_PAUSE MILLISECOND
 #define LONGEST_PAUSE (50 * MILLISECOND)
@@ -30,11 +31,15 @@ static int differs(const char *name, uint64_t ours, uint64_t theirs)
 
 static int word_refusal(const struct meeting *m, const struct smem_note *note)
 {
+	if (note->version != m->hello.version)
+		return fail(EPROTO, "rank 0 has another version of shmbell");
 	if (note->kind == EBUSY)
 		return fail(EBUSY, "%s is held", text_rank(note->rank, pid_of(m, note)).s);
 	if (!m->hello.rank)
 		return fail((int)note->kind, "cannot connect to all ranks: %s",
 			    text_errno((int)note->kind).s);
+	if (note->kind == EACCES)
+		return job_refused();
 	if (note->ranks != m->hello.ranks)
 		return differs("ranks", m->hello.ranks, note->ranks);
 	if (note->bytes != m->hello.bytes)
@@ -120,15 +125,18 @@ static int timed_out(const struct meeting *m, int64_t timeout_ns)
 }
 
 int smem_meet(struct smem *s, union smem_endpoint *where, const struct shmbell_config *config,
-	      int64_t deadline)
+	      uint64_t job, int64_t deadline)
 {
 	struct meeting m = { .deadline = deadline };
 	int ret;
 
 	m.hello = (struct smem_note){ .type = SMEM_HELLO,
 				      .rank = (uint16_t)config->rank,
-				      .ranks = (uint32_t)config->ranks,
+				      .ranks = (uint16_t)config->ranks,
+				      .version = SMEM_VERSION,
 				      .pid = (uint32_t)getpid(),
+				      .kind = (uint32_t)(job >> 32),
+				      .detail = (uint32_t)job,
 				      .place = pid_space(),
 				      .bytes = config->memory_bytes,
 				      .common = config->common_bytes };

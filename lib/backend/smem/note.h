@@ -5,10 +5,15 @@
 
 #include "base/macros.h"
 
+#define SMEM_VERSION 1
+
 enum smem_note_type {
-	/* To the hub: rank, ranks, pid, place, and the memory's sizes in bytes and common. */
+	/*
+	 * To the hub: version, rank, ranks, pid, place, the memory's sizes in bytes and common, and
+	 * the halves of the job key in kind and detail.
+	 */
 	SMEM_HELLO = 1,
-	/* Rank 0's hello if kind is EINVAL, the holder's if EBUSY; else kind is the hub's errno. */
+	/* Kind is an errno. The rest is the holder's hello if that is EBUSY, and else rank 0's. */
 	SMEM_REFUSAL,
 	/* Once all have come: each one's hello, in rank order. */
 	SMEM_MEMBER,
@@ -32,7 +37,8 @@ enum smem_fault {
 struct smem_note {
 	uint32_t magic;
 	uint16_t type, rank;
-	uint32_t ranks, pid;
+	uint16_t ranks, version;
+	uint32_t pid;
 	uint32_t kind, detail;
 	uint64_t place; /* pid_space() */
 	uint64_t bytes, common;
@@ -50,6 +56,11 @@ void smem_note_send(const struct smem_wire *wire, const struct smem_note *notes,
 
 /* Never waits. Gives 0, -EAGAIN, -ECONNRESET or -EPROTO, unworded. The rank is below @ranks. */
 int smem_note_read(struct smem_wire *wire, int ranks, struct smem_note *note);
+
+static inline uint64_t smem_hello_job(const struct smem_note *hello)
+{
+	return (uint64_t)hello->kind << 32 | hello->detail;
+}
 
 static inline bool smem_votes_agree(const struct smem_note *a, const struct smem_note *b)
 {

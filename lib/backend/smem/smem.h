@@ -103,7 +103,7 @@ static inline struct smem *to_smem(struct shmbell_group *group)
 
 /* meet.c */
 int smem_meet(struct smem *s, union smem_endpoint *where, const struct shmbell_config *config,
-	      int64_t deadline);
+	      uint64_t job, int64_t deadline);
 
 /* link.c. Stopping undoes the meeting too. A fault is recorded under the lock. */
 int smem_link_start(struct smem *s);

@@ -85,7 +85,9 @@ int __wrap_poll(struct pollfd *entries, nfds_t count, int timeout UNUSED)
 
 void fuzz_hub(void)
 {
-	struct smem_note hello = { .type = SMEM_HELLO, .ranks = (uint32_t)ranks };
+	struct smem_note hello = { .type = SMEM_HELLO,
+				   .ranks = (uint16_t)ranks,
+				   .version = SMEM_VERSION };
 
 	last_polls = 0;
 	for (int i = 0; i < CLIENTS; i++)

@@ -13,7 +13,10 @@ int ranks;
 /* The library puts it into the wire's form, which is then spoilt on the way. */
 void send_note(int fd, enum smem_note_type type, int rank)
 {
-	struct smem_note note = { .type = type, .rank = (uint16_t)rank, .ranks = (uint32_t)ranks };
+	struct smem_note note = { .type = type,
+				  .rank = (uint16_t)rank,
+				  .ranks = (uint16_t)ranks,
+				  .version = SMEM_VERSION };
 	struct smem_wire relay;
 	int far;
 

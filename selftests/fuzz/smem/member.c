@@ -64,7 +64,8 @@ void fuzz_member(void)
 	member->awaited = member->wire.fd = member->poll_fd = -1;
 	pthread_mutex_init(&member->lock, NULL);
 
-	ret = expect_result(smem_meet(member, &where, &config, deadline), EBUSY, EINVAL, ETIMEDOUT);
+	ret = expect_result(smem_meet(member, &where, &config, 0, deadline), EACCES, EBUSY, EINVAL,
+			    EPROTO, ETIMEDOUT);
 	EXPECT(serial_now <= deadline + MILLISECOND);
 	if (!ret) {
 		EXPECT(!smem_link_start(member));

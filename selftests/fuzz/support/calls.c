@@ -32,9 +32,9 @@ static int check(int result)
 {
 	if (result < 0)
 		call_failed(-result);
-	return expect_result(result, EAGAIN, EALREADY, EBUSY, ECANCELED, ECONNRESET, EINVAL, EIO,
-			     EMSGSIZE, ENOBUFS, ENOMEM, ENOMSG, EOPNOTSUPP, EPIPE, EPROTO, ERANGE,
-			     ESTALE, ETIMEDOUT);
+	return expect_result(result, EACCES, EAGAIN, EALREADY, EBUSY, ECANCELED, ECONNRESET, EINVAL,
+			     EIO, EMSGSIZE, ENOBUFS, ENOMEM, ENOMSG, EOPNOTSUPP, EPIPE, EPROTO,
+			     ERANGE, ESTALE, ETIMEDOUT);
 }
 
 static void check_status(const struct call *call, const struct shmbell_status *status,
