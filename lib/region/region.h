@@ -41,6 +41,7 @@ struct region {
 	int poll_fd;
 	uint32_t first_cpu; /* keeps our kernel's CPU numbers apart from other kernels' */
 	bool exports; /* export_dmabuf() works */
+	int64_t serve_at; /* when the caller should next use serve(), or 0 for never */
 };
 
 /* All but leave are thread-safe. */
@@ -57,6 +58,8 @@ struct region_ops {
 	void (*sleep)(struct region *region, uint32_t events, int64_t deadline);
 	/* Make poll_fd quiet until the next wake, ring, join or end. */
 	void (*clear)(struct region *region);
+	/* Optional. Do now what the region's thread would, for a caller that may be starving it. */
+	void (*serve)(struct region *region);
 
 	/* These four are not for devices. */
 	void (*ring)(struct region *region, const struct shmbell_target *target);

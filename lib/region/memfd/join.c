@@ -232,11 +232,21 @@ static int memfd_pid(struct region *region, int rank, uint32_t generation)
 	return pid;
 }
 
+static void memfd_serve_now(struct region *region)
+{
+	struct memfd_region *m = to_memfd(region);
+
+	pthread_mutex_lock(&m->lock);
+	memfd_serve(m);
+	pthread_mutex_unlock(&m->lock);
+}
+
 static const struct region_ops memfd_ops = {
 	.leave = memfd_leave,
 	.wake = memfd_wake,
 	.sleep = memfd_sleep,
 	.clear = memfd_clear,
+	.serve = memfd_serve_now,
 	.ring = memfd_ring,
 	.take_bells = memfd_take_bells,
 	.eventfd_out = memfd_eventfd_out,
