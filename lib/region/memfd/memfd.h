@@ -156,9 +156,14 @@ int memfd_watch(const struct memfd_region *m, int fd, uint32_t events, uint32_t 
 void memfd_unwatch(const struct memfd_region *m, int *fd);
 void memfd_add_peer(struct memfd_region *m, int fd, const struct memfd_greeting *greeting);
 void memfd_watch_peers(struct memfd_region *m);
-bool memfd_accept(struct memfd_region *m);
+void memfd_retry(struct memfd_region *m);
+void memfd_starve(struct memfd_region *m, int error);
 void memfd_serve(struct memfd_region *m);
 void memfd_mark_dead(struct memfd_region *m, int rank, uint32_t word);
+
+/* callers.c. These need the lock. */
+bool memfd_accept(struct memfd_region *m);
+void memfd_hear_callers(struct memfd_region *m);
 
 /* notice.c. Those that name monitors need the lock. */
 uint64_t memfd_pid_namespace(void);
