@@ -113,6 +113,8 @@ int group_peer_failed(struct shmbell_group *group, const char *call, int error, 
 					      "put nonsense in shared memory" :
 					      "sent nonsense";
 
+	if (is_end(error))
+		ends_tell(&group->match.ends, peer);
 	error_set("%s on %s: %s %s", call, group->address, group_peer_text(group, peer).s, what);
 	if (error == -EPROTO)
 		log_at(SHMBELL_LOG_ERROR, "%s", shmbell_last_error());

@@ -187,7 +187,7 @@ const char *group_label(struct shmbell_group *group, int rank);
 /* Take @holder as @rank's present state: as ends_update(), and count, log and announce it. */
 void group_update_holder(struct shmbell_group *group, int rank, const struct holder *holder);
 
-/* Word -ECONNRESET, -EPIPE, -EPROTO or -EINVAL about @peer, and give it. */
+/* Word -ECONNRESET, -EPIPE, -EPROTO or -EINVAL about @peer, and give it to the caller. Needs the lock. */
 int group_peer_failed(struct shmbell_group *group, const char *call, int error, shmbell_peer peer);
 
 /* Word -EAGAIN, -ETIMEDOUT or -ECANCELED from waiting for @whom, and give it. */

@@ -6,8 +6,10 @@
 void ends_init(struct ends *ends)
 {
 	list_init(&ends->deaths);
-	for (size_t i = 0; i < ARRAY_SIZE(ends->rank); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(ends->rank); i++) {
 		list_init(&ends->rank[i].ends);
+		list_init(&ends->rank[i].overtaken);
+	}
 }
 
 void end_free(struct end *end)
@@ -21,6 +23,8 @@ void ends_destroy(struct ends *ends)
 {
 	struct end *end, *next;
 
+	list_for_each_entry_safe(end, next, &ends->deaths, death)
+		end_free(end);
 	for (size_t i = 0; i < ARRAY_SIZE(ends->rank); i++)
 		list_for_each_entry_safe(end, next, &ends->rank[i].ends, from)
 			end_free(end);
@@ -48,6 +52,45 @@ bool ends_update(struct ends *ends, int rank, const struct holder *holder)
 	r->death = death;
 	rankset_add(&ends->unwaited, rank);
 	return true;
+}
+
+/* Take the ends that a send has overtaken out of the way of receives that name @rank. */
+static void set_aside(struct ends *ends, int rank)
+{
+	struct rank_ends *r = &ends->rank[rank];
+	struct end *end, *next;
+
+	list_for_each_entry_safe(end, next, &r->ends, from) {
+		struct end *earlier = list_first(&r->overtaken, struct end, from);
+
+		if (!ends_overtaken(ends, peer_make(rank, end->last)))
+			break;
+		if (!end->died) {
+			end_free(end);
+			continue;
+		}
+		/* A caller that only names ranks would else keep one for each restart. */
+		if (earlier)
+			end_free(earlier);
+		list_move_tail(&end->from, &r->overtaken);
+	}
+}
+
+void ends_address(struct ends *ends, shmbell_peer to)
+{
+	struct rank_ends *r = &ends->rank[peer_rank(to)];
+
+	r->addressed = to;
+	r->untold = to;
+	set_aside(ends, peer_rank(to));
+}
+
+void ends_tell(struct ends *ends, shmbell_peer peer)
+{
+	struct rank_ends *r = &ends->rank[peer_rank(peer)];
+
+	if (!peer_after(r->untold, peer))
+		r->untold = 0;
 }
 
 bool ends_close(struct ends *ends, int rank, uint32_t last, uint32_t death, uint64_t order)
@@ -78,6 +121,9 @@ bool ends_close(struct ends *ends, int rank, uint32_t last, uint32_t death, uint
 	}
 	r->open = generation_add(last, 1);
 	r->spoke = false;
+	set_aside(ends, rank);
+	if (!ends_overtaken(ends, peer_make(rank, last)))
+		r->addressed = 0;
 	return true;
 }
 
@@ -90,6 +136,10 @@ void ends_forget(struct ends *ends, int rank, uint32_t floor)
 		r->floor = floor;
 	if (generation_after(floor, word_generation(r->death)))
 		rankset_remove(&ends->unwaited, rank);
+	ends_tell(ends, peer_make(rank, generation_add(floor, -1)));
+	end = list_first(&r->overtaken, struct end, from);
+	if (end && generation_after(floor, peer_generation(end->peer)))
+		end_free(end);
 	list_for_each_entry_safe(end, next, &r->ends, from) {
 		if (generation_after(floor, end->last)) {
 			end_free(end);
@@ -109,8 +159,10 @@ void ends_pass_over(struct ends *ends, int rank, uint64_t order)
 	list_for_each_entry_safe(end, next, &ends->rank[rank].ends, from) {
 		if (end->order > order)
 			break;
-		if (!end->died)
+		if (!end->died) {
+			ends_tell(ends, peer_make(rank, end->last));
 			end_free(end);
+		}
 	}
 }
 

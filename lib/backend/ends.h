@@ -21,6 +21,9 @@ struct end {
 
 struct rank_ends {
 	struct list ends;
+	struct list overtaken; /* at most one death, which only a receive from any rank reports */
+	shmbell_peer addressed; /* the generation of the latest send, until it is closed; or 0 */
+	shmbell_peer untold; /* one whose end the caller must hear of before it sends on; or 0 */
 	struct holder holder; /* as of the backend's latest look */
 	uint32_t open; /* the first generation whose messages may not all have arrived */
 	uint32_t floor; /* the first generation whose end is announced */
@@ -34,6 +37,12 @@ struct ends {
 	struct rankset unwaited; /* ranks whose death shmbell_wait() has yet to report */
 	struct rank_ends rank[MAX_RANKS];
 };
+
+/* Whether @error reports a death or a leave. */
+static inline bool is_end(int error)
+{
+	return error == -ECONNRESET || error == -EPIPE;
+}
 
 void ends_init(struct ends *ends);
 void ends_destroy(struct ends *ends);
@@ -50,8 +59,22 @@ bool ends_close(struct ends *ends, int rank, uint32_t last, uint32_t death, uint
 /* Announce no end of a generation before @floor. */
 void ends_forget(struct ends *ends, int rank, uint32_t floor);
 
-/* Drop @rank's leaves that come before @order. */
+/* Drop @rank's leaves that come before @order. That counts as telling the caller of them. */
 void ends_pass_over(struct ends *ends, int rank, uint64_t order);
+
+/* A call has told the caller that the generation @peer ended. */
+void ends_tell(struct ends *ends, shmbell_peer peer);
+
+/* A send goes to the generation @to, so receives that name its rank pass over earlier ends. */
+void ends_address(struct ends *ends, shmbell_peer to);
+
+/* Whether a send has gone to a successor of the generation @peer. */
+static inline bool ends_overtaken(const struct ends *ends, shmbell_peer peer)
+{
+	shmbell_peer addressed = ends->rank[peer_rank(peer)].addressed;
+
+	return addressed && peer_after(addressed, peer);
+}
 
 /* The first end that a receive from @from would report. */
 struct end *ends_find(struct ends *ends, shmbell_peer from);

@@ -28,7 +28,7 @@ static inline int hold_check(struct hold *hold, const struct ends *ends, uint32_
 	if (hold->rung)
 		return 0;
 	ret = from == SHMBELL_ANY_RANK ? 0 : ends_resolve(ends, &from);
-	return ret == -ECONNRESET || ret == -EPIPE ? ret : -EINPROGRESS;
+	return is_end(ret) ? ret : -EINPROGRESS;
 }
 
 #endif

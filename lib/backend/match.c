@@ -204,10 +204,31 @@ static void take_back(struct match *match, struct shmbell_request *request)
 	}
 }
 
+/*
+ * @request, which names a plain rank, reports the end of @peer. A question that its caller asked
+ * before it saw that would leave its answer to the next receive, so sends fail until then.
+ */
+static void doom(struct match *match, struct shmbell_request *request, shmbell_peer peer)
+{
+	struct rank_ends *ends = &match->ends.rank[peer_rank(peer)];
+
+	if (!request->doomed && !ends->untold)
+		ends->untold = peer;
+	request->doomed = true;
+}
+
+static void fail_receive(struct match *match, struct shmbell_request *request, shmbell_peer peer,
+			 int error)
+{
+	if (is_end(error) && request->peer == peer_rank(peer))
+		doom(match, request, peer);
+	describe(request, peer, 0, 0);
+	match_complete(match, request, error);
+}
+
 static void report_end(struct match *match, struct shmbell_request *request, struct end *end)
 {
-	describe(request, end->peer, 0, 0);
-	match_complete(match, request, end->died ? -ECONNRESET : -EPIPE);
+	fail_receive(match, request, end->peer, end->died ? -ECONNRESET : -EPIPE);
 	if (request->kind != REQUEST_PROBE)
 		end_free(end);
 }
@@ -224,6 +245,9 @@ static void check_source(struct match *match, struct shmbell_request *request)
 			return;
 		rankset_remove(&match->newly_broken, (int)peer);
 	} else {
+		/* The first holder of a rank has no name until it comes. */
+		if (match->ends.rank[peer_rank(peer)].holder.word)
+			peer = request->holder;
 		ret = ends_resolve(&match->ends, &peer);
 		if (ret != -EINVAL && !generation_after(match->ends.rank[peer_rank(peer)].open,
 							peer_generation(peer)))
@@ -231,10 +255,8 @@ static void check_source(struct match *match, struct shmbell_request *request)
 	}
 	if (!ret && rankset_has(&match->broken, peer_rank(peer)))
 		ret = -EPROTO;
-	if (ret) {
-		describe(request, peer, 0, 0);
-		match_complete(match, request, ret);
-	}
+	if (ret)
+		fail_receive(match, request, peer, ret);
 }
 
 /* Whether @end comes before @message, which may be NULL, for @request. */
@@ -273,10 +295,35 @@ void match_post(struct match *match, struct shmbell_request *request)
 
 	request->order = ++match->order;
 	request->message = NULL;
+	request->doomed = false;
+	request->holder = request->peer;
+	if (request->peer != SHMBELL_ANY_RANK)
+		ends_resolve(&match->ends, &request->holder);
 	if (!message)
 		post(match, request);
 	else if (show(match, request, message->sender, message->tag, message->bytes))
 		give(match, request, message);
+}
+
+int match_address_anew(struct match *match, shmbell_peer *to)
+{
+	struct rank_ends *ends = &match->ends.rank[peer_rank(*to)];
+	struct shmbell_request *request;
+	bool plain = !peer_exact(*to);
+	int ret = ends_resolve(&match->ends, to);
+
+	if (ret || *to == ends->addressed)
+		return ret;
+	/* These will fail once the predecessor's last messages are read. */
+	list_for_each_entry(request, &match->posted.all, node)
+		if (request->peer == peer_rank(*to) && request->holder != *to)
+			doom(match, request, request->holder);
+	if (plain && ends->untold) {
+		*to = ends->untold;
+		return ends_resolve(&match->ends, to);
+	}
+	ends_address(&match->ends, *to);
+	return 0;
 }
 
 void match_cancel(struct match *match, struct shmbell_request *request)

@@ -78,6 +78,25 @@ static inline void match_event(struct match *match)
 /* Complete a request of any kind. The ends and -EPROTO are about status.peer. */
 void match_complete(struct match *match, struct shmbell_request *request, int result);
 
+int match_address_anew(struct match *match, shmbell_peer *to);
+
+/*
+ * As ends_resolve(), for a message or frame that is about to be sent. A plain rank does not lead to a
+ * successor while the caller may be awaiting an answer from the predecessor: until a call has told
+ * it of that end, this gives the end. Else it could take the successor's answer for the lost one.
+ */
+static inline int match_address(struct match *match, shmbell_peer *to)
+{
+	const struct rank_ends *ends = &match->ends.rank[peer_rank(*to)];
+
+	if (unlikely(!ends->addressed || !peer_covers(*to, ends->addressed) ||
+		     ends->holder.word !=
+			     holder_word(peer_generation(ends->addressed), SHMBELL_HOLDER_HELD)))
+		return match_address_anew(match, to);
+	*to = ends->addressed;
+	return 0;
+}
+
 /* Start a receive, probe or claim. If request->message is set, receive that claimed message. */
 void match_post(struct match *match, struct shmbell_request *request);
 void match_cancel(struct match *match, struct shmbell_request *request);

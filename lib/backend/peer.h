@@ -30,6 +30,12 @@ static inline uint32_t peer_generation(shmbell_peer peer)
 	return (uint32_t)(peer >> 32) & GENERATION_MASK;
 }
 
+/* For two generations of one rank. */
+static inline bool peer_after(shmbell_peer a, shmbell_peer b)
+{
+	return generation_after(peer_generation(a), peer_generation(b));
+}
+
 static inline bool peer_valid(shmbell_peer peer, int ranks)
 {
 	return (uint32_t)peer < (uint32_t)ranks && (!(peer >> 32) || peer_exact(peer));

@@ -13,6 +13,20 @@ static const char *const call_names[] = {
 	[REQUEST_CLAIM] = "claim",
 };
 
+/* @offered stays in the order in which its ids come round again, so only the first can be in the way. */
+void request_offer(struct shmbell_request *request, struct list *offered, uint32_t *last)
+{
+	for (;;) {
+		struct shmbell_request *first = list_first(offered, struct shmbell_request, node);
+
+		request->id = ++*last ?: ++*last;
+		if (!first || first->id != request->id)
+			break;
+		list_move_tail(&first->node, offered);
+	}
+	list_move_tail(&request->node, offered);
+}
+
 void request_gather(struct shmbell_request *request, void *to, size_t bytes,
 		    void *(*copy)(void *to, const void *from, size_t bytes))
 {

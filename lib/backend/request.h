@@ -32,6 +32,8 @@ struct shmbell_request {
 	union {
 		struct {
 			uint64_t mask, order;
+			shmbell_peer holder; /* the generation that @peer meant at the start */
+			bool doomed; /* it is known to report an end */
 			char *data;
 			struct shmbell_message *message; /* the one it takes */
 			struct keyed_node key;
@@ -40,7 +42,8 @@ struct shmbell_request {
 			const struct iovec *iov; /* the piece to send next */
 			size_t offset; /* within that piece */
 			size_t sent;
-			uint32_t id, position; /* the backend's; the first is 0 at first */
+			uint32_t id; /* of its offer, or 0 */
+			uint64_t position; /* the backend's */
 		};
 	};
 };
@@ -69,6 +72,12 @@ static inline struct shmbell_request *request_find_offer(const struct list *offe
 			return request;
 	return NULL;
 }
+
+/*
+ * Give @request the id after *@last, and move it to the end of @offered. No id is 0, or that of an
+ * offer which has waited there for a whole lap of the ids.
+ */
+void request_offer(struct shmbell_request *request, struct list *offered, uint32_t *last);
 
 /* Copy the next @bytes of a send, with mempcpy() or its like. */
 void request_gather(struct shmbell_request *request, void *to, size_t bytes,

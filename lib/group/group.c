@@ -112,6 +112,8 @@ static int describe_peer(struct shmbell_group *group, shmbell_peer peer,
 		info->generation = peer_generation(peer);
 		info->state = holder_state(holder, info->generation);
 		info->pid = group->ops->pid(group, peer);
+		if (info->state != SHMBELL_PEER_HELD)
+			ends_tell(&group->match.ends, peer);
 	}
 	return 0;
 }

@@ -191,6 +191,24 @@ CASE(ends_come_after_their_messages, DEATHS)
 	GIVES(-EAGAIN, wait_nothing(g, 0));
 }
 
+CASE(no_question_gets_anothers_answer_across_a_restart, DEATHS)
+{
+	struct shmbell_group *other = JOIN(1, 3), *server = JOIN(2, 3);
+
+	station_connect(&station, address);
+	FW(0, fw_join(0));
+	for (uint64_t question = 1; question <= 3; question++) {
+		FW(0, fw_put(server, 2, question, 8));
+		OK(take_next(server, 0, question, 8));
+		OK(put(server, 0, question, 8));
+		fw_take(server, 2, question, 8);
+		leave(server);
+		server = JOIN(2, 3);
+		/* A receive tells of the end as well as a send does. */
+		FW(-EPIPE, question == 2 ? fw_try(2) : fw_put(other, 2, 9, 8));
+	}
+}
+
 static void send_long(struct shmbell_group *g)
 {
 	put(g, 1, 1, LARGE);

@@ -363,10 +363,12 @@ CASE(messages_never_pass_to_a_successor, ENDS)
 		kill_rank(holder);
 		b = JOIN(1, 2);
 		GIVES(-EAGAIN, recv_nothing(b, ANY, 0));
+		GIVES(-ECONNRESET, put(a, 1, 1, 8));
 		OK(put(a, 1, 1ULL << 40, KIB));
 		OK(take_next(b, 0, 1ULL << 40, KIB));
 		OK(put(b, 1, 1, 8));
 		leave(b);
+		until_state(a, 1, SHMBELL_PEER_LEFT);
 	}
 }
 

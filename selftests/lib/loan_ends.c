@@ -41,7 +41,7 @@ static pid_t clogged_subscriber(struct shmbell_group *g)
 	GIVES(1, emit(g, ALL, 0, EIGHTH));
 	await(step + 2);
 	GIVES(1, emit(g, ALL, 1, EIGHTH));
-	GIVES(1, emit(g, 1, 2, EIGHTH));
+	GIVES(1, emit(g, info_of(g, 1).peer, 2, EIGHTH));
 	return pid;
 }
 

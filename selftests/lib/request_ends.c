@@ -57,7 +57,7 @@ CASE(a_death_fails_the_receives_that_need_the_rank, MESSAGES | DEATHS)
 	RECEIVES(&other, NULL, 2, 2, 8);
 }
 
-CASE(posted_receives_get_messages_then_the_end_then_the_successor, MESSAGES | DEATHS)
+CASE(posted_receives_get_messages_then_the_end_and_not_the_successor, MESSAGES | DEATHS)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b;
 	struct transfer in[3];
@@ -67,10 +67,10 @@ CASE(posted_receives_get_messages_then_the_end_then_the_successor, MESSAGES | DE
 	visit(1, 2, 5, DIES);
 	b = JOIN(1, 2);
 	OK(put(b, 0, 6, 8));
-	RECEIVES(&in[2], NULL, 1, 6, 8);
-	CHECK_EQ(in[2].status.peer, info_of(a, 1).peer);
 	RECEIVES(&in[0], NULL, 1, 5, 8);
+	REPORTS(&in[2], -ECONNRESET, in[0].status.peer);
 	REPORTS(&in[1], -ECONNRESET, in[0].status.peer);
+	OK(take_next(a, 1, 6, 8));
 }
 
 CASE(a_receive_from_one_generation_never_gets_the_next, MESSAGES | DEATHS)
@@ -129,7 +129,7 @@ CASE(a_send_to_a_successor_does_not_share_the_fate_of_earlier_ones, MESSAGES | D
 	exchange(a, b);
 	leave(b);
 	b = JOIN(1, 2);
-	new = start_send(a, 1, 2, OVERSIZE);
+	new = start_send(a, info_of(b, 1).peer, 2, OVERSIZE);
 	NEXT_IS(b, a, 2, OVERSIZE);
 	OK(collect(&new, b));
 	GIVES(-EPIPE, collect(&old, NULL));

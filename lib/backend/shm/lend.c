@@ -154,7 +154,7 @@ static ALWAYS_INLINE int try_publish(struct shm *shm, struct lend_waiter *call)
 	if (call->to == SHMBELL_ALL_RANKS) {
 		ranks = loans->subscribers;
 	} else {
-		int ret = ends_resolve(&shm->group.match.ends, &call->to);
+		int ret = match_address(&shm->group.match, &call->to);
 
 		if (unlikely(ret))
 			return ret;

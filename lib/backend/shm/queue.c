@@ -70,6 +70,7 @@ bool queue_reclaim(struct shm *shm, struct link *link)
 		out->broken = true;
 		return false;
 	}
+	out->reclaimed += head - out->head;
 	out->head = head;
 	for (uint64_t rest = out->blocks; rest; rest &= rest - 1)
 		if (!after(out->block_ends[__builtin_ctzll(rest)], head))

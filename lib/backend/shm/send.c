@@ -165,11 +165,10 @@ static bool offer(struct shm *shm, struct link *link, struct shmbell_request *re
 		return true;
 	}
 	/* Ids go on from our predecessor's, since one of those may yet be granted. */
-	request->id = ++out->last_offer ?: ++out->last_offer;
+	request_offer(request, &out->offered, &out->last_offer);
 	store_once(&link->ours->last_offer, request->id);
 	out->offers++;
-	list_move_tail(&request->node, &out->offered);
-	request->position = out->tail;
+	request->position = out->reclaimed + (out->tail - out->head);
 	push_envelope(shm, link, request);
 	return true;
 }
@@ -359,7 +358,7 @@ int shm_send_advance(struct shm *shm, struct link *link)
 void shm_send_start(struct shm *shm, struct shmbell_request *request)
 {
 	struct link *link = &shm->links[peer_rank(request->peer)];
-	int ret = ends_resolve(&shm->group.match.ends, &request->status.peer);
+	int ret = match_address(&shm->group.match, &request->status.peer);
 
 	request->status.tag = request->tag;
 	request->status.bytes = request->bytes;
@@ -377,10 +376,12 @@ void shm_send_cancel(struct shm *shm, struct shmbell_request *request)
 	struct outbound *out = &link->out;
 
 	if (request->id) {
-		struct shm_record *record = &out->slots[request->position & shm->slot_mask];
+		uint32_t position = out->head + (uint32_t)(request->position - out->reclaimed);
 
-		if (request->position - out->head < out->tail - out->head)
-			store_once(&record->message.flags, OFFER_WITHDRAWN);
+		/* Once the head has passed the offer, its slot may hold another record. */
+		if (request->position >= out->reclaimed)
+			store_once(&out->slots[position & shm->slot_mask].message.flags,
+				   OFFER_WITHDRAWN);
 		out->withdrawn[out->withdrawals++] = request->id;
 	}
 	out->hungry |= request->only_try;

@@ -26,6 +26,7 @@ struct outbound {
 	shmbell_peer peer; /* the generation that was greeted */
 	uint32_t dirty_until;
 	uint32_t head; /* as last read */
+	uint64_t reclaimed; /* the slots that it has passed since our join; does not wrap */
 	uint32_t grant; /* as last read */
 	uint32_t last_offer;
 	struct list queued; /* sends that have not begun */

@@ -10,6 +10,7 @@ struct take_waiter {
 	struct waiter waiter;
 	int from;
 	struct frame *frame;
+	shmbell_peer holder; /* the generation that @from meant at the start */
 };
 
 /* Follows a change of the head or the held bits. */
@@ -95,8 +96,12 @@ static bool unwanted(const struct shm *shm, const struct shm_frame *frame)
 /* False if the lender has dropped the frame meanwhile. */
 static ALWAYS_INLINE bool pass_head(struct shm *shm, int lender, uint32_t head)
 {
-	bool passed = compare_exchange(&shm->loans->takings[lender].shared->head, &head, head + 1);
+	struct taking *taking = &shm->loans->takings[lender];
+	bool passed = compare_exchange(&taking->shared->head, &head, head + 1);
 
+	/* Left behind for a whole lap, it would count new frames as seen. */
+	if (!after(taking->seen, head))
+		taking->seen = head + 1;
 	tell_lender(shm, lender);
 	return passed;
 }
@@ -107,7 +112,7 @@ static int report_end(struct shm *shm, struct taking *taking, struct frame *fram
 	shmbell_peer publisher = taking->publisher;
 	int ret = publisher ? ends_resolve(&shm->group.match.ends, &publisher) : 0;
 
-	if (ret != -ECONNRESET && ret != -EPIPE)
+	if (!is_end(ret))
 		return -EINPROGRESS;
 	frame->peer = publisher;
 	taking->publisher = 0;
@@ -143,7 +148,8 @@ static ALWAYS_INLINE int take_frame(struct shm *shm, int lender, uint32_t head,
 		pass_head(shm, lender, head);
 		return -EAGAIN;
 	}
-	if (unlikely(publisher != taking->publisher && taking->publisher)) {
+	if (unlikely(publisher != taking->publisher && taking->publisher &&
+		     peer_after(publisher, taking->publisher))) {
 		int ret;
 
 		shm_refresh(shm);
@@ -223,6 +229,12 @@ static int check_take(struct shm *shm, struct waiter *waiter)
 	int ret = -EINPROGRESS;
 
 	if (wait->from != SHMBELL_ANY_RANK) {
+		shmbell_peer *publisher = &shm->loans->takings[wait->from].publisher;
+
+		/* This take reports the end, also if it follows no frame, or another take has. */
+		if (is_end(ends_resolve(&shm->group.match.ends, &wait->holder)) &&
+		    (!*publisher || peer_after(*publisher, wait->holder)))
+			*publisher = wait->holder;
 		ret = take_or_end(shm, wait->from, wait->frame);
 		if (ret != -EINPROGRESS || rankset_has(&shm->loans->ready, wait->from))
 			return ret;
@@ -272,17 +284,40 @@ static ALWAYS_INLINE int take_now(struct shm *shm, int from, struct frame *frame
 	return -EINPROGRESS;
 }
 
+static int wait_for_frame(struct shm *shm, int from, struct frame *frame, int64_t timeout_ns)
+{
+	struct take_waiter wait = { { .check = check_take }, from, frame, from };
+	const struct ends *ends = &shm->group.match.ends;
+
+	if (from != SHMBELL_ANY_RANK) {
+		shm_refresh(shm);
+		/* The answer that the caller awaits may be from a holder that is gone already. */
+		wait.holder = ends->rank[from].untold ?: from;
+		ends_resolve(ends, &wait.holder);
+	}
+	activity_about(&wait.waiter.subject, ACTIVITY_TAKE, from, 0);
+	return shm_wait(shm, &wait.waiter, timeout_ns);
+}
+
+/* As a receive does, a take that names a rank passes over an end that a send has overtaken. */
+static ALWAYS_INLINE void pass_over_end(struct shm *shm, int lender)
+{
+	struct taking *taking = &shm->loans->takings[lender];
+
+	if (taking->publisher && ends_overtaken(&shm->group.match.ends, taking->publisher))
+		taking->publisher = 0;
+}
+
 int shm_take(struct shmbell_group *group, int from, struct frame *frame, int64_t timeout_ns)
 {
 	struct shm *shm = to_shm(group);
-	int ret = take_now(shm, from, frame, timeout_ns ? shm->short_spins : 0);
+	int ret;
 
-	if (unlikely(ret == -EINPROGRESS)) {
-		struct take_waiter wait = { { .check = check_take }, from, frame };
-
-		activity_about(&wait.waiter.subject, ACTIVITY_TAKE, from, 0);
-		ret = shm_wait(shm, &wait.waiter, timeout_ns);
-	}
+	if (from != SHMBELL_ANY_RANK)
+		pass_over_end(shm, from);
+	ret = take_now(shm, from, frame, timeout_ns ? shm->short_spins : 0);
+	if (unlikely(ret == -EINPROGRESS))
+		ret = wait_for_frame(shm, from, frame, timeout_ns);
 	if (likely(!ret))
 		return 0;
 	if (ret == -ECONNRESET || ret == -EPIPE || ret == -EPROTO)

@@ -133,6 +133,10 @@ static inline int shmbell_fw_take_bells(struct shmbell_fw *fw, uint32_t *rung);
  * -EINPROGRESS: it has begun. Keep @data unchanged and repeat the call, or withdraw it. Until then
  * other sends to that rank give -EBUSY. The other failures deliver nothing. -EAGAIN: there is no
  * room, or no holder yet. -ECONNRESET, -EPIPE: the peer died, or left. -EPROTO: it wrote nonsense.
+ *
+ * After a restart, a send to the plain rank fails once if the caller had sent to the predecessor and
+ * no send or receive has told it of that end. Once a send has gone to the successor, receives that
+ * name the rank pass over the end.
  */
 static inline int shmbell_fw_send(struct shmbell_fw *fw, shmbell_fw_peer to, uint64_t tag,
 				  const void *data, size_t bytes);

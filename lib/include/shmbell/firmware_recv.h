@@ -273,6 +273,23 @@ static inline int shmbell_fw_look_around(struct shmbell_fw *fw, struct shmbell_f
 	return -SHMBELL_FW_EAGAIN;
 }
 
+/* For a receive that names @rank: it passes over the ends before the latest send's receiver. */
+static inline int shmbell_fw_look_past_ends(struct shmbell_fw *fw,
+					    struct shmbell_fw_receive *receive, uint32_t rank)
+{
+	const struct shmbell_fw_link *link = &fw->links[rank];
+
+	for (uint32_t tries = fw->layout.slots; tries; tries--) {
+		int ret = shmbell_fw_look(fw, receive, rank);
+
+		if (!shmbell_fw_is_end(ret) || !link->out.greeted ||
+		    shmbell_fw_after(link->in.sender, link->out.greeted))
+			return ret;
+	}
+	fw->armed = false; /* nobody will wake us for the rest */
+	return -SHMBELL_FW_EAGAIN;
+}
+
 static inline int shmbell_fw_recv(struct shmbell_fw *fw, int from, void *data, size_t capacity,
 				  struct shmbell_fw_status *status)
 {
@@ -295,7 +312,7 @@ static inline int shmbell_fw_recv(struct shmbell_fw *fw, int from, void *data, s
 	}
 	if (filler >= 0 && filler != from)
 		return -SHMBELL_FW_EBUSY;
-	ret = shmbell_fw_look(fw, &receive, (uint32_t)from);
+	ret = shmbell_fw_look_past_ends(fw, &receive, (uint32_t)from);
 	if (ret == -SHMBELL_FW_EAGAIN && receive.in->broken)
 		return shmbell_fw_report(&receive, -SHMBELL_FW_EPROTO, receive.in->sender, 0, 0);
 	return ret;

@@ -63,6 +63,11 @@ static inline int shmbell_fw_need_room(struct shmbell_fw *fw, uint32_t rank, uin
 	return ret;
 }
 
+static inline bool shmbell_fw_is_end(int result)
+{
+	return result == -SHMBELL_FW_ECONNRESET || result == -SHMBELL_FW_EPIPE;
+}
+
 static inline void shmbell_fw_greet(struct shmbell_fw *fw, uint32_t rank, uint32_t generation)
 {
 	shmbell_fw_word *record = shmbell_fw_tail(fw, rank);
@@ -153,6 +158,17 @@ static inline int shmbell_fw_flow(struct shmbell_fw *fw, uint32_t rank)
 	return -SHMBELL_FW_EINPROGRESS;
 }
 
+/* As shmbell_fw_fate(), for a send that gives the result to its caller. */
+static inline int shmbell_fw_tell_fate(struct shmbell_fw_outbound *out,
+				       const struct shmbell_fw_holder *holder, uint32_t generation)
+{
+	int ret = shmbell_fw_fate(holder, generation);
+
+	if (shmbell_fw_is_end(ret) && !shmbell_fw_after(out->greeted, generation))
+		out->greeted = 0;
+	return ret;
+}
+
 static inline int shmbell_fw_send(struct shmbell_fw *fw, shmbell_fw_peer to, uint64_t tag,
 				  const void *data, size_t bytes)
 {
@@ -167,7 +183,11 @@ static inline int shmbell_fw_send(struct shmbell_fw *fw, shmbell_fw_peer to, uin
 	shmbell_fw_read_holder(fw, rank, &holder);
 	generation = shmbell_fw_meant(to, &holder);
 	if (!out->id) {
-		ret = shmbell_fw_fate(&holder, generation);
+		/* A plain rank means the one that we sent to, until a call has told of its end. */
+		if (to == rank && out->greeted &&
+		    !shmbell_fw_after(fw->links[rank].in.sender, out->greeted))
+			generation = out->greeted;
+		ret = shmbell_fw_tell_fate(out, &holder, generation);
 		if (ret || !holder.word)
 			return ret ? ret : -SHMBELL_FW_EAGAIN;
 		return shmbell_fw_begin(fw, rank, generation, tag, data, bytes);
@@ -175,7 +195,7 @@ static inline int shmbell_fw_send(struct shmbell_fw *fw, shmbell_fw_peer to, uin
 	if (data != out->data || bytes != out->bytes || tag != out->tag ||
 	    (to != rank && generation != out->greeted))
 		return -SHMBELL_FW_EBUSY;
-	ret = shmbell_fw_fate(&holder, out->greeted);
+	ret = shmbell_fw_tell_fate(out, &holder, out->greeted);
 	if (!ret)
 		ret = shmbell_fw_flow(fw, rank);
 	if (ret != -SHMBELL_FW_EINPROGRESS)

@@ -33,6 +33,7 @@ SHMBELL_API int shmbell_borrow(struct shmbell_group *group, size_t bytes, void *
  * SHMBELL_ALL_RANKS to all other subscribers. Gives how many ranks got it, which may be 0, and the
  * buffer is no longer the caller's. Waits for a first holder, and while a rank that holds up its
  * publishers has a full queue. After a failure nobody got it, and it is still borrowed.
+ * For one peer, -ECONNRESET and -EPIPE are as for shmbell_send().
  */
 SHMBELL_API int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 				void *buffer, size_t bytes, int64_t timeout_ns);
@@ -55,7 +56,9 @@ SHMBELL_API int shmbell_unsubscribe(struct shmbell_group *group);
  * length, and *@missed how many of that rank's frames were dropped just before it.
  *
  * After the last frame of a publisher whose frames the caller took, one take gives -ECONNRESET or
- * -EPIPE and fills @status. So does every take that names a vacant rank with no frame left.
+ * -EPIPE and fills @status. So does every take that names a vacant rank with no frame left,
+ * or is under way when the rank's holder ends. A take that names a rank passes over an end once the
+ * caller has sent or published to the successor.
  */
 SHMBELL_API int shmbell_take(struct shmbell_group *group, int from, const void **buffer,
 			     struct shmbell_status *status, uint64_t *missed, int64_t timeout_ns);

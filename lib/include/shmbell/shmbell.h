@@ -109,6 +109,9 @@ SHMBELL_API int shmbell_wait(struct shmbell_group *group, uint32_t bells, uint32
  * Send a message of any size. After success it stays receivable whatever the sender does next;
  * after failure nothing is delivered. Waits for a first holder and for queue space. Above 1 KiB it
  * may also wait for the receiver, so with timeout 0 it may never succeed.
+ *
+ * -ECONNRESET, -EPIPE: the peer ended. A send to a plain rank also gives these when a successor is
+ * there already, if the caller had sent to the predecessor and no call has told it of that end.
  */
 SHMBELL_API int shmbell_send(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 			     const void *data, size_t bytes, int64_t timeout_ns);
@@ -129,6 +132,9 @@ struct shmbell_status {
  * -EMSGSIZE: it is longer than @capacity. -ECONNRESET, -EPIPE: the sender ended and has no matching
  * message left. Those three fill @status. -ENOBUFS: unmatched messages fill the store and stand in
  * the way; receive them first.
+ *
+ * Every receive that names a rank and is under way when its holder ends reports that end. One that
+ * starts after a send has gone to the successor passes over it.
  */
 SHMBELL_API int shmbell_recv(struct shmbell_group *group, shmbell_peer from, uint64_t tag,
 			     void *data, size_t capacity, struct shmbell_status *status,
