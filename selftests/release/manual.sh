@@ -87,6 +87,18 @@ the_server_answers_every_client() {
 	lacks err .
 }
 
+the_server_answers_clients_that_pipeline() {
+	use "$prefix"
+	"$source/selftests/netns/enter" true 2>err || skip "$(cat err)"
+	extract "$source/docs/server.md"
+	for file in server.c "$here/support/pipeliner.c"; do
+		gcc -O2 -I"$prefix/include" "$file" -L"$prefix/lib" -lshmbell -o "$(basename "$file" .c)"
+	done
+	# shellcheck disable=SC2016 # for that shell
+	exits 0 "$source/selftests/netns/enter" sh -c './server & trap "kill $!" EXIT; ./pipeliner'
+	lacks err .
+}
+
 a_worker_is_restarted() {
 	follow restart.md
 	equal "$(sort out)" "$(printf 'rank %d, generation %d, has done 10 steps\n' 0 1 1 2 2 1)"
@@ -133,6 +145,7 @@ for with_code in $(cd "$source" && grep -lx '```c' README.md docs/*.md); do
 	check the_code_compiles "$with_code"
 done
 check the_server_answers_every_client
+check the_server_answers_clients_that_pipeline
 check a_worker_is_restarted
 check both_launchers_find_pi
 check the_readme_shows_hello
