@@ -9,6 +9,7 @@ prefix=$scratch/prefix
 destdir_stages_everything() {
 	stage=$PWD/stage
 	exits 0 make -C "$source" O="$O" PREFIX="$prefix" DESTDIR="$stage" install
+	lacks out export
 	[ ! -e "$prefix" ] || fail 'DESTDIR was passed over'
 	mv "$stage$prefix" "$prefix"
 	equal "$(find "$stage" ! -type d)" ''
@@ -77,6 +78,36 @@ odd_folders_stay_text() {
 	[ ! -e stagerelative ] || fail 'it went on'
 }
 
+# advice: the variables that an installation into $odd asks for. The lines go to the file settings.
+advice() {
+	exits 0 make -C "$source" O="$O" PREFIX="$odd" install
+	sed -n 's/^ *export //p' out >settings
+	cut -d = -f 1 settings | xargs
+}
+
+what_to_set_is_printed() {
+	odd="$PWD/it's a&b c"
+	# The loader's cache is one of our own, so that the system's stays as it is.
+	mkdir bin
+	printf '#!/bin/sh\nexec "%s" -X -i -f "%s" -C "%s" "$@"\n' "$(command -v ldconfig)" \
+		"$PWD/ld.so.conf" "$PWD/ld.so.cache" >bin/ldconfig
+	chmod +x bin/ldconfig
+	PATH=$PWD/bin:$PATH
+	touch ld.so.conf
+	ldconfig
+	equal "$(advice)" 'PATH PKG_CONFIG_PATH LD_LIBRARY_PATH'
+	eval "$(sed 's/^/export /' settings)"
+	equal "$(command -v shmbell)" "$odd/bin/shmbell"
+	with_pkg_config
+	equal "$(advice)" ''
+	lacks out 'To use'
+	unset LD_LIBRARY_PATH
+	equal "$(advice)" LD_LIBRARY_PATH
+	echo "$odd/lib" >ld.so.conf
+	ldconfig
+	equal "$(advice)" ''
+}
+
 # round_trip TREE: a user's first steps there.
 round_trip() {
 	mkdir -p root/lib
@@ -112,6 +143,7 @@ check shared_library
 check static_library
 check cmake_refuses_a_later_version
 check odd_folders_stay_text
+check what_to_set_is_printed
 check from_a_clone
 check from_the_archive
 finish
