@@ -63,14 +63,16 @@ bench-programs: $(BENCH_MEASURE) $(BENCH_MPI)
 bench-peers: ## compare with UCX, Open MPI, MPICH and iceoryx (ROWS, RUNS, MS)
 	$(Q)tools/packaging/install-packages bench
 	$(Q)$(MAKE) bench-programs
-	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(ROWS) >$(O)/bench-peers.samples
+	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(ROWS) >$(O)/bench-peers.partial
+	$(Q)mv $(O)/bench-peers.partial $(O)/bench-peers.samples
 	$(Q)tools/bench/peers/report $(O)/bench-peers.samples
 
 bench-plot: ## measure latency by size, with the peers, and draw docs/latency.svg (RUNS, MS)
 	$(Q)tools/packaging/install-packages bench
 	$(Q)$(MAKE) bench-programs
 	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(BENCH_PLOT_ROWS) \
-		>$(O)/bench-plot.samples
+		>$(O)/bench-plot.partial
+	$(Q)mv $(O)/bench-plot.partial $(O)/bench-plot.samples
 	$(Q)tools/bench/peers/report --plot $(O)/bench-plot.samples >$(O)/latency.svg
 	$(Q)cp $(O)/latency.svg docs/latency.svg
 
