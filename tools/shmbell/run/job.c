@@ -51,6 +51,7 @@ struct job {
 	int64_t finished_ns; /* when a rank last exited with status 0 */
 	bool asked_to_stop;
 	int status;
+	struct absence absence;
 
 	/* The first failures, which await failure_blame() until verdict_ns. */
 	struct failure failures[MAX_RANKS];
@@ -229,6 +230,8 @@ static void child_ended(struct job *job, pid_t pid, int how)
 		first_failure(job, rank, &failure);
 	else if (job->failure_count)
 		job->failures[job->failure_count++] = failure;
+	if (rank->state == RANK_OVER)
+		absence_add(&job->absence, &failure);
 
 	/* What the ranks leave running gets a moment too: it may be flushing their output. */
 	if (count_ranks(job, RANK_OVER) == job->config->ranks) {
@@ -332,6 +335,7 @@ static int64_t next_deadline(struct job *job)
 	const struct rank *late = find_latecomer(job);
 	int64_t next = late ? latecomer_deadline(job, late) : job->deadline_ns;
 
+	next = MIN(next, job->absence.due_ns);
 	if (job->failure_count)
 		next = MIN(next, job->verdict_ns);
 	for_each_rank(rank, job)
@@ -352,6 +356,8 @@ static void do_what_is_due(struct job *job)
 	}
 	if (now >= job->verdict_ns)
 		give_verdict(job);
+	if (now >= job->absence.due_ns)
+		absence_look(&job->absence);
 	start_due_rank(job);
 
 	if (now < job->deadline_ns)
@@ -381,7 +387,12 @@ static void take_signal(struct job *job, int signals)
 
 int job_run(const struct job_config *config, int signals, int relay)
 {
-	struct job job = { .config = config, .relay = relay, .deadline_ns = NEVER };
+	struct job job = {
+		.config = config,
+		.relay = relay,
+		.deadline_ns = NEVER,
+		.absence.due_ns = NEVER,
+	};
 	struct pollfd fds[] = { { relay, POLLIN, 0 }, { signals, POLLIN, 0 } };
 
 	while (job.phase != PHASE_OVER) {

@@ -78,4 +78,19 @@ int failure_status(const struct failure *failure);
 /* Pick the likely cause among simultaneous failures, report them all, and return its status. */
 int failure_blame(const struct failure *failures, int count);
 
+/* absence.c */
+
+struct absence {
+	struct failure ends[MAX_RANKS]; /* by rank; pid 0 unless it has ended for good */
+	int reported; /* how many were absent at the latest report */
+	int64_t due_ns; /* of the next look; starts as SHMBELL_FOREVER */
+	int64_t pause_ns;
+};
+
+/* Note a rank that has ended, with any status, and will not be started again. */
+void absence_add(struct absence *absence, const struct failure *end);
+
+/* Say so if the ranks at $SHMBELL_ADDRESS are waiting for one of those that never joined them. */
+void absence_look(struct absence *absence);
+
 #endif /* SHMBELL_JOB_H */
