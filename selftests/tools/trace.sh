@@ -65,8 +65,77 @@ options() {
 status_is_the_ranks() {
 	exits 5 shmbell run -n 1 --trace trace.json sh -c "$report; exit 5"
 	equal "$(values)" 0
-	exits 127 shmbell run -n 1 --trace trace.json ./missing
-	equal "$(jq -c . trace.json)" '{"traceEvents":[]}'
+}
+
+# a_failed_job_spares_the_trace FILE
+a_failed_job_spares_the_trace() {
+	exits 0 shmbell run -n 3 --trace "$1" sh -c "exec $report"
+	cp "$1" before
+	exits 127 shmbell run -n 2 --trace "$1" ./missing
+	says err "nothing was recorded, so $1 is left as it was"
+	exits 126 shmbell run -n 2 --trace "$1" ./before
+	exits 3 shmbell run -n 2 --trace "$1" sh -c 'exit 3'
+	exits 137 shmbell run -n 1 --trace "$1" sh -c 'kill -KILL $PPID'
+	exits 2 shmbell run -n 2 --trace "$1" --address tcp:x true
+	exits 1 prlimit --fsize=0 shmbell run -n 1 --trace "$1" sh -c "exec $report"
+	exits 1 prlimit --fsize=0 shmbell collect ./socket -o "$1"
+	cmp "$1" before
+	exits 5 shmbell run -n 1 --trace "$1" sh -c "$report; exit 5"
+	equal "$(grep -c c/n "$1")" 1
+	exits 0 shmbell run -n 1 --trace "$1" true
+	lacks "$1" c/n
+}
+
+a_failed_job_leaves_no_new_file() {
+	ln -s target.json link.json
+	for file in new.json link.json; do
+		exits 127 shmbell run -n 1 --trace $file ./missing
+		[ ! -e $file ] || fail "$file is there"
+	done
+	[ -L link.json ] || fail 'the link is gone'
+}
+
+only_a_trace_is_replaced() {
+	cp "$PRODUCER" solver
+	echo '{"steps":3}' >input.json
+	echo time_ns,volts >input.csv
+	ln -s solver link
+	cksum solver input.* >before
+	for file in ./solver link input.json input.csv; do
+		exits 2 shmbell run -n 2 --trace $file touch started
+		says err "would overwrite '$file', which is not a trace"
+	done
+	equal "$(cksum solver input.*)" "$(cat before)"
+	[ ! -e started ] || fail 'the rank ran'
+	jq -n '{ traceEvents: [range(100)] }' >trace.json
+	exits 0 shmbell run -n 1 --trace trace.json sh -c "exec $report"
+	equal "$(values)" 0
+}
+
+links_and_standard_output_take_a_trace() {
+	ln -s trace.json link.json
+	for ranks in 2 1; do
+		exits 0 shmbell run -n $ranks --trace link.json sh -c "exec $report"
+		equal "$(values)" "$(seq 0 $((ranks - 1)) | xargs)"
+	done
+	[ -L link.json ] || fail 'the link is gone'
+	shmbell run -n 3 --trace /dev/stdout sh -c "exec $report" | cat >trace.json
+	equal "$(values)" '0 1 2'
+	echo earlier >log
+	shmbell run -n 2 --trace /dev/stdout sh -c "exec $report" >>log
+	equal "$(head -n 1 log)" earlier
+	sed 1d log >trace.json
+	equal "$(values)" '0 1'
+}
+
+# The launcher's report of the failure must not land in the trace, or anywhere else.
+standard_descriptors_are_closed() {
+	look='for pid in $PPID $(sed -n "s/^PPid:.//p" /proc/$PPID/status); do
+		readlink /proc/$pid/fd/0 /proc/$pid/fd/1 /proc/$pid/fd/2; done | sort -u >standard'
+	exits 3 sh -c 'exec "$@" <&- >&- 2>&-' sh shmbell run -n 1 --trace trace.json sh -c \
+		"$look; $report; exit 3"
+	equal "$(cat standard)" /dev/null
+	equal "$(values)" 0
 }
 
 trace_cannot_be_written() {
@@ -150,6 +219,12 @@ check address_is_fresh
 check ranks_inherit_nothing_more
 check options
 check status_is_the_ranks
+check a_failed_job_spares_the_trace trace.json
+check a_failed_job_spares_the_trace trace.csv
+check a_failed_job_leaves_no_new_file
+check only_a_trace_is_replaced
+check links_and_standard_output_take_a_trace
+check standard_descriptors_are_closed
 check trace_cannot_be_written
 check records_until_the_ranks_end
 check dies_of_ctrl_c_after_the_trace

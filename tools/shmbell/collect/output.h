@@ -23,6 +23,7 @@ struct output {
 	 * none does and the job has failed, closing leaves the file as it was, or removes a new one.
 	 */
 	const atomic_bool *job_failed;
+	bool has_data; /* trace.c sets it at the first sample that tells of the program */
 	bool seekable;
 	bool created; /* by output_open() */
 	bool stale; /* the file still has its earlier contents */
