@@ -37,6 +37,10 @@ only_plain_addresses_are_offered() {
 
 check completes 'shmbell s' 'send serve show'
 check completes 'shmbell --v' --version
+check completes 'shmbell ve' 'vendors version'
+check completes 'shmbell h' help
+check completes 'shmbell help s' 'send serve show'
+check completes 'shmbell run -np 2 sha256s' sha256sum
 check completes 'shmbell run --r' '--ranks --restart'
 check completes 'shmbell run -n 2 --f' --first-rank
 check completes 'shmbell run -n ' ''

@@ -305,4 +305,89 @@ TEST_F(on, ctrl_c_cuts_a_stream)
 	ASSERT_EQ(W_EXITCODE(1, 0), finish(t));
 }
 
+#define TOP "shmbell top --period 10ms $A"
+#define FRAME "There is no region"
+
+static bool takes_lines(const struct terminal *terminal)
+{
+	struct termios modes;
+
+	return !tcgetattr(terminal->master, &modes) && (modes.c_lflag & ICANON) &&
+	       (modes.c_lflag & ECHO);
+}
+
+TEST_F(on, q_quits_top)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "modes=$(stty -g); shmbell top --period 1h $A &&"
+			     "[ \"$(stty -g)\" = \"$modes\" ]"));
+	ASSERT_TRUE(shows(t, FRAME));
+	ASSERT_FALSE(takes_lines(t));
+	ASSERT_TRUE(type(t, "xq"));
+	ASSERT_EQ(0, finish(t));
+}
+
+static void kill_top(struct __test_metadata *_metadata, struct terminal *t, int signal)
+{
+	ASSERT_TRUE(start(t, "ulimit -c 0; exec " TOP));
+	ASSERT_TRUE(shows(t, FRAME));
+	ASSERT_FALSE(takes_lines(t));
+	ASSERT_EQ(0, kill(t->shell, signal));
+	while (read_more(t))
+		;
+	ASSERT_TRUE(takes_lines(t));
+	ASSERT_EQ(signal, WTERMSIG(finish(t)));
+}
+
+TEST_F(on, top_restores_the_terminal_at_any_signal)
+{
+	const int signals[] = { SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGPIPE, SIGUSR1, SIGABRT };
+
+	for (size_t i = 0; i < sizeof(signals) / sizeof(*signals); i++)
+		kill_top(_metadata, &self->terminal, signals[i]);
+}
+
+TEST_F(on, top_restores_the_terminal_at_its_last_frame_and_at_an_error)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "modes=$(stty -g); " TOP " --count 1 && ! " TOP " 1</dev/tty &&"
+			     "[ \"$(stty -g)\" = \"$modes\" ]"));
+	ASSERT_TRUE(shows(t, "cannot write to standard output"));
+	ASSERT_EQ(0, finish(t));
+}
+
+TEST_F(on, top_lets_go_of_the_terminal_over_ctrl_z_and_in_the_background)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(start(t, "set -m; " TOP "; echo stopped; read -r x; bg; read -r x;"
+			     "echo \"[$x]\"; fg"));
+	ASSERT_TRUE(shows(t, FRAME));
+	ASSERT_TRUE(type(t, CTRL_Z));
+	ASSERT_TRUE(shows(t, "stopped"));
+	ASSERT_TRUE(takes_lines(t));
+	ASSERT_TRUE(type(t, "\n"));
+	ASSERT_TRUE(shows(t, FRAME));
+	ASSERT_TRUE(takes_lines(t));
+	ASSERT_TRUE(type(t, "quiet\n"));
+	ASSERT_TRUE(shows(t, "[quiet]"));
+	ASSERT_TRUE(type(t, "q"));
+	ASSERT_EQ(0, finish(t));
+}
+
+TEST_F(on, top_leaves_the_keys_to_a_pager)
+{
+	struct terminal *t = &self->terminal;
+
+	ASSERT_TRUE(
+		start(t, TOP " | { read -r x; echo paging; read -r x </dev/tty; echo \"[$x]\"; }"));
+	ASSERT_TRUE(shows(t, "paging"));
+	ASSERT_TRUE(takes_lines(t));
+	ASSERT_TRUE(type(t, "q\n"));
+	ASSERT_TRUE(shows(t, "[q]"));
+	ASSERT_EQ(0, finish(t));
+}
+
 TEST_HARNESS_MAIN

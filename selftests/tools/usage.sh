@@ -31,12 +31,44 @@ every_command_has_help() {
 			says out "Usage: shmbell $command"
 			lacks err .
 		done
+		equal "$(shmbell help "$command")" "$(cat out)"
 	done
+	for words in help 'help help' 'help --help' 'help version' 'version -h'; do
+		# shellcheck disable=SC2086 # one or two words
+		exits 0 shmbell $words
+		equal "$(cat out)" "$(shmbell --help)"
+	done
+	refused "unexpected argument 'b'" help run b
 }
 
 version() {
 	exits 0 shmbell --version
 	matches out '^shmbell [0-9]+\.[0-9]+\.[0-9]+$'
+	equal "$(shmbell version)" "$(cat out)"
+	refused "unexpected argument 'b'" version b
+}
+
+the_nearest_command_is_suggested() {
+	for slip in rnu:run lsit:list ls:list sho:show mon:monitor receive:recv docter:doctor \
+		benchmark:bench TOP:top colect:collect hlep:help verison:version server:serve; do
+		refused "unknown command '${slip%:*}'; did you mean '${slip#*:}'?" "${slip%:*}"
+	done
+	refused "did you mean 'run'?" help rnu
+	for word in '' xyzzy frobnicate fifteen-letters a-word-of-any-length; do
+		refused "unknown command '$word'" "$word"
+		lacks err 'did you mean'
+	done
+}
+
+ranks_are_counted_as_for_mpirun() {
+	exits 0 shmbell run -np 2 --bind printenv SHMBELL_RANKS
+	equal "$(xargs <out)" '2 2'
+	exits 0 shmbell run -n2 echo -np
+	equal "$(xargs <out)" '-np -np'
+	refused "option '-np' needs a value" run -np
+	refused "-np '0' is too small" run -np 0 true
+	refused "-n 'p' is not a number" run -n p 2 true
+	refused "-n '-np' is negative" run -n -np 2 true
 }
 
 lost_output_is_a_failure() {
@@ -139,6 +171,8 @@ user_text_stays_text() {
 
 check every_command_has_help
 check version
+check the_nearest_command_is_suggested
+check ranks_are_counted_as_for_mpirun
 check lost_output_is_a_failure
 check wrong_usage
 check sizes_are_exact

@@ -63,6 +63,9 @@ size_t cli_escape(char *shown, const char *text);
  */
 int cli_option(int argc, char **argv, const char *shorts, const struct option *longs);
 
+/* Refuse what is left from optind on. */
+void cli_no_more_arguments(int argc, char **argv);
+
 /* Check @address (NULL means $SHMBELL_ADDRESS), and write it with its scheme. */
 void cli_address(const char *address, char resolved[SHMBELL_ADDRESS_BYTES]);
 

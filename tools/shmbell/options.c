@@ -23,6 +23,12 @@ int cli_option(int argc, char **argv, const char *shorts, const struct option *l
 	cli_usage_error("unknown option '%s'", word);
 }
 
+void cli_no_more_arguments(int argc, char **argv)
+{
+	if (optind < argc)
+		cli_usage_error("unexpected argument '%s'", argv[optind]);
+}
+
 void cli_address(const char *address, char resolved[SHMBELL_ADDRESS_BYTES])
 {
 	int error = shmbell_resolve(address, resolved, SHMBELL_ADDRESS_BYTES);

@@ -103,8 +103,7 @@ int collect_main(int argc, char **argv)
 		}
 	}
 	config.address = optind < argc ? argv[optind++] : getenv("SHMBELL_TELEMETRY");
-	if (optind < argc)
-		cli_usage_error("unexpected argument '%s'", argv[optind]);
+	cli_no_more_arguments(argc, argv);
 	if (!config.address || !*config.address)
 		cli_usage_error("no address given, and SHMBELL_TELEMETRY is not set");
 	return collect(&config);

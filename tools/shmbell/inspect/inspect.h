@@ -37,7 +37,6 @@ enum output {
 };
 
 enum output choose_output(int argc, char **argv, const char *usage);
-void no_more_arguments(int argc, char **argv);
 
 /* words.c */
 
@@ -75,6 +74,14 @@ int blame(const struct shmbell_region_info *region, int rank);
 
 /* A line for each rank that holds others up, and @before ahead of the first. */
 void print_blame(FILE *out, const struct shmbell_region_info *region, const char *before);
+
+/* keyboard.c */
+
+/* Take single keys from now on, if standard input and output are terminals. */
+void keyboard_open(void);
+
+/* The next key, or EOF at @deadline. */
+int keyboard_read(int64_t deadline);
 
 /* json.c */
 

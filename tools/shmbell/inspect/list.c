@@ -44,7 +44,7 @@ int list_main(int argc, char **argv)
 
 	if (output == OUTPUT_HELP)
 		return EXIT_SUCCESS;
-	no_more_arguments(argc, argv);
+	cli_no_more_arguments(argc, argv);
 	samples_take(&samples, NULL);
 	if (output == OUTPUT_JSON) {
 		json_t *regions = json_array();

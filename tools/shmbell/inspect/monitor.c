@@ -65,7 +65,7 @@ int monitor_main(int argc, char **argv)
 
 	if (output == OUTPUT_HELP)
 		return EXIT_SUCCESS;
-	no_more_arguments(argc, argv);
+	cli_no_more_arguments(argc, argv);
 	allow_all_descriptors();
 	if (shmbell_monitor_open(&monitor))
 		cli_fail("%s", shmbell_last_error());

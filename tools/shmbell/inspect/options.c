@@ -22,9 +22,3 @@ enum output choose_output(int argc, char **argv, const char *usage)
 	       usage);
 	return OUTPUT_HELP;
 }
-
-void no_more_arguments(int argc, char **argv)
-{
-	if (optind < argc)
-		cli_usage_error("unexpected argument '%s'", argv[optind]);
-}

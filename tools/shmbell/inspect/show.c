@@ -73,7 +73,7 @@ int show_main(int argc, char **argv)
 	if (output == OUTPUT_HELP)
 		return EXIT_SUCCESS;
 	given = optind < argc ? argv[optind++] : NULL;
-	no_more_arguments(argc, argv);
+	cli_no_more_arguments(argc, argv);
 	cli_address(given, address);
 	if (shmbell_inspect(address, &region))
 		cli_fail("%s", shmbell_last_error());

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* shmbell top: live rates. It changes no mode of the terminal, so any signal may end it. */
+/* shmbell top: live rates. */
 #include <errno.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -17,7 +16,7 @@
 
 static const char help[] =
 	"Usage: shmbell top [OPTION...] [ADDRESS]\n"
-	"Show the rates of every rank, of one region or of all, until Ctrl-C.\n\n"
+	"Show the rates of every rank, of one region or of all, until q or Ctrl-C.\n\n"
 	"      --period TIME  between two frames (default: 1s)\n"
 	"      --count N      end after N frames\n"
 	"  -h, --help         show this text\n";
@@ -154,6 +153,16 @@ static void draw(const struct samples *now, const struct samples *old, const cha
 	free(frame.text);
 }
 
+static bool quits_before(int64_t deadline)
+{
+	int key;
+
+	do
+		key = keyboard_read(deadline);
+	while (key != EOF && key != 'q' && key != 'Q');
+	return key != EOF;
+}
+
 static void watch(const char *address, int64_t period_ns, uint64_t count)
 {
 	int64_t next = cli_deadline(period_ns < FIRST_PERIOD_NS ? period_ns : FIRST_PERIOD_NS);
@@ -161,11 +170,10 @@ static void watch(const char *address, int64_t period_ns, uint64_t count)
 
 	setvbuf(stdout, NULL, _IONBF, 0);
 	samples_take(&old, address);
-	for (; count; count--) {
+	keyboard_open();
+	for (; count && !quits_before(next); count--) {
 		struct samples now = { 0 };
 
-		while (cli_poll_ms(next))
-			poll(NULL, 0, cli_poll_ms(next));
 		next = cli_deadline(period_ns);
 		samples_take(&now, address);
 		draw(&now, &old, address);
@@ -201,7 +209,7 @@ int top_main(int argc, char **argv)
 	}
 	if (optind < argc)
 		cli_address(argv[optind++], address);
-	no_more_arguments(argc, argv);
+	cli_no_more_arguments(argc, argv);
 	watch(address[0] ? address : NULL, period_ns, count);
 	return EXIT_SUCCESS;
 }

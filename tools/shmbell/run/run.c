@@ -20,7 +20,7 @@ static const char usage[] =
 	"Start N ranks of PROGRAM, with SHMBELL_ADDRESS, SHMBELL_RANK and SHMBELL_RANKS set.\n"
 	"When one fails, end the others. Rank 0 reads standard input.\n"
 	"\n"
-	"  -n N              the number of ranks, 1 to 256\n"
+	"  -n N, -np N       the number of ranks, 1 to 256\n"
 	"      --address A   the group's address (default: a fresh name)\n"
 	"      --ranks TOTAL, --first-rank K\n"
 	"                    start ranks K to K+N-1 of TOTAL; other launchers start the rest\n"
@@ -73,13 +73,17 @@ static int catch_signals(sigset_t *old_mask)
 }
 
 static pid_t launcher;
+static int unwritable;
 
-/* Once the launcher is dead, a stalled standard error must not keep the keeper from its work. */
+/*
+ * Once the launcher is dead, a stalled standard error must not keep the keeper from its work. Closing
+ * it would leave its number to the next file.
+ */
 static void drop_messages(int signal)
 {
 	(void)signal;
 	if (getppid() != launcher)
-		close(STDERR_FILENO);
+		dup2(unwritable, STDERR_FILENO);
 }
 
 static int keep(const struct job_config *config, int signals, int relay)
@@ -88,6 +92,7 @@ static int keep(const struct job_config *config, int signals, int relay)
 	sigset_t set;
 
 	launcher = config->launcher;
+	unwritable = relay;
 	sigaction(SIGCONT, &drop, NULL);
 	prctl(PR_SET_PDEATHSIG, SIGCONT);
 
@@ -189,6 +194,16 @@ static void check_ranks(struct job_config *config, const char *address)
 		cli_usage_error("other launchers cannot find a fresh name; give all one --address");
 }
 
+/* To getopt, mpirun's -np is -n with the value "p". */
+static int parse_ranks(int argc, char **argv)
+{
+	if (optarg == argv[optind - 1] || strcmp(argv[optind - 1], "-np") != 0)
+		return (int)cli_parse_count("-n", optarg, 1, MAX_RANKS);
+	if (optind == argc)
+		cli_usage_error("option '-np' needs a value");
+	return (int)cli_parse_count("-np", argv[optind++], 1, MAX_RANKS);
+}
+
 int run_main(int argc, char **argv)
 {
 	static const struct option options[] = {
@@ -233,7 +248,7 @@ int run_main(int argc, char **argv)
 			fputs(usage, stdout);
 			return EXIT_SUCCESS;
 		case 'n':
-			config.ranks = (int)cli_parse_count("-n", optarg, 1, MAX_RANKS);
+			config.ranks = parse_ranks(argc, argv);
 			break;
 		case 'N':
 			config.all_ranks = (int)cli_parse_count("--ranks", optarg, 1, MAX_RANKS);
