@@ -26,9 +26,6 @@ CASE(the_structs_agree, 0)
 	SAME_MEMBER(ucx_ep_params, failures, ucp_ep_params_t, err_mode);
 	SAME_MEMBER(ucx_ep_params, on_failure, ucp_ep_params_t, err_handler.cb);
 	SAME_MEMBER(ucx_ep_params, argument, ucp_ep_params_t, err_handler.arg);
-	SAME_MEMBER(ucx_map_params, mask, ucp_mem_map_params_t, field_mask);
-	SAME_MEMBER(ucx_map_params, address, ucp_mem_map_params_t, address);
-	SAME_MEMBER(ucx_map_params, bytes, ucp_mem_map_params_t, length);
 	SAME_MEMBER(ucx_op_params, mask, ucp_request_param_t, op_attr_mask);
 	SAME_MEMBER(ucx_op_params, flags, ucp_request_param_t, flags);
 	SAME_MEMBER(ucx_op_params, datatype, ucp_request_param_t, datatype);
@@ -57,7 +54,6 @@ CASE(the_constants_agree, 0)
 	CHECK_EQ(UCX_UNREACHABLE, UCS_ERR_UNREACHABLE);
 	CHECK_EQ(UCX_LAST_ERROR, UCS_ERR_LAST);
 	CHECK_EQ(UCX_CONTEXT_FEATURES, UCP_PARAM_FIELD_FEATURES);
-	CHECK_EQ(UCX_FEATURE_RMA, UCP_FEATURE_RMA);
 	CHECK_EQ(UCX_FEATURE_WAKEUP, UCP_FEATURE_WAKEUP);
 	CHECK_EQ(UCX_FEATURE_AM, UCP_FEATURE_AM);
 	CHECK_EQ(UCX_WORKER_THREADS, UCP_WORKER_PARAM_FIELD_THREAD_MODE);
@@ -66,8 +62,6 @@ CASE(the_constants_agree, 0)
 	CHECK_EQ(UCX_EP_FAILURES, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE);
 	CHECK_EQ(UCX_EP_ON_FAILURE, UCP_EP_PARAM_FIELD_ERR_HANDLER);
 	CHECK_EQ(UCX_FAILURES_OF_PEER, UCP_ERR_HANDLING_MODE_PEER);
-	CHECK_EQ(UCX_MAP_ADDRESS, UCP_MEM_MAP_PARAM_FIELD_ADDRESS);
-	CHECK_EQ(UCX_MAP_BYTES, UCP_MEM_MAP_PARAM_FIELD_LENGTH);
 	CHECK_EQ(UCX_OP_DATATYPE, UCP_OP_ATTR_FIELD_DATATYPE);
 	CHECK_EQ(UCX_OP_FLAGS, UCP_OP_ATTR_FIELD_FLAGS);
 	CHECK_EQ(UCX_OP_AT_ONCE, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);

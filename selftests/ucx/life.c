@@ -125,6 +125,74 @@ CASE(a_put_that_timed_out_neither_keeps_its_buffer_nor_overtakes_the_next, 0)
 	reap(peer);
 }
 
+/* Leaves work with a stopped owner: a long put, many short ones, or a long get. */
+static void give_up_on_the_owner(struct shmbell_group *g)
+{
+	int64_t kind = board->value[0];
+	char *data = allocate(LARGE);
+
+	OK(shmbell_get(g, 0, 0, data, LARGE, PATIENCE));
+	counter_add(&board->step);
+	await(3 * kind + 2);
+	for (int i = 0; kind == 1 && i < 20; i++)
+		GIVES(-EAGAIN, shmbell_put(g, 0, 0, data, 8, 0));
+	GIVES(-ETIMEDOUT, kind == 2 ? shmbell_get(g, 0, 0, data, LARGE, BRIEF) :
+				      shmbell_put(g, 0, 0, data, LARGE, BRIEF));
+	counter_add(&board->step);
+	idle(g);
+}
+
+CASE(an_owner_outlives_the_rank_whose_put_or_get_it_answers, 0)
+{
+	pid_t owner = SPAWN(idle, 0, 2, .memory_bytes = LARGE);
+	char byte;
+
+	for (int kind = 0; kind < 3; kind++) {
+		pid_t victim;
+
+		board->value[0] = kind;
+		victim = SPAWN(give_up_on_the_owner, 1, 2, .memory_bytes = LARGE);
+		await(3 * kind + 1);
+		stop_rank(owner);
+		counter_add(&board->step);
+		await(3 * kind + 3);
+		kill_rank(victim);
+		continue_rank(owner);
+	}
+	OK(shmbell_get(JOIN(1, 2, .memory_bytes = LARGE), 0, 0, &byte, 1, PATIENCE));
+}
+
+static int get_without_pause(struct shmbell_group *g, int64_t timeout)
+{
+	char *data = allocate(LARGE);
+
+	while (board->step < 2) {
+		OK(shmbell_get(g, 0, 0, data, LARGE, timeout));
+		if (!board->value[0]++)
+			reach(1);
+	}
+	free(data);
+	return 0;
+}
+
+CASE(messages_pass_between_the_answers_to_endless_gets, 0)
+{
+	struct shmbell_group *owner, *reader;
+	struct background jobs[3];
+
+	SYS(setenv("UCX_TCP_SNDBUF", "128k", 1));
+	owner = JOIN(0, 2, .memory_bytes = LARGE);
+	reader = JOIN(1, 2, .memory_bytes = LARGE);
+	for (size_t i = 0; i < ARRAY_SIZE(jobs); i++)
+		background(&jobs[i], get_without_pause, reader);
+	await(1);
+	OK(put(owner, 1, 1, MIB));
+	OK(take(reader, 0, 1, MIB));
+	reach(2);
+	for (size_t i = 0; i < ARRAY_SIZE(jobs); i++)
+		FINISHES(0, &jobs[i]);
+}
+
 static void use_shared_memory(int rank)
 {
 	struct shmbell_group *g;

@@ -5,6 +5,7 @@
 #include "support/frame.h"
 
 #define HANDLER_ID 1
+#define MEMORY_BYTES 64
 
 static const struct ucp_table *ucp;
 static struct ucp_context *context;
@@ -25,9 +26,8 @@ static void on_failure(void *argument, struct ucp_ep *failed, ucx_status status)
 
 static void make_worker(void)
 {
-	const struct ucx_context_params features = {
-		UCX_CONTEXT_FEATURES, UCX_FEATURE_AM | UCX_FEATURE_RMA | UCX_FEATURE_WAKEUP
-	};
+	const struct ucx_context_params features = { UCX_CONTEXT_FEATURES,
+						     UCX_FEATURE_AM | UCX_FEATURE_WAKEUP };
 	const struct ucx_handler_params handler = { UCX_HANDLER_ID | UCX_HANDLER_FUNCTION,
 						    HANDLER_ID, .function = ignore };
 	static struct shmbell_vendor *vendor;
@@ -83,7 +83,8 @@ static struct shmbell_group *intrude(void)
 					.failures = UCX_FAILURES_OF_PEER,
 					.on_failure = on_failure };
 	struct record ours = { .memo.kind = MEMO_RECORD }, *theirs;
-	struct shmbell_group *g = JOIN(0, 3);
+	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = MEMORY_BYTES);
+	struct ask ask = plain_ask(1, 3);
 	size_t bytes;
 	void *where;
 
@@ -91,7 +92,10 @@ static struct shmbell_group *intrude(void)
 	CHECK(!ucp->ucp_worker_get_address(worker, &where, &bytes));
 	ours.address_bytes = (uint32_t)bytes;
 	ours.memo.bytes = (uint32_t)(sizeof(ours) + bytes);
-	leader = dial_and_ask(1, 3);
+	ask.sizes.memory_bytes = MEMORY_BYTES;
+	leader = dial();
+	say(leader, &ask, sizeof(ask));
+	hear(leader, MEMO_ANSWER);
 	say(leader, &ours, sizeof(ours));
 	say(leader, where, bytes);
 	ucp->ucp_worker_release_address(worker, where);
@@ -164,6 +168,9 @@ enum nonsense {
 	WHOLE_WITHIN_ANOTHER,
 	OFFER_WITHOUT_ID,
 	NUMBER_TWICE,
+	PUT_BEYOND_THE_MEMORY,
+	GET_BEYOND_THE_MEMORY,
+	ANSWER_TO_NOTHING,
 	BEYOND_THE_WINDOW,
 	NONSENSES
 };
@@ -197,6 +204,15 @@ static void emit_nonsense(enum nonsense nonsense)
 	case NUMBER_TWICE:
 		emit(PACKET_WHOLE, 5, 2, 8);
 		emit(PACKET_WHOLE, 5, 2, 8);
+		break;
+	case PUT_BEYOND_THE_MEMORY:
+		emit(PACKET_PUT, 0, MEMORY_BYTES - 7, 8);
+		break;
+	case GET_BEYOND_THE_MEMORY:
+		emit_envelope(PACKET_GET, 0, UINT64_MAX, 0, 0);
+		break;
+	case ANSWER_TO_NOTHING:
+		emit(PACKET_ANSWER, 0, 0, 8);
 		break;
 	default:
 		for (uint32_t number = 0; number <= window_bytes(3) / (32 * KIB); number++)

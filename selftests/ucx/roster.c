@@ -103,16 +103,13 @@ CASE(a_job_that_gets_in_after_anothers_ask_keeps_that_one_out, 0)
 
 CASE(a_record_whose_lengths_disagree_takes_no_rank, 0)
 {
-	static const uint32_t lengths[][2] = {
-		{ 0, 0 }, { 0, 8 }, { 7, 0 }, { 9, 0 }, { 4, 4 }, { 9, UINT32_MAX },
-	};
+	static const uint32_t lengths[] = { 0, 0, 7, 9, UINT32_MAX };
 	struct pair pair = quiet_pair();
 
 	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
 		struct record record = {
 			.memo = { MEMO_RECORD, sizeof(record) + (i ? 8 : 0) },
-			.address_bytes = lengths[i][0],
-			.key_bytes = lengths[i][1],
+			.address_bytes = lengths[i],
 		};
 		int fd = dial_and_ask(2, 3);
 

@@ -1,166 +1,163 @@
 // SPDX-License-Identifier: MIT
 /*
- * Put and get, by UCX's remote access. That cannot be cancelled, so the data goes through pieces of
- * our own memory, which a call that gives up can leave behind.
+ * Put and get, as packets that the memory's owner serves whenever it polls. UCX's own remote access
+ * is emulated where failures are handled, and aborts an owner whose answer finds the peer gone.
+ *
+ * The owner answers in order, so an answer needs no id: it belongs to the oldest piece.
  */
 #include "backend/ucx/ucx.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 
-#define PIECE_BYTES (256 * KIB)
-#define PIECES_UNDER_WAY 8
-
-struct piece {
-	struct list node;
-	struct link *link;
-	void *request;
-	size_t at, bytes; /* within the caller's buffer */
-	char data[];
-};
+#define PIECE_BYTES (256 * KIB) /* at most: of one request, and of a put between two passes */
 
 struct access {
 	struct waiter waiter;
-	struct list pieces; /* those that UCX has */
-	unsigned int count;
 	shmbell_peer peer;
 	const char *source; /* a put's */
 	char *target; /* a get's */
 	uint64_t offset;
 	size_t bytes, issued;
-	bool needs_flush;
-	bool failed; /* so the link has, and the rank's end or the timeout will follow */
+	unsigned int awaited; /* pieces */
 };
 
-static bool piece_over(struct ucx *ucx, struct piece *piece, ucx_status *status)
+static struct piece *pieces_first(struct pieces *pieces)
 {
-	const struct ucp_table *ucp = ucx->transport.ucp;
+	return pieces->count ? &pieces->at[pieces->first] : NULL;
+}
 
-	if (!piece->request || ucx_failed(piece->request)) {
-		*status = ucx_status_of(piece->request);
-	} else {
-		*status = ucp->ucp_request_check_status(piece->request);
-		if (*status == UCX_INPROGRESS)
-			return false;
-		ucp->ucp_request_free(piece->request);
-	}
-	piece->link->accesses--;
-	/* The latest is used first, while it is in the cache. */
-	list_move_tail(&piece->node, &ucx->spare_pieces);
+static void pieces_add(struct pieces *pieces, struct piece piece)
+{
+	pieces->at[(pieces->first + pieces->count++) % PIECES] = piece;
+}
+
+/* Count @bytes of the first piece as done. Whether that was all of it. */
+static bool pieces_advance(struct pieces *pieces, size_t bytes)
+{
+	struct piece *piece = &pieces->at[pieces->first];
+
+	piece->offset += bytes;
+	piece->bytes -= bytes;
+	if (piece->bytes)
+		return false;
+	pieces->first = (pieces->first + 1) % PIECES;
+	pieces->count--;
 	return true;
 }
 
-void ucx_access_sweep(struct ucx *ucx)
+static bool in_memory(const struct ucx *ucx, uint64_t offset, uint64_t bytes)
 {
-	struct piece *piece, *next;
-	ucx_status status;
-
-	list_for_each_entry_safe(piece, next, &ucx->abandoned_pieces, node)
-		piece_over(ucx, piece, &status);
+	return ucx->memory && offset <= ucx->sizes.memory_bytes &&
+	       bytes <= ucx->sizes.memory_bytes - offset;
 }
 
-/* Call before the worker goes, and destroy after. */
-void ucx_access_forget(struct ucx *ucx)
+static bool owe(struct ucx *ucx, struct link *link, uint64_t offset, uint64_t bytes)
 {
-	struct piece *piece;
-
-	ucx_access_sweep(ucx);
-	list_for_each_entry(piece, &ucx->abandoned_pieces, node)
-		ucx->transport.ucp->ucp_request_free(piece->request);
+	if (link->session.owed.count == PIECES || !in_memory(ucx, offset, bytes))
+		return false;
+	pieces_add(&link->session.owed, (struct piece){ .offset = offset, .bytes = bytes });
+	rankset_add(&ucx->untended, link->rank);
+	return true;
 }
 
-void ucx_access_destroy(struct ucx *ucx)
+static bool take_put(struct ucx *ucx, uint64_t offset, const void *data, size_t bytes)
 {
-	struct list *lists[] = { &ucx->spare_pieces, &ucx->abandoned_pieces };
-	struct piece *piece, *next;
-
-	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		list_for_each_entry_safe(piece, next, lists[i], node)
-			free(piece);
+	if (!bytes || !in_memory(ucx, offset, bytes))
+		return false;
+	memcpy((char *)ucx->memory + offset, data, bytes);
+	return true;
 }
 
-static void collect(struct ucx *ucx, struct access *access)
+static bool take_answer(struct pieces *awaited, const void *data, size_t bytes)
 {
-	struct piece *piece, *next;
-	ucx_status status;
+	const struct piece *piece = pieces_first(awaited);
+	struct access *access;
 
-	list_for_each_entry_safe(piece, next, &access->pieces, node) {
-		if (!piece_over(ucx, piece, &status))
-			continue;
-		access->count--;
-		access->failed |= status != 0;
-		if (access->target && !status)
-			memcpy(access->target + piece->at, piece->data, piece->bytes);
-	}
+	if (!piece || bytes > piece->bytes)
+		return false;
+	access = piece->access;
+	if (access && bytes)
+		memcpy(access->target + (piece->offset - access->offset), data, bytes);
+	if (pieces_advance(awaited, bytes) && access)
+		access->awaited--;
+	return true;
 }
 
-/* Give UCX the next piece, or after a put's last one the flush that tells when all have arrived. */
-static int issue(struct ucx *ucx, struct link *link, struct access *access)
+void ucx_access_arrive(struct ucx *ucx, struct link *link, const struct envelope *envelope,
+		       const void *data, size_t bytes)
 {
-	static const struct ucx_op_params params;
-	struct piece *piece = list_last(&ucx->spare_pieces, struct piece, node);
-	uint64_t address = link->session.record->memory + access->offset + access->issued;
-	const struct ucp_table *ucp = ucx->transport.ucp;
-	struct ucp_ep *ep = link->channel.ep;
+	uint64_t offset = envelope->packet.value;
+	bool fits;
 
-	if (piece)
-		list_del(&piece->node);
+	if (envelope->packet.kind == PACKET_ANSWER)
+		fits = take_answer(&link->session.awaited, data, bytes);
+	else if (envelope->packet.kind == PACKET_GET)
+		fits = owe(ucx, link, offset, envelope->bytes);
 	else
-		piece = malloc(sizeof(*piece) + PIECE_BYTES);
-	if (!piece)
-		return -ENOMEM;
-	list_add_tail(&piece->node, &access->pieces);
-	piece->link = link;
-	piece->at = access->issued;
-	piece->bytes = min_u64(PIECE_BYTES, access->bytes - access->issued);
-	access->issued += piece->bytes;
-	access->count++;
-	link->accesses++;
-
-	if (!piece->bytes) {
-		access->needs_flush = false;
-		piece->request = ucp->ucp_ep_flush_nbx(ep, &params);
-	} else if (access->target) {
-		piece->request = ucp->ucp_get_nbx(ep, piece->data, piece->bytes, address,
-						  link->session.key, &params);
-	} else {
-		memcpy(piece->data, access->source + piece->at, piece->bytes);
-		piece->request = ucp->ucp_put_nbx(ep, piece->data, piece->bytes, address,
-						  link->session.key, &params);
-	}
-	return 0;
+		fits = take_put(ucx, offset, data, bytes) &&
+		       (envelope->packet.kind == PACKET_PUT || owe(ucx, link, offset, 0));
+	if (!fits)
+		link_break(ucx, link, "a packet does not fit the memory, or answers nothing");
 }
 
-/* What an earlier call left behind must not overtake this one. */
-static bool has_abandoned(const struct ucx *ucx, const struct link *link)
+void ucx_access_answer(struct ucx *ucx, struct link *link)
 {
 	const struct piece *piece;
 
-	list_for_each_entry(piece, &ucx->abandoned_pieces, node)
-		if (piece->link == link)
-			return true;
-	return false;
+	while ((piece = pieces_first(&link->session.owed)) && link_clear(ucx, link)) {
+		size_t bytes = min_u64(piece->bytes, link->channel.part);
+		struct packet packet = { .kind = PACKET_ANSWER };
+
+		if (packet_send(ucx, link, &packet, sizeof(packet),
+				(char *)ucx->memory + piece->offset, bytes)) {
+			link_break(ucx, link, "there is no memory for a packet");
+			link->session.owed.count = 0;
+			return;
+		}
+		pieces_advance(&link->session.owed, bytes);
+		link->out.overtaken = true;
+		ucx_send_room(ucx, link);
+	}
 }
 
-static int unpack_key(struct ucx *ucx, struct link *link)
+static void await_answer(struct link *link, struct access *access, uint64_t offset, size_t bytes)
 {
-	const struct record *record = link->session.record;
-	struct ucp_rkey *key;
+	pieces_add(&link->session.awaited, (struct piece){ access, offset, bytes });
+	access->awaited++;
+}
 
-	if (link->session.key)
-		return 0;
-	if (ucx->transport.ucp->ucp_ep_rkey_unpack(link->channel.ep,
-						   record->data + record->address_bytes, &key))
-		return -EIO;
-	link->session.key = key;
+/* These two send one packet. -EAGAIN: it has to wait. */
+static int issue_put(struct ucx *ucx, struct link *link, struct access *access)
+{
+	size_t left = access->bytes - access->issued, bytes = min_u64(left, link->channel.part);
+	struct packet packet = { .kind = bytes < left ? PACKET_PUT : PACKET_PUT_LAST,
+				 .value = access->offset + access->issued };
+
+	if (!link_clear(ucx, link))
+		return -EAGAIN;
+	if (packet_send(ucx, link, &packet, sizeof(packet), access->source + access->issued, bytes))
+		return -ENOMEM;
+	access->issued += bytes;
+	link->out.overtaken = true;
+	if (bytes == left)
+		await_answer(link, access, packet.value, 0);
 	return 0;
 }
 
-static bool has_more(const struct access *access)
+static int issue_get(struct ucx *ucx, struct link *link, struct access *access)
 {
-	return access->issued < access->bytes || access->needs_flush;
+	struct envelope envelope = {
+		.packet = { .kind = PACKET_GET, .value = access->offset + access->issued },
+		.bytes = min_u64(access->bytes - access->issued, PIECE_BYTES),
+	};
+
+	if (packet_send(ucx, link, &envelope.packet, sizeof(envelope), NULL, 0))
+		return -ENOMEM;
+	access->issued += envelope.bytes;
+	await_answer(link, access, envelope.packet.value, envelope.bytes);
+	return 0;
 }
 
 /* A rank that was never held has not ended, though its first generation has not begun. */
@@ -175,23 +172,19 @@ static int check_access(struct ucx *ucx, struct waiter *waiter)
 {
 	struct access *access = container_of(waiter, struct access, waiter);
 	struct link *link = &ucx->links[peer_rank(access->peer)];
+	size_t before = access->issued;
 	int ret;
 
-	collect(ucx, access);
-	if (!access->failed && !access->count && !has_more(access))
+	if (access->issued == access->bytes && !access->awaited)
 		return 0;
 	ret = peer_ended(ucx, access->peer);
-	waiter->busy = false;
-	if (ret || access->failed || !has_more(access) || access->count == PIECES_UNDER_WAY ||
-	    !link->session.known || !link->channel.ep || link->channel.failure ||
-	    (!access->issued && has_abandoned(ucx, link)))
-		return ret ?: -EINPROGRESS;
-	waiter->busy = true;
-	ret = unpack_key(ucx, link) ?: issue(ucx, link, access);
-	if (!ret && access->issued == access->bytes && access->needs_flush &&
-	    access->count < PIECES_UNDER_WAY)
-		ret = issue(ucx, link, access);
-	return ret ?: -EINPROGRESS;
+	if (!ret && rankset_has(&ucx->group.match.broken, link->rank))
+		ret = -EPROTO;
+	while (!ret && link->session.peer && link->session.awaited.count < PIECES &&
+	       access->issued < access->bytes && access->issued - before < PIECE_BYTES)
+		ret = access->target ? issue_get(ucx, link, access) : issue_put(ucx, link, access);
+	waiter->busy = access->issued != before;
+	return ret && ret != -EAGAIN ? ret : -EINPROGRESS;
 }
 
 static int check_held(struct ucx *ucx, struct waiter *waiter)
@@ -203,28 +196,16 @@ static int check_held(struct ucx *ucx, struct waiter *waiter)
 
 static int transfer(struct ucx *ucx, struct access *access, int64_t timeout_ns)
 {
-	struct piece *piece, *next;
+	struct pieces *awaited = &ucx->links[peer_rank(access->peer)].session.awaited;
 	int ret;
 
 	access->waiter.check = access->bytes ? check_access : check_held;
-	list_init(&access->pieces);
 	ucx->accessors++;
 	ret = ucx_wait(ucx, &access->waiter, timeout_ns);
 	ucx->accessors--;
-	/* Only a flush tells that a put's pieces can land no more. */
-	if (access->issued && access->needs_flush && ret != -ENOMEM) {
-		struct link *link = &ucx->links[peer_rank(access->peer)];
-
-		access->bytes = access->issued;
-		if (link->session.peer == access->peer && link->channel.ep)
-			issue(ucx, link, access);
-	}
-	list_for_each_entry_safe(piece, next, &access->pieces, node)
-		list_move_tail(&piece->node, &ucx->abandoned_pieces);
-	if (ret) {
-		ucx_access_sweep(ucx);
-		watch_nudge(ucx);
-	}
+	for (size_t i = 0; i < PIECES; i++)
+		if (awaited->at[i].access == access)
+			awaited->at[i].access = NULL;
 	return ret;
 }
 
@@ -247,9 +228,6 @@ static int run(struct shmbell_group *group, const char *call, struct access *acc
 	}
 	if (ret == -ENOMEM)
 		return fail(ENOMEM, "%s on %s: out of memory", call, group->address);
-	if (ret == -EIO)
-		return fail(EIO, "%s on %s: UCX cannot use the key to the memory of %s", call,
-			    group->address, group_label(group, rank));
 	if (ret == -EAGAIN || ret == -ETIMEDOUT || ret == -ECANCELED)
 		return group_wait_failed(group, call, ret, timeout_ns, group_label(group, rank));
 	return ret ? group_peer_failed(group, call, ret, access->peer) : 0;
@@ -258,9 +236,7 @@ static int run(struct shmbell_group *group, const char *call, struct access *acc
 int ucx_put(struct shmbell_group *group, shmbell_peer to, uint64_t offset, const void *data,
 	    size_t bytes, int64_t timeout_ns)
 {
-	struct access access = {
-		.peer = to, .source = data, .offset = offset, .bytes = bytes, .needs_flush = true
-	};
+	struct access access = { .peer = to, .source = data, .offset = offset, .bytes = bytes };
 
 	return run(group, "put", &access, timeout_ns);
 }

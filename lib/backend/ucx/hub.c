@@ -135,7 +135,7 @@ static void drop(struct ucx *ucx, struct guest *guest)
 	record = ucx->hub->records[was.rank];
 	record->holder.word = holder_word(word_generation(record->holder.word),
 					  was.leaves ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_DIED);
-	record->address_bytes = record->key_bytes = 0;
+	record->address_bytes = 0;
 	record->memo.bytes = sizeof(*record);
 	publish(ucx, was.rank);
 }
@@ -277,7 +277,7 @@ static struct holder next_holder(const struct record *previous)
 /* Takes *@memo over if it admits the guest. */
 static int take_record(struct ucx *ucx, struct guest *guest, struct memo **memo)
 {
-	struct record *record = record_check(*memo, &ucx->sizes, true);
+	struct record *record = record_check(*memo, true);
 	struct hub *hub = ucx->hub;
 	int rank = guest->rank, ret;
 	enum verdict verdict;

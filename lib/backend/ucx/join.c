@@ -30,9 +30,7 @@ static void destroy(struct ucx *ucx)
 	line_close(&ucx->leader);
 	for (int rank = 0; ucx->links && rank < ucx->group.ranks; rank++)
 		link_destroy(ucx, &ucx->links[rank]);
-	ucx_access_forget(ucx);
 	transport_close(&ucx->transport);
-	ucx_access_destroy(ucx);
 	ucx_bells_destroy(ucx);
 	watch_close(ucx);
 	exchange_destroy(ucx->exchange);
@@ -224,13 +222,13 @@ static int make_memory(struct ucx *ucx)
 		return memory_refused(bytes);
 	madvise(memory, bytes, MADV_DONTFORK);
 	ucx->memory = memory;
-	return transport_expose(&ucx->transport, memory, bytes);
+	return 0;
 }
 
 static int make_record(struct ucx *ucx)
 {
 	const struct transport *t = &ucx->transport;
-	size_t bytes = sizeof(*ucx->record) + t->address_bytes + t->key_bytes;
+	size_t bytes = sizeof(*ucx->record) + t->address_bytes;
 
 	if (bytes > MEMO_MAX)
 		return fail(E2BIG, "UCX's address takes %zu bytes; give it fewer UCX_NET_DEVICES",
@@ -244,16 +242,12 @@ static int make_record(struct ucx *ucx)
 		.memo = { MEMO_RECORD, (uint32_t)bytes },
 		.holder.word = holder_word(1, SHMBELL_HOLDER_HELD),
 		.pid_space = pid_space(),
-		.memory = (uintptr_t)ucx->memory,
 		.pid = getpid(),
 		.nonce = ucx->nonce,
 		.eager = ucx_eager_bytes(ucx),
 		.address_bytes = (uint32_t)t->address_bytes,
-		.key_bytes = (uint32_t)t->key_bytes,
 	};
 	memcpy(ucx->record->data, t->address, t->address_bytes);
-	if (t->key)
-		memcpy(ucx->record->data + t->address_bytes, t->key, t->key_bytes);
 	return 0;
 }
 
@@ -364,8 +358,6 @@ static struct ucx *allocate(void)
 	ucx->group.features = FEATURES;
 	ucx->leader.fd = ucx->epoll = ucx->tick_fd = ucx->alarm_fd = -1;
 	ucx->wake_fd = ucx->poll_fd = -1;
-	list_init(&ucx->spare_pieces);
-	list_init(&ucx->abandoned_pieces);
 	ucx_bells_init(ucx);
 	ucx_wait_init(ucx);
 	return ucx;

@@ -97,11 +97,9 @@ static void open_session(struct ucx *ucx, struct link *link, const struct record
 
 static void close_session(struct ucx *ucx, struct link *link, bool gently)
 {
-	channel_disconnect(&link->channel, gently && !link->accesses);
+	channel_disconnect(&link->channel, gently);
 	channel_drop_queue(&link->channel);
 	link->channel.failure = 0;
-	if (link->session.key)
-		ucx->transport.ucp->ucp_rkey_destroy(link->session.key);
 	free(link->session.record);
 	link->session = (struct session){ 0 };
 	link->bells = 0;
@@ -308,6 +306,7 @@ static void tend(struct ucx *ucx, struct link *link)
 		return;
 	}
 	send_owed(ucx, link);
+	ucx_access_answer(ucx, link);
 	if (ucx->greeting && (channel->failure || !channel->flight))
 		match_event(&ucx->group.match);
 	if (channel->failure) {

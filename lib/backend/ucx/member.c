@@ -177,11 +177,11 @@ int member_ask(struct ucx *ucx, const struct place *place, const struct shmbell_
 
 static struct record *check_news(const struct ucx *ucx, struct memo *memo)
 {
-	struct record *record = record_check(memo, &ucx->sizes, false);
+	struct record *record = record_check(memo, false);
 
 	if (!record || record->rank >= ucx->sizes.ranks || !word_state(record->holder.word))
 		return NULL;
-	return record_check(memo, &ucx->sizes, word_held(record->holder.word));
+	return record_check(memo, word_held(record->holder.word));
 }
 
 static int read_roster(struct ucx *ucx, struct record **roster, int64_t deadline)

@@ -9,7 +9,7 @@
 #include "base/fork.h"
 
 _Static_assert(sizeof(struct ask) == 64 && sizeof(struct answer) == 64 &&
-		       sizeof(struct record) == 64,
+		       sizeof(struct record) == 48,
 	       "memos have no padding");
 
 void line_close(struct line *line)
@@ -96,14 +96,14 @@ int line_send(struct line *line, const struct memo *memo)
 	return -EAGAIN;
 }
 
-struct record *record_check(struct memo *memo, const struct sizes *sizes, bool held)
+struct record *record_check(struct memo *memo, bool held)
 {
 	struct record *record = (struct record *)memo;
 
 	if (memo->kind != MEMO_RECORD || memo->bytes < sizeof(*record) ||
-	    (uint64_t)record->address_bytes + record->key_bytes != memo->bytes - sizeof(*record))
+	    record->address_bytes != memo->bytes - sizeof(*record))
 		return NULL;
-	if (held && (!record->address_bytes || !record->key_bytes != !sizes->memory_bytes))
+	if (held && !record->address_bytes)
 		return NULL;
 	return record;
 }

@@ -16,7 +16,7 @@
 #error "memos and packets are little-endian"
 #endif
 
-#define MEMO_VERSION 2
+#define MEMO_VERSION 3
 #define ASK_MAX KIB /* in any version */
 #define MEMO_MAX (128 * KIB)
 
@@ -77,12 +77,11 @@ struct record {
 	uint32_t rank;
 	struct holder holder;
 	uint64_t pid_space;
-	uint64_t memory; /* its address there */
 	int32_t pid;
 	uint32_t nonce; /* random, so that packets meant for another process are not taken */
 	uint32_t eager; /* the longest message that may start without a grant */
-	uint32_t address_bytes, key_bytes, unused;
-	char data[]; /* the worker's address, then the memory's key; neither after its end */
+	uint32_t address_bytes;
+	char data[]; /* the worker's address; none after its end */
 };
 
 /* One end of a connection. It never blocks. */
@@ -106,7 +105,7 @@ int line_send(struct line *line, const struct memo *memo);
 int line_flush(struct line *line);
 
 /* @memo as a record whose lengths agree, or NULL. @held: whether it must lead to a worker. */
-struct record *record_check(struct memo *memo, const struct sizes *sizes, bool held);
+struct record *record_check(struct memo *memo, bool held);
 struct record *record_copy(const struct record *record);
 
 #endif

@@ -42,9 +42,9 @@ void held_free_all(struct list *packets)
 
 static ALWAYS_INLINE size_t header_length(unsigned int kind)
 {
-	return kind == PACKET_START || kind == PACKET_OFFER ? sizeof(struct envelope) :
-	       kind == PACKET_NOTE			    ? sizeof(struct note) :
-							      sizeof(struct packet);
+	if (kind == PACKET_START || kind == PACKET_OFFER || kind == PACKET_GET)
+		return sizeof(struct envelope);
+	return kind == PACKET_NOTE ? sizeof(struct note) : sizeof(struct packet);
 }
 
 static void keep_for_first_holder(struct ucx *ucx, uint64_t rank, uint32_t bells)
@@ -54,9 +54,10 @@ static void keep_for_first_holder(struct ucx *ucx, uint64_t rank, uint32_t bells
 }
 
 /* UCX may be calling, so whatever has to be sent in return waits for links_tend(). */
-static NOINLINE void control(struct ucx *ucx, struct link *link, const struct packet *packet,
+static NOINLINE void control(struct ucx *ucx, struct link *link, const struct envelope *envelope,
 			     const void *header, const void *data, size_t bytes)
 {
+	const struct packet *packet = &envelope->packet;
 	uint32_t low = (uint32_t)packet->value;
 
 	switch (packet->kind) {
@@ -79,6 +80,9 @@ static NOINLINE void control(struct ucx *ucx, struct link *link, const struct pa
 				 (const char *)header + sizeof(*packet), EXCHANGE_HEADER_BYTES,
 				 data, bytes);
 		break;
+	case PACKET_PUT ... PACKET_ANSWER:
+		ucx_access_arrive(ucx, link, envelope, data, bytes);
+		break;
 	case PACKET_BYE:
 		link->session.has_left = true;
 		rankset_add(&ucx->untended, link->rank);
@@ -99,13 +103,12 @@ static ALWAYS_INLINE void dispatch(struct ucx *ucx, struct link *link, const voi
 	struct envelope envelope;
 
 	memcpy(&envelope.packet, header, sizeof(envelope.packet));
-	if (unlikely(envelope.packet.kind > PACKET_WITHDRAW)) {
-		control(ucx, link, &envelope.packet, header, data, bytes);
-		return;
-	}
 	if (header_length(envelope.packet.kind) == sizeof(envelope))
 		memcpy(&envelope, header, sizeof(envelope));
-	ucx_stream(ucx, link, &envelope, data, bytes);
+	if (unlikely(envelope.packet.kind > PACKET_WITHDRAW))
+		control(ucx, link, &envelope, header, data, bytes);
+	else
+		ucx_stream(ucx, link, &envelope, data, bytes);
 }
 
 static uint16_t turns_ahead(const struct link *link, const struct held_packet *held)

@@ -20,6 +20,10 @@ enum packet_kind {
 	PACKET_RING, /* the bells */
 	PACKET_RING_LATER, /* a rank that was never held << 32 | bells; from a leaver to rank 0 */
 	PACKET_NOTE, /* none. The collectives' header follows ours */
+	PACKET_PUT, /* the offset in the receiver's memory */
+	PACKET_PUT_LAST, /* the same. It gets an answer without data */
+	PACKET_GET, /* the same. An envelope, with the length */
+	PACKET_ANSWER, /* none. The next part of what the oldest of those two asked for */
 	PACKET_BYE, /* none */
 	PACKET_BYE_SEEN, /* none */
 };
@@ -41,6 +45,8 @@ struct envelope {
 };
 
 #define SMALL_BYTES KIB /* a message this long needs only room in the window */
+
+#define PIECES 8 /* gets and last parts of puts that may await their answers */
 
 /* What a packet of the stream takes of the window. A withdrawal takes nothing. */
 static inline uint32_t packet_cost(size_t bytes)

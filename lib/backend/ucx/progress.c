@@ -6,7 +6,7 @@
 
 #define POLLS_PER_CALL 64
 
-/* Let UCX move, looking up to @tries times, and send what is due. Touches no caller's buffer. */
+/* Let UCX move, looking up to @tries times, and send what is due. */
 int ucx_poll(struct ucx *ucx, unsigned int tries)
 {
 	struct transport *t = &ucx->transport;
@@ -21,9 +21,7 @@ int ucx_poll(struct ucx *ucx, unsigned int tries)
 		links_tend(ucx);
 	if (unlikely(!list_empty(&t->strays)))
 		transport_sweep(t);
-	if (unlikely(!list_empty(&ucx->abandoned_pieces)))
-		ucx_access_sweep(ucx);
-	/* UCX does not say whose put or get has moved. */
+	/* A put or get that moves is no event, since it is nothing to a poller. */
 	if (unlikely(ucx->accessors) && work && ucx->group.sleepers)
 		ucx_wake(&ucx->group, false);
 	if (likely(!ucx->leaving))

@@ -14,6 +14,12 @@ static bool has_room(const struct ucx *ucx, const struct outbound *out, uint32_t
 	return out->spent - out->credited + (uint64_t)cost <= ucx->window;
 }
 
+/* Puts and gets take the channel as soon as it is free, so a part may queue behind each of theirs. */
+static bool has_turn(const struct ucx *ucx, const struct link *link)
+{
+	return link_clear(ucx, link) || link->out.overtaken;
+}
+
 static bool goes_whole(const struct link *link, size_t bytes)
 {
 	return bytes <= SMALL_BYTES || (bytes <= link->channel.part && bytes <= link->out.eager);
@@ -96,6 +102,7 @@ static bool push(struct ucx *ucx, struct link *link, struct shmbell_request *req
 		return false;
 	}
 	link->out.spent += packet_cost(bytes);
+	link->out.overtaken = false;
 	if (request->sent < request->bytes)
 		return true;
 	finish(ucx, &link->out, request, 0);
@@ -112,7 +119,7 @@ static bool flow(struct ucx *ucx, struct link *link, struct shmbell_request *req
 {
 	size_t bytes = next_part(link, request);
 
-	if (!link_clear(ucx, link) || !has_room(ucx, &link->out, packet_cost(bytes)))
+	if (!has_turn(ucx, link) || !has_room(ucx, &link->out, packet_cost(bytes)))
 		return false;
 	push(ucx, link, request, PACKET_PART, bytes);
 	return true;
@@ -124,7 +131,7 @@ static bool start(struct ucx *ucx, struct link *link, struct shmbell_request *re
 	size_t part = next_part(link, request);
 	uint32_t parts = at_once ? (uint32_t)divide_up(request->bytes, part) : 1;
 
-	if (!link_clear(ucx, link) || !has_room(ucx, &link->out, parts * packet_cost(part)))
+	if (!has_turn(ucx, link) || !has_room(ucx, &link->out, parts * packet_cost(part)))
 		return false;
 	link->out.started = request;
 	if (!push(ucx, link, request, PACKET_START, part) || !at_once)
@@ -155,7 +162,7 @@ static bool begin(struct ucx *ucx, struct link *link, struct shmbell_request *re
 		return bytes <= min_u64(link->out.eager, ucx->window / 2) ?
 			       start(ucx, link, request) :
 			       offer(ucx, link, request);
-	if ((bytes > SMALL_BYTES && !link_clear(ucx, link)) ||
+	if ((bytes > SMALL_BYTES && !has_turn(ucx, link)) ||
 	    !has_room(ucx, &link->out, packet_cost(bytes)))
 		return false;
 	push(ucx, link, request, PACKET_WHOLE, bytes);
@@ -279,5 +286,5 @@ void ucx_send_room(struct ucx *ucx, struct link *link)
 void ucx_send_refresh(struct ucx *ucx, struct link *link)
 {
 	fail_all(ucx, &link->out, 0);
-	link->out.hungry = false;
+	link->out.hungry = link->out.overtaken = false;
 }

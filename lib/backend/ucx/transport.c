@@ -59,7 +59,7 @@ static int make_context(struct transport *t)
 {
 	const struct ucx_context_params params = {
 		.mask = UCX_CONTEXT_FEATURES,
-		.features = UCX_FEATURE_AM | UCX_FEATURE_RMA | UCX_FEATURE_WAKEUP,
+		.features = UCX_FEATURE_AM | UCX_FEATURE_WAKEUP,
 	};
 	struct ucp_config *config;
 	ucx_status status;
@@ -121,16 +121,6 @@ int transport_open(struct transport *t, ucx_handler_fn *arrive, void *argument)
 	return ret;
 }
 
-int transport_expose(struct transport *t, void *memory, size_t bytes)
-{
-	const struct ucx_map_params params = { UCX_MAP_ADDRESS | UCX_MAP_BYTES, memory, bytes };
-	ucx_status status = t->ucp->ucp_mem_map(t->context, &params, &t->memory);
-
-	if (!status)
-		status = t->ucp->ucp_rkey_pack(t->context, t->memory, &t->key, &t->key_bytes);
-	return status ? library_failed(t->ucp, "register the rank's memory", status) : 0;
-}
-
 void transport_sweep(struct transport *t)
 {
 	struct parcel *parcel, *next;
@@ -170,10 +160,6 @@ void transport_close(struct transport *t)
 	free(t->spare);
 	if (t->packed.datatype)
 		ucp->ucp_dt_destroy(t->packed.datatype);
-	if (t->key)
-		ucp->ucp_rkey_buffer_release(t->key);
-	if (t->memory)
-		ucp->ucp_mem_unmap(t->context, t->memory);
 	if (t->context)
 		ucp->ucp_cleanup(t->context);
 	library_close();

@@ -20,16 +20,15 @@ struct transport {
 	const struct ucp_table *ucp;
 	struct ucp_context *context;
 	struct ucp_worker *worker;
-	struct ucp_mem *memory;
 	struct ucx_op_params at_once, packed;
 	struct parcel *spare;
 	struct list strays; /* parcels of closed channels, which UCX has yet to let go */
 	int fd; /* readable after an event, if the worker is armed */
 	bool failures; /* some channel has failed since this was last cleared */
 
-	/* What others need to reach the worker, and the memory. */
-	void *address, *key;
-	size_t address_bytes, key_bytes;
+	/* What others need to reach the worker. */
+	void *address;
+	size_t address_bytes;
 };
 
 struct channel {
@@ -43,7 +42,6 @@ struct channel {
 
 /* The memory at @transport must be zero. Close it also after a failure. */
 int transport_open(struct transport *transport, ucx_handler_fn *arrive, void *argument);
-int transport_expose(struct transport *transport, void *memory, size_t bytes);
 void transport_close(struct transport *transport);
 
 /* Free the strays that UCX has let go. */

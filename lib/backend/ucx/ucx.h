@@ -46,6 +46,7 @@ struct outbound {
 	uint32_t eager;
 	uint32_t last_offer;
 	bool hungry; /* a send gave -EAGAIN, so room is an event */
+	bool overtaken; /* data of a put or get has gone out since our latest part */
 };
 
 /* A rank's messages to us. They outlast their generation, unlike the counts. */
@@ -57,10 +58,20 @@ struct inbound {
 	bool breaking; /* the link is broken, and matching has yet to learn of it */
 };
 
+/* What is left of a range of memory that one side has asked for. Empty for a put's answer. */
+struct piece {
+	struct access *access; /* the call that waits for it; NULL once that has given up */
+	uint64_t offset, bytes;
+};
+
+struct pieces {
+	struct piece at[PIECES];
+	unsigned int first, count;
+};
+
 /* What a link knows of the generation that holds its rank. All zero while there is none. */
 struct session {
 	struct record *record;
-	struct ucp_rkey *key;
 	shmbell_peer peer;
 	uint32_t stamp;
 	uint16_t next_out, next_in;
@@ -69,6 +80,7 @@ struct session {
 	bool owe_hello, owe_credit;
 	bool said_bye, bye_seen, has_left;
 	uint32_t fate; /* how rank 0 says that it has ended, or 0 */
+	struct pieces awaited, owed; /* its answers, and ours */
 	unsigned int retries;
 	int64_t alarm; /* when to close it for that, or else to connect again; or 0 */
 };
@@ -76,7 +88,6 @@ struct session {
 struct link {
 	int rank;
 	uint32_t bells; /* rung, and not yet sent */
-	unsigned int accesses; /* pieces of puts and gets that UCX has */
 	struct session session;
 	struct channel channel;
 	struct outbound out;
@@ -147,7 +158,6 @@ struct ucx {
 	struct trigger triggers[TRIGGERS];
 
 	unsigned int accessors; /* threads in a put or get */
-	struct list spare_pieces, abandoned_pieces;
 
 	/*
 	 * One of three always holds: a caller sleeps on the worker, the thread does, or the thread
@@ -277,9 +287,9 @@ int ucx_put(struct shmbell_group *group, shmbell_peer to, uint64_t offset, const
 	    size_t bytes, int64_t timeout_ns);
 int ucx_get(struct shmbell_group *group, shmbell_peer from, uint64_t offset, void *data,
 	    size_t bytes, int64_t timeout_ns);
-void ucx_access_sweep(struct ucx *ucx);
-void ucx_access_forget(struct ucx *ucx);
-void ucx_access_destroy(struct ucx *ucx);
+void ucx_access_arrive(struct ucx *ucx, struct link *link, const struct envelope *envelope,
+		       const void *data, size_t bytes);
+void ucx_access_answer(struct ucx *ucx, struct link *link);
 
 /* progress.c. These give how much moved. */
 int ucx_poll(struct ucx *ucx, unsigned int tries);

@@ -50,6 +50,7 @@ static uint64_t missing(const struct shmbell_message *message)
 static size_t build(struct input *input, const struct link *link, const struct inflow *inflow,
 		    struct envelope *envelope)
 {
+	const struct pieces *awaited = &link->session.awaited;
 	uint32_t choice = take_below(input, 256);
 
 	envelope->packet.value = choice % 4;
@@ -69,6 +70,15 @@ static size_t build(struct input *input, const struct link *link, const struct i
 	case PACKET_CREDIT:
 		envelope->packet.value = (uint64_t)take_length(input, 0) << 32 | link->out.spent;
 		return 0;
+	case PACKET_GET:
+		envelope->bytes = take_length(input, 0);
+		return 0;
+	case PACKET_PUT:
+	case PACKET_PUT_LAST:
+		envelope->packet.value *= choice * 8;
+		return take_length(input, 0);
+	case PACKET_ANSWER:
+		return choice < 192 ? awaited->at[awaited->first].bytes : take_length(input, 0);
 	case PACKET_RING_LATER:
 		envelope->packet.value |= (uint64_t)(choice / 32) << 32;
 		return 0;
@@ -94,7 +104,8 @@ static void deliver(struct input *input, const struct link *link)
 	if (packet->kind == PACKET_NOTE) {
 		bytes = take_note(input, header.bytes + sizeof(*packet));
 		header_bytes += EXCHANGE_HEADER_BYTES;
-	} else if (packet->kind == PACKET_START || packet->kind == PACKET_OFFER) {
+	} else if (packet->kind == PACKET_START || packet->kind == PACKET_OFFER ||
+		   packet->kind == PACKET_GET) {
 		header_bytes = sizeof(header.envelope);
 	}
 	turn = take_below(input, 32);
@@ -176,24 +187,6 @@ static ucx_status get_address(struct ucp_worker *worker UNUSED, void **address, 
 	return 0;
 }
 
-static ucx_status pack_key(struct ucp_context *context UNUSED, struct ucp_mem *memory UNUSED,
-			   void **packed, size_t *bytes)
-{
-	return get_address(NULL, packed, bytes);
-}
-
-static ucx_status unpack_key(struct ucp_ep *ep UNUSED, const void *packed, struct ucp_rkey **key)
-{
-	*key = (void *)handle;
-	return *(const char *)packed ? UCX_UNREACHABLE : 0;
-}
-
-static void *get(struct ucp_ep *ep, void *data UNUSED, size_t bytes UNUSED, uint64_t address UNUSED,
-		 struct ucp_rkey *key UNUSED, const struct ucx_op_params *params)
-{
-	return operate(ep, params);
-}
-
 static const char *status_name(ucx_status status UNUSED)
 {
 	return "a failure";
@@ -215,11 +208,6 @@ static const struct ucp_table table = {
 	LIKE(ucp_worker_arm, succeed),
 	LIKE(ucp_request_free, succeed),
 	LIKE(ucp_dt_create_generic, succeed),
-	LIKE(ucp_mem_map, succeed),
-	LIKE(ucp_rkey_buffer_release, succeed),
-	LIKE(ucp_rkey_destroy, succeed),
-	LIKE(ucp_put_nbx, get),
-	.ucp_get_nbx = get,
 	.ucp_worker_get_address = get_address,
 	.ucp_worker_set_am_recv_handler = set_handler,
 	.ucp_worker_get_efd = get_fd,
@@ -229,8 +217,6 @@ static const struct ucp_table table = {
 	.ucp_ep_flush_nbx = operate,
 	.ucp_am_send_nbx = send_packet,
 	.ucp_request_check_status = check_request,
-	.ucp_rkey_pack = pack_key,
-	.ucp_ep_rkey_unpack = unpack_key,
 	.ucs_status_string = status_name,
 };
 

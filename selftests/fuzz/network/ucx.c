@@ -82,9 +82,8 @@ static void say_record(struct input *input, int line, int rank, uint32_t holder)
 	record->pid_space = record->pid = 1;
 	record->eager = 16 * KIB;
 	record->address_bytes = word_held(holder) ? 4 : 0;
-	record->key_bytes = sizes.memory_bytes ? record->address_bytes : 0;
 	record->memo.kind = MEMO_RECORD;
-	record->memo.bytes = sizeof(*record) + record->address_bytes + record->key_bytes;
+	record->memo.bytes = sizeof(*record) + record->address_bytes;
 	say(input, line, &record->memo);
 	free(record);
 }
