@@ -221,8 +221,8 @@ bool ucx_recv_now(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 
 	if (!may_spin || capacity > CATCH_BYTES || !ucx_spins(ucx) ||
 	    !list_empty(&match->posted.all) || !list_empty(&match->store.all) ||
-	    !list_empty(&match->ends.deaths) || !rankset_empty(&ucx->pending) ||
-	    !rankset_empty(&ucx->sending))
+	    (from == SHMBELL_ANY_RANK && !list_empty(&match->ends.deaths)) ||
+	    !rankset_empty(&ucx->pending) || !rankset_empty(&ucx->sending))
 		return false;
 	store_once(&ucx->polls, ucx->polls + 1);
 	ucx->catcher = &catcher;

@@ -33,6 +33,7 @@ bool ucx_send_now(struct shmbell_group *group, shmbell_peer to, uint64_t tag, co
 	struct link *link = &ucx->links[peer_rank(to)];
 
 	if (unlikely(rankset_has(&ucx->sending, link->rank) || !link_clear(ucx, link) ||
+		     link->session.peer != group->match.ends.rank[link->rank].addressed ||
 		     (peer_exact(to) && to != link->session.peer) || !goes_whole(link, bytes) ||
 		     !has_room(ucx, &link->out, packet_cost(bytes)) ||
 		     packet_send(ucx, link, &packet, sizeof(packet), data, bytes)))
@@ -147,8 +148,7 @@ static bool offer(struct ucx *ucx, struct link *link, struct shmbell_request *re
 
 	if (request->only_try || !has_room(ucx, out, packet_cost(0)))
 		return false;
-	request->id = ++out->last_offer ?: ++out->last_offer;
-	list_move_tail(&request->node, &out->offered);
+	request_offer(request, &out->offered, &out->last_offer);
 	push(ucx, link, request, PACKET_OFFER, 0);
 	return true;
 }
@@ -242,7 +242,7 @@ void ucx_send_start(struct ucx *ucx, struct shmbell_request *request)
 	/* A caller that only ever sends must not leave the channel's queue to the thread. */
 	if (!link_clear(ucx, link))
 		ucx_poll(ucx, 1);
-	ret = ends_resolve(&ucx->group.match.ends, &request->status.peer);
+	ret = match_address(&ucx->group.match, &request->status.peer);
 	request->status.tag = request->tag;
 	request->status.bytes = request->bytes;
 	if (unlikely(ret)) {
