@@ -19,6 +19,7 @@
 #ifndef SHMBELL_CORE_H
 #define SHMBELL_CORE_H
 
+#include <linux/cred.h>
 #include <linux/fs.h>
 #include <linux/kref.h>
 #include <linux/mutex.h>
@@ -42,6 +43,7 @@ struct shmbell_quota;
  * @destroy: the last descriptor is gone; mappings may remain, and must stay safe
  * @mmap: map a range that lies within the memory; vm_pgoff counts from its start
  * @mmap_header: likewise a device's header. This and the rest are NULL for RAM
+ * @has_other_job: whether any station holds a rank under a key that conflicts; under region->lock
  * @claim: take a rank from the other stations, and bring its slot up to date; under region->lock
  * @vacate: tell them that the rank has ended as its slot says; under region->lock
  * @forward: if another station holds the rank or nobody does, wake it there and return true
@@ -51,7 +53,8 @@ struct shmbell_kind {
 	void (*destroy)(struct shmbell_region *region);
 	int (*mmap)(struct shmbell_region *region, struct vm_area_struct *vma);
 	int (*mmap_header)(struct shmbell_region *region, struct vm_area_struct *vma);
-	int (*claim)(struct shmbell_region *region, u32 index);
+	bool (*has_other_job)(struct shmbell_region *region, u64 job);
+	int (*claim)(struct shmbell_region *region, u32 index, u64 job);
 	void (*vacate)(struct shmbell_region *region, u32 index);
 	bool (*forward)(struct shmbell_region *region, u32 index);
 };
@@ -70,6 +73,7 @@ struct shmbell_kind {
  * @work: signals @due and wakes @pollers for a ringer that may not
  * @pid: the last two holders in this kernel, by the parity of their generation; under region->lock
  * @pid_generation: which generations those are
+ * @job: the key of the latest holder in this kernel; under region->lock
  */
 struct shmbell_slot {
 	wait_queue_head_t sleepers;
@@ -84,6 +88,7 @@ struct shmbell_slot {
 	struct delayed_work work;
 	struct pid *pid[2];
 	u32 pid_generation[2];
+	u64 job;
 } ____cacheline_aligned_in_smp;
 
 /**
@@ -208,12 +213,26 @@ static inline bool shmbell_shape_is_valid(const struct shmbell_shape *shape)
 	return shape->bytes && shape->ranks && shape->ranks <= SHMBELL_MAX_RANKS;
 }
 
+static inline bool shmbell_jobs_conflict(u64 one, u64 other)
+{
+	return one && other && one != other;
+}
+
+/* The user that @cred means by @uid. Its own number means itself, even if that is not mapped. */
+static inline kuid_t shmbell_user(const struct cred *cred, u32 uid)
+{
+	if (uid == from_kuid_munged(cred->user_ns, cred->euid))
+		return cred->euid;
+	return make_kuid(cred->user_ns, uid);
+}
+
 /*
- * Copy in an argument that starts with its size and its flags, and refuse flags outside @known.
- * Inlined so that the usual copy has a constant size, which spares it the usercopy checks.
+ * Copy in an argument that starts with its size and its flags, and refuse flags outside @known. It
+ * may end after @least bytes. Inlined so that the usual copy has a constant size, which spares it
+ * the usercopy checks.
  */
-static __always_inline int shmbell_copy_arg(void *arg, size_t size, const void __user *user,
-					    u32 known)
+static __always_inline int shmbell_copy_grown_arg(void *arg, size_t least, size_t size,
+						  const void __user *user, u32 known)
 {
 	u32 user_size;
 	int err;
@@ -222,7 +241,7 @@ static __always_inline int shmbell_copy_arg(void *arg, size_t size, const void _
 		return -EFAULT;
 	if (likely(user_size == size))
 		err = copy_from_user(arg, user, size) ? -EFAULT : 0;
-	else if (user_size < size)
+	else if (user_size < least)
 		err = -EINVAL;
 	else if (user_size > PAGE_SIZE)
 		err = -E2BIG;
@@ -231,6 +250,12 @@ static __always_inline int shmbell_copy_arg(void *arg, size_t size, const void _
 	if (err)
 		return err;
 	return ((u32 *)arg)[1] & ~known ? -EOPNOTSUPP : 0;
+}
+
+static __always_inline int shmbell_copy_arg(void *arg, size_t size, const void __user *user,
+					    u32 known)
+{
+	return shmbell_copy_grown_arg(arg, size, size, user, known);
 }
 
 /* bell.c */

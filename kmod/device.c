@@ -12,7 +12,7 @@
 static_assert(sizeof(struct shmbell_header_format) == 136);
 static_assert(offsetof(struct shmbell_header, epoch) == 0x1000);
 static_assert(offsetof(struct shmbell_header, station) == 0x4000);
-static_assert(sizeof(struct shmbell_header) == 0x6000);
+static_assert(sizeof(struct shmbell_header) == 0x8000);
 static_assert(SHMBELL_HEADER_BYTES % PAGE_SIZE == 0);
 
 static LIST_HEAD(devices);

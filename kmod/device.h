@@ -57,8 +57,9 @@ int shmbell_header_read(const struct shmbell_device *device, struct shmbell_head
 bool shmbell_header_has_run(const struct shmbell_device *device, const u32 run[2]);
 void shmbell_header_holder(const struct shmbell_device *device, u32 index,
 			   struct shmbell_rank_status *holder);
+bool shmbell_header_has_other_job(const struct shmbell_device *device, u32 ranks, u64 job);
 int shmbell_header_claim(struct shmbell_device *device, const struct shmbell_header_format *format,
-			 u32 index, struct shmbell_rank_status *before);
+			 u32 index, u64 job, struct shmbell_rank_status *before);
 void shmbell_header_set(struct shmbell_device *device, u32 ranks, u32 index, u32 holder);
 void shmbell_header_restart(struct shmbell_device *device, u32 ranks);
 void shmbell_header_wake(struct shmbell_device *device, u32 index);

@@ -108,6 +108,44 @@ void shmbell_header_set(struct shmbell_device *device, u32 ranks, u32 index, u32
 	announce(device, ranks, SHMBELL_EPOCH(index, holder));
 }
 
+static u64 key_load(const u32 key[2])
+{
+	return (u64)READ_ONCE(key[1]) << 32 | READ_ONCE(key[0]);
+}
+
+static void key_store(u32 key[2], u64 job)
+{
+	WRITE_ONCE(key[0], lower_32_bits(job));
+	WRITE_ONCE(key[1], upper_32_bits(job));
+}
+
+/* The key of a rank's holder, or 0. */
+static u64 job_of(const struct shmbell_header *header, u32 index)
+{
+	u32 holder = READ_ONCE(header->job[index].holder);
+	u64 job;
+
+	/* Pairs with the barrier between the two in take(). */
+	rmb();
+	job = key_load(header->job[index].key);
+	/* Pairs with announce(): if that was a successor's key, its holder word is there. */
+	rmb();
+	if (shmbell_holder_state(holder) != SHMBELL_HOLDER_HELD ||
+	    READ_ONCE(header->rank[index].holder) != holder)
+		return 0;
+	return job;
+}
+
+bool shmbell_header_has_other_job(const struct shmbell_device *device, u32 ranks, u64 job)
+{
+	u32 index;
+
+	for (index = 0; job && index < ranks; index++)
+		if (shmbell_jobs_conflict(job, job_of(device->header, index)))
+			return true;
+	return false;
+}
+
 static void claim_drop(struct shmbell_device *device)
 {
 	/* Pairs with the last barrier in claim_raise(): who misses the claim sees its outcome. */
@@ -115,40 +153,55 @@ static void claim_drop(struct shmbell_device *device)
 	WRITE_ONCE(device->header->claim[device->station], 0);
 }
 
-/* Return false, with the claim dropped, if another station's is in the way. */
-static bool claim_raise(struct shmbell_device *device, u32 claim)
+/* -EBUSY if @station's claim is to the same rank, and -EAGAIN if it is for another job. */
+static int claim_compare(const struct shmbell_header *header, u32 station, u32 claim, u64 job)
 {
-	u32 *claims = device->header->claim;
-	u32 station;
+	u32 other = READ_ONCE(header->claim[station]);
 
-	WRITE_ONCE(claims[device->station], claim);
+	if (!other)
+		return 0;
+	/* Pairs with the barrier between the key and the claim in claim_raise(). */
+	rmb();
+	if (shmbell_jobs_conflict(job, key_load(header->claim_key[station])))
+		return -EAGAIN;
+	if (other == claim || other == SHMBELL_CLAIM_ALL || claim == SHMBELL_CLAIM_ALL)
+		return -EBUSY;
+	return 0;
+}
+
+/* Fails, with the claim dropped, if another station's is in the way. */
+static int claim_raise(struct shmbell_device *device, u32 claim, u64 job)
+{
+	struct shmbell_header *header = device->header;
+	u32 station;
+	int err = 0;
+
+	key_store(header->claim_key[device->station], job);
+	/* Pairs with claim_compare(). */
+	wmb();
+	WRITE_ONCE(header->claim[device->station], claim);
 	/* Pairs with itself: of two claims, at least one sees the other. */
 	mb();
-	for (station = 0; station < SHMBELL_MAX_STATIONS; station++) {
-		u32 other = READ_ONCE(claims[station]);
-
-		if (other && station != device->station &&
-		    (other == claim || other == SHMBELL_CLAIM_ALL || claim == SHMBELL_CLAIM_ALL)) {
-			claim_drop(device);
-			return false;
-		}
-	}
-	/* Pairs with claim_drop(). */
+	for (station = 0; !err && station < SHMBELL_MAX_STATIONS; station++)
+		if (station != device->station)
+			err = claim_compare(header, station, claim, job);
+	if (err)
+		claim_drop(device);
+	/* Pairs with claim_drop(), whose barrier also comes before that station's next key. */
 	mb();
-	return true;
+	return err;
 }
 
-static bool claim_win(struct shmbell_device *device, u32 claim)
+static int claim_win(struct shmbell_device *device, u32 claim, u64 job)
 {
-	while (!claim_raise(device, claim)) {
-		if (device->pauses == CLAIM_PAUSES)
-			return false;
+	int err;
+
+	while ((err = claim_raise(device, claim, job)) && device->pauses < CLAIM_PAUSES)
 		fsleep(get_random_u32() % (64 << device->pauses++) + 20);
-	}
-	return true;
+	return err;
 }
 
-static void take(struct shmbell_device *device, u32 ranks, u32 index,
+static void take(struct shmbell_device *device, u32 ranks, u32 index, u64 job,
 		 struct shmbell_rank_status next)
 {
 	struct shmbell_header *header = device->header;
@@ -161,23 +214,30 @@ static void take(struct shmbell_device *device, u32 ranks, u32 index,
 	WRITE_ONCE(process[0], 0);
 	WRITE_ONCE(process[1], 0);
 	shmbell_header_set(device, ranks, index, holder);
+	/* Last, so that it never speaks for a generation that somebody else then takes. */
+	key_store(header->job[index].key, job);
+	/* Pairs with job_of(). */
+	wmb();
+	WRITE_ONCE(header->job[index].holder, holder);
 }
 
 /* Take a rank as its next generation, and leave in @before what it was. */
 int shmbell_header_claim(struct shmbell_device *device, const struct shmbell_header_format *format,
-			 u32 index, struct shmbell_rank_status *before)
+			 u32 index, u64 job, struct shmbell_rank_status *before)
 {
-	int err = 0;
+	int err = station_of(device, index) >= 0 ? -EBUSY : claim_win(device, index + 1, job);
 
-	if (station_of(device, index) >= 0 || !claim_win(device, index + 1))
-		return -EBUSY;
+	if (err)
+		return err;
 	shmbell_header_holder(device, index, before);
 	if (!shmbell_header_has_run(device, format->run))
 		err = -ESTALE;
+	else if (shmbell_header_has_other_job(device, format->shape.ranks, job))
+		err = -EKEYREJECTED;
 	else if (shmbell_holder_state(before->holder) == SHMBELL_HOLDER_HELD)
 		err = -EBUSY;
 	else
-		take(device, format->shape.ranks, index, *before);
+		take(device, format->shape.ranks, index, job, *before);
 	claim_drop(device);
 	return err;
 }
@@ -221,7 +281,7 @@ int shmbell_header_seize(struct shmbell_device *device, bool force, u32 *held)
 	*held = SHMBELL_MAX_RANKS;
 	if (shmbell_header_read(device, &format))
 		format.shape.ranks = 0;
-	else if (!force && !claim_win(device, SHMBELL_CLAIM_ALL))
+	else if (!force && claim_win(device, SHMBELL_CLAIM_ALL, 0))
 		return -EBUSY;
 	for (index = 0; !force && index < format.shape.ranks; index++) {
 		if (station_of(device, index) >= 0) {

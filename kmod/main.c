@@ -10,12 +10,14 @@
 #define JOIN_FLAGS                                                              \
 	(SHMBELL_JOIN_ATTACH | SHMBELL_JOIN_EXCLUSIVE | SHMBELL_JOIN_ANY_RANK | \
 	 SHMBELL_JOIN_OWNER | SHMBELL_JOIN_GID | SHMBELL_JOIN_DEVICE)
+/* The shortest argument, and all that is written back. */
+#define JOIN_LEAST offsetofend(struct shmbell_ioc_join, pid)
 
 /* The same for 32-bit callers, which the selftests check. */
 static_assert(sizeof(struct shmbell_rank_status) == 32);
 static_assert(sizeof(struct shmbell_status_page) == 128);
 static_assert(sizeof(struct shmbell_ioc_info) == 40);
-static_assert(sizeof(struct shmbell_ioc_join) == 144);
+static_assert(sizeof(struct shmbell_ioc_join) == 152);
 static_assert(sizeof(struct shmbell_ioc_ring) == 56);
 static_assert(sizeof(struct shmbell_ioc_wait) == 80);
 static_assert(sizeof(struct shmbell_ioc_eventfd_out) == 16);
@@ -78,14 +80,14 @@ static int node_join(void __user *user)
 	struct file *file;
 	int err, fd;
 
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, JOIN_FLAGS);
+	err = shmbell_copy_grown_arg(&arg, JOIN_LEAST, sizeof(arg), user, JOIN_FLAGS);
 	if (err)
 		return err;
 	if (!join_is_valid(&arg))
 		return -EINVAL;
 	arg.generation = 0;
 	arg.pid = 0;
-	if (copy_to_user(user, &arg, sizeof(arg)))
+	if (copy_to_user(user, &arg, JOIN_LEAST))
 		return -EFAULT;
 
 	fd = get_unused_fd_flags(O_CLOEXEC);
@@ -101,7 +103,7 @@ static int node_join(void __user *user)
 		err = shmbell_device_join(file, &arg);
 	else
 		err = shmbell_region_join(file->private_data, &arg);
-	if (copy_to_user(user, &arg, sizeof(arg))) {
+	if (copy_to_user(user, &arg, JOIN_LEAST)) {
 		/* Another thread took the argument away. No table will flush this file. */
 		if (!err)
 			shmbell_region_end(file->private_data, SHMBELL_HOLDER_DIED);

@@ -103,12 +103,14 @@ static bool put_message(struct sk_buff *skb, void *header, const struct viewer *
 			struct shmbell_region *region, u8 command, u32 rank)
 {
 	uid_t owner = from_kuid_munged(viewer->cred->user_ns, region->owner);
+	bool named = uid_eq(shmbell_user(viewer->cred, owner), region->owner);
 	bool fits;
 
 	lockdep_assert_held(&region->lock);
 	fits = header && put_u64(skb, SHMBELL_A_ID, region->id) &&
 	       !nla_put_string(skb, SHMBELL_A_NAME, region->name) &&
 	       put_u32(skb, SHMBELL_A_OWNER, owner) &&
+	       (named || !nla_put_flag(skb, SHMBELL_A_UNMAPPED)) &&
 	       (command == SHMBELL_CMD_GET_REGION ?
 			put_region(skb, viewer, region) :
 			put_rank(skb, viewer, &region->slots[rank], rank));
@@ -141,9 +143,9 @@ static bool dump_region(struct sk_buff *skb, struct netlink_callback *cb,
 	u8 command = ((struct genlmsghdr *)nlmsg_data(cb->nlh))->cmd;
 	u32 count = command == SHMBELL_CMD_GET_RANK ? region->shape.ranks : 1;
 	struct dump *dump = (struct dump *)cb->ctx;
-	struct user_namespace *users = dump->viewer.cred->user_ns;
+	const struct cred *cred = dump->viewer.cred;
 
-	if ((owner && !uid_eq(make_kuid(users, nla_get_u32(owner)), region->owner)) ||
+	if ((owner && !uid_eq(shmbell_user(cred, nla_get_u32(owner)), region->owner)) ||
 	    (name && nla_strcmp(name, region->name)) || !viewer_sees(&dump->viewer, region))
 		return true;
 
@@ -254,7 +256,7 @@ static int socket_closed(struct notifier_block *block, unsigned long event, void
 /* Sent to the socket itself: its port may be another user's before we hear that it was closed. */
 static void subscriber_tell(struct subscriber *subscriber, struct shmbell_region *region, u32 rank)
 {
-	struct sk_buff *skb = genlmsg_new(SHMBELL_NAME_BYTES + 96, GFP_KERNEL | __GFP_NOWARN);
+	struct sk_buff *skb = genlmsg_new(SHMBELL_NAME_BYTES + 128, GFP_KERNEL | __GFP_NOWARN);
 
 	if (!skb ||
 	    !put_message(skb, genlmsg_put(skb, 0, 0, &family, 0, SHMBELL_CMD_EVENT),

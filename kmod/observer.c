@@ -35,7 +35,7 @@ int shmbell_observe(struct shmbell_ioc_observe __user *user)
 	ret = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
 	if (ret)
 		return ret;
-	owner = make_kuid(current_user_ns(), arg.owner);
+	owner = shmbell_user(current_cred(), arg.owner);
 	if (arg.pad || !shmbell_name_is_valid(arg.name) || !uid_valid(owner))
 		return -EINVAL;
 	region = shmbell_region_find(owner, arg.name);

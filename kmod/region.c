@@ -132,10 +132,10 @@ static void region_announce(struct shmbell_region *region, const struct shmbell_
 	shmbell_netlink_event(region, slot - region->slots);
 }
 
-static int region_claim(struct shmbell_region *region, u32 index)
+static int region_claim(struct shmbell_region *region, u32 index, u64 job)
 {
 	if (shmbell_region_on_device(region))
-		return region->kind->claim(region, index);
+		return region->kind->claim(region, index, job);
 	if (shmbell_holder_state(region->status->rank[index].holder) == SHMBELL_HOLDER_HELD)
 		return -EBUSY;
 	return 0;
@@ -157,7 +157,7 @@ static int region_choose(struct shmbell_region *region, struct shmbell_ioc_join 
 
 	if (arg->flags & SHMBELL_JOIN_ANY_RANK) {
 		for (index = 1; index < region->shape.ranks; index++) {
-			err = region_claim(region, index);
+			err = region_claim(region, index, arg->job);
 			if (!err)
 				arg->rank = index;
 			if (err != -EBUSY)
@@ -170,7 +170,7 @@ static int region_choose(struct shmbell_region *region, struct shmbell_ioc_join 
 	index = array_index_nospec(index, region->shape.ranks);
 	arg->rank = index;
 	slot = &region->slots[index];
-	err = region_claim(region, index);
+	err = region_claim(region, index, arg->job);
 	if (err == -EBUSY && shmbell_holder_state(slot->status->holder) == SHMBELL_HOLDER_HELD)
 		arg->pid = slot_pid(slot, shmbell_holder_generation(slot->status->holder));
 	return err;
@@ -189,6 +189,7 @@ static void region_hold(struct shmbell_region *region, struct shmbell_rank *rank
 	put_pid(slot->pid[arg->generation & 1]);
 	slot->pid[arg->generation & 1] = get_pid(task_tgid(current));
 	slot->pid_generation[arg->generation & 1] = arg->generation;
+	slot->job = arg->job;
 	region_announce(region, slot);
 }
 
@@ -198,6 +199,49 @@ bool shmbell_region_admits(const struct shmbell_region *region)
 	u32 needed = in_egroup_p(region->gid) ? 0060 : 0006;
 
 	return uid_eq(region->owner, current_euid()) || (region->mode & needed) == needed;
+}
+
+static bool may_create(const struct shmbell_ioc_join *arg, kuid_t owner)
+{
+	return !(arg->flags & SHMBELL_JOIN_ATTACH) && uid_eq(owner, current_euid());
+}
+
+/* The classes that have both of their bits. */
+static u32 mode_granted(u32 mode)
+{
+	return ((mode & 0060) == 0060 ? 0060 : 0) | ((mode & 0006) == 0006 ? 0006 : 0);
+}
+
+/* Whether the region admits somebody whom the joiner asks to keep out. */
+static bool region_is_wider(const struct shmbell_region *region, const struct shmbell_ioc_join *arg)
+{
+	u32 has = mode_granted(region->mode), asked = arg->mode ? mode_granted(arg->mode) : has;
+	kgid_t gid = region->gid;
+
+	if (arg->flags & SHMBELL_JOIN_GID)
+		gid = make_kgid(current_user_ns(), arg->gid);
+	else if (arg->mode && may_create(arg, region->owner))
+		gid = current_egid();
+	/* With another group, a user of either class may be in the other. */
+	if (has && !gid_eq(gid, region->gid))
+		has = 0066;
+	return has & ~asked;
+}
+
+static bool region_has_other_job(struct shmbell_region *region, u64 job)
+{
+	u32 index;
+
+	if (shmbell_region_on_device(region))
+		return region->kind->has_other_job(region, job);
+	for (index = 0; index < region->shape.ranks; index++) {
+		const struct shmbell_slot *slot = &region->slots[index];
+
+		if (shmbell_holder_state(slot->status->holder) == SHMBELL_HOLDER_HELD &&
+		    shmbell_jobs_conflict(job, slot->job))
+			return true;
+	}
+	return false;
 }
 
 static int region_check(struct shmbell_region *region, struct shmbell_ioc_join *arg)
@@ -211,6 +255,13 @@ static int region_check(struct shmbell_region *region, struct shmbell_ioc_join *
 	arg->shape = region->shape;
 	if (asked.protocol != region->shape.protocol)
 		return -EPROTO;
+	if (region_has_other_job(region, arg->job))
+		return -EKEYREJECTED;
+	if (region_is_wider(region, arg)) {
+		arg->mode = region->mode;
+		arg->gid = from_kgid_munged(current_user_ns(), region->gid);
+		return -EBADE;
+	}
 	if (!(arg->flags & SHMBELL_JOIN_ATTACH) &&
 	    memcmp(&asked, &region->shape, sizeof(asked)) != 0)
 		return -EBADFD;
@@ -298,17 +349,15 @@ int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg)
 {
 	kuid_t owner = current_euid();
 	kgid_t gid = current_egid();
-	bool may_create;
 	int err;
 
 	if (arg->flags & SHMBELL_JOIN_OWNER)
-		owner = make_kuid(current_user_ns(), arg->owner);
+		owner = shmbell_user(current_cred(), arg->owner);
 	if (arg->flags & SHMBELL_JOIN_GID)
 		gid = make_kgid(current_user_ns(), arg->gid);
 	if (!uid_valid(owner) || !gid_valid(gid))
 		return -EINVAL;
-	may_create = !(arg->flags & SHMBELL_JOIN_ATTACH) && uid_eq(owner, current_euid());
-	if (may_create && !in_egroup_p(gid) && !capable(CAP_CHOWN))
+	if (may_create(arg, owner) && !in_egroup_p(gid) && !capable(CAP_CHOWN))
 		return -EPERM;
 
 	do {
@@ -317,7 +366,7 @@ int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg)
 		if (region)
 			err = shmbell_region_enter(region, rank, arg);
 		else
-			err = may_create ? region_create(rank, arg, gid) : -ENOENT;
+			err = may_create(arg, owner) ? region_create(rank, arg, gid) : -ENOENT;
 	} while (err == -EAGAIN);
 	return err;
 }

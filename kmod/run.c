@@ -105,7 +105,12 @@ struct address_space *shmbell_run_mapping(struct shmbell_region *region)
 	return run->anchor->f_mapping;
 }
 
-static int run_claim(struct shmbell_region *region, u32 index)
+static bool run_has_other_job(struct shmbell_region *region, u64 job)
+{
+	return shmbell_header_has_other_job(run_device(region), region->shape.ranks, job);
+}
+
+static int run_claim(struct shmbell_region *region, u32 index, u64 job)
 {
 	struct shmbell_device *device = run_device(region);
 	struct run *run = region->memory;
@@ -115,7 +120,7 @@ static int run_claim(struct shmbell_region *region, u32 index)
 	/* Whatever a peer has written in the header. */
 	if (test_bit(index, run->local))
 		return -EBUSY;
-	err = shmbell_header_claim(device, &run->format, index, &before);
+	err = shmbell_header_claim(device, &run->format, index, job, &before);
 	if (err)
 		return err;
 	shmbell_slot_mirror(&region->slots[index], &before);
@@ -167,6 +172,7 @@ static const struct shmbell_kind run_kind = {
 	.destroy = run_destroy,
 	.mmap = run_mmap,
 	.mmap_header = run_mmap_header,
+	.has_other_job = run_has_other_job,
 	.claim = run_claim,
 	.vacate = run_vacate,
 	.forward = run_forward,

@@ -8,14 +8,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/await.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/stdfd.h"
 #include "region/header.h"
 #include "region/map.h"
 #include "region/memory.h"
 
 #define CPUS_PER_STATION 16 /* a guess; CPU numbers are only hints */
+#define DEAF_SLEEP (50 * MILLISECOND) /* of a rank that nothing can wake */
 
 struct kernel_region {
 	struct region region;
@@ -75,7 +78,11 @@ static void kernel_sleep(struct region *region, uint32_t events, int64_t deadlin
 		.events = events,
 	};
 
-	ioctl(region->poll_fd, SHMBELL_IOC_WAIT, &wait);
+	if (!ioctl(region->poll_fd, SHMBELL_IOC_WAIT, &wait) || errno == ETIMEDOUT ||
+	    errno == EINTR || load_once(&to_kernel(region)->page->lost))
+		return;
+	/* The program has closed the descriptor, or a copy of it. */
+	fd_await(-1, 0, (int64_t)min_u64(clock_now() + DEAF_SLEEP, deadline));
 }
 
 static void kernel_clear(struct region *region)
@@ -130,8 +137,12 @@ static int kernel_export_dmabuf(struct region *region, uint64_t offset, uint64_t
 		.offset = offset,
 		.bytes = bytes,
 	};
-	int fd = ioctl(region->poll_fd, SHMBELL_IOC_EXPORT, &export);
+	int fd;
 
+	/* The descriptor is the caller's, so a forked child keeps it. */
+	stdfd_reserve();
+	fd = ioctl(region->poll_fd, SHMBELL_IOC_EXPORT, &export);
+	stdfd_release();
 	return fd < 0 ? -errno : fd;
 }
 
@@ -167,6 +178,16 @@ static const struct region_ops kernel_ops = {
 	.export_dmabuf = kernel_export_dmabuf,
 };
 
+int kernel_open_node(void)
+{
+	int node;
+
+	stdfd_reserve();
+	node = open(KERNEL_NODE, O_RDWR | O_CLOEXEC);
+	stdfd_release();
+	return node;
+}
+
 /* A container may hide /sys or /proc, and a node may outlive the module. */
 bool kernel_module_loaded(void)
 {
@@ -184,7 +205,7 @@ bool kernel_module_loaded(void)
 		fclose(misc);
 	if (found)
 		return true;
-	fd = open(KERNEL_NODE, O_RDWR | O_CLOEXEC);
+	fd = kernel_open_node();
 	if (fd >= 0)
 		close(fd);
 	return fd >= 0;
@@ -231,7 +252,7 @@ static int no_device(void)
 
 int device_format(const char *label, struct shmbell_ioc_format *request)
 {
-	int node = open(KERNEL_NODE, O_RDWR | O_CLOEXEC), error;
+	int node = kernel_open_node(), error;
 
 	if (node < 0)
 		return node_refused(errno, true);
@@ -268,6 +289,10 @@ static int join_refused(struct region_request *request, int node, int error,
 	case EBADFD:
 		request->shape = join->shape;
 		return -error;
+	case EBADE:
+		return region_too_open(request, join->mode, join->gid);
+	case E2BIG:
+		return fail(EPROTO, "the loaded module is older than this library; load it again");
 	case ENODEV:
 		return no_device();
 	case ENOTTY:
@@ -301,9 +326,11 @@ static int take_rank(struct region_request *request, struct region *region)
 		.flags = request->flags,
 		.shape = request->shape,
 		.rank = request->rank,
+		.job = request->job,
 	};
+	int64_t deadline = clock_deadline(clock_now(), request->timeout_ns);
 	struct shmbell_ioc_info info = { .size = sizeof(info) };
-	int node = open(KERNEL_NODE, O_RDWR | O_CLOEXEC), ret = 0;
+	int node = kernel_open_node(), ret = 0;
 
 	if (node < 0)
 		return node_refused(errno, request->device);
@@ -312,7 +339,8 @@ static int take_rank(struct region_request *request, struct region *region)
 			  (info.features & SHMBELL_INFO_DMABUF);
 	do
 		region->poll_fd = private_fd(ioctl(node, SHMBELL_IOC_JOIN, &join));
-	while (region->poll_fd < 0 && errno == EINTR);
+	while (region->poll_fd < 0 &&
+	       (errno == EINTR || (errno == EAGAIN && clock_now() < deadline)));
 	if (region->poll_fd < 0)
 		ret = join_refused(request, node, errno, &join);
 	close(node);

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Observing regions in the module. Only their memory needs the node; the rest comes by netlink. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -71,7 +70,7 @@ static int no_region(void)
 static int observe(const struct region_name *name, int *fd, uint64_t *id)
 {
 	struct shmbell_ioc_observe arg = { .size = sizeof(arg), .owner = name->owner };
-	int node = open(KERNEL_NODE, O_RDWR | O_CLOEXEC), error;
+	int node = kernel_open_node(), error;
 
 	if (node < 0)
 		return errno == EMFILE || errno == ENFILE ? fail_errno("open " KERNEL_NODE) : 0;

@@ -94,6 +94,12 @@ static uint8_t command_of(const struct nlmsghdr *header)
 	return ((const struct genlmsghdr *)mnl_nlmsg_get_payload(header))->cmd;
 }
 
+/* The caller could neither name such a region, nor tell it from one of the overflow uid's. */
+static bool owner_is_unmapped(const struct nlmsghdr *header)
+{
+	return find(header, SHMBELL_A_UNMAPPED);
+}
+
 static int parse(const struct nlmsghdr *header, struct netlink_message *message)
 {
 	uint8_t of = command_of(header) == SHMBELL_CMD_GET_REGION ? OF_REGION : OF_RANK;
@@ -263,7 +269,9 @@ int netlink_dump(struct netlink *link, uint8_t command, const struct region_name
 	while (!ret && (ret = request_reply(link, &header)) > 0) {
 		if (command_of(header) != command)
 			return malformed();
-		ret = parse(header, &message) ?: reply(&message, context);
+		ret = owner_is_unmapped(header) ? 0 :
+		      parse(header, &message)	?:
+						  reply(&message, context);
 	}
 	return ret;
 }
@@ -290,8 +298,8 @@ int netlink_event(struct netlink *link, struct netlink_message *message)
 	/* A later module may send other things. */
 	do
 		ret = receive(link, &header);
-	while (!ret &&
-	       (header->nlmsg_type != link->family || command_of(header) != SHMBELL_CMD_EVENT));
+	while (!ret && (header->nlmsg_type != link->family ||
+			command_of(header) != SHMBELL_CMD_EVENT || owner_is_unmapped(header)));
 	ret = ret ?: parse(header, message);
 	return !ret && message->number[SHMBELL_A_STATE] == SHMBELL_HOLDER_NEVER_HELD ? malformed() :
 										       ret;

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "base/job.h"
 
 _Static_assert(MAX_RANKS == SHMBELL_MAX_RANKS, "a rankset is a target's set of ranks");
 
@@ -44,6 +44,20 @@ int region_name_parse(const char *text, struct region_name *name)
 	return text[length] ? parse_user(text + length + 1, &name->owner) : 0;
 }
 
+int region_owner_unmapped(const struct region_name *name)
+{
+	return fail(EINVAL, "this user namespace has no user %u", name->owner);
+}
+
+int region_too_open(const struct region_request *request, uint32_t mode, uint32_t gid)
+{
+	return fail(EINVAL,
+		    "the region exists with mode %04o and group %u, which admit users that this "
+		    "join's mode %04o and group %u would not; all its ranks must leave first",
+		    mode | 0600, gid, (request->mode ?: mode) | 0600,
+		    request->flags & SHMBELL_JOIN_GID ? request->gid : getegid());
+}
+
 int region_refused(const struct region_request *request, int error,
 		   const struct shmbell_shape *shape, int pid)
 {
@@ -60,6 +74,16 @@ int region_refused(const struct region_request *request, int error,
 			    request->name.owner, geteuid());
 	case EPERM:
 		return fail(error, "user %u is not in group %u", geteuid(), request->gid);
+	case EINVAL:
+		if (request->flags & SHMBELL_JOIN_GID)
+			return fail(error, "this user namespace has no group %u", request->gid);
+		return region_owner_unmapped(&request->name);
+	case EKEYREJECTED:
+		return job_refused();
+	case EAGAIN:
+		return fail(ETIMEDOUT,
+			    "timed out after %s waiting for another job to finish joining",
+			    text_time(request->timeout_ns).s);
 	case EPROTO:
 		return fail(error, "the region has layout version %#x, and this library %#x",
 			    shape->protocol, request->shape.protocol);

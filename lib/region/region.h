@@ -90,6 +90,8 @@ int region_format_refused(const struct shmbell_ioc_format *request, int error);
 
 #define KERNEL_NODE "/dev/shmbell"
 
+/* Gives the descriptor, or -1 and errno. */
+int kernel_open_node(void);
 bool kernel_module_loaded(void);
 
 /* Parse NAME or NAME@USER. */
@@ -98,6 +100,9 @@ int region_name_parse(const char *text, struct region_name *name);
 /* Word one of the refusals that all kinds share. @shape is the region's, @pid the rank's holder. */
 int region_refused(const struct region_request *request, int error,
 		   const struct shmbell_shape *shape, int pid);
+/* Two more: the owner has no uid here, and the region's @mode and @gid admit more than was asked. */
+int region_owner_unmapped(const struct region_name *name);
+int region_too_open(const struct region_request *request, uint32_t mode, uint32_t gid);
 
 struct holder region_holder(const struct region *region, int rank);
 

@@ -39,7 +39,7 @@ FIXTURE_VARIANT(command)
 	}
 
 COMMAND(info, INFO, 40, true);
-COMMAND(join, JOIN, 144, true);
+COMMAND(join, JOIN, 152, true);
 COMMAND(leave, LEAVE, 8, false);
 COMMAND(ring, RING, 56, false);
 COMMAND(wait, WAIT, 80, false);
@@ -92,6 +92,8 @@ FIXTURE_TEARDOWN(command)
 
 TEST_F(command, short_is_refused)
 {
+	if (variant->number == SHMBELL_IOC_JOIN)
+		self->arg.size = offsetof(struct shmbell_ioc_join, job);
 	self->arg.size--;
 	SAME(-EINVAL, call(self->fd, variant->number, &self->arg));
 }

@@ -149,6 +149,20 @@ struct shmbell_header_format {
 };
 
 /**
+ * struct shmbell_header_job - the job of a rank's holder
+ * @holder: the holder word for which @key counts; stored after that word and @key
+ * @reserved: zero
+ * @key: the low word first; 0 for no job
+ *
+ * A station that knows no jobs, such as firmware, leaves all this alone.
+ */
+struct shmbell_header_job {
+	__u32 holder;
+	__u32 reserved;
+	__u32 key[2];
+};
+
+/**
  * struct shmbell_header - the start of a device's memory; little-endian
  * @format: fixed for a run
  * @pad0: zero
@@ -161,6 +175,8 @@ struct shmbell_header_format {
  * @claim: by station: 0, the rank that it is taking plus 1, or SHMBELL_CLAIM_ALL to format
  * @process: by rank and the parity of the generation: a host process's pid and the inode of its
  *	pid namespace, else 0
+ * @claim_key: by station: the key of the job for which it claims; stored before @claim
+ * @job: by rank
  *
  * A station is whatever has a doorbell of its own: a kernel, a host process or firmware. Stations
  * need only 32-bit loads, stores and fences. docs/layout.md gives the steps.
@@ -176,6 +192,8 @@ struct shmbell_header {
 	__u32 wake[SHMBELL_MAX_RANKS];
 	__u32 claim[SHMBELL_MAX_STATIONS];
 	__u32 process[SHMBELL_MAX_RANKS][2][2];
+	__u32 claim_key[SHMBELL_MAX_STATIONS][2];
+	struct shmbell_header_job job[SHMBELL_MAX_RANKS];
 };
 
 /* The epochs that announce a holder word, and anything else. Only the first has state bits. */
@@ -191,9 +209,12 @@ struct shmbell_header {
  * @rank: in and out; in, 0 with SHMBELL_JOIN_ANY_RANK. Also written back on EBUSY
  * @generation: out
  * @owner: with SHMBELL_JOIN_OWNER, the uid whose region this is; else 0
- * @mode: for a new region: 0060 admits its group, 0006 all others; no bit outside 0666
- * @gid: with SHMBELL_JOIN_GID, a new region's group instead of the caller's effective one; else 0
+ * @mode: 0060 admits the group, 0006 all others; no bit outside 0666. A new region gets it. Unless
+ *	it is 0, one that exists must admit no more. The region's own is written back on EBADE
+ * @gid: with SHMBELL_JOIN_GID, the group, likewise; else 0, and the group is the effective one of a
+ *	caller that gives @mode and could create the region
  * @pid: out: on EBUSY the holder, in the caller's namespace, or 0
+ * @job: the key of the caller's job, or 0 for none. The argument may end before it
  *
  * Returns the rank's descriptor, close-on-exec. A failed join disturbs nobody:
  *
@@ -202,6 +223,8 @@ struct shmbell_header {
  *   EACCES  the region's mode and group do not admit the caller
  *   EPERM   the caller is not in group @gid
  *   EPROTO  the region has another protocol (also with SHMBELL_JOIN_ATTACH)
+ *   EKEYREJECTED  a rank is held under another @job, and neither is 0
+ *   EBADE   the region admits users that @mode and @gid would not
  *   EBADFD  the rest of the region's shape differs
  *   ERANGE  the region has no such rank
  *   EBUSY   the rank is held
@@ -216,6 +239,7 @@ struct shmbell_header {
  *   ENODEV     no such device
  *   ENOMEDIUM  its memory is not formatted
  *   EUCLEAN    its header is damaged, of another version, or too large for it
+ *   EAGAIN     another station is claiming a rank for another job
  */
 struct shmbell_ioc_join {
 	__u32 size;
@@ -228,6 +252,7 @@ struct shmbell_ioc_join {
 	__u32 mode;
 	__u32 gid;
 	__s32 pid;
+	__aligned_u64 job;
 };
 
 #define SHMBELL_JOIN_ATTACH (1U << 0) /* never create, and adopt the region's shape */
@@ -459,7 +484,8 @@ struct shmbell_ioc_export {
  * The generic netlink family, the same in every network namespace. A socket sees the regions that
  * whoever opened it could observe, with uids and gids in the opener's user namespace and pids in
  * the requester's pid namespace. Numbers are only ever added; skip the ones that you do not know.
- * A request with an attribute that its command does not take gives EINVAL.
+ * A request with an attribute that its command does not take gives EINVAL. Any reply or event may
+ * have UNMAPPED.
  *
  * SHMBELL_CMD_GET_REGION, only as a dump: one message for each region
  *   request: NAME and OWNER, each optional, keep only the regions that match
@@ -512,6 +538,7 @@ enum shmbell_attribute {
 	SHMBELL_A_PID, /* u32: of that generation, or 0 if it is not visible */
 	SHMBELL_A_RINGS, /* u64: rings that reached the rank, also those without bells */
 	SHMBELL_A_SLEEPS, /* u64: times that a thread went to sleep in SHMBELL_IOC_WAIT */
+	SHMBELL_A_UNMAPPED, /* flag: OWNER is the overflow uid, and does not name the owner */
 	__SHMBELL_A_COUNT
 };
 

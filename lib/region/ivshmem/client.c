@@ -25,6 +25,7 @@ struct greeting {
 void ivshmem_init(struct ivshmem *device)
 {
 	device->header = NULL;
+	device->job = 0;
 	device->pauses = 0;
 	device->station = SHMBELL_MAX_STATIONS;
 	for (size_t i = 0; i < ARRAY_SIZE(device->doorbells); i++)

@@ -11,10 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/await.h"
 #include "base/clock.h"
-#include "base/error.h"
+#include "base/job.h"
 
-#define CLAIM_PAUSES 8 /* in one join, however many ranks it tries */
+#define CLAIM_PAUSES 8 /* in one attempt to join, however many ranks it tries */
 #define FORMAT_GRACE (100 * MILLISECOND)
 
 union format_words {
@@ -103,49 +104,90 @@ void header_set(struct ivshmem *device, uint32_t ranks, uint32_t rank, uint32_t 
 	announce(device, ranks, SHMBELL_EPOCH(rank, holder));
 }
 
+/* Pairs with key_store(): what its writer did before is visible. */
+static uint64_t key_load(const uint32_t key[2])
+{
+	uint32_t low = load_acquire(&key[0]);
+
+	return (uint64_t)load_acquire(&key[1]) << 32 | low;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): it misses the atomic stores */
+static void key_store(uint32_t key[2], uint64_t job)
+{
+	store_release(&key[0], (uint32_t)job);
+	store_release(&key[1], (uint32_t)(job >> 32));
+}
+
+/* The key of @rank's holder, or 0. */
+static uint64_t job_of(const struct ivshmem *device, uint32_t rank)
+{
+	/* Pairs with the release in sign(). */
+	uint32_t holder = load_acquire(&device->header->job[rank].holder);
+	uint64_t job = key_load(device->header->job[rank].key);
+
+	/* If that was a successor's key, its holder word is there by now. */
+	return word_held(holder) && holder_of(device, rank) == holder ? job : 0;
+}
+
+bool header_has_other_job(const struct ivshmem *device, uint32_t ranks)
+{
+	for (uint32_t rank = 0; device->job && rank < ranks; rank++)
+		if (jobs_conflict(device->job, job_of(device, rank)))
+			return true;
+	return false;
+}
+
 static void claim_drop(struct ivshmem *device, uint32_t station)
 {
-	/* Pairs with the acquire in claim_raise(): who misses the claim sees its outcome. */
+	/* Pairs with the acquire in claim_compare(): who misses the claim sees its outcome. */
 	store_release(&device->header->claim[station], 0);
 }
 
-/* Gives false, with the claim dropped, if another station's is in the way. */
-static bool claim_raise(struct ivshmem *device, uint32_t claim)
+/* -EBUSY if @station's claim is to the same rank, and -EAGAIN if it is for another job. */
+static int claim_compare(const struct ivshmem *device, uint32_t station, uint32_t claim)
 {
-	uint32_t *claims = device->header->claim;
+	uint32_t other = load_acquire(&device->header->claim[station]);
 
-	store_once(&claims[device->station], claim);
+	if (!other || station == device->station)
+		return 0;
+	if (jobs_conflict(device->job, key_load(device->header->claim_key[station])))
+		return -EAGAIN;
+	if (other == claim || other == SHMBELL_CLAIM_ALL || claim == SHMBELL_CLAIM_ALL)
+		return -EBUSY;
+	return 0;
+}
+
+/* Fails, with the claim dropped, if another station's is in the way. */
+static int claim_raise(struct ivshmem *device, uint32_t claim)
+{
+	int ret = 0;
+
+	key_store(device->header->claim_key[device->station], device->job);
+	/* Pairs with the acquire in claim_compare(), which then reads the key. */
+	store_release(&device->header->claim[device->station], claim);
 	/* Pairs with itself: of two claims, at least one sees the other. */
 	full_fence();
-	for (uint32_t station = 0; station < SHMBELL_MAX_STATIONS; station++) {
-		uint32_t other = load_acquire(&claims[station]);
-
-		if (other && station != device->station &&
-		    (other == claim || other == SHMBELL_CLAIM_ALL || claim == SHMBELL_CLAIM_ALL)) {
-			claim_drop(device, device->station);
-			return false;
-		}
-	}
-	return true;
+	for (uint32_t station = 0; !ret && station < SHMBELL_MAX_STATIONS; station++)
+		ret = claim_compare(device, station, claim);
+	if (ret)
+		claim_drop(device, device->station);
+	return ret;
 }
 
 static void pause_for(int64_t ns)
 {
-	struct timespec left = clock_timespec(ns);
-
-	while (nanosleep(&left, &left) && errno == EINTR)
-		;
+	fd_await(-1, 0, clock_now() + ns);
 }
 
-static bool claim_win(struct ivshmem *device, uint32_t claim)
+static int claim_win(struct ivshmem *device, uint32_t claim)
 {
-	while (!claim_raise(device, claim)) {
-		if (device->pauses == CLAIM_PAUSES)
-			return false;
-		/* The clock's low digits are random enough to part two rivals. */
+	int ret;
+
+	/* The clock's low digits are random enough to part two rivals. */
+	while ((ret = claim_raise(device, claim)) && device->pauses < CLAIM_PAUSES)
 		pause_for((clock_now() % (64 << device->pauses++) + 20) * MICROSECOND);
-	}
-	return true;
+	return ret;
 }
 
 /* 0 if /proc is hidden. */
@@ -174,25 +216,37 @@ static uint32_t take(struct ivshmem *device, uint32_t rank, uint32_t last, uint3
 	return holder_word(generation, SHMBELL_HOLDER_HELD);
 }
 
+/* After the holder word, so that it never speaks for a generation that somebody else then takes. */
+static void sign(struct ivshmem *device, uint32_t rank, uint32_t holder)
+{
+	key_store(device->header->job[rank].key, device->job);
+	/* Pairs with job_of(). */
+	store_release(&device->header->job[rank].holder, holder);
+}
+
 int header_claim(struct ivshmem *device, const struct shmbell_header_format *format, uint32_t rank,
 		 uint32_t *holder)
 {
 	uint32_t namespace, last;
-	int ret = 0;
+	int ret;
 
 	if (word_held(holder_of(device, rank)))
 		return -EBUSY;
 	namespace = pid_namespace();
-	if (!claim_win(device, rank + 1))
-		return -EBUSY;
+	ret = claim_win(device, rank + 1);
+	if (ret)
+		return ret;
 	last = holder_of(device, rank);
 	if (!header_has_run(device->header, format->run)) {
 		ret = -ESTALE;
+	} else if (header_has_other_job(device, format->shape.ranks)) {
+		ret = -EKEYREJECTED;
 	} else if (word_held(last)) {
 		ret = -EBUSY;
 	} else {
 		*holder = take(device, rank, last, namespace);
 		header_set(device, format->shape.ranks, rank, *holder);
+		sign(device, rank, *holder);
 	}
 	claim_drop(device, device->station);
 	return ret;
@@ -269,7 +323,7 @@ int header_write(struct ivshmem *device, struct shmbell_header_format *format)
 static int claim_all(struct ivshmem *device, uint32_t ranks, uint32_t *held)
 {
 	*held = MAX_RANKS;
-	if (!claim_win(device, SHMBELL_CLAIM_ALL))
+	if (claim_win(device, SHMBELL_CLAIM_ALL))
 		return -EBUSY;
 	for (*held = 0; *held < ranks; ++*held) {
 		if (station_of(device, *held) >= 0) {

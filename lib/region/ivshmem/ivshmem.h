@@ -25,6 +25,7 @@ struct ivshmem {
 	struct shmbell_header *header;
 	uint64_t bytes;
 	uint32_t station; /* SHMBELL_MAX_STATIONS in the server */
+	uint64_t job; /* the key under which it takes a rank */
 	unsigned int pauses; /* how often it has waited for a rival's claim */
 	int doorbells[SHMBELL_MAX_STATIONS]; /* -1 beyond the server's stations */
 };
@@ -38,6 +39,7 @@ int ivshmem_connect(struct ivshmem *device, const char *path, int64_t timeout_ns
 
 /* header.c. These give errors as the module's ioctls do, unworded. */
 int header_read(const struct ivshmem *device, struct shmbell_header_format *format);
+bool header_has_other_job(const struct ivshmem *device, uint32_t ranks);
 /* Take @rank as its next generation, whose holder word goes to @holder. */
 int header_claim(struct ivshmem *device, const struct shmbell_header_format *format, uint32_t rank,
 		 uint32_t *holder);

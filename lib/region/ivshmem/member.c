@@ -45,15 +45,19 @@ static void wake_self(struct member *m, bool pollers_too)
 	futex_count(&m->events);
 }
 
-/* Cut the process off from the memory once its run has ended. Needs the lock. */
-static bool check_lost(struct member *m)
+/* Cut the process off from the memory. This and the next need the lock. */
+static void lose(struct member *m)
 {
-	if (m->lost || header_has_run(m->device.header, m->format.run))
-		return m->lost;
 	m->lost = true;
 	region_blank(m->device.header, m->device.bytes);
 	wake_self(m, true);
-	return true;
+}
+
+static bool check_lost(struct member *m)
+{
+	if (!m->lost && !header_has_run(m->device.header, m->format.run))
+		lose(m);
+	return m->lost;
 }
 
 /* Needs the lock. */
@@ -78,6 +82,11 @@ static void *listen_for_rings(void *argument)
 		if (poll(fds, ARRAY_SIZE(fds), -1) < 0)
 			continue;
 		pthread_mutex_lock(&m->lock);
+		/* The program has closed a descriptor of ours, which ends this rank alone. */
+		if (((fds[0].revents | fds[1].revents) & POLLNVAL) && !m->lost) {
+			lose(m);
+			shutdown(m->connection, SHUT_RDWR);
+		}
 		/* Without a server nobody would hear of deaths, so the run ends for all. */
 		if (fds[1].revents && !m->leaving && !check_lost(m))
 			header_revoke(&m->device, m->format.shape.ranks);
@@ -167,7 +176,7 @@ static const struct region_ops member_ops = {
 	.lost = member_lost,
 };
 
-static int check_shape(struct member *m, struct region_request *request)
+static int check_header(struct member *m, struct region_request *request)
 {
 	const struct shmbell_shape *shape = &m->format.shape;
 	int ret = header_read(&m->device, &m->format);
@@ -178,6 +187,8 @@ static int check_shape(struct member *m, struct region_request *request)
 		return -EEXIST;
 	if (shape->protocol != request->shape.protocol)
 		return -EPROTO;
+	if (header_has_other_job(&m->device, shape->ranks))
+		return -EKEYREJECTED;
 	if (!(request->flags & SHMBELL_JOIN_ATTACH) &&
 	    memcmp(shape, &request->shape, sizeof(*shape)) != 0)
 		return -EBADFD;
@@ -207,17 +218,28 @@ static int claim_any(struct member *m)
 	return -EUSERS;
 }
 
-static int take_rank(struct member *m, struct region_request *request)
+static int try_rank(struct member *m, struct region_request *request)
 {
-	int ret = check_shape(m, request), pid = 0;
+	int ret = check_header(m, request);
 
+	if (ret)
+		return ret;
+	m->device.pauses = 0;
+	return request->flags & SHMBELL_JOIN_ANY_RANK ? claim_any(m) : claim(m, request->rank);
+}
+
+static int take_rank(struct member *m, struct region_request *request, int64_t deadline)
+{
+	int ret, pid = 0;
+
+	m->device.job = request->job;
+	do
+		ret = try_rank(m, request);
+	while (ret == -EAGAIN && clock_now() < deadline);
 	if (ret == -EBADFD) {
 		request->shape = m->format.shape;
 		return ret;
 	}
-	if (!ret)
-		ret = request->flags & SHMBELL_JOIN_ANY_RANK ? claim_any(m) :
-							       claim(m, request->rank);
 	if (ret == -EBUSY)
 		pid = member_pid(
 			&m->region, (int)request->rank,
@@ -227,6 +249,7 @@ static int take_rank(struct member *m, struct region_request *request)
 
 static int set_up(struct member *m, struct region_request *request)
 {
+	int64_t deadline = clock_deadline(clock_now(), request->timeout_ns);
 	struct region *region = &m->region;
 	int ret;
 
@@ -238,7 +261,7 @@ static int set_up(struct member *m, struct region_request *request)
 	if (region->poll_fd < 0)
 		return fail_errno("make an eventfd");
 	region->status = header_status(m->device.header);
-	ret = take_rank(m, request);
+	ret = take_rank(m, request, deadline);
 	if (ret)
 		return ret;
 	region->shape = m->format.shape;

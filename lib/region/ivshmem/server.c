@@ -162,9 +162,11 @@ static void *serve(void *argument)
 	while (!fds[POLL_STOP].revents) {
 		int fd = private_fd(
 			accept4(server->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+		bool listening = fd >= 0 || errno == EAGAIN;
 
-		server->starved = fd < 0 && errno != EAGAIN;
-		fds[POLL_LISTENER].fd = server->starved ? -1 : server->listener;
+		/* If the program has closed the listener, only the present clients are served. */
+		server->starved = !listening && errno != EBADF && errno != ENOTSOCK;
+		fds[POLL_LISTENER].fd = listening ? server->listener : -1;
 		/* In this order, a successor never finds its dead predecessor holding the rank. */
 		sweep(server);
 		if (fd >= 0)

@@ -8,15 +8,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/fork.h"
+#include "base/job.h"
 
 static int check_shape(const struct memfd_region *m, struct region_request *request)
 {
 	const struct shmbell_shape *shape = &m->region.shape;
 
-	if (shape->protocol != request->shape.protocol)
-		return region_refused(request, EPROTO, shape, 0);
 	if (!(request->flags & SHMBELL_JOIN_ATTACH) &&
 	    memcmp(shape, &request->shape, sizeof(*shape)) != 0) {
 		request->shape = *shape;
@@ -71,6 +69,14 @@ static int connect_members(struct memfd_region *m, int64_t deadline)
 static bool held(const struct memfd_region *m, int rank)
 {
 	return word_held(region_holder(&m->region, rank).word);
+}
+
+static int check_job(const struct memfd_region *m, uint64_t job)
+{
+	for (int rank = 0; rank < (int)m->region.shape.ranks; rank++)
+		if (held(m, rank) && jobs_conflict(job, load_once(&m->slots[rank].job)))
+			return job_refused();
+	return 0;
 }
 
 static int choose_rank(struct memfd_region *m, const struct region_request *request,
@@ -128,7 +134,7 @@ static void set_state(struct memfd_region *m, uint32_t state)
 	fetch_add(&m->status->epoch, 1);
 }
 
-static void publish(struct memfd_region *m)
+static void publish(struct memfd_region *m, uint64_t job)
 {
 	struct shmbell_rank_status *status = &m->status->rank[m->region.rank];
 	struct holder old = region_holder(&m->region, m->region.rank);
@@ -138,6 +144,7 @@ static void publish(struct memfd_region *m)
 	memfd_add_bells(&m->slots[m->region.rank], m->region.generation, 0);
 	store_once(&status->died, holder_last_death(&old));
 	store_once(&status->history, died ? old.history | bit : old.history & ~bit);
+	store_once(&m->slots[m->region.rank].job, job);
 	memfd_sign_card(m);
 	set_state(m, SHMBELL_HOLDER_HELD);
 }
@@ -155,8 +162,12 @@ static int take_rank(struct memfd_region *m, struct region_request *request, int
 {
 	int ret = memfd_open(m, request, deadline);
 
-	ret = ret ?: check_shape(m, request);
+	if (!ret && m->region.shape.protocol != request->shape.protocol)
+		return region_refused(request, EPROTO, &m->region.shape, 0);
+	/* This finds the deaths that no member has noticed, so a dead job keeps nobody out. */
 	ret = ret ?: connect_members(m, deadline);
+	ret = ret ?: check_job(m, request->job);
+	ret = ret ?: check_shape(m, request);
 	ret = ret ?: choose_rank(m, request, deadline);
 	if (ret)
 		return ret;
@@ -165,7 +176,7 @@ static int take_rank(struct memfd_region *m, struct region_request *request, int
 	ret = memfd_watch_start(m);
 	if (!ret) {
 		greet_members(m);
-		publish(m);
+		publish(m, request->job);
 		memfd_call_monitors(m);
 	}
 	pthread_mutex_unlock(&m->lock);

@@ -28,6 +28,7 @@ struct memfd_slot {
 	uint64_t rung; /* the generation that was rung << 32 | its pending bells */
 	uint32_t ticket; /* counts attempts to take the rank, including those that died half way */
 	uint32_t reserved;
+	uint64_t job; /* the latest holder's key; used only during a turn */
 };
 
 /* For observers, who may have to do without an answer. Members never read it. */
