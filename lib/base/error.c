@@ -7,6 +7,8 @@
 
 #include <shmbell/shmbell.h>
 
+#include "base/memlock.h"
+
 static __thread char sentence[SENTENCE_BYTES];
 
 static void compose(const char *format, va_list arguments, const char *rest)
@@ -36,6 +38,17 @@ void error_prefix(const char *format, ...)
 	va_start(arguments, format);
 	compose(format, arguments, sentence);
 	va_end(arguments);
+}
+
+void error_add_memlock(void)
+{
+	static const char words[] = "; the limit on locked memory (ulimit -l) is ";
+	uint64_t limit = memlock_limit();
+	size_t used = strlen(sentence);
+
+	if (limit != UINT64_MAX && !strstr(sentence, words))
+		snprintf(sentence + used, sizeof(sentence) - used,
+			 "%s%s, and mlockall() is in force", words, text_bytes(limit).s);
 }
 
 void error_join(const char *const *parts)

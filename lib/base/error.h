@@ -18,8 +18,12 @@ void error_prefix(const char *format, ...) PRINTF(1, 2);
 /* Join printable @parts, up to a NULL. For -EAGAIN, which polling loops cannot afford to format. */
 void error_join(const char *const *parts);
 
+/* After mlockall() any allocation can fail for that reason. If so, add it to the sentence. */
+void error_add_memlock(void);
+
 /* Set the sentence, and give the negative errno. */
-#define fail(error, ...) (error_set(__VA_ARGS__), -(error))
+#define fail(error, ...) \
+	(error_set(__VA_ARGS__), (error) == ENOMEM ? error_add_memlock() : (void)0, -(error))
 
 /* The same for a system call that has just failed: "cannot @action: the reason". */
 static inline int fail_errno(const char *action)

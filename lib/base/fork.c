@@ -154,14 +154,24 @@ void private_close(int *fd)
 	*fd = -1;
 }
 
+void private_advise(void *memory, size_t bytes)
+{
+	madvise(memory, bytes, MADV_DONTFORK);
+	/* A dump comes before the closing of files, which is how peers learn of the death. */
+	madvise(memory, bytes, MADV_DONTDUMP);
+}
+
 void *private_map(int fd, off_t offset, size_t bytes, int protection)
 {
+	int flags = fd == -1 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
 	void *memory;
 
 	fork_hold();
-	memory = mmap(NULL, bytes, protection, MAP_SHARED, fd, offset);
+	memory = mmap(NULL, bytes, protection, flags, fd, offset);
 	if (memory != MAP_FAILED)
-		madvise(memory, bytes, MADV_DONTFORK);
+		private_advise(memory, bytes);
+	else if (errno == EAGAIN) /* over RLIMIT_MEMLOCK; our callers take it for "would wait" */
+		errno = ENOMEM;
 	fork_release();
 	return memory == MAP_FAILED ? NULL : memory;
 }

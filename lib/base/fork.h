@@ -40,7 +40,12 @@ int private_end(int fd);
 /* Close a private descriptor, unless it is -1, and set it to -1. */
 void private_close(int *fd);
 
-/* A shared mapping that children do not inherit, or NULL and errno. */
+/*
+ * A mapping that neither children nor core dumps get, or NULL and errno. It is shared, or anonymous
+ * if @fd is -1.
+ */
 void *private_map(int fd, off_t offset, size_t bytes, int protection);
+/* Make a mapping that was made under fork_hold() such a one. */
+void private_advise(void *memory, size_t bytes);
 
 #endif

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Map @bytes of @fd for reading and writing into *@memory. */
+/* Map @bytes of @fd for reading and writing into *@memory. -1 gives private memory. */
 int region_map(int fd, off_t offset, uint64_t bytes, void **memory);
 /* Put zeroes of our own in place of such a mapping. */
 void region_blank(void *memory, uint64_t bytes);
