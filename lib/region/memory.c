@@ -1,158 +1,208 @@
 // SPDX-License-Identifier: MIT
-/* How much memory can be had. Touching more than that would wake the OOM killer, not fail. */
+/*
+ * A page that is over a cgroup's limit is not refused: it wakes the OOM killer. But a socket's
+ * SO_RESERVE_MEM is charged to the same cgroups, reclaims and swaps as a page would, and then fails
+ * with ENOMEM. So memory is taken in small steps, and before each a socket that is never connected
+ * reserves somewhat more and gives it back.
+ *
+ * That needs Linux 5.16 and cgroup v2. Elsewhere the cgroups' files are read, as the machine's are.
+ */
 #include "region/memory.h"
 
 #include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include "base/await.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/macros.h"
+#include "base/fork.h"
+#include "region/limit.h"
+#include "region/map.h"
 
-#define RESERVE_STEP (16 * MIB) /* a signal undoes one fallocate() */
+#ifndef SO_RESERVE_MEM /* in the headers of Linux 5.16 and later */
+#define SO_RESERVE_MEM 73
+#endif
 
-struct limit {
-	uint64_t bytes, room;
-	const char *owner;
+#define STEP (256 * KIB)
+#define LOOK_AHEAD (16 * STEP) /* so that many processes can each take a step at once */
+#define SPARE MIB /* for the rest of the join */
+#define STALL (SECOND / 2) /* a step that takes longer has been waiting */
+
+struct reservation {
+	uint64_t bytes, done;
+	/* Takes @bytes from @done on. Gives 0, or -1 and errno. */
+	int (*take)(const struct reservation *r, uint64_t bytes);
+	int fd;
+	char *memory;
+	int probe; /* the socket, or -1 if it cannot tell */
 };
 
-struct cgroup_files {
-	const char *mount, *limit, *usage, *active_cache, *inactive_cache;
-};
-
-static const struct cgroup_files cgroup_v2 = {
-	"/sys/fs/cgroup", "memory.max", "memory.current", "active_file ", "inactive_file ",
-};
-
-static const struct cgroup_files cgroup_v1 = {
-	"/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-	"total_active_file ",	 "total_inactive_file ",
-};
-
-/* The number after @key at the start of a line of @folder/@name, else @missing. */
-static uint64_t read_number(const char *folder, const char *name, const char *key, uint64_t missing)
+/* The page tables, and the kernel's other records of the pages, take room too. */
+static uint64_t with_overhead(uint64_t bytes)
 {
-	char path[PATH_MAX + 32], line[128], *end;
-	size_t length = strlen(key);
-	uint64_t number = missing;
-	FILE *file;
-
-	snprintf(path, sizeof(path), "%s/%s", folder, name);
-	file = fopen(path, "re");
-	if (!file)
-		return missing;
-	while (fgets(line, sizeof(line), file)) {
-		if (strncmp(line, key, length) != 0)
-			continue;
-		number = strtoull(line + length, &end, 10);
-		if (end == line + length)
-			number = missing;
-		break;
-	}
-	fclose(file);
-	return number;
+	return bytes + min_u64(bytes / 256, UINT64_MAX - bytes);
 }
 
-/* Tighten @limit by the cgroup at @path and its ancestors. Page cache can be reclaimed. */
-static void check_cgroup(const struct cgroup_files *files, const char *path, struct limit *limit)
+/* Word the failure of a request for @bytes, of which we hold @done. */
+static int refused(uint64_t bytes, uint64_t done, bool with_swap)
 {
-	size_t root = strlen(files->mount);
-	char folder[PATH_MAX], *end;
+	struct limit limit = tighter(machine_limit(with_swap), commit_limit());
 
-	snprintf(folder, sizeof(folder), "%s%s", files->mount, path);
-	for (;;) {
-		uint64_t bytes = read_number(folder, files->limit, "", UINT64_MAX), used;
-
-		if (bytes < INT64_MAX / 2) {
-			used = read_number(folder, files->usage, "", 0);
-			used -= min_u64(used,
-					read_number(folder, "memory.stat", files->active_cache, 0) +
-						read_number(folder, "memory.stat",
-							    files->inactive_cache, 0));
-			used = min_u64(used, bytes);
-			if (bytes - used < limit->room)
-				*limit = (struct limit){ bytes, bytes - used, "the cgroup's" };
-		}
-		end = strrchr(folder + root, '/');
-		if (!end)
-			return;
-		*end = '\0';
-	}
-}
-
-static struct limit tightest_limit(void)
-{
-	struct limit limit = {
-		.bytes = read_number("/proc", "meminfo", "MemTotal:", UINT64_MAX / KIB) * KIB,
-		.room = read_number("/proc", "meminfo", "MemAvailable:", UINT64_MAX / KIB) * KIB,
-		.owner = "the machine's",
-	};
-	FILE *file = fopen("/proc/self/cgroup", "re");
-	char line[PATH_MAX / 2];
-
-	if (!file)
-		return limit;
-	while (fgets(line, sizeof(line), file)) {
-		const char *v1;
-
-		line[strcspn(line, "\n")] = '\0';
-		v1 = strstr(line, ":memory:");
-		if (v1)
-			check_cgroup(&cgroup_v1, v1 + strlen(":memory:"), &limit);
-		else if (!strncmp(line, "0::", 3))
-			check_cgroup(&cgroup_v2, line + 3, &limit);
-	}
-	fclose(file);
-	return limit;
-}
-
-static int refuse(uint64_t bytes, const struct limit *limit)
-{
-	return fail(ENOMEM, "cannot reserve %s: %s limit is %s, of which %s are free",
-		    text_bytes(bytes).s, limit->owner, text_bytes(limit->bytes).s,
-		    text_bytes(limit->room).s);
-}
-
-int memory_check(uint64_t bytes)
-{
-	struct limit limit = tightest_limit();
-
-	/* The kernel's own records of the pages take room too. */
-	return bytes + bytes / 128 > limit.room ? refuse(bytes, &limit) : 0;
+	limit = tighter(limit, cgroup_limit());
+	if (limit.room - min_u64(limit.room, SPARE) < with_overhead(bytes) - done)
+		return fail(ENOMEM, "cannot reserve %s: %s limit is %s, of which %s are free",
+			    text_bytes(bytes).s, limit.owner, text_bytes(limit.bytes).s,
+			    text_bytes(min_u64(limit.room + done, limit.bytes)).s);
+	return fail(ENOMEM,
+		    "cannot reserve %s: this process's cgroup, or one above it, "
+		    "reached its memory limit%s%s",
+		    text_bytes(bytes).s, done ? " after " : "", done ? text_bytes(done).s : "");
 }
 
 int memory_refused(uint64_t bytes)
 {
-	struct limit limit = tightest_limit();
+	return refused(bytes, 0, false);
+}
 
-	return refuse(bytes, &limit);
+static bool cgroup_grants(int probe, uint64_t bytes)
+{
+	int size = (int)bytes, none = 0;
+
+	if (setsockopt(probe, SOL_SOCKET, SO_RESERVE_MEM, &size, sizeof(size)))
+		return false;
+	setsockopt(probe, SOL_SOCKET, SO_RESERVE_MEM, &none, sizeof(none));
+	return true;
+}
+
+/* Even one byte is refused where sockets are not charged, or TCP has used up its own allowance. */
+static int open_probe(void)
+{
+	int probe = private_fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+	if (probe >= 0 && !cgroup_grants(probe, 1))
+		private_close(&probe);
+	return probe;
+}
+
+static bool has_room(const struct reservation *r)
+{
+	uint64_t left = with_overhead(r->bytes) - r->done;
+
+	if (!(r->done % LOOK_AHEAD) &&
+	    (machine_limit(true).room < left || (r->probe < 0 && cgroup_limit().room < left)))
+		return false;
+	return r->probe < 0 || cgroup_grants(r->probe, min_u64(left, LOOK_AHEAD) + SPARE);
+}
+
+/*
+ * Processes that share a limit run out together. Each looks again after a random time of up to
+ * 65 ms, so that the first to give up leaves its memory to the others.
+ */
+static bool await_room(const struct reservation *r)
+{
+	uint16_t microseconds = 0;
+
+	if (has_room(r))
+		return true;
+	if (!r->done || getrandom(&microseconds, sizeof(microseconds), GRND_NONBLOCK) < 0)
+		return false;
+	fd_await(-1, 0, clock_now() + microseconds * MICROSECOND);
+	return has_room(r);
+}
+
+/* As with copying a message, the time that the work itself takes does not count as waiting. */
+static int take_steps(struct reservation *r, int64_t deadline)
+{
+	for (int64_t began = clock_now(), now; r->done < r->bytes; began = now) {
+		uint64_t step = min_u64(r->bytes - r->done, STEP);
+		int error = !await_room(r) ? ENOMEM : r->take(r, step) ? errno : 0;
+
+		if (error == ENOMEM || error == ENOSPC)
+			return refused(r->bytes, r->done, true);
+		if (error && error != EINTR)
+			return fail_errno("reserve the memory");
+		r->done += error ? 0 : step;
+		now = clock_now();
+		if (r->done < r->bytes && now >= deadline && (error || now - began > STALL))
+			return fail(ETIMEDOUT, "timed out after reserving %s of %s",
+				    text_bytes(r->done).s, text_bytes(r->bytes).s);
+	}
+	return 0;
+}
+
+static int reserve(struct reservation *r, int64_t deadline)
+{
+	int ret;
+
+	r->probe = open_probe();
+	ret = take_steps(r, deadline);
+	private_close(&r->probe);
+	return ret;
+}
+
+static int extend_file(const struct reservation *r, uint64_t bytes)
+{
+	int ret = fallocate(r->fd, 0, (off_t)r->done, (off_t)bytes);
+	sigset_t all, old;
+
+	if (!ret || errno != EINTR)
+		return ret;
+	/* On older kernels any signal undoes the call, and a fast timer would undo every one. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	ret = fallocate(r->fd, 0, (off_t)r->done, (off_t)bytes) ? errno : 0;
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	errno = ret;
+	return ret ? -1 : 0;
 }
 
 int memory_reserve(int fd, uint64_t bytes, int64_t deadline)
 {
+	struct reservation r = { .bytes = bytes, .take = extend_file, .fd = fd };
 	struct rlimit limit;
 
 	/* Growing a file beyond this limit raises a signal. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < bytes)
 		return fail(ENOMEM, "cannot reserve %s: the file size limit (ulimit -f) is %s",
 			    text_bytes(bytes).s, text_bytes(limit.rlim_cur).s);
-	if (memory_check(bytes))
-		return -ENOMEM;
-	for (uint64_t done = 0; done < bytes;) {
-		uint64_t step = min_u64(bytes - done, RESERVE_STEP);
+	return reserve(&r, deadline);
+}
 
-		if (!fallocate(fd, 0, (off_t)done, (off_t)step))
-			done += step;
-		else if (errno == ENOMEM || errno == ENOSPC)
-			return memory_refused(bytes);
-		else if (errno != EINTR)
-			return fail_errno("reserve the memory");
-		else if (clock_now() >= deadline)
-			return fail(ETIMEDOUT, "timed out reserving %s", text_bytes(bytes).s);
+static int touch_pages(const struct reservation *r, uint64_t bytes)
+{
+	for (uint64_t at = 0; at < bytes; at += 4 * KIB)
+		store_once(&r->memory[r->done + at], 0);
+	return 0;
+}
+
+int memory_allocate(uint64_t bytes, int64_t deadline, void **memory)
+{
+	struct reservation r = { .bytes = bytes, .take = touch_pages };
+	int ret;
+
+	/* After mlockall() the mapping itself takes all the pages. */
+	if (machine_limit(true).room < with_overhead(bytes))
+		return refused(bytes, 0, true);
+	ret = region_map(-1, 0, bytes, memory);
+	if (ret)
+		return ret;
+	r.memory = *memory;
+	ret = reserve(&r, deadline);
+	if (ret) {
+		munmap(*memory, bytes);
+		*memory = NULL;
 	}
+	return ret;
+}
+
+int memory_check(uint64_t bytes)
+{
+	if (tighter(machine_limit(true), cgroup_limit()).room < with_overhead(bytes))
+		return refused(bytes, 0, true);
 	return 0;
 }

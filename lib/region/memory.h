@@ -7,9 +7,15 @@
 
 /* Gives -ENOMEM if the machine or the cgroup plainly lacks room for @bytes. */
 int memory_check(uint64_t bytes);
-/* Word a failure to get @bytes, with the tightest limit that is known. Gives -ENOMEM. */
+/* Word a failure to get @bytes of RAM, with the limit that explains it. Gives -ENOMEM. */
 int memory_refused(uint64_t bytes);
-/* Give the empty memfd @fd its @bytes, or fail with -ENOMEM or, after @deadline, -ETIMEDOUT. */
+
+/*
+ * Give the empty memfd @fd its @bytes, without waking the OOM killer. -ENOMEM: a limit is in the
+ * way. -ETIMEDOUT: @deadline has passed, and the memory has stopped coming.
+ */
 int memory_reserve(int fd, uint64_t bytes, int64_t deadline);
+/* Likewise for memory of this process alone. munmap() frees it. */
+int memory_allocate(uint64_t bytes, int64_t deadline, void **memory);
 
 #endif
