@@ -35,23 +35,18 @@ static void free_buffer(struct buffer *buffer)
 	free(buffer);
 }
 
-static struct buffer *any_buffer(const struct shmbell_accel *accel)
-{
-	struct buffer *buffer;
-
-	pthread_mutex_lock(&wrapped_lock);
-	list_for_each_entry(buffer, &wrapped, node)
-		if (buffer->accel == accel)
-			break;
-	pthread_mutex_unlock(&wrapped_lock);
-	return buffer;
-}
-
 static void destroy(struct shmbell_accel *accel)
 {
-	struct buffer *buffer;
+	struct buffer *buffer, *next;
+	struct list own;
 
-	while ((buffer = any_buffer(accel)))
+	list_init(&own);
+	pthread_mutex_lock(&wrapped_lock);
+	list_for_each_entry_safe(buffer, next, &wrapped, node)
+		if (buffer->accel == accel)
+			list_move_tail(&buffer->node, &own);
+	pthread_mutex_unlock(&wrapped_lock);
+	list_for_each_entry_safe(buffer, next, &own, node)
 		free_buffer(buffer);
 	if (accel->cl)
 		opencl_close(accel->cl);
