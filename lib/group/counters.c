@@ -2,8 +2,14 @@
 #include "group/counters.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/log.h"
+
+#define PLAIN_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz:@._-"
+#define LONGEST_PLAIN 128
+#define REMEMBERED 256
 
 #define READER(field)                                                          \
 	static uint64_t field(const void *activity)                            \
@@ -35,10 +41,47 @@ static const struct counter_spec specs[] = {
 	{ "deaths", "ranks", "Deaths of ranks noticed", .read = deaths },
 };
 
+/* Addresses are numbered from 1 as the process first joins them. The latest ones are remembered. */
+static uint64_t number_of(const char *address)
+{
+	/* The counters' lock guards these, since it is safe across fork(). */
+	static struct {
+		char *address;
+		uint64_t number;
+	} seen[REMEMBERED];
+	static uint64_t latest;
+	uint64_t number = 0;
+
+	pthread_mutex_lock(&counters.lock);
+	for (size_t i = 0; i < REMEMBERED && !number; i++)
+		if (seen[i].address && !strcmp(seen[i].address, address))
+			number = seen[i].number;
+	if (!number) {
+		number = ++latest;
+		free(seen[number % REMEMBERED].address);
+		seen[number % REMEMBERED].address = strdup(address);
+		seen[number % REMEMBERED].number = number;
+	}
+	pthread_mutex_unlock(&counters.lock);
+	return number;
+}
+
+/*
+ * Collectors choose counters by name, so a name must be the same in every run. An address with a
+ * pid, a job id, a port or a path in it is not.
+ */
 void group_add_counters(struct shmbell_group *group)
 {
-	char prefix[sizeof(group->address) + 32];
+	const char *address = group->address;
+	size_t plain = strspn(address, PLAIN_LETTERS);
+	char prefix[LONGEST_PLAIN + 32];
 
-	snprintf(prefix, sizeof(prefix), "%s rank %d", group->address, group->rank);
+	if (!address[plain] && plain <= LONGEST_PLAIN) {
+		snprintf(prefix, sizeof(prefix), "%.*s rank %d", (int)plain, address, group->rank);
+	} else {
+		snprintf(prefix, sizeof(prefix), "group %llu rank %d",
+			 (unsigned long long)number_of(address), group->rank);
+		log_at(SHMBELL_LOG_DEBUG, "%s: its counters are named '%s'", address, prefix);
+	}
 	telemetry_add(group->activity, prefix, specs, ARRAY_SIZE(specs));
 }

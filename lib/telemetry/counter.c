@@ -34,10 +34,12 @@ void counter_read(struct shmbell_counter *counter)
 {
 	uint64_t now = counter->read ? counter->read(counter->source) : load_once(&counter->value);
 
-	if (!counter->event.level && (int64_t)(now - counter->seen) > 0)
+	if (counter->event.level)
+		counter->owed |= now != counter->seen;
+	else if ((int64_t)(now - counter->seen) > 0)
 		counter->owed += now - counter->seen;
 	/* An application may reset its counter. The library's only jitter, as time waited does. */
-	else if (!counter->event.level && counter->read)
+	else if (counter->read)
 		return;
 	counter->seen = now;
 }
@@ -53,18 +55,24 @@ void counter_free(struct shmbell_counter *counter)
 /* Free a removed counter without its last sample. */
 static void evict(struct shmbell_counter *counter)
 {
-	fetch_add(&sender_drops, counter->owed || counter->event.level);
+	fetch_add(&sender_drops, counter->owed != 0);
 	counter_free(counter);
 }
 
-static struct shmbell_counter *any_removed(void)
+/* One with nothing to report, or else the latest: the collector may be choosing among the others. */
+static struct shmbell_counter *cheapest_removed(void)
 {
-	struct shmbell_counter *counter;
+	struct shmbell_counter *counter, *latest = NULL;
 
-	list_for_each_entry(counter, &counters.all, node)
-		if (counter->removed)
+	list_for_each_entry(counter, &counters.all, node) {
+		if (!counter->removed)
+			continue;
+		if (!counter->owed)
 			return counter;
-	return NULL;
+		if (!latest || counter->directory >= latest->directory)
+			latest = counter;
+	}
+	return latest;
 }
 
 /* Uids go round, so that a selection which is on its way does not name a newcomer. */
@@ -109,7 +117,7 @@ static int obtain(const struct counter_spec *spec, struct shmbell_counter **resu
 		return 0;
 	}
 	if (!old && counters.count == MAX_COUNTERS) {
-		old = any_removed();
+		old = cheapest_removed();
 		if (!old)
 			return fail(ENOSPC, "the process has %d counters already", MAX_COUNTERS);
 	}
@@ -141,6 +149,7 @@ int counter_insert(const struct counter_spec *spec, const void *source,
 		counter->read = spec->read;
 		counter->source = source;
 		counter->value = 0;
+		counter->owed |= spec->level && counter->seen;
 		counter->seen = 0;
 	}
 	pthread_mutex_unlock(&counters.lock);

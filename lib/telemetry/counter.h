@@ -36,7 +36,7 @@ struct shmbell_counter {
 	counter_read_fn *read; /* or NULL, for @value */
 	const void *source;
 	uint64_t seen; /* at the latest reading */
-	uint64_t owed; /* growth up to then that no capture holds */
+	uint64_t owed; /* growth up to then that no capture holds; for a level, 1 if it changed */
 	uint64_t directory; /* the first that lists it on this connection */
 	bool selected, removed;
 	char units[COUNTER_UNITS_BYTES], name[COUNTER_NAME_BYTES];
@@ -47,7 +47,7 @@ struct counters {
 	struct list all; /* by uid */
 	unsigned int count;
 	uint16_t last_uid;
-	uint64_t directories; /* that differed from their predecessor on this connection */
+	uint64_t directories; /* sent on this connection */
 	uint64_t newest; /* the directory of the latest counter */
 	bool changed; /* since the latest directory */
 	bool departures; /* a removed counter may be ready for its last sample */

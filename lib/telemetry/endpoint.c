@@ -59,5 +59,5 @@ int endpoint_connect(const struct endpoint *endpoint)
 		return fd;
 	error = errno;
 	private_close(&fd);
-	return fail(ENOTCONN, "cannot connect: %s", text_errno(error).s);
+	return fail(error == EAGAIN ? EAGAIN : ENOTCONN, "cannot connect: %s", text_errno(error).s);
 }

@@ -14,7 +14,7 @@ struct endpoint {
 
 int endpoint_parse(const char *text, struct endpoint *endpoint);
 
-/* Gives a private descriptor that does not block, or -ENOTCONN. Never waits. */
+/* Gives a private descriptor that does not block, -EAGAIN for a full backlog, or -ENOTCONN. */
 int endpoint_connect(const struct endpoint *endpoint);
 
 #endif

@@ -2,6 +2,7 @@
 /*
  * Nothing on the wire says which directory a selection answers. Collectors answer each one, so the
  * answers are counted: that tells a counter which is not wanted from one that is not yet chosen.
+ * The count must never run ahead, or a removed counter is freed while its selection is on the way.
  */
 #include "telemetry/sampler.h"
 
@@ -12,6 +13,7 @@
 
 #define SHORTEST_PERIOD_US 100
 #define MOST_ROUNDS 16 /* of captures in one sample, for growth that 32 bits cannot hold */
+#define LARGEST_TOTAL (1ULL << 44) /* that a last sample waits for: 4096 captures */
 
 _Static_assert(COUNTER_NAME_BYTES + COUNTER_UNITS_BYTES + 128 < WIRE_LARGEST_BODY / MAX_COUNTERS,
 	       "the largest directory is within what the metadata announces");
@@ -22,16 +24,19 @@ static shmbell_timer timer;
 /* Of one connection. Only the send thread uses it. */
 static struct {
 	uint32_t period_us; /* 0 while nothing is selected */
-	uint64_t answered; /* directories */
+	uint64_t answers;
+	uint64_t known; /* the latest directory from which a selection named a new counter */
 	uint64_t awaited; /* the directory that a flush needs answered */
 	bool has_selected;
 	bool resting; /* gatord, between captures, stops the timeline and answers nothing */
 	bool directory_due, echo_due;
+	bool stop_due; /* the selection ends once its last sample has found room */
 } session;
 
 static bool is_answered(uint64_t directory)
 {
-	return directory <= session.answered || (session.resting && !session.period_us);
+	return directory <= max_u64(session.answers, session.known) ||
+	       (session.resting && !session.period_us);
 }
 
 static void put_category(struct wire *wire, size_t directory, enum category category,
@@ -93,10 +98,10 @@ static uint32_t take_value(struct shmbell_counter *counter)
 	uint32_t value;
 
 	counter_read(counter);
-	if (counter->event.level)
-		return (int64_t)counter->seen < 0 ? 0 : min_u64(counter->seen, UINT32_MAX);
 	value = min_u64(counter->owed, UINT32_MAX);
 	counter->owed -= value;
+	if (counter->event.level)
+		return (int64_t)counter->seen < 0 ? 0 : min_u64(counter->seen, UINT32_MAX);
 	return value;
 }
 
@@ -150,6 +155,19 @@ static bool sample(enum urgency urgency)
 	return true;
 }
 
+/* A sample that may be the last. If it is incomplete, try again at the next wake-up. */
+static bool sample_totals(void)
+{
+	struct shmbell_counter *counter;
+
+	if (!sample(SEND_NOW))
+		return false;
+	list_for_each_entry(counter, &counters.all, node)
+		if (counter->selected && counter->owed && counter->owed <= LARGEST_TOTAL)
+			return false;
+	return true;
+}
+
 /* Give removed counters their last sample, and free them. Those not yet chosen stay. */
 static void see_off(void)
 {
@@ -158,7 +176,7 @@ static void see_off(void)
 
 	list_for_each_entry(counter, &counters.all, node)
 		wanted |= counter->removed && counter->selected;
-	if (wanted && !sample(SEND_NOW))
+	if (wanted && !sample_totals())
 		return;
 	counters.departures = false;
 	list_for_each_entry_safe(counter, following, &counters.all, node) {
@@ -169,15 +187,44 @@ static void see_off(void)
 	}
 }
 
+static void set_period(uint32_t period_us)
+{
+	if (!period_us)
+		shmbell_timer_stop(loop, timer);
+	else if (period_us != session.period_us)
+		shmbell_timer_start(loop, timer, period_us * MICROSECOND, SHMBELL_TIMER_PERIODIC);
+	session.period_us = period_us;
+}
+
+static void send_echo(void)
+{
+	if (session.echo_due)
+		session.echo_due = !send_whole(put_echo);
+}
+
+static void end_selection(void)
+{
+	struct shmbell_counter *counter;
+
+	list_for_each_entry(counter, &counters.all, node)
+		counter->selected = false;
+	set_period(0);
+	session.stop_due = false;
+	session.echo_due = true;
+	send_echo();
+}
+
 static void produce(void)
 {
 	pthread_mutex_lock(&counters.lock);
-	if (session.echo_due)
-		session.echo_due = !send_whole(put_echo);
-	if (counters.departures)
+	send_echo();
+	/* A collector that stops gets the totals up to now. */
+	if (session.stop_due && sample_totals())
+		end_selection();
+	if (counters.departures && !session.stop_due)
 		see_off();
 	if ((counters.changed || session.directory_due) && send_whole(put_directory)) {
-		counters.directories += counters.changed;
+		counters.directories++;
 		counters.changed = false;
 		session.directory_due = false;
 	}
@@ -192,9 +239,37 @@ static bool settle(bool fresh)
 	pthread_mutex_lock(&counters.lock);
 	if (fresh || !session.awaited)
 		session.awaited = counters.newest;
-	settled = is_answered(session.awaited) && sample(SEND_NOW);
+	settled = is_answered(session.awaited) && sample_totals();
 	pthread_mutex_unlock(&counters.lock);
 	return settled;
+}
+
+/* Send what has changed since the latest sample, and count as drops the totals that cannot go. */
+static void conclude(void)
+{
+	struct shmbell_counter *counter, *drops;
+	bool more_owed;
+
+	pthread_mutex_lock(&counters.lock);
+	send_echo();
+	list_for_each_entry(counter, &counters.all, node)
+		counter_read(counter);
+	if (!session.echo_due)
+		capture(true, SEND_NOW, &more_owed);
+
+	drops = list_first(&counters.all, struct shmbell_counter, node);
+	list_for_each_entry(counter, &counters.all, node) {
+		if (counter == drops || (!counter->selected && is_answered(counter->directory)))
+			continue;
+		fetch_add(&sender_drops, counter->owed != 0);
+		/* Counted once. One that is still in use keeps its growth for the next start. */
+		if (counter->removed)
+			counter->owed = 0;
+	}
+	counter_read(drops);
+	if (!session.echo_due && drops->owed)
+		capture(true, SEND_NOW, &more_owed);
+	pthread_mutex_unlock(&counters.lock);
 }
 
 static void on_timer(void *context UNUSED, uint64_t missed UNUSED)
@@ -203,15 +278,6 @@ static void on_timer(void *context UNUSED, uint64_t missed UNUSED)
 	if (!sample(SEND_SOON))
 		fetch_add(&sender_drops, 1);
 	pthread_mutex_unlock(&counters.lock);
-}
-
-static void set_period(uint32_t period_us)
-{
-	if (!period_us)
-		shmbell_timer_stop(loop, timer);
-	else if (period_us != session.period_us)
-		shmbell_timer_start(loop, timer, period_us * MICROSECOND, SHMBELL_TIMER_PERIODIC);
-	session.period_us = period_us;
 }
 
 /* Say whether any of @count uids is listed. */
@@ -231,7 +297,7 @@ static bool select_uids(const unsigned char *uids, size_t count)
 		counter->selected = (wanted[uid / 64] >> uid % 64 & 1) &&
 				    counter->directory <= counters.directories;
 		if (counter->selected)
-			session.answered = max_u64(session.answered, counter->directory);
+			session.known = max_u64(session.known, counter->directory);
 		any |= counter->selected;
 	}
 	return any;
@@ -248,21 +314,30 @@ static int take_selection(const unsigned char *body, size_t bytes)
 	period_us = bytes ? wire_read_u32(body) : 0;
 
 	pthread_mutex_lock(&counters.lock);
-	/* A collector that stops gets the totals up to now. */
-	if (session.period_us && !period_us)
-		sample(SEND_NOW);
 	/* gatord opens with an empty selection, before it has read a directory. */
 	if (session.has_selected || bytes)
-		session.answered = min_u64(session.answered + 1, counters.directories);
-	any = select_uids(body + min_u64(head, bytes),
-			  period_us ? (bytes - head) / sizeof(uint16_t) : 0);
-	counters.departures = true;
-	pthread_mutex_unlock(&counters.lock);
-
+		session.answers = min_u64(session.answers + 1, counters.directories);
 	session.has_selected = true;
-	session.echo_due = true;
-	set_period(any ? max_u64(period_us, SHORTEST_PERIOD_US) : 0);
+	counters.departures = true;
+	if (session.period_us && !period_us) {
+		session.stop_due = true;
+	} else {
+		any = select_uids(body + min_u64(head, bytes),
+				  period_us ? (bytes - head) / sizeof(uint16_t) : 0);
+		set_period(any ? max_u64(period_us, SHORTEST_PERIOD_US) : 0);
+		session.stop_due = false;
+		session.echo_due = true;
+	}
+	pthread_mutex_unlock(&counters.lock);
 	return 0;
+}
+
+static void set_resting(bool resting)
+{
+	/* gatord answered nothing meanwhile, and now selects from the latest directory. */
+	if (session.resting && !resting && counters.directories)
+		session.answers = counters.directories - 1;
+	session.resting = resting;
 }
 
 static int command(uint32_t type, const unsigned char *body, size_t bytes)
@@ -272,7 +347,7 @@ static int command(uint32_t type, const unsigned char *body, size_t bytes)
 	if (type == WIRE_SELECTION)
 		ret = take_selection(body, bytes);
 	else if (type == WIRE_START_TIMELINE || type == WIRE_STOP_TIMELINE)
-		session.resting = type == WIRE_STOP_TIMELINE;
+		set_resting(type == WIRE_STOP_TIMELINE);
 	else if (type == WIRE_REQUEST_DIRECTORY && bytes)
 		ret = fail(EPROTO, "the collector's request has a body of %zu bytes", bytes);
 	else if (type == WIRE_REQUEST_DIRECTORY)
@@ -320,4 +395,5 @@ const struct sender_ops sampler_ops = {
 	.command = command,
 	.produce = produce,
 	.settle = settle,
+	.conclude = conclude,
 };

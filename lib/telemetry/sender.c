@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/await.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
@@ -15,6 +16,8 @@
 #define FIRST_BACKOFF (50 * MILLISECOND)
 #define LAST_BACKOFF (5 * SECOND)
 #define METADATA_PERIOD SECOND
+#define LONGEST_CLOSE SECOND
+#define CLOSE_GRACE (250 * MILLISECOND) /* for the thread to get a CPU after the deadline */
 #define LARGEST_COMMAND (sizeof(uint32_t) + WIRE_UIDS * sizeof(uint16_t))
 
 struct failure {
@@ -22,17 +25,17 @@ struct failure {
 	char reason[256];
 };
 
-/* A thread in sender_flush(). */
+/* A thread in sender_flush() or sender_close(). */
 struct waiter {
 	struct list node;
 	pthread_cond_t done; /* signalled as it leaves the list */
 	enum stage {
+		CLOSING, /* answered only as the thread ends */
 		ASKED,
 		SETTLING,
 		DRAINING
 	} stage;
 	uint64_t packets; /* while draining: how many must have been written */
-	bool last;
 	struct failure result;
 };
 
@@ -43,8 +46,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pool pool;
 static struct {
 	int state; /* also read without the lock */
-	bool ended; /* the last flush has all its packets */
-	bool stopping;
+	bool stopping, ended; /* the thread is told to end, and has */
+	int64_t close_by; /* once stopping */
 	bool delaying; /* the delay's timer runs */
 	bool starved; /* a reserve was refused */
 	struct list waiters;
@@ -67,6 +70,7 @@ static struct {
 	int fd;
 	shmbell_watch watch;
 	bool stalled; /* the socket is full */
+	bool reset; /* the collector closed with packets unread */
 	int64_t since, backoff_ns;
 	struct failure failure; /* the first since the latest acknowledgement */
 	size_t input_bytes;
@@ -81,7 +85,7 @@ int sender_state(void)
 /* Under the lock, or on the thread, which alone changes the answer. */
 static bool is_producing(void)
 {
-	return shared.state == SHMBELL_TELEMETRY_ACTIVE && !shared.ended;
+	return shared.state == SHMBELL_TELEMETRY_ACTIVE;
 }
 
 static void set_state(int state)
@@ -102,7 +106,7 @@ static void wake_locked(enum urgency urgency)
 void sender_wake(enum urgency urgency)
 {
 	pthread_mutex_lock(&lock);
-	if (shared.state == SHMBELL_TELEMETRY_ACTIVE)
+	if (is_producing())
 		wake_locked(urgency);
 	pthread_mutex_unlock(&lock);
 }
@@ -158,17 +162,25 @@ static bool advance(enum stage from, enum stage to)
 			continue;
 		waiter->stage = to;
 		waiter->packets = pool.queued;
-		shared.ended |= waiter->last && to == DRAINING;
 		any = true;
 	}
 	pthread_mutex_unlock(&lock);
 	return any;
 }
 
+static ssize_t discard_input(void)
+{
+	return recv(connection.fd, input, sizeof(input), MSG_DONTWAIT);
+}
+
 static void disconnect(void)
 {
 	if (connection.watch)
 		shmbell_watch_destroy(setup.loop, connection.watch);
+	/* A close with anything unread is an error at the other end, which gatord takes as fatal. */
+	if (connection.fd >= 0 && !shutdown(connection.fd, SHUT_RD))
+		while (discard_input() > 0)
+			;
 	private_close(&connection.fd);
 	connection.watch = 0;
 	connection.stalled = false;
@@ -178,8 +190,9 @@ static void disconnect(void)
 
 	pthread_mutex_lock(&lock);
 	store_once(&shared.state, SHMBELL_TELEMETRY_NOT_CONNECTED);
-	fetch_add(&sender_drops, pool_consume(&pool, SIZE_MAX));
+	fetch_add(&sender_drops, pool_consume(&pool, SIZE_MAX) ?: connection.reset);
 	pthread_mutex_unlock(&lock);
+	connection.reset = false;
 }
 
 /* End the connection or the attempt for the worded @error, and try again later. */
@@ -208,6 +221,7 @@ static void give_up(int error)
 
 static int lost(int error)
 {
+	connection.reset = error == ECONNRESET && is_producing();
 	if (!error || error == EPIPE || error == ECONNRESET)
 		return fail(ENOTCONN, "the collector went away");
 	return fail(ENOTCONN, "the connection failed: %s", text_errno(error).s);
@@ -256,10 +270,6 @@ static void serve(bool fresh_flush)
 		setup.ops->produce();
 		if (advance(SETTLING, SETTLING) && setup.ops->settle(fresh_flush))
 			advance(SETTLING, DRAINING);
-		if (shared.ended)
-			setup.ops->deactivate();
-	} else if (shared.ended) {
-		advance(SETTLING, DRAINING);
 	}
 	ret = connection.fd < 0 ? 0 : transmit();
 	if (ret)
@@ -344,6 +354,11 @@ static void try_connect(void)
 {
 	int ret = endpoint_connect(&setup.endpoint);
 
+	/* The collector is there, with a full backlog. A flush waits for it. */
+	if (ret == -EAGAIN) {
+		shmbell_timer_start(setup.loop, setup.retry, FIRST_BACKOFF, 0);
+		return;
+	}
 	if (ret >= 0) {
 		connection.fd = ret;
 		connection.since = clock_now();
@@ -397,22 +412,72 @@ static int on_wake(void *context UNUSED)
 	return 0;
 }
 
+/* So that a collector which has stalled still finds the last sample, and the count of drops. */
+static void widen_socket(void)
+{
+	socklen_t length = sizeof(int);
+	int bytes = 0;
+
+	/* The kernel doubles what it is given, up to net.core.wmem_max. */
+	getsockopt(connection.fd, SOL_SOCKET, SO_SNDBUF, &bytes, &length);
+	bytes = bytes / 2 + POOL_PACKETS * PACKET_BYTES;
+	setsockopt(connection.fd, SOL_SOCKET, SO_SNDBUF, &bytes, length);
+}
+
+/*
+ * Write the last packets, and read to the end. The collector may still be answering, and its writes
+ * must not fail.
+ */
+static void end_stream(void)
+{
+	int64_t deadline;
+
+	pthread_mutex_lock(&lock);
+	deadline = shared.close_by;
+	pthread_mutex_unlock(&lock);
+	widen_socket();
+	if (transmit())
+		return;
+	if (is_producing())
+		setup.ops->conclude();
+	do {
+		if (transmit())
+			return;
+	} while (connection.stalled && fd_await(connection.fd, POLLOUT, deadline));
+	shutdown(connection.fd, SHUT_WR);
+	while (fd_await(connection.fd, POLLIN, deadline) && discard_input() > 0)
+		;
+}
+
+/* Under the lock. */
+static void mark_ended(void)
+{
+	static const struct failure stopped = { -ENOTCONN, "telemetry was stopped" };
+
+	shared.ended = true;
+	answer(CLOSING, &stopped);
+}
+
 static void *run(void *argument UNUSED)
 {
 	on_retry(NULL, 0);
+	/* It fails if the program closed our descriptors, so the socket may be gone as well. */
 	if (shmbell_loop_run(setup.loop, SHMBELL_FOREVER))
 		log_at(SHMBELL_LOG_ERROR, "telemetry has ended: %s", shmbell_last_error());
+	else if (connection.fd >= 0)
+		end_stream();
 	disconnect();
+	pthread_mutex_lock(&lock);
+	mark_ended();
+	pthread_mutex_unlock(&lock);
 	return NULL;
 }
 
 static void turn_off(void)
 {
-	static const struct failure stopped = { -ENOTCONN, "telemetry was stopped" };
-
 	pthread_mutex_lock(&lock);
 	store_once(&shared.state, SHMBELL_TELEMETRY_OFF);
-	answer(ASKED, &stopped);
+	mark_ended();
 	pthread_mutex_unlock(&lock);
 	shmbell_loop_destroy(setup.loop);
 	setup.loop = NULL;
@@ -435,6 +500,7 @@ int sender_start(const struct endpoint *endpoint, const struct sender_ops *ops, 
 	list_init(&shared.waiters);
 	shared.ended = false;
 	shared.stopping = false;
+	shared.close_by = 0;
 	shared.delaying = false;
 	if (!ret)
 		store_once(&shared.state, SHMBELL_TELEMETRY_NOT_CONNECTED);
@@ -479,37 +545,61 @@ static int timed_out(const struct waiter *waiter, int64_t timeout_ns)
 		    setup.endpoint.text, text_time(timeout_ns).s, what);
 }
 
-/* Under the lock. */
-static int await(struct waiter *waiter, int64_t timeout_ns)
+/* Under the lock. Gives whether the thread answered in time. */
+static bool await(struct waiter *waiter, int64_t deadline)
 {
-	int64_t deadline = clock_deadline(clock_now(), timeout_ns);
 	struct timespec until = clock_timespec(deadline);
+	bool answered;
+	int cancel;
 
+	/* A cancelled thread would leave its stack in the list. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+	pthread_cond_init(&waiter->done, NULL);
 	list_add_tail(&waiter->node, &shared.waiters);
 	wake_locked(SEND_NOW);
 	while (!list_empty(&waiter->node) && clock_now() < deadline)
 		pthread_cond_clockwait(&waiter->done, &lock, CLOCK_MONOTONIC, &until);
-	if (!list_empty(&waiter->node)) {
-		list_del(&waiter->node);
-		return timed_out(waiter, timeout_ns);
-	}
-	return waiter->result.error ? fail(-waiter->result.error, "%s", waiter->result.reason) : 0;
+	answered = list_empty(&waiter->node);
+	list_del(&waiter->node);
+	pthread_cond_destroy(&waiter->done);
+	pthread_setcancelstate(cancel, NULL);
+	return answered;
 }
 
-int sender_flush(int64_t timeout_ns, bool last)
+/* Under the lock. */
+static bool is_running(void)
 {
-	struct waiter waiter = { .done = PTHREAD_COND_INITIALIZER, .stage = ASKED, .last = last };
-	int ret, cancel;
+	return shared.state != SHMBELL_TELEMETRY_OFF && !shared.ended;
+}
 
-	/* A cancelled thread would leave its stack in the list. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+int sender_flush(int64_t timeout_ns)
+{
+	struct waiter waiter = { .stage = ASKED };
+	int ret = 0;
+
 	pthread_mutex_lock(&lock);
-	if (shared.state == SHMBELL_TELEMETRY_OFF || (shared.ended && !last))
+	if (!is_running())
 		ret = fail(ENOTCONN, "telemetry is off");
-	else
-		ret = await(&waiter, timeout_ns);
+	else if (!await(&waiter, clock_deadline(clock_now(), timeout_ns)))
+		ret = timed_out(&waiter, timeout_ns);
+	else if (waiter.result.error)
+		ret = fail(-waiter.result.error, "%s", waiter.result.reason);
 	pthread_mutex_unlock(&lock);
-	pthread_cond_destroy(&waiter.done);
-	pthread_setcancelstate(cancel, NULL);
+	return ret;
+}
+
+int sender_close(int64_t timeout_ns)
+{
+	int64_t deadline = clock_deadline(clock_now(), timeout_ns);
+	struct waiter waiter = { .stage = CLOSING };
+	int ret = sender_flush(timeout_ns);
+
+	pthread_mutex_lock(&lock);
+	if (is_running()) {
+		shared.stopping = true;
+		shared.close_by = min_u64(deadline, clock_now() + LONGEST_CLOSE);
+		await(&waiter, shared.close_by + CLOSE_GRACE);
+	}
+	pthread_mutex_unlock(&lock);
 	return ret;
 }

@@ -22,6 +22,8 @@ struct sender_ops {
 	void (*produce)(void);
 	/* Whether all that a flush covers is committed. @fresh: another flush has begun. */
 	bool (*settle)(bool fresh);
+	/* The connection is about to end in order: commit the last packets. */
+	void (*conclude)(void);
 };
 
 enum urgency {
@@ -32,7 +34,7 @@ enum urgency {
 /* Packets that were lost, for any reason. Producers add those that they could not reserve. */
 extern uint64_t sender_drops;
 
-/* The caller serialises these two. Stop drops what is queued, so flush first. */
+/* The caller serialises these two. Stop drops what is queued, so close first. */
 int sender_start(const struct endpoint *endpoint, const struct sender_ops *ops, int64_t delay_ns);
 void sender_stop(void);
 
@@ -47,10 +49,13 @@ struct packet *sender_reserve(size_t bytes);
 void sender_commit(struct packet *packet, size_t bytes, enum urgency urgency);
 void sender_wake(enum urgency urgency);
 
+/* Wait until the producer has settled and all that was committed by then is written. */
+int sender_flush(int64_t timeout_ns);
+
 /*
- * Wait until the producer has settled and all that was committed by then is written. Nothing is sent
- * after the @last flush, so that the stream does not end in the middle of a packet.
+ * Flush, end the stream, and give the collector the rest of the time, up to 1 s, to close its side.
+ * Gives the result of the flush. The thread then ends, but nothing is freed until the stop.
  */
-int sender_flush(int64_t timeout_ns, bool last);
+int sender_close(int64_t timeout_ns);
 
 #endif

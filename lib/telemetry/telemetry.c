@@ -115,7 +115,7 @@ int shmbell_telemetry_flush(int64_t timeout_ns)
 {
 	if (timeout_ns < 0)
 		return fail(EINVAL, "flush of telemetry: the timeout is negative");
-	return enter() ?: sender_flush(timeout_ns, false);
+	return enter() ?: sender_flush(timeout_ns);
 }
 
 int shmbell_telemetry_stop(int64_t timeout_ns)
@@ -126,7 +126,7 @@ int shmbell_telemetry_stop(int64_t timeout_ns)
 		return fail(EINVAL, "stop of telemetry: the timeout is negative");
 	if (shmbell_telemetry_state() == SHMBELL_TELEMETRY_OFF)
 		return 0;
-	ret = sender_flush(timeout_ns, true);
+	ret = sender_close(timeout_ns);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
 	pthread_mutex_lock(&control);
 	sender_stop();
@@ -140,7 +140,7 @@ int shmbell_telemetry_stop(int64_t timeout_ns)
 __attribute__((destructor)) static void flush_at_exit(void)
 {
 	if (sender_state() != SHMBELL_TELEMETRY_OFF && !fork_mark_inherited(&mark) &&
-	    sender_flush(EXIT_TIMEOUT, true))
+	    sender_close(EXIT_TIMEOUT))
 		log_at(SHMBELL_LOG_WARNING, "the last sample is lost: %s", shmbell_last_error());
 }
 
@@ -193,21 +193,22 @@ void shmbell_counter_destroy(struct shmbell_counter *counter)
 void telemetry_add(const void *source, const char *prefix, const struct counter_spec *specs,
 		   size_t count)
 {
-	char ascii[COUNTER_NAME_BYTES - 32], name[COUNTER_NAME_BYTES];
+	char name[COUNTER_NAME_BYTES];
 	struct shmbell_counter *counter;
 	int ret = 0;
 
-	wire_ascii(ascii, sizeof(ascii), prefix);
 	for (size_t i = 0; i < count && !ret; i++) {
 		struct counter_spec spec = specs[i];
 
-		snprintf(name, sizeof(name), "%s: %s", ascii, spec.name);
+		snprintf(name, sizeof(name), "%s: %s", prefix, spec.name);
 		spec.name = name;
 		ret = counter_insert(&spec, source, &counter);
 	}
 	sender_wake(SEND_NOW);
-	if (ret)
-		log_at(SHMBELL_LOG_WARNING, "%s lacks counters: %s", prefix, shmbell_last_error());
+	if (!ret)
+		return;
+	fetch_add(&sender_drops, 1);
+	log_at(SHMBELL_LOG_WARNING, "%s lacks counters: %s", prefix, shmbell_last_error());
 }
 
 void telemetry_remove(const void *source)

@@ -8,7 +8,7 @@
 /* Start telemetry if SHMBELL_TELEMETRY asks for it. This must succeed before the two below. */
 int telemetry_from_environment(void);
 
-/* Add counters named "@prefix: NAME" that read @source. A failure is only logged. */
+/* Add counters named "@prefix: NAME", in ASCII, that read @source. A failure counts as a drop. */
 void telemetry_add(const void *source, const char *prefix, const struct counter_spec *specs,
 		   size_t count);
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Counters and telemetry through the public calls, against a mock collector. */
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include <shmbell/log.h>
@@ -56,8 +58,8 @@ static void finish(void)
 
 	background(&job, stop, NULL);
 	collector_skip_to(END_OF_STREAM);
-	FINISHES(0, &job);
 	collector_hang_up();
+	FINISHES(0, &job);
 }
 
 static void take_sample(void)
@@ -69,7 +71,7 @@ static void take_sample(void)
 
 static const struct record *of_rank(int rank, const char *name)
 {
-	return record(text("%s rank %d: %s", address, rank, name));
+	return record_like(text("* rank %d: %s", rank, name));
 }
 
 static size_t from_hex(const char *hex, unsigned char *bytes)
@@ -473,15 +475,115 @@ CASE(an_old_selection_does_not_cost_a_newer_counter_its_sample, 0)
 	finish();
 }
 
+static void come_and_go(const char *name, int64_t total)
+{
+	struct shmbell_counter *counter = make(name, 0);
+
+	shmbell_counter_add(counter, total);
+	shmbell_counter_destroy(counter);
+}
+
+/* Give the @late answers that are due, and only then the one that selects a counter that is gone. */
+static void select_after(int late, uint16_t uid)
+{
+	come_and_go("brief", 7);
+	READ_UNTIL(record("brief")->listed);
+	while (late--) {
+		SELECT(RARELY, 0, uid);
+		collector_skip_to(SELECTION);
+	}
+	SELECT(RARELY, 0, uid, record("brief")->uid);
+	finish();
+	CHECK(record("brief")->sum == 7 && !record(DROPS)->sum);
+}
+
+/* A collector that is behind may answer each directory from the latest that it has read. */
+CASE(an_answer_from_a_later_directory_counts_once, 0)
+{
+	begin(0);
+	make("early", 0);
+	READ_UNTIL(record("early")->listed);
+	SELECT(RARELY, 0, record("early")->uid);
+	collector_skip_to(SELECTION);
+	select_after(1, record("early")->uid);
+}
+
+CASE(a_directory_that_was_asked_for_has_its_own_answer, 0)
+{
+	begin(RARELY);
+	collector.period_us = 0;
+	collector_send(REQUEST_DIRECTORY, NULL, 0);
+	collector_skip_to(DIRECTORY);
+	select_after(1, 0);
+}
+
+CASE(gatord_owes_no_answers_from_its_rest, 0)
+{
+	begin(0);
+	collector_send(STOP_TIMELINE, NULL, 0);
+	collector_send(SELECTION, NULL, 0);
+	make("unwanted", 0);
+	READ_UNTIL(record("unwanted")->listed);
+	collector_send(START_TIMELINE, NULL, 0);
+	SELECT(RARELY, 0);
+	READ_UNTIL(record(DROPS)->selected);
+	finish();
+}
+
+CASE(totals_that_wait_for_an_answer_at_the_end_are_drops, 0)
+{
+	struct shmbell_counter *chosen = make("chosen", 0), *level = make("level", LEVEL);
+
+	begin(RARELY);
+	collector.period_us = 0;
+	shmbell_counter_add(chosen, 5);
+	shmbell_counter_set(level, 6);
+	come_and_go("gone", 1);
+	come_and_go("idle", 0);
+	shmbell_counter_add(make("in use", 0), 1);
+	GIVES(-ETIMEDOUT, shmbell_telemetry_stop(BRIEF));
+	collector_skip_to(END_OF_STREAM);
+	CHECK(record("chosen")->sum == 5 && record("level")->last == 6);
+	CHECK_EQ(record(DROPS)->sum, 2);
+	CHECK_EQ(shmbell_telemetry_drops(), 2);
+}
+
+CASE(large_totals_arrive_whole, 0)
+{
+	begin(RARELY);
+	come_and_go("gone", 1LL << 40);
+	shmbell_counter_add(make("in use", 0), 1LL << 41);
+	finish();
+	CHECK_EQ(record("gone")->sum, 1LL << 40);
+	CHECK_EQ(record("in use")->sum, 1LL << 41);
+	CHECK_EQ(record(DROPS)->sum, 0);
+}
+
+CASE(a_collector_with_a_full_backlog_is_waited_for, 0)
+{
+	int other = SYS(socket(AF_UNIX, SOCK_STREAM, 0));
+	struct sockaddr_un name;
+	socklen_t length = sizeof(name);
+
+	collector_listen(NULL);
+	SYS(listen(collector.listener, 0));
+	SYS(getsockname(collector.listener, (struct sockaddr *)&name, &length));
+	SYS(connect(other, (struct sockaddr *)&name, length));
+	OK(shmbell_telemetry_start(collector.address));
+	come_and_go("brief", 7);
+	GIVES(-ETIMEDOUT, shmbell_telemetry_flush(BRIEF));
+	collector_accept();
+	collector_hang_up();
+	shake_hands(RARELY);
+	finish();
+	CHECK_EQ(record("brief")->sum, 7);
+}
+
 CASE(a_name_that_comes_back_is_listed_once, 0)
 {
 	OK(shmbell_telemetry_start(collector_listen(NULL)));
-	for (int i = 1; i <= 3; i++) {
-		struct shmbell_counter *counter = make("again", 0);
-
-		shmbell_counter_add(counter, i);
-		shmbell_counter_destroy(counter);
-	}
+	for (int i = 1; i <= 3; i++)
+		come_and_go("again", i);
 	shmbell_counter_destroy(make("changes kind", 0));
 	make("changes kind", LEVEL);
 	shake_hands(1000);
@@ -516,10 +618,14 @@ CASE(the_most_counters_span_many_packets, 0)
 	shmbell_counter_destroy(counter);
 	shmbell_counter_add(make("extra", 0), 1);
 	CHECK_EQ(shmbell_telemetry_drops(), 1);
+
+	/* With none of those, a group goes without. */
+	leave(JOIN(0, 1));
+	CHECK_EQ(shmbell_telemetry_drops(), 2);
 	shake_hands(RARELY);
 	finish();
 	CHECK_EQ(collector.listed, 4096);
-	CHECK(record("extra")->sum == 1 && record(DROPS)->sum == 1);
+	CHECK(record("extra")->sum == 1 && record(DROPS)->sum == 2);
 	for (int i = 1; i < 4095; i += 97)
 		CHECK_EQ(record(text("%c%c", '!' + i % 64, '!' + i / 64))->sum, i);
 }
@@ -551,6 +657,20 @@ CASE(a_stalled_collector_costs_samples_but_no_counts, MESSAGES)
 	CHECK_EQ(record("work")->sum, 1000);
 	CHECK_EQ(of_rank(0, "bytes sent")->sum, 3);
 	CHECK_EQ(record(DROPS)->sum, shmbell_telemetry_drops());
+}
+
+CASE(a_stalled_collector_that_stops_gets_the_totals, 0)
+{
+	struct shmbell_counter *counter = make("work", 0);
+
+	stall();
+	EVENTUALLY(shmbell_telemetry_flush(5 * BRIEF) == -ETIMEDOUT);
+	shmbell_counter_add(counter, 1000);
+	collector.period_us = 0;
+	collector_send(SELECTION, NULL, 0);
+	READ_UNTIL(!collector.echoed_period_us);
+	CHECK_EQ(record("work")->sum, 1000);
+	finish();
 }
 
 CASE(stop_keeps_its_deadline, 0)
@@ -670,6 +790,77 @@ CASE(a_group_brings_its_counters, MESSAGES | DEATHS)
 	finish();
 }
 
+static void send_bytes(struct shmbell_group *g, size_t bytes)
+{
+	OK(shmbell_send(g, shmbell_rank(g), 1, "12345678", bytes, PATIENCE));
+}
+
+CASE(short_lived_groups_add_up, MESSAGES)
+{
+	OK(shmbell_telemetry_start(collector_listen(NULL)));
+	for (size_t bytes = 1; bytes <= 3; bytes++) {
+		struct shmbell_group *g = JOIN(0, 1);
+
+		send_bytes(g, bytes);
+		leave(g);
+	}
+	shake_hands(RARELY);
+	finish();
+	CHECK_EQ(of_rank(0, "bytes sent")->sum, 6);
+}
+
+static void visit_address(const char *at, size_t bytes)
+{
+	struct shmbell_group *g = JOIN_AT(at, 0, 1);
+
+	send_bytes(g, bytes);
+	leave(g);
+}
+
+static void use_many_groups(int run)
+{
+	OK(shmbell_telemetry_start(collector_address()));
+	for (int rank = 0; rank < 2; rank++)
+		send_bytes(JOIN_AT(text("memfd:%s-a%d", region_name, run), rank, 2), 1);
+	visit_address(text("memfd:%s-b%d", region_name, run), 2);
+	visit_address(text("memfd:%s-c%d", region_name, run), 3);
+	visit_address(text("memfd:%s-b%d", region_name, run), 4);
+	visit_address(text("memfd:%s-fixed", region_name), 5);
+	reach(run);
+	OK(shmbell_telemetry_stop(PATIENCE));
+}
+
+static int64_t sent_by(const char *prefix)
+{
+	return record(text("%s: bytes sent", prefix))->sum;
+}
+
+CASE(names_are_the_same_in_every_run_and_differ_between_groups, 0)
+{
+	int first = 1;
+
+	collector_listen(NULL);
+	collector.period_us = RARELY;
+	for (int run = 1; run <= 2; run++) {
+		pid_t pid = start(use_many_groups, run);
+
+		await(run);
+		collector_greet();
+		collector_skip_to(END_OF_STREAM);
+		collector_hang_up();
+		reap(pid);
+
+		/* The suite may have used a number to try the backend. */
+		if (run == 1 && !record("group 1 rank 1: bytes sent")->name)
+			first = 2;
+		CHECK_EQ(sent_by(text("group %d rank 0", first)), run * 1);
+		CHECK_EQ(sent_by(text("group %d rank 1", first)), run * 1);
+		CHECK_EQ(sent_by(text("group %d rank 0", first + 1)), run * (2 + 4));
+		CHECK_EQ(sent_by(text("group %d rank 0", first + 2)), run * 3);
+		CHECK_EQ(sent_by(text("memfd:%s-fixed rank 0", region_name)), run * 5);
+	}
+}
+
 static int churn(struct shmbell_group *g, int64_t timeout)
 {
 	int number = (int)board->value[0]++;
@@ -763,6 +954,59 @@ CASE(a_short_program_is_seen, MESSAGES)
 	}
 }
 
+/* gatord deletes its capture if its socket shows an error, which a close with unread data causes. */
+static bool is_fatal_to_gatord(void)
+{
+	struct pollfd entry = { .fd = collector.fd };
+
+	SYS(poll(&entry, 1, 0));
+	return entry.revents & POLLERR;
+}
+
+CASE(an_exit_waits_for_gatords_last_selection, MESSAGES)
+{
+	bool sent;
+	pid_t pid;
+
+	collector_listen(NULL);
+	collector.period_us = 1000;
+	prepare_group(CONFIG(0, 1));
+	pid = start(short_program, true);
+	await(2);
+	collector_greet();
+	collector_send(START_TIMELINE, NULL, 0);
+	collector_send(SELECTION, NULL, 0);
+	while (!is_fatal_to_gatord() && collector_next() != END_OF_STREAM)
+		;
+	CHECK(!is_fatal_to_gatord());
+	sent = collector_send(SELECTION, NULL, 0);
+	REQUIRE(sent || now() - board->value[0] < SECOND,
+		"the mock was too slow for the deadline at exit");
+	CHECK(sent);
+	SYS(shutdown(collector.fd, SHUT_WR));
+	reap(pid);
+	CHECK(!is_fatal_to_gatord());
+}
+
+static int stop_soon(struct shmbell_group *g, int64_t timeout)
+{
+	shmbell_telemetry_stop(BRIEF);
+	return 0;
+}
+
+CASE(a_gatord_that_never_closes_sees_no_error, 0)
+{
+	struct background job;
+
+	begin(RARELY);
+	background(&job, stop_soon, NULL);
+	while (collector_send(JOB_SELECTION, NULL, 0))
+		;
+	CHECK_EQ(errno, EPIPE);
+	FINISHES(0, &job);
+	CHECK(!is_fatal_to_gatord());
+}
+
 CASE(a_silent_or_missing_collector_does_not_keep_a_program, MESSAGES)
 {
 	prepare_group(CONFIG(0, 1));
@@ -775,7 +1019,8 @@ CASE(a_silent_or_missing_collector_does_not_keep_a_program, MESSAGES)
 CASE(a_child_starts_afresh, 0)
 {
 	struct shmbell_counter *counter = make("work", 0);
-	int status, parents_fd;
+	struct background job;
+	int status, parents_fd, descriptors = count_descriptors() + 1; /* with the listener */
 	pid_t child;
 
 	REQUIRE(!SANITIZED, "sanitizers cannot start a thread in the child of a threaded process");
@@ -785,6 +1030,7 @@ CASE(a_child_starts_afresh, 0)
 	child = SYS(fork());
 	if (!child) {
 		close(collector.fd);
+		CHECK_EQ(count_descriptors(), descriptors);
 		CHECK_EQ(shmbell_telemetry_state(), SHMBELL_TELEMETRY_OFF);
 		shmbell_counter_add(counter, 3);
 		SYS(setenv("SHMBELL_TELEMETRY", collector.address, 1));
@@ -796,15 +1042,18 @@ CASE(a_child_starts_afresh, 0)
 	parents_fd = collector.fd;
 	collector_greet();
 	collector_skip_to(END_OF_STREAM);
+	collector_hang_up();
 	CHECK_EQ(collector.pid, child);
 	CHECK_EQ(collector.listed, 3);
 	CHECK_EQ(record("work")->sum, 3);
 
 	/* The parent's connection ends while the child lives. */
 	collector.fd = parents_fd;
-	OK(shmbell_telemetry_stop(PATIENCE));
+	background(&job, stop, NULL);
 	CHECK_EQ(collector_raw(), CAPTURE);
 	CHECK_EQ(collector_raw(), END_OF_STREAM);
+	collector_hang_up();
+	FINISHES(0, &job);
 	reach(1);
 	SYS(waitpid(child, &status, 0));
 	CHECK_EQ(status, 0);

@@ -32,9 +32,8 @@ static bool settled(bool fresh)
 
 static void start_sender(int64_t delay)
 {
-	static const struct sender_ops ops = {
-		prepare, nothing, nothing, ignore, nothing, settled
-	};
+	static const struct sender_ops ops = { prepare, nothing, nothing, ignore,
+					       nothing, settled, nothing };
 	struct endpoint endpoint;
 
 	OK(endpoint_parse(collector.address, &endpoint));
@@ -43,7 +42,7 @@ static void start_sender(int64_t delay)
 
 static int flush(struct shmbell_group *g, int64_t timeout)
 {
-	return sender_flush(timeout, false);
+	return sender_flush(timeout);
 }
 
 static void greet(void)
@@ -215,17 +214,38 @@ CASE(every_flush_waits_for_all_before_it_and_no_more, 0)
 	sender_stop();
 }
 
-CASE(nothing_follows_the_last_flush, 0)
+static int close_sender(struct shmbell_group *g, int64_t timeout)
 {
+	return sender_close(timeout);
+}
+
+CASE(nothing_follows_the_close, 0)
+{
+	struct background job;
+
 	begin(BRIEF);
 	CHECK(try_commit(1, 8, SEND_SOON));
-	OK(sender_flush(PATIENCE, true));
+	background(&job, close_sender, NULL);
+	CHECK_EQ(next_number(), 1);
+	CHECK_EQ(next_number(), END_OF_STREAM);
+	collector_hang_up();
+	FINISHES(0, &job);
+	EVENTUALLY(sender_state() == SHMBELL_TELEMETRY_NOT_CONNECTED);
 	CHECK(try_commit(2, 2 * MIB, SEND_NOW));
 	GIVES(-ENOTCONN, flush(NULL, PATIENCE));
 	sender_stop();
-	CHECK_EQ(next_number(), 1);
-	CHECK_EQ(next_number(), END_OF_STREAM);
 	CHECK_EQ(drops(), 1);
+}
+
+CASE(what_a_collector_leaves_unread_is_a_drop, 0)
+{
+	begin(BRIEF);
+	CHECK(try_commit(1, 8, SEND_NOW));
+	OK(flush(NULL, PATIENCE));
+	close(collector.listener);
+	collector_hang_up();
+	EVENTUALLY(drops() == 1);
+	sender_stop();
 }
 
 CASE(a_commit_before_the_acknowledgement_sends_nothing, 0)

@@ -67,10 +67,13 @@ SHMBELL_API int shmbell_telemetry_state(void);
  */
 SHMBELL_API int shmbell_telemetry_flush(int64_t timeout_ns);
 
-/* Flush, and end the thread whatever that gives. Gives the same, or 0 if telemetry was off. */
+/*
+ * Flush, and end the thread whatever that gives. Gives the same, or 0 if telemetry was off. Of the
+ * time that is left, the collector gets up to 1 s to close its side.
+ */
 SHMBELL_API int shmbell_telemetry_stop(int64_t timeout_ns);
 
-/* How many packets the process has dropped. Also sent, as the counter "dropped packets". */
+/* How many packets and last samples the process has dropped. Sent as "dropped packets". */
 SHMBELL_API uint64_t shmbell_telemetry_drops(void);
 
 #ifdef __cplusplus

@@ -136,7 +136,7 @@ void fuzz_library(struct input *input)
 		shmbell_counter_destroy(ours[i]);
 		ours[i] = NULL;
 	}
-	expect_result(shmbell_telemetry_stop(0), EAGAIN);
+	expect_result(shmbell_telemetry_stop(0), ENOTCONN);
 	hang_up();
 	/* So that the next input's counters get the same uids. */
 	list_for_each_entry(counter, &counters.all, node)

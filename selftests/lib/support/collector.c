@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <fnmatch.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,15 +76,16 @@ void collector_greet(void)
 	collector_send(ACK, NULL, 0);
 }
 
-/* The producer may have gone, which the next read shows. */
-void collector_send(uint32_t type, const void *body, size_t bytes)
+bool collector_send(uint32_t type, const void *body, size_t bytes)
 {
 	uint32_t header[] = { type, bytes };
 	struct iovec parts[] = { { header, sizeof(header) }, { (void *)body, bytes } };
 	struct msghdr message = { .msg_iov = parts, .msg_iovlen = 2 };
 
-	CHECK(sendmsg(collector.fd, &message, MSG_NOSIGNAL) > 0 || errno == EPIPE ||
-	      errno == ECONNRESET);
+	if (sendmsg(collector.fd, &message, MSG_NOSIGNAL) > 0)
+		return true;
+	CHECK(errno == EPIPE || errno == ECONNRESET);
+	return false;
 }
 
 void collector_select(uint32_t period_us, const uint16_t *uids, size_t count)
@@ -319,14 +321,25 @@ void collector_skip_to(uint32_t type)
 	READ_UNTIL(collector.type == type);
 }
 
-const struct record *record(const char *name)
+static const struct record *latest(const char *wanted, bool is_pattern)
 {
 	static const struct record none;
 
 	for (int i = record_count - 1; i >= 0; i--)
-		if (!strcmp(records[i].name, name))
+		if (is_pattern ? !fnmatch(wanted, records[i].name, 0) :
+				 !strcmp(wanted, records[i].name))
 			return &records[i];
 	return &none;
+}
+
+const struct record *record(const char *name)
+{
+	return latest(name, false);
+}
+
+const struct record *record_like(const char *shell_pattern)
+{
+	return latest(shell_pattern, true);
 }
 
 int send_thread(void)

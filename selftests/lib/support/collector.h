@@ -59,7 +59,8 @@ void collector_hang_up(void);
 /* Accept, read the metadata and acknowledge it. */
 void collector_greet(void);
 
-void collector_send(uint32_t type, const void *body, size_t bytes);
+/* Gives false if the producer has gone, which the next read also shows. */
+bool collector_send(uint32_t type, const void *body, size_t bytes);
 void collector_select(uint32_t period_us, const uint16_t *uids, size_t count);
 #define SELECT(period_us, ...)                                   \
 	collector_select(period_us, (uint16_t[]){ __VA_ARGS__ }, \
@@ -87,6 +88,7 @@ void collector_skip_to(uint32_t type);
 
 /* The latest counter of that name, or one that is all zero. */
 const struct record *record(const char *name);
+const struct record *record_like(const char *shell_pattern);
 
 /* The id of this process's send thread, or 0. */
 int send_thread(void);
