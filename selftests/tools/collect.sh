@@ -77,10 +77,10 @@ test_vectors_as_json() {
 		{"traceEvents":[
 		{"ph":"M","ts":0,"pid":$producer,"name":"process_name","args":{"name":"bell"}},
 		{"ph":"C","ts":2350791501.934,"pid":$producer,"cat":"absolute","name":"Bell/Depth","args":{"value":0}},
-		{"ph":"C","ts":2350791501.934,"pid":$producer,"cat":"delta","name":"Bell/bell dev/bell_set/Rings/0","args":{"rings":0}},
-		{"ph":"C","ts":2350791501.934,"pid":$producer,"cat":"delta","name":"Bell/bell dev/bell_set/Rings/1","args":{"rings":2}},
+		{"ph":"C","ts":2350791501.934,"pid":$producer,"cat":"delta","name":"Bell/bell dev/bell_set/Rings/0","args":{"value":0}},
+		{"ph":"C","ts":2350791501.934,"pid":$producer,"cat":"delta","name":"Bell/bell dev/bell_set/Rings/1","args":{"value":2}},
 		{"ph":"C","ts":0.005,"pid":$producer,"cat":"absolute","name":"Bell/Depth","args":{"value":1.5}},
-		{"ph":"C","ts":0.005,"pid":$producer,"cat":"delta","name":"Bell/bell dev/bell_set/Rings/0","args":{"rings":8589934590}}
+		{"ph":"C","ts":0.005,"pid":$producer,"cat":"delta","name":"Bell/bell dev/bell_set/Rings/0","args":{"value":8589934590}}
 		]}
 	END
 	diff wanted trace.json
@@ -100,6 +100,16 @@ test_vectors_as_csv() {
 		2350791501934,$producer,"bell","Bell/bell dev/bell_set/Rings/1",delta,2,"rings"
 	END
 	diff wanted trace.CSV
+}
+
+# Perfetto names a track by the name, a space and the key.
+a_track_says_its_units_once() {
+	start -o trace.json
+	produce metadata=a units=bytes counter=1:bytes 'counter=2:Bytes sent' counter=3:megabytes \
+		counter=4:load directory capture=1,1:1,2:2,3:3,4:4
+	stop
+	equal "$(events 'map("\(.name) \(.args | keys[])") | join(",")')" \
+		'c/bytes value,c/Bytes sent value,c/megabytes bytes,c/load bytes'
 }
 
 format_and_standard_output() {
@@ -149,6 +159,42 @@ chooses_counters() {
 	heard said 'ack,select 10000 us 1 3'
 	equal "$(values)" '10 30'
 	equal "$(grep 'no counter' collector.err)" "shmbell collect: no counter matched 'deaths'"
+}
+
+says_what_the_trace_lacks() {
+	start -o trace.json --counters '*/n'
+	produce metadata=lossy category=shmbell 'counter=0:dropped packets' counter=1:n directory \
+		hear hear capture=1,0:2,1:7 capture=2,0:3 >said
+	produce metadata=early
+	produce metadata=late counter=1:n directory
+	produce metadata=unwanted counter=1:other directory
+	stop
+	heard said 'ack,select 10000 us 0 1'
+	equal "$(values)" 7
+	says collector.err '(lossy) dropped packets, 5 in all'
+	says collector.err '(early) ended before it sent a sample'
+	says collector.err '(late) ended before it sent a sample'
+	lacks collector.err unwanted
+}
+
+# The directory is long, so that it is still unread when the collector takes the signal.
+selects_what_came_before_the_stop() {
+	start -o trace.json
+	spawn said metadata=a hear await=go counters=1000 directory await=end hear hear
+	await all_said 1
+	kill -STOP "$collector"
+	await in_state "$collector" T
+	touch go
+	await all_said 2
+	kill -INT "$collector"
+	touch end
+	stop CONT
+	ends 0 $producer
+	equal "$(tail -n 2 said | cut -d' ' -f1 | xargs)" 'select stop'
+}
+
+all_said() {
+	[ "$(grep -c waiting said)" = "$1" ]
 }
 
 skips_timelines_and_jobs() {
@@ -505,6 +551,15 @@ wrong_usage() {
 	says err 'more than 64 times'
 }
 
+names_are_the_same_in_every_run() {
+	for run in 1 2; do
+		exits 0 shmbell run -n 2 --trace trace.json "$O/tools/examples/hello"
+		events 'map(.name) | unique[]' >names.$run
+	done
+	says names.1 'shmbell/group 1 rank 1: bytes sent'
+	diff names.1 names.2
+}
+
 # Both are in a network namespace, since gatord's address is fixed.
 real_arm_nn() {
 	unshare -rn true || skip 'cannot make namespaces'
@@ -528,6 +583,7 @@ real_arm_nn() {
 
 check test_vectors_as_json
 check test_vectors_as_csv
+check a_track_says_its_units_once
 check format_and_standard_output
 for order in little big; do
 	check converses $order merged
@@ -535,6 +591,8 @@ for order in little big; do
 done
 check counters_come_and_go
 check chooses_counters
+check says_what_the_trace_lacks
+check selects_what_came_before_the_stop
 check skips_timelines_and_jobs
 check many_at_once
 check waits_for_descriptors
@@ -558,5 +616,6 @@ check socket_in_a_folder
 check address_from_the_environment
 check other_users_only_if_asked
 check wrong_usage
+check names_are_the_same_in_every_run
 check real_arm_nn
 finish

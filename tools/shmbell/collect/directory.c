@@ -28,6 +28,7 @@ enum {
 	EVENT_UNITS = 28,
 };
 
+#define DROPS_NAME "shmbell/dropped packets"
 #define CLASS_ABSOLUTE 1
 #define UIDS (UINT16_MAX + 1)
 
@@ -91,14 +92,16 @@ static const char *owner_name(struct wire *wire, const char **names, uint16_t ui
 	return "";
 }
 
-static bool choose(struct chooser *chooser, const char *name)
+/* Drops are always taken: without them, a trace that lacks counts would look whole. */
+static bool choose(struct chooser *chooser, const char *name, struct counter *counter)
 {
 	bool chosen = !chooser->config->pattern_count;
 
 	for (size_t i = 0; i < chooser->config->pattern_count; i++)
 		if (!fnmatch(chooser->config->patterns[i], name, 0))
 			chosen = chooser->matched[i] = true;
-	return chosen;
+	counter->hidden_drops = !chosen && !strcmp(name, DROPS_NAME);
+	return chosen || counter->hidden_drops;
 }
 
 static bool keep(struct reader *reader, struct counter counter, const char *name, const char *units)
@@ -130,7 +133,7 @@ static void add_counter(struct reader *reader, struct counter counter, const cha
 		wire_fault(reader->wire, "two counters have the same uid");
 	else if (reader->name_bytes > NAMES_MAX)
 		wire_fault(reader->wire, "its names come to more than 8 MiB");
-	else if (choose(reader->chooser, name) && !keep(reader, counter, name, units))
+	else if (choose(reader->chooser, name, &counter) && !keep(reader, counter, name, units))
 		wire_fault(reader->wire, "there is no memory for it");
 	*taken |= bit;
 }
@@ -159,6 +162,7 @@ static void read_event(struct reader *reader, uint64_t record, const char *categ
 	if (last < first)
 		wire_fault(wire, "a counter's uids run backwards");
 
+	units = trace_units(reader->trace, name, units);
 	length = snprintf(full, sizeof(full), "%s/%s%s%s%s%s", category, device, *device ? "/" : "",
 			  set, *set ? "/" : "", name);
 	for (uint32_t uid = first; uid <= last && !wire->fault; uid++) {

@@ -11,6 +11,7 @@ struct trace;
 struct counter {
 	uint16_t uid;
 	bool absolute;
+	bool hidden_drops; /* libshmbell's count of drops, which no pattern chose */
 	double scale;
 	char *name, *units; /* quoted for the trace; @units may be NULL */
 };

@@ -8,6 +8,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -31,7 +32,7 @@ enum {
 };
 
 /* Say why the connection ends. Returns false. */
-__attribute__((format(printf, 2, 3))) static bool drop(const struct producer *producer,
+__attribute__((format(printf, 2, 3))) static bool drop(struct producer *producer,
 						       const char *format, ...)
 {
 	char reason[128];
@@ -40,6 +41,7 @@ __attribute__((format(printf, 2, 3))) static bool drop(const struct producer *pr
 	va_start(arguments, format);
 	vsnprintf(reason, sizeof(reason), format, arguments);
 	va_end(arguments);
+	producer->refused = true;
 	cli_error("dropping pid %" PRIu32 "%s: %s", producer->process.pid, producer->label, reason);
 	return false;
 }
@@ -70,6 +72,7 @@ static void take_metadata(struct producer *producer, struct wire *body)
 static void take_directory(struct producer *producer, struct wire *body)
 {
 	directory_read(&producer->directory, body, producer->chooser, producer->trace);
+	producer->listed = true;
 	producer->selections_due++;
 }
 
@@ -91,14 +94,20 @@ static void take_capture(struct producer *producer, struct wire *body)
 		wire_fault(body, "it ends within a field");
 		return;
 	}
+	producer->sampled = true;
 	for (size_t at = CAPTURE_PAIRS; at < body->size; at += PAIR_BYTES) {
 		const struct counter *counter =
 			directory_find(&producer->directory, wire_u16(body, at));
+		uint32_t value = wire_u32(body, at + PAIR_VALUE);
 
 		/* A capture may have been on its way when its counter left the directory. */
-		if (counter)
+		if (!counter)
+			continue;
+		if (counter->hidden_drops)
+			producer->hidden_drops += value;
+		else
 			trace_add_sample(producer->trace, &producer->process, counter, time_ns,
-					 wire_u32(body, at + PAIR_VALUE));
+					 value);
 	}
 }
 
@@ -209,6 +218,7 @@ static bool receive(struct producer *producer)
 	bytes = recv(producer->fd, in->bytes + in->used, MIN(in->size - in->used, READ_BYTES), 0);
 	if (bytes > 0) {
 		in->used += bytes;
+		producer->unread -= MIN(producer->unread, (int)bytes);
 		return take_packets(producer);
 	}
 	if (bytes < 0 && errno == EAGAIN && !producer->cut)
@@ -246,7 +256,7 @@ static bool make_packet(struct producer *producer)
 	}
 	producer->selections_due--;
 	producer->selections_sent++;
-	if (producer->stopping)
+	if (producer->stopping && !producer->selections_due)
 		return start_packet(producer, PACKET_SELECTION, 0);
 
 	at = start_packet(producer, PACKET_SELECTION,
@@ -264,7 +274,7 @@ static bool make_packet(struct producer *producer)
 bool producer_wants_room(const struct producer *producer)
 {
 	return producer->out.used < producer->out.size || producer->ack_due ||
-	       producer->selections_due;
+	       producer->selections_due > (producer->unread ? 1 : 0);
 }
 
 static bool answer(struct producer *producer)
@@ -291,10 +301,14 @@ bool producer_serve(struct producer *producer)
 	return receive(producer) && answer(producer);
 }
 
-/* The confirmation comes behind the samples that the producer still holds. */
+/*
+ * The directories that have arrived get their selections first. The confirmation comes behind the
+ * samples that the producer still holds.
+ */
 void producer_stop(struct producer *producer)
 {
 	producer->stopping = true;
+	ioctl(producer->fd, FIONREAD, &producer->unread);
 	if (producer->process.name)
 		producer->selections_due++;
 	else
@@ -309,6 +323,16 @@ void producer_cut(struct producer *producer)
 
 void producer_close(struct producer *producer)
 {
+	const struct trace_process *process = &producer->process;
+
+	if (process->name && !producer->sampled && !producer->refused &&
+	    (!producer->listed || producer->directory.count))
+		cli_error("pid %" PRIu32 "%s ended before it sent a sample", process->pid,
+			  producer->label);
+	if (producer->hidden_drops)
+		cli_error("pid %" PRIu32 "%s dropped packets, %" PRIu64
+			  " in all; its totals may be short",
+			  process->pid, producer->label, producer->hidden_drops);
 	close(producer->fd);
 	directory_clear(&producer->directory);
 	free(producer->process.name);

@@ -23,7 +23,11 @@ struct producer {
 	bool ack_due;
 	uint64_t selections_due; /* one for each directory, and one to stop */
 	uint64_t selections_sent, selections_confirmed;
+	bool listed, sampled; /* a directory has come, and a capture */
+	uint64_t hidden_drops; /* that it reported, and the trace does not show */
 	bool stopping;
+	int unread; /* bytes that arrived before the stop, which waits for them */
+	bool refused; /* and we have said why */
 	bool cut; /* it can send no more */
 };
 
@@ -39,6 +43,7 @@ void producer_stop(struct producer *producer);
 /* Refuse further packets. producer_serve() still reads those that have arrived. */
 void producer_cut(struct producer *producer);
 
+/* Also says what the trace is known to lack of it. */
 void producer_close(struct producer *producer);
 
 #endif /* SHMBELL_PRODUCER_H */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The two formats of a trace. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
@@ -70,6 +71,20 @@ char *trace_quote(const struct trace *trace, const char *text)
 	quoted = trace->csv ? quote_csv(shown) : quote_json(shown);
 	free(shown);
 	return quoted;
+}
+
+/* In JSON the units are the value's key, which Perfetto appends to the name: "sleeps sleeps". */
+const char *trace_units(const struct trace *trace, const char *name, const char *units)
+{
+	size_t length = strlen(units);
+
+	if (trace->csv || !length)
+		return units;
+	for (const char *at = name; (at = strcasestr(at, units)); at++)
+		if ((at == name || !isalnum((unsigned char)at[-1])) &&
+		    !isalnum((unsigned char)at[length]))
+			return "";
+	return units;
 }
 
 void trace_add_process(struct trace *trace, const struct trace_process *process)

@@ -22,6 +22,9 @@ void trace_begin(struct trace *trace, int stop);
 /* @text as a JSON string or a CSV field, from malloc(); NULL without memory. */
 char *trace_quote(const struct trace *trace, const char *text);
 
+/* The units to write for a counter called @name: @units, or "" for none. */
+const char *trace_units(const struct trace *trace, const char *name, const char *units);
+
 struct trace_process {
 	uint32_t pid;
 	char *name; /* quoted */
