@@ -9,6 +9,7 @@
 #include <linux/file.h>
 #include <linux/module.h>
 #include <linux/pagemap.h>
+#include <linux/rcupdate.h>
 #include <linux/sched/signal.h>
 #include <linux/shmem_fs.h>
 
@@ -97,6 +98,11 @@ static int ram_reserve(struct address_space *mapping, pgoff_t pages)
 		if (fatal_signal_pending(current))
 			return -EINTR;
 		page = shmem_read_mapping_page_gfp(mapping, index, gfp);
+		if (IS_ERR(page)) {
+			/* Reclaimed dentries and inodes stay charged for a grace period. */
+			rcu_barrier();
+			page = shmem_read_mapping_page_gfp(mapping, index, gfp);
+		}
 		if (IS_ERR(page))
 			return -ENOMEM;
 		/* A clean page counts as a hole that may be dropped. */

@@ -31,6 +31,7 @@
 #define STEP (256 * KIB)
 #define LOOK_AHEAD (16 * STEP) /* so that many processes can each take a step at once */
 #define SPARE MIB /* for the rest of the join */
+#define PAUSES 6 /* of up to 65 ms each, before a refusal is final */
 #define STALL (SECOND / 2) /* a step that takes longer has been waiting */
 
 struct reservation {
@@ -100,19 +101,21 @@ static bool has_room(const struct reservation *r)
 }
 
 /*
- * Processes that share a limit run out together. Each looks again after a random time of up to
- * 65 ms, so that the first to give up leaves its memory to the others.
+ * Some of what the kernel has reclaimed comes free a moment later. And processes that share a limit
+ * run out together: the pauses are random, so that the first to give up leaves room for the others.
  */
-static bool await_room(const struct reservation *r)
+static bool await_room(const struct reservation *r, int64_t deadline)
 {
-	uint16_t microseconds = 0;
+	for (int pauses = 0; !has_room(r); pauses++) {
+		uint16_t microseconds;
 
-	if (has_room(r))
-		return true;
-	if (!r->done || getrandom(&microseconds, sizeof(microseconds), GRND_NONBLOCK) < 0)
-		return false;
-	fd_await(-1, 0, clock_now() + microseconds * MICROSECOND);
-	return has_room(r);
+		if (pauses == PAUSES || clock_now() >= deadline ||
+		    machine_limit(true).bytes < r->bytes ||
+		    getrandom(&microseconds, sizeof(microseconds), GRND_NONBLOCK) < 0)
+			return false;
+		fd_await(-1, 0, clock_now() + microseconds * MICROSECOND);
+	}
+	return true;
 }
 
 /* As with copying a message, the time that the work itself takes does not count as waiting. */
@@ -120,7 +123,7 @@ static int take_steps(struct reservation *r, int64_t deadline)
 {
 	for (int64_t began = clock_now(), now; r->done < r->bytes; began = now) {
 		uint64_t step = min_u64(r->bytes - r->done, STEP);
-		int error = !await_room(r) ? ENOMEM : r->take(r, step) ? errno : 0;
+		int error = !await_room(r, deadline) ? ENOMEM : r->take(r, step) ? errno : 0;
 
 		if (error == ENOMEM || error == ENOSPC)
 			return refused(r->bytes, r->done, true);

@@ -6,20 +6,11 @@
 #include <shmbell/loop.h>
 #include <shmbell/request.h>
 
-#include "../lib/suite.h"
+#include "guest.h"
 
-#define IN_A_GUEST() REQUIRE(!access("/.vm", F_OK), "needs the guest of tools/vm/run")
 #define CGROUP "/sys/fs/cgroup/shmbell-frozen"
 #define DAY (24 * 3600)
 #define CROWD 70
-
-static void write_file(const char *path, const char *value)
-{
-	int fd = SYS(open(path, O_WRONLY | O_CLOEXEC));
-
-	SYS(write(fd, value, strlen(value)));
-	close(fd);
-}
 
 static void serve_everybody(int unused)
 {
@@ -55,12 +46,7 @@ CASE(a_rank_with_64_descriptors_serves_more_peers_than_that, MESSAGES | DEATHS)
 
 static bool is_frozen(void)
 {
-	int fd = SYS(open(CGROUP "/cgroup.events", O_RDONLY | O_CLOEXEC));
-	char events[128] = "";
-
-	SYS(read(fd, events, sizeof(events) - 1));
-	close(fd);
-	return strstr(events, "frozen 1");
+	return strstr(read_file(CGROUP "/cgroup.events"), "frozen 1");
 }
 
 static void freeze(bool frozen)

@@ -99,3 +99,32 @@ CASE(what_is_not_there_is_null, MEMORY)
 	has_no_memory(g, 0);
 	has_no_memory(g, 1);
 }
+
+/* Whether the mapping that holds @address is marked "do not dump". */
+static bool is_left_out_of_dumps(const void *address)
+{
+	FILE *maps = fopen("/proc/self/smaps", "re");
+	bool inside = false;
+	char line[512] = "", *rest;
+
+	CHECK(maps);
+	while (fgets(line, sizeof(line), maps) && !(inside && !strncmp(line, "VmFlags:", 8))) {
+		uintptr_t first = strtoul(line, &rest, 16);
+
+		if (*rest == '-')
+			inside = first <= (uintptr_t)address &&
+				 (uintptr_t)address < strtoul(rest + 1, NULL, 16);
+	}
+	fclose(maps);
+	CHECK(inside);
+	return strstr(line, " dd");
+}
+
+CASE(a_core_dump_leaves_the_region_out, MEMORY | DURABLE)
+{
+	struct shmbell_group *g = JOIN(0, 3, SIZES);
+
+	for (size_t i = 0; i < ARRAY_SIZE(areas); i++)
+		CHECK(is_left_out_of_dumps(shmbell_memory(g, areas[i], NULL)));
+	CHECK(!is_left_out_of_dumps(&g));
+}

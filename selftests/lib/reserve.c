@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* The promise that what cannot be had fails at join, and never later. */
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/time.h>
+
+#include <shmbell/loop.h>
 
 #include "suite.h"
 
@@ -77,6 +81,70 @@ static void join_with_small_files(int unused)
 CASE(a_limit_on_file_size_does_not_kill_the_caller, MEMORY | NAMES)
 {
 	reap(start(join_with_small_files, 0));
+}
+
+/* The usual limit, beside what a test program takes. */
+static void lock_all_memory(void)
+{
+	set_limit(RLIMIT_MEMLOCK, 8 * MIB);
+	become(4242, 4242, 4242);
+	SYS(mlockall(MCL_FUTURE));
+}
+
+static void use_stack(void *context, uint64_t missed)
+{
+	char buffer[384 * KIB];
+
+	pattern_fill(buffer, sizeof(buffer), 1);
+	reach(1);
+}
+
+static void join_with_locked_memory(int unused)
+{
+	struct shmbell_loop *loop;
+	shmbell_timer timer;
+
+	lock_all_memory();
+	GIVES(-ENOMEM, TRY_JOIN(0, 2, .common_bytes = 32 * MIB));
+	SAYS("locked memory (ulimit -l) is 8388608 bytes");
+	JOIN(0, 2);
+	OK(shmbell_loop_create(&loop));
+	OK(shmbell_timer_create(loop, use_stack, NULL, &timer));
+	OK(shmbell_timer_start(loop, timer, 1, 0));
+	OK(shmbell_loop_start(loop));
+	await(1);
+
+	set_limit(RLIMIT_MEMLOCK, MIB);
+	OK(shmbell_loop_create(&loop));
+	GIVES(-ENOMEM, shmbell_loop_start(loop));
+	SAYS("locked memory (ulimit -l) is 1048576 bytes");
+}
+
+CASE(a_process_that_locks_its_memory_joins_or_is_told_the_limit, MEMORY | NAMES)
+{
+	REQUIRE(!SANITIZED, "sanitizers ignore mlockall");
+	REQUIRE(!geteuid(), "needs root, to become a user whom the limit binds");
+	reap(start(join_with_locked_memory, 0));
+}
+
+static void on_tick(int number)
+{
+	board->value[0]++;
+}
+
+static void join_under_a_timer(int period_us)
+{
+	struct itimerval timer = { { 0, period_us }, { 0, period_us } };
+
+	SYS(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_tick }, NULL));
+	SYS(setitimer(ITIMER_REAL, &timer, NULL));
+	OK(TRY_JOIN(0, 2, .common_bytes = 32 * MIB));
+	CHECK(board->value[0]);
+}
+
+CASE(a_fast_interval_timer_does_not_undo_the_reserving, MEMORY | NAMES)
+{
+	reap(start(join_under_a_timer, 500));
 }
 
 static void join_with_few_descriptors(int rank)
