@@ -2,7 +2,8 @@
 /*
  * A group attached to a loop: bells, messages and ends call back, and requests advance, while the
  * caller makes no call. All other calls on the group go on working, in callbacks too, but for
- * shmbell_arm(), which is then the loop's.
+ * shmbell_arm(), which is then the loop's. As with the loop's other callbacks, no exception or
+ * longjmp() may leave one.
  *
  * For a SHMBELL_ONE_THREAD group a pass of the loop counts as a call. While the loop has a thread,
  * only attach, detach and leave may then be called outside its callbacks.

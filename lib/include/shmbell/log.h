@@ -16,7 +16,7 @@ extern "C" {
 
 /*
  * Runs on any thread, the library's too, one call at a time. @text is one printable line without a
- * newline. It must not call the library.
+ * newline. It must not call the library, and must return: no exception or longjmp() may leave it.
  */
 typedef void shmbell_log_fn(void *context, int level, const char *text);
 

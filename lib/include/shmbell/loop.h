@@ -10,6 +10,10 @@
  *   -ENOENT  the handle was destroyed, or is of another kind or loop
  *   -ECHILD  the loop was inherited through fork()
  *   -EINVAL  a bad argument
+ *   -EBADF   the program has closed the loop's own descriptors
+ *
+ * A callback must return. No C++ exception, longjmp() or pthread_exit() may leave it: the loop would
+ * stay busy for ever. Catch the exception inside the callback, and stop the loop there.
  *
  * Once a destroy or shmbell_timer_stop() has returned, the callback is not running and does not run
  * again. They wait for a running one, unless they are called from it: hold no lock that it takes.
@@ -36,6 +40,7 @@ SHMBELL_API int shmbell_loop_create(struct shmbell_loop **loop);
 /*
  * Stop the loop's thread, detach its groups, and free it with all its handles. No other thread may
  * be making a call on it. NULL is fine. -EDEADLK: called from one of its callbacks.
+ * -EBADF: its thread cannot be woken, and nothing is freed.
  */
 SHMBELL_API int shmbell_loop_destroy(struct shmbell_loop *loop);
 
