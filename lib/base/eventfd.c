@@ -60,7 +60,7 @@ static bool is_ready(int fd, short event)
 void binding_signal(int fd)
 {
 	if (is_ready(fd, POLLOUT))
-		eventfd_write(fd, 1);
+		private_signal(fd);
 }
 
 bool binding_take(int fd)

@@ -1,20 +1,35 @@
 // SPDX-License-Identifier: MIT
 #include "base/fork.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/stdfd.h"
 
+/*
+ * We tag each open file of ours by naming its I/O signal, which F_GETSIG reads back. This one is
+ * the default, so naming it changes nothing, and programs have no reason to.
+ */
+#define TAG SIGIO
+
+enum use {
+	NOT_OURS,
+	TAGGED,
+	UNTAGGED /* O_PATH takes no tag */
+};
+
 /* Guards all below, and is held across fork(). */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned int holds; /* threads that have made something and not yet recorded it */
 static pthread_cond_t no_holds = PTHREAD_COND_INITIALIZER;
-static bool *is_private;
+static uint8_t *uses; /* an enum use for each descriptor */
 static size_t fd_count;
 static uint32_t *mark_word; /* reads 0 in a child, however it was made */
 static uint32_t marks; /* inherited, so a child's mark differs from all its ancestors' */
@@ -35,13 +50,29 @@ static void in_parent(void)
 	pthread_mutex_unlock(&lock);
 }
 
+bool private_intact(int fd)
+{
+	int error = errno, tag = fcntl(fd, F_GETSIG);
+	/* A sandbox may deny the call. */
+	bool intact = tag < 0 ? errno != EBADF : tag == TAG;
+
+	errno = error;
+	return intact;
+}
+
+static void close_if_ours(int fd, enum use use)
+{
+	if (use != TAGGED || private_intact(fd))
+		close(fd);
+}
+
 static void in_child(void)
 {
 	stdfd_in_child();
 	for (size_t fd = 0; fd < fd_count; fd++) {
-		if (is_private[fd])
-			close((int)fd);
-		is_private[fd] = false;
+		if (uses[fd] != NOT_OURS)
+			close_if_ours((int)fd, uses[fd]);
+		uses[fd] = NOT_OURS;
 	}
 	if (mark_word)
 		*mark_word = 0;
@@ -102,20 +133,43 @@ int fork_mark_init(struct fork_mark *mark)
 	return ret;
 }
 
-static bool record(size_t fd)
+static bool make_room(size_t fd)
 {
-	if (fd >= fd_count) {
-		size_t count = 2 * fd + 64;
-		bool *grown = realloc(is_private, count * sizeof(*grown));
+	size_t count = 2 * fd + 64;
+	uint8_t *grown;
 
-		if (!grown)
-			return false;
-		memset(grown + fd_count, 0, (count - fd_count) * sizeof(*grown));
-		is_private = grown;
-		fd_count = count;
-	}
-	is_private[fd] = true;
+	if (fd < fd_count)
+		return true;
+	grown = realloc(uses, count);
+	if (!grown)
+		return false;
+	memset(grown + fd_count, NOT_OURS, count - fd_count);
+	uses = grown;
+	fd_count = count;
 	return true;
+}
+
+/* Gives the descriptor's final number, or closes it and gives a negative errno. */
+static int record(int fd)
+{
+	bool tagged;
+
+	/* The program closed an older one of that number, whose owner would take this for its own. */
+	while ((size_t)fd < fd_count && uses[fd] != NOT_OURS) {
+		int moved = fcntl(fd, F_DUPFD_CLOEXEC, fd + 1);
+
+		close(fd);
+		if (moved < 0)
+			return -EMFILE;
+		fd = moved;
+	}
+	tagged = !fcntl(fd, F_SETSIG, TAG);
+	if ((!tagged && errno == ENOMEM) || !make_room((size_t)fd)) {
+		close(fd);
+		return -ENOMEM;
+	}
+	uses[fd] = tagged ? TAGGED : UNTAGGED;
+	return fd;
 }
 
 void private_begin(void)
@@ -129,29 +183,46 @@ int private_end(int fd)
 	int error = errno;
 
 	stdfd_release();
-	pthread_mutex_lock(&lock);
-	if (fd >= 0 && !record((size_t)fd)) {
-		close(fd);
-		fd = -1;
-		error = ENOMEM;
+	if (fd >= 0) {
+		pthread_mutex_lock(&lock);
+		fd = record(fd);
+		pthread_mutex_unlock(&lock);
+		error = fd < 0 ? -fd : error;
 	}
-	pthread_mutex_unlock(&lock);
 	fork_release();
 	errno = error;
-	return fd;
+	return fd < 0 ? -1 : fd;
 }
 
 void private_close(int *fd)
 {
+	enum use use;
+
 	if (*fd < 0)
 		return;
 	fork_hold();
 	pthread_mutex_lock(&lock);
-	is_private[*fd] = false;
+	use = uses[*fd];
+	uses[*fd] = NOT_OURS;
 	pthread_mutex_unlock(&lock);
-	close(*fd);
+	close_if_ours(*fd, use);
 	fork_release();
 	*fd = -1;
+}
+
+bool private_signal(int fd)
+{
+	if (!private_intact(fd))
+		return false;
+	eventfd_write(fd, 1);
+	return true;
+}
+
+bool private_drain(int fd)
+{
+	eventfd_t count;
+
+	return private_intact(fd) && !eventfd_read(fd, &count);
 }
 
 void private_advise(void *memory, size_t bytes)

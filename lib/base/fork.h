@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Keeping ranks out of forked children. A child that held on to a rank's descriptors or mappings
- * would hide its parent's death and keep the region's memory.
+ * would hide its parent's death and keep the region's memory. So the library records its
+ * descriptors, which also tells them from the program's.
  */
 #ifndef BASE_FORK_H
 #define BASE_FORK_H
@@ -37,8 +38,19 @@ void fork_release(void);
 void private_begin(void);
 int private_end(int fd);
 
-/* Close a private descriptor, unless it is -1, and set it to -1. */
+/*
+ * Whether the number still is that private descriptor. The program may have closed it, as with
+ * closefrom(), and opened a file of its own there. One system call; async-signal-safe.
+ */
+bool private_intact(int fd);
+
+/* Close a private descriptor, unless it is -1 or not intact, and set it to -1. */
 void private_close(int *fd);
+
+/* For a private eventfd. Add 1 to it, and give whether it is intact. Async-signal-safe. */
+bool private_signal(int fd);
+/* Reset its count, and give whether there was one. */
+bool private_drain(int fd);
 
 /*
  * A mapping that neither children nor core dumps get, or NULL and errno. It is shared, or anonymous

@@ -3,7 +3,6 @@
 #include "group/attach.h"
 
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 #include <shmbell/eventfd.h>
 
@@ -14,9 +13,7 @@
 
 void attachment_take_bell(struct attached_bell *bell)
 {
-	eventfd_t count;
-
-	if (bell->bound && !eventfd_read(bell->fd, &count))
+	if (bell->bound && private_drain(bell->fd))
 		bell->attachment->rung |= 1U << (bell - bell->attachment->bells);
 }
 

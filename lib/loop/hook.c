@@ -6,8 +6,6 @@
  */
 #include "loop/loop.h"
 
-#include <sys/eventfd.h>
-
 struct hook {
 	struct slot slot;
 	shmbell_hook_fn *callback;
@@ -173,9 +171,7 @@ static void drop_inactive(struct hooks *hooks)
 
 static void allow_sleep(struct shmbell_loop *loop)
 {
-	eventfd_t wakes;
-
-	eventfd_read(loop->wake_fd, &wakes);
+	private_drain(loop->wake_fd);
 	/* A push comes before its wake, so we see every one whose wake we have just taken. */
 	if (load_ordered(&loop->hooks.incoming))
 		loop_wake(loop);

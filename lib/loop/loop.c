@@ -89,6 +89,7 @@ int shmbell_loop_create(struct shmbell_loop **result)
 int shmbell_loop_destroy(struct shmbell_loop *loop)
 {
 	struct loop_tenant *tenant;
+	int ret;
 
 	if (!loop)
 		return 0;
@@ -96,7 +97,10 @@ int shmbell_loop_destroy(struct shmbell_loop *loop)
 		return -ECHILD;
 	if (loop_is_runner(loop))
 		return fail(EDEADLK, "destroying a loop: one of its own callbacks cannot do that");
-	shmbell_loop_stop(loop);
+	/* A hook's error comes only once. A second failure is of a runner that cannot be woken. */
+	ret = shmbell_loop_stop(loop) ? shmbell_loop_stop(loop) : 0;
+	if (ret)
+		return ret;
 	while ((tenant = list_first(&loop->tenants, struct loop_tenant, node)))
 		tenant->evict(tenant);
 	release(loop);
@@ -120,11 +124,6 @@ void loop_remove_tenant(struct shmbell_loop *loop, struct loop_tenant *tenant)
 	pthread_mutex_lock(&loop->lock);
 	list_del(&tenant->node);
 	pthread_mutex_unlock(&loop->lock);
-}
-
-void loop_wake(struct shmbell_loop *loop)
-{
-	eventfd_write(loop->wake_fd, 1);
 }
 
 void loop_call_begin(struct shmbell_loop *loop, uint64_t handle)

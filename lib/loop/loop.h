@@ -80,8 +80,11 @@ static inline int loop_check(const struct shmbell_loop *loop, const char *call)
 int loop_check_create(const struct shmbell_loop *loop, const char *call, bool has_callback,
 		      uint64_t *handle);
 
-/* Async-signal-safe. */
-void loop_wake(struct shmbell_loop *loop);
+/* False if the program has closed the descriptor. Async-signal-safe. */
+static inline bool loop_wake(struct shmbell_loop *loop)
+{
+	return private_signal(loop->wake_fd);
+}
 
 /* Whether the caller is the runner, and so, in a public call, is inside a callback. */
 bool loop_is_runner(const struct shmbell_loop *loop);

@@ -35,6 +35,18 @@ static void resign(struct shmbell_loop *loop)
 	store_release(&loop->runner, NULL);
 }
 
+static int descriptors_closed(void)
+{
+	return fail(EBADF, "the program has closed a loop's descriptors");
+}
+
+/* Going on could only spin. */
+static int give_up(struct shmbell_loop *loop)
+{
+	store_once(&loop->stopping, true);
+	return descriptors_closed();
+}
+
 /* Takes the lock only if a watch or a timer is ready. */
 static int pass(struct shmbell_loop *loop, int timeout_ms)
 {
@@ -42,11 +54,8 @@ static int pass(struct shmbell_loop *loop, int timeout_ms)
 	int count = epoll_wait(loop->epoll_fd, ready, READY_PER_PASS, timeout_ms), work = 0, ret;
 	bool woken = false, expired = count == READY_PER_PASS;
 
-	if (count < 0 && errno != EINTR) {
-		/* Somebody closed the descriptor, so going on could only spin. */
-		store_once(&loop->stopping, true);
-		return fail_errno("wait for a loop's descriptors");
-	}
+	if (count < 0 && errno != EINTR)
+		return give_up(loop);
 	for (int i = 0; i < count; i++) {
 		if (ready[i].data.u64 == READY_WAKE)
 			woken = true;
@@ -58,6 +67,10 @@ static int pass(struct shmbell_loop *loop, int timeout_ms)
 	if (expired)
 		work += timers_expire(loop);
 	ret = hooks_run(loop, woken);
+	/* The events may be those of the program's own epoll, which has taken our number. */
+	if (count > 0 && !work && !ret && list_empty(&loop->hooks.active) &&
+	    !private_intact(loop->epoll_fd))
+		return give_up(loop);
 	return ret < 0 ? ret : work + ret;
 }
 
@@ -218,12 +231,12 @@ int shmbell_loop_stop(struct shmbell_loop *loop)
 	pthread_mutex_lock(&loop->lock);
 	if (loop->looping) {
 		store_once(&loop->stopping, true);
-		if (!loop_is_runner(loop)) {
-			loop_wake(loop);
+		if (!loop_is_runner(loop) && loop_wake(loop))
 			await_end(loop);
-		}
+		else if (!loop_is_runner(loop))
+			ret = descriptors_closed();
 	}
-	if (loop->thread_error) {
+	if (!ret && loop->thread_error) {
 		ret = fail(-loop->thread_error, "%s", loop->thread_sentence);
 		loop->thread_error = 0;
 	}

@@ -3,8 +3,8 @@
 #include "region/memfd/memfd.h"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
+#include "base/fork.h"
 #include "base/futex.h"
 
 static void wake_sleepers(struct memfd_region *m, int rank)
@@ -17,10 +17,11 @@ static void send_byte(struct memfd_region *m, int rank)
 	const struct memfd_peer *peer = &m->peers[rank];
 
 	/* A rank that we see held has greeted us, but the thread may not have run since. */
-	if (peer->fd < 0 || peer->ticket != load_once(&m->slots[rank].ticket))
+	if ((peer->fd < 0 || peer->ticket != load_once(&m->slots[rank].ticket)) &&
+	    private_intact(m->listener))
 		memfd_accept(m);
 	/* If the socket is full, it is readable already. */
-	if (peer->fd >= 0)
+	if (peer->fd >= 0 && private_intact(peer->fd))
 		send(peer->fd, "", 1, MSG_NOSIGNAL);
 }
 
@@ -28,7 +29,7 @@ static void send_byte(struct memfd_region *m, int rank)
 void memfd_wake_all(struct memfd_region *m, int rank)
 {
 	if (rank == m->region.rank)
-		eventfd_write(m->self_fd, 1);
+		private_signal(m->self_fd);
 	else
 		send_byte(m, rank);
 	wake_sleepers(m, rank);
@@ -68,7 +69,6 @@ void memfd_clear(struct region *region)
 {
 	struct memfd_region *m = to_memfd(region);
 	struct epoll_event ready[MAX_RANKS + 1];
-	eventfd_t signals;
 	int count;
 
 	pthread_mutex_lock(&m->lock);
@@ -77,7 +77,7 @@ void memfd_clear(struct region *region)
 	count = epoll_wait(region->poll_fd, ready, ARRAY_SIZE(ready), 0);
 	for (int i = 0; i < count; i++) {
 		if (ready[i].data.u32 == TAG_SELF)
-			eventfd_read(m->self_fd, &signals);
+			private_drain(m->self_fd);
 		else
 			memfd_drain(m->peers[ready[i].data.u32 & TAG_INDEX].fd);
 	}

@@ -42,7 +42,7 @@ void memfd_unwatch(const struct memfd_region *m, int *fd)
 void memfd_retry(struct memfd_region *m)
 {
 	if (!m->starved)
-		eventfd_write(m->stop_fd, 1); /* has the thread start its timer */
+		private_signal(m->stop_fd); /* has the thread start its timer */
 	m->starved = true;
 }
 
@@ -132,7 +132,7 @@ static void handle(struct memfd_region *m, const struct epoll_event *event)
 			peer_gone(m, index);
 		} else if (peer.fd >= 0) {
 			memfd_drain(peer.fd);
-			eventfd_write(m->self_fd, 1);
+			private_signal(m->self_fd);
 		}
 		memfd_forward_bells(m);
 		break;
@@ -147,15 +147,24 @@ static void handle(struct memfd_region *m, const struct epoll_event *event)
 	}
 }
 
-/* Do what is due now. Callers that cannot wait for the thread to be scheduled use this too. */
-void memfd_serve(struct memfd_region *m)
+/* Gives whether anything was due. */
+static bool serve(struct memfd_region *m)
 {
 	struct epoll_event
 		events[MAX_RANKS + MEMFD_CALLERS + MEMFD_MONITORS + SHMBELL_MAX_EVENTFDS + 2];
 	int count = epoll_wait(m->watch_fd, events, ARRAY_SIZE(events), 0);
 
+	if (count <= 0 || !private_intact(m->watch_fd))
+		return false;
 	for (int i = 0; i < count; i++)
 		handle(m, &events[i]);
+	return true;
+}
+
+/* Do what is due now, for callers that cannot wait for the thread to be scheduled. */
+void memfd_serve(struct memfd_region *m)
+{
+	serve(m);
 }
 
 /* Without a connection, the sign of a death is that the rank's name is free. */
@@ -196,18 +205,24 @@ static void *run(void *argument)
 	struct memfd_region *m = argument;
 	struct pollfd due[] = { { .fd = m->watch_fd, .events = POLLIN },
 				{ .fd = m->stop_fd, .events = POLLIN } };
-	eventfd_t count;
 
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 	pthread_mutex_lock(&m->lock);
 	while (m->running) {
 		int timeout = m->starved ? STARVED_RETRY_MS : -1;
 
 		pthread_mutex_unlock(&m->lock);
+		pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
 		poll(due, ARRAY_SIZE(due), timeout);
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 		pthread_mutex_lock(&m->lock);
 		if (due[1].revents)
-			eventfd_read(m->stop_fd, &count);
-		memfd_serve(m);
+			private_drain(m->stop_fd);
+		if (!serve(m) && !(private_intact(m->watch_fd) && private_intact(m->stop_fd))) {
+			log_at(SHMBELL_LOG_ERROR,
+			       "%s: the program has closed the rank's descriptors", m->address);
+			break;
+		}
 		if (m->starved)
 			recover(m);
 	}
@@ -245,7 +260,9 @@ void memfd_watch_stop(struct memfd_region *m)
 	if (m->running) {
 		pthread_mutex_lock(&m->lock);
 		m->running = false;
-		eventfd_write(m->stop_fd, 1);
+		/* Nothing else ends a poll of descriptors that the program has closed. */
+		if (!private_signal(m->stop_fd))
+			pthread_cancel(m->thread);
 		pthread_mutex_unlock(&m->lock);
 		pthread_join(m->thread, NULL);
 	}

@@ -198,6 +198,11 @@ int __wrap_kernel_region_join(struct region_request *request, struct region **re
 	return 0;
 }
 
+bool __wrap_private_intact(int fd UNUSED)
+{
+	return true;
+}
+
 /* It trusts the shape as far as the observer of memfd: trusts the card. */
 static int standin_observe(const struct region_name *name UNUSED, size_t bytes,
 			   struct region_view *view)
