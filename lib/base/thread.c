@@ -3,9 +3,11 @@
 #include "base/thread.h"
 
 #include <link.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include "base/error.h"
 #include "base/memlock.h"
@@ -79,4 +81,16 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
 	/* Callers take -EAGAIN to mean "would wait". */
 	return fail(error == EAGAIN ? ENOMEM : error, "cannot start a thread: %s",
 		    text_errno(error).s);
+}
+
+bool thread_may_starve(void)
+{
+	int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+	struct rlimit limit;
+	cpu_set_t cpus;
+
+	if (policy == SCHED_FIFO || policy == SCHED_RR)
+		return true;
+	return !getrlimit(RLIMIT_RTPRIO, &limit) && limit.rlim_cur &&
+	       !sched_getaffinity(0, sizeof(cpus), &cpus) && CPU_COUNT(&cpus) == 1;
 }

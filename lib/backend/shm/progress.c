@@ -1,23 +1,42 @@
 // SPDX-License-Identifier: MIT
 /* One pass over all that may need attention, and arming the descriptor when there is nothing. */
-#include "backend/shm/loan.h"
+#include "backend/shm/progress.h"
 
+#include "backend/shm/loan.h"
 #include "base/clock.h"
 #include "base/error.h"
+
+#define SERVE_PERIOD (10 * MILLISECOND)
+
+static void lose(struct shm *shm, int error)
+{
+	static const uint32_t never_current = 1;
+
+	shm->lost = error;
+	shm->group.lost = shm_lost;
+	shm->epoch_word = &never_current;
+	shm->epoch = !never_current;
+	match_event(&shm->group.match);
+}
 
 /* Call this after reading the epoch, or seeing that it has changed. */
 static bool note_loss(struct shm *shm)
 {
-	static const uint32_t never_current = 1;
+	int error;
 
 	if (shm->lost || !shm->region->ops->lost)
 		return shm->lost;
-	shm->lost = shm->region->ops->lost(shm->region);
-	if (!shm->lost)
+	error = shm->region->ops->lost(shm->region);
+	if (error)
+		lose(shm, error);
+	return error;
+}
+
+bool shm_note_closed(struct shm *shm)
+{
+	if (private_intact(shm->region->poll_fd))
 		return false;
-	shm->epoch_word = &never_current;
-	shm->epoch = !never_current;
-	match_event(&shm->group.match);
+	lose(shm, -EBADF);
 	return true;
 }
 
@@ -30,6 +49,7 @@ int shm_lost(struct shmbell_group *group)
 	if ((shm->epoch && shm_current(shm)) || !note_loss(shm))
 		return 0;
 	return fail(-shm->lost, "%s is lost: %s; leave it, and join again", group->address,
+		    shm->lost == -EBADF	 ? "the program has closed the rank's descriptors" :
 		    shm->lost == -ENODEV ? "the device was removed" :
 					   "it was formatted again, or its server has stopped");
 }
@@ -49,6 +69,8 @@ void shm_refresh_changed(struct shm *shm)
 		if (load_once(&shm->region->status->rank[rank].holder) ==
 		    shm_holder(shm, rank)->word)
 			continue;
+		if (rank == shm->group.rank && shm_note_closed(shm))
+			return;
 		holder = region_holder(shm->region, rank);
 		group_update_holder(&shm->group, rank, &holder);
 		if (holder.word != holder_word(link->member, SHMBELL_HOLDER_HELD))
@@ -97,6 +119,16 @@ static int look_around(struct shm *shm, const struct shmbell_request *until)
 	return work;
 }
 
+static NOINLINE void serve_if_due(struct region *region)
+{
+	int64_t now = clock_now();
+
+	if (now < region->serve_at)
+		return;
+	region->serve_at = now + SERVE_PERIOD;
+	region->ops->serve(region);
+}
+
 /*
  * Gives how much moved. It stops once @until is complete, so that a caller who keeps up gets each
  * message straight into its buffer, and none by way of the store.
@@ -105,6 +137,8 @@ int shm_pass(struct shm *shm, const struct shmbell_request *until)
 {
 	int work = 0;
 
+	if (unlikely(shm->region->serve_at))
+		serve_if_due(shm->region);
 	shm_refresh(shm);
 	if (unlikely(shm->lost))
 		return 0;
@@ -147,7 +181,7 @@ int shm_arm(struct shmbell_group *group)
 {
 	struct shm *shm = to_shm(group);
 
-	if (!anything_happened(shm)) {
+	if (!anything_happened(shm) && !shm_note_closed(shm)) {
 		shm->region->ops->clear(shm->region);
 		shm_announce(shm, SLEEP_POLLING);
 		activity_armed(group->activity, clock_now());

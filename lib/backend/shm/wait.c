@@ -4,7 +4,9 @@
 
 #include <sched.h>
 
+#include "backend/shm/progress.h"
 #include "base/clock.h"
+#include "base/thread.h"
 
 #define SPIN_MIN (500)
 #define SPIN_MAX (50 * MICROSECOND)
@@ -44,6 +46,8 @@ static void set_spin(struct shm *shm, int64_t spin_ns)
 void shm_wait_init(struct shm *shm)
 {
 	set_spin(shm, SPIN_MAX);
+	if (shm->region->ops->serve && thread_may_starve())
+		shm->region->serve_at = clock_now();
 }
 
 static void watch_word(struct watch *watch, const uint32_t *word, uint32_t value)
@@ -178,6 +182,9 @@ static void doze(struct shm *shm, struct wait_state *state)
 {
 	struct shmbell_group *group = &shm->group;
 
+	/* The module's wait would then return at once, and on memfd: nobody would wake us. */
+	if (shm_note_closed(shm))
+		return;
 	group_tell(group);
 	group_lie_down(group);
 	shm->region->ops->sleep(shm->region, state->events, state->deadline);
