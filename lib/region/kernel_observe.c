@@ -85,8 +85,9 @@ static int observe(const struct region_name *name, int *fd, uint64_t *id)
 	case ENOTTY: /* not the module's node */
 		return 0;
 	case ENOENT:
-	case EINVAL: /* our namespace has no such user */
 		return no_region();
+	case EINVAL:
+		return region_owner_unmapped(name);
 	case EACCES:
 		return fail(EACCES, "the mode and group that user %u gave it do not admit user %u",
 			    name->owner, geteuid());

@@ -46,6 +46,9 @@ int region_name_parse(const char *text, struct region_name *name)
 
 int region_owner_unmapped(const struct region_name *name)
 {
+	if (name->owner == geteuid())
+		return fail(EINVAL,
+			    "this process's user has no uid in its user namespace; map one");
 	return fail(EINVAL, "this user namespace has no user %u", name->owner);
 }
 

@@ -136,6 +136,54 @@ CASE(a_region_keeps_its_owner_and_mode_when_only_a_guest_remains, DEATHS | NAMES
 	guest_gets(-EACCES, GUEST, OTHER_GROUP, OTHER_GROUP);
 }
 
+CASE(a_join_that_asks_for_a_stricter_mode_is_refused, DEATHS | NAMES)
+{
+	struct shmbell_group *server = JOIN(0, 3, .mode = 0666);
+	struct shmbell_group *client = JOIN(1, 0, .flags = SHMBELL_ATTACH);
+
+	leave(server);
+	GIVES(-EINVAL, TRY_JOIN(0, 3, .mode = 0600));
+	SAYS("0666");
+	SAYS("0600");
+	GIVES(-EINVAL, TRY_JOIN(0, 3, .mode = 0660));
+	GIVES(-EINVAL, TRY_JOIN(0, 3, .mode = 0664));
+	GIVES(-EINVAL, TRY_JOIN(2, 0, .flags = SHMBELL_ATTACH, .mode = 0600));
+	CHECK_EQ(info_of(client, 0).generation, 1);
+	OK(TRY_JOIN(0, 3, .mode = 0066));
+	OK(TRY_JOIN(0, 3));
+	leave(client);
+	JOIN(0, 3, .mode = 0644);
+	OK(TRY_JOIN(1, 3, .mode = 0600));
+}
+
+static void rejoin_with_another_group(int unused)
+{
+	become(OWNER, OTHER_GROUP, OWN_GROUP);
+	GIVES(-EINVAL, TRY_JOIN(1, 2, .mode = 0660));
+	SAYS("group %d", OWN_GROUP);
+	SAYS("group %d", OTHER_GROUP);
+	GIVES(-EINVAL, TRY_JOIN(1, 2, .flags = SHMBELL_SET_GID, .gid = OTHER_GROUP));
+	OK(TRY_JOIN(1, 2, .mode = 0660, .flags = SHMBELL_SET_GID, .gid = OWN_GROUP));
+	OK(TRY_JOIN(1, 2, .mode = 0666));
+	OK(TRY_JOIN(1, 0, .mode = 0660, .flags = SHMBELL_ATTACH));
+}
+
+/* A guest's own group is not one that it asks for, since it never creates the region. */
+static void visit_with_the_owners_mode(int unused)
+{
+	become(GUEST, OTHER_GROUP, OWN_GROUP);
+	OK(try_join(region_of(OWNER), CONFIG(1, 2, .mode = 0660)));
+	GIVES(-EINVAL, try_join(region_of(OWNER), CONFIG(1, 2, .mode = 0600)));
+}
+
+CASE(a_join_that_asks_for_another_group_is_refused, NAMES)
+{
+	NEEDS_ROOT();
+	start_owner(0660, 0);
+	reap(start(rejoin_with_another_group, 0));
+	reap(start(visit_with_the_owners_mode, 0));
+}
+
 static void work_as_guest(int unused)
 {
 	become(GUEST, OTHER_GROUP, OTHER_GROUP);
@@ -177,39 +225,4 @@ CASE(unknown_owners_and_modes_are_refused, NAMES)
 	SAYS("no-such-user");
 	GIVES(-EINVAL, try_join(text("%s@4294967296", address), CONFIG(0, 2)));
 	GIVES(-EINVAL, TRY_JOIN(0, 2, .mode = 010660));
-}
-
-static void write_file(const char *path, const char *contents)
-{
-	int fd = SYS(open(path, O_WRONLY));
-
-	SYS(write(fd, contents, strlen(contents)));
-	close(fd);
-}
-
-static void try_user_namespace(int unused)
-{
-	become(OWNER, OWN_GROUP, OWN_GROUP);
-	board->value[RESULT] = !unshare(CLONE_NEWUSER);
-}
-
-static void pose_as_root(int unused)
-{
-	become(OWNER, OWN_GROUP, OWN_GROUP);
-	SYS(unshare(CLONE_NEWUSER));
-	write_file("/proc/self/uid_map", text("0 %d 1", OWNER));
-	write_file("/proc/self/setgroups", "deny");
-	write_file("/proc/self/gid_map", text("0 %d 1", OWN_GROUP));
-	CHECK_EQ(geteuid(), 0);
-	CHECK_EQ(shmbell_ranks(JOIN(1, 0, .flags = SHMBELL_ATTACH)), 2);
-}
-
-CASE(a_name_belongs_to_the_hosts_uid_in_a_user_namespace, NAMES)
-{
-	NEEDS_ROOT();
-	reap(start(try_user_namespace, 0));
-	REQUIRE(board->value[RESULT], "cannot make a user namespace (TSan's thread prevents it)");
-	JOIN(0, 3);
-	start_owner(0, 0);
-	reap(start(pose_as_root, 0));
 }

@@ -16,35 +16,47 @@ static bool is_new_peer(const struct memfd_region *m, const struct memfd_greetin
 		after(greeting->ticket, m->peers[greeting->rank].ticket));
 }
 
+/* Takes *@fd if it is to be kept. */
+static void reply(struct memfd_region *m, int *fd, const struct memfd_greeting *greeting)
+{
+	/* Strangers were refused when they were accepted. */
+	bool admitted = memfd_admits(m, *fd) == VERDICT_YES;
+
+	if (is_new_peer(m, greeting) && (admitted || greeting->password == m->password)) {
+		memfd_add_peer(m, *fd, greeting);
+		*fd = -1;
+	} else if (greeting->kind == MEMFD_ASK) {
+		memfd_hand_over(m, *fd, admitted);
+	} else if (greeting->kind == MEMFD_WATCH && admitted) {
+		memfd_add_monitor(m, greeting->rank, fd);
+	} else if (greeting->kind == MEMFD_WATCH) {
+		memfd_refuse(*fd, REFUSED_UNKNOWN);
+	}
+}
+
 /* False if the caller has said nothing yet. Otherwise *@fd is used up. */
 static bool hear(struct memfd_region *m, int *fd)
 {
-	struct memfd_answer answer = { .shape = m->region.shape };
 	struct memfd_greeting greeting;
 	ssize_t bytes = recv(*fd, &greeting, sizeof(greeting), 0);
 
 	if (bytes < 0 && errno == EAGAIN)
 		return false;
-	if (bytes == sizeof(greeting) && is_new_peer(m, &greeting)) {
-		memfd_add_peer(m, *fd, &greeting);
-		*fd = -1;
-	} else if (bytes == sizeof(greeting) && greeting.kind == MEMFD_ASK) {
-		memfd_send_answer(*fd, &answer, m->memfd);
-	} else if (bytes == sizeof(greeting) && greeting.kind == MEMFD_WATCH) {
-		memfd_add_monitor(m, greeting.rank, fd);
-	}
+	if (bytes == sizeof(greeting))
+		reply(m, fd, &greeting);
+	else if (bytes > 0)
+		memfd_refuse(*fd, REFUSED_VERSION);
 	memfd_unwatch(m, fd);
 	return true;
 }
 
 static void refuse(const struct memfd_region *m, int fd)
 {
-	const struct memfd_answer answer = { .refused = 1 };
 	struct ucred caller = memfd_credentials(fd);
 
 	log_at(SHMBELL_LOG_WARNING, "%s: refused pid %d of user %u", m->address, caller.pid,
 	       caller.uid);
-	memfd_send_answer(fd, &answer, -1);
+	memfd_refuse(fd, REFUSED_USER);
 	private_close(&fd);
 }
 
@@ -84,7 +96,7 @@ static bool accept_callers(struct memfd_region *m)
 			memfd_starve(m, errno);
 			return false;
 		}
-		if (!memfd_admits(m, fd))
+		if (memfd_admits(m, fd) == VERDICT_NO)
 			refuse(m, fd);
 		else if (!hear(m, &fd))
 			keep_caller(m, fd);
@@ -93,9 +105,12 @@ static bool accept_callers(struct memfd_region *m)
 	return false;
 }
 
-/* Take in all who have called. False if some have to wait. */
+/* Take in all who have called. False if some have to wait, or have yet to call or be called. */
 bool memfd_accept(struct memfd_region *m)
 {
+	bool accepted;
+
 	memfd_hear_callers(m);
-	return accept_callers(m);
+	accepted = accept_callers(m);
+	return memfd_check_peers(m) && accepted;
 }

@@ -25,45 +25,37 @@ static int check_shape(const struct memfd_region *m, struct region_request *requ
 	return 0;
 }
 
-/* A holder listens from before it is published until after it has ended. */
-static int connect_member(struct memfd_region *m, int rank, int *unused, int64_t deadline)
+/* The region must admit nobody whom the joiner asks to keep out. A mode of 0 asks nothing. */
+static int check_mode(const struct memfd_region *m, const struct region_request *request)
 {
-	uint32_t word = region_holder(&m->region, rank).word;
-	struct memfd_greeting member = {
-		.rank = (uint32_t)rank,
-		.generation = word_generation(word),
-		.ticket = load_once(&m->slots[rank].ticket),
-	};
-	int fd;
+	uint32_t has = mode_granted(m->inode.st_mode);
+	uint32_t asked = request->mode ? mode_granted(request->mode) : has;
+	enum verdict same_group = VERDICT_YES;
 
-	if (!word_held(word))
+	if (request->flags & SHMBELL_JOIN_GID)
+		same_group = id_matches(&m->ids.groups, request->gid, m->inode.st_gid);
+	else if (request->mode && memfd_may_create(request))
+		same_group = id_matches(&m->ids.groups, getegid(), m->inode.st_gid);
+	/* With another group, a user of either class may be in the other. */
+	if (m->created || !((has && same_group != VERDICT_YES ? 0066 : has) & ~asked))
 		return 0;
-	do
-		fd = memfd_connect(m->prefix, rank, unused);
-	while (fd == -EAGAIN && memfd_pause(deadline));
-
-	if (fd >= 0 && memfd_admits(m, fd)) {
-		memfd_add_peer(m, fd, &member);
-	} else if (fd >= 0 || fd == -ECONNREFUSED) {
-		private_close(&fd);
-		memfd_mark_dead(m, rank, word);
-	} else if (fd == -EAGAIN) {
-		return fail(ETIMEDOUT, "timed out waiting for rank %d, which may be stopped", rank);
-	} else {
-		return fail(-fd, "cannot reach rank %d, which takes one descriptor a peer: %s",
-			    rank, text_errno(-fd).s);
-	}
-	return 0;
+	if (same_group == VERDICT_UNSURE && !(has & ~asked))
+		return fail(EINVAL,
+			    "cannot tell whether the region has this join's group: this user "
+			    "namespace shows all groups that it does not map as group %u",
+			    m->inode.st_gid);
+	return region_too_open(request, has, m->inode.st_gid);
 }
 
-static int connect_members(struct memfd_region *m, int64_t deadline)
+/* Needs the lock, once the thread runs. */
+static int peer_pid(const struct memfd_region *m, int rank, uint32_t generation)
 {
-	int unused = -1, ret = 0;
+	const struct memfd_peer *peer = &m->peers[rank];
 
-	for (int rank = 0; !ret && rank < (int)m->region.shape.ranks; rank++)
-		ret = connect_member(m, rank, &unused, deadline);
-	private_close(&unused);
-	return ret;
+	for (size_t i = 0; i < ARRAY_SIZE(peer->seen); i++)
+		if (peer->seen[i].generation == generation)
+			return peer->seen[i].pid;
+	return memfd_card_pid(memfd_card(m), rank, generation, memfd_pid_namespace());
 }
 
 static bool held(const struct memfd_region *m, int rank)
@@ -90,7 +82,9 @@ static int choose_rank(struct memfd_region *m, const struct region_request *requ
 		if (rank == (int)m->region.shape.ranks)
 			return region_refused(request, EUSERS, NULL, 0);
 	} else if (held(m, rank)) {
-		return region_refused(request, EBUSY, NULL, m->peers[rank].seen[0].pid);
+		uint32_t generation = word_generation(region_holder(&m->region, rank).word);
+
+		return region_refused(request, EBUSY, NULL, peer_pid(m, rank, generation));
 	}
 
 	/* A process closes its descriptors one by one, so its name may outlast its end. */
@@ -108,22 +102,8 @@ static int choose_rank(struct memfd_region *m, const struct region_request *requ
 	m->region.events = &m->status->rank[rank].events;
 	m->region.bells = (const uint32_t *)&m->slots[rank].rung;
 	private_close(&m->peers[rank].fd);
+	m->peers[rank].unreached = 0;
 	return 0;
-}
-
-/* Once members see us hold the rank, they must have a connection that tells of our death. */
-static void greet_members(struct memfd_region *m)
-{
-	struct memfd_greeting hello = {
-		.kind = MEMFD_HELLO,
-		.rank = (uint32_t)m->region.rank,
-		.generation = m->region.generation,
-		.ticket = fetch_add(&m->slots[m->region.rank].ticket, 1) + 1,
-	};
-
-	for (uint32_t rank = 0; rank < m->region.shape.ranks; rank++)
-		if (m->peers[rank].fd >= 0)
-			send(m->peers[rank].fd, &hello, sizeof(hello), MSG_NOSIGNAL);
 }
 
 static void set_state(struct memfd_region *m, uint32_t state)
@@ -165,8 +145,9 @@ static int take_rank(struct memfd_region *m, struct region_request *request, int
 	if (!ret && m->region.shape.protocol != request->shape.protocol)
 		return region_refused(request, EPROTO, &m->region.shape, 0);
 	/* This finds the deaths that no member has noticed, so a dead job keeps nobody out. */
-	ret = ret ?: connect_members(m, deadline);
+	ret = ret ?: memfd_call_members(m);
 	ret = ret ?: check_job(m, request->job);
+	ret = ret ?: check_mode(m, request);
 	ret = ret ?: check_shape(m, request);
 	ret = ret ?: choose_rank(m, request, deadline);
 	if (ret)
@@ -175,7 +156,7 @@ static int take_rank(struct memfd_region *m, struct region_request *request, int
 	pthread_mutex_lock(&m->lock);
 	ret = memfd_watch_start(m);
 	if (!ret) {
-		greet_members(m);
+		memfd_greet_members(m);
 		publish(m, request->job);
 		memfd_call_monitors(m);
 	}
@@ -195,6 +176,8 @@ static void destroy(struct memfd_region *m)
 {
 	bool was_held = m->running;
 
+	if (was_held)
+		set_state(m, SHMBELL_HOLDER_LEFT);
 	memfd_watch_stop(m);
 	memfd_say_goodbye(m, was_held);
 	hang_up(&m->listener);
@@ -217,16 +200,7 @@ static void destroy(struct memfd_region *m)
 
 static void memfd_leave(struct region *region)
 {
-	set_state(to_memfd(region), SHMBELL_HOLDER_LEFT);
 	destroy(to_memfd(region));
-}
-
-static int seen_pid(const struct memfd_peer *peer, uint32_t generation)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(peer->seen); i++)
-		if (peer->seen[i].generation == generation)
-			return peer->seen[i].pid;
-	return 0;
 }
 
 static int memfd_pid(struct region *region, int rank, uint32_t generation)
@@ -238,7 +212,7 @@ static int memfd_pid(struct region *region, int rank, uint32_t generation)
 		return getpid();
 	pthread_mutex_lock(&m->lock);
 	memfd_serve(m);
-	pid = seen_pid(&m->peers[rank], generation);
+	pid = peer_pid(m, rank, generation);
 	pthread_mutex_unlock(&m->lock);
 	return pid;
 }
@@ -273,7 +247,6 @@ static struct memfd_region *new_region(const struct region_request *request)
 		return NULL;
 	m->region.ops = &memfd_ops;
 	m->address = request->address;
-	memfd_name(m->prefix, &request->name);
 	pthread_mutex_init(&m->lock, NULL);
 	m->memfd = m->listener = m->region.poll_fd = -1;
 	m->watch_fd = m->stop_fd = m->self_fd = m->spare_fd = -1;
@@ -287,6 +260,21 @@ static struct memfd_region *new_region(const struct region_request *request)
 	return m;
 }
 
+/* Root in a user namespace is somebody else outside it, and names belong to the outer user. */
+static int name_region(struct memfd_region *m, const struct region_name *name)
+{
+	uid_t outer_uid;
+	int ret = ids_read(&m->ids);
+
+	if (ret)
+		return ret;
+	outer_uid = id_outward(&m->ids.users, name->owner);
+	if (outer_uid == NO_ID)
+		return region_owner_unmapped(name);
+	memfd_name(m->prefix, outer_uid, name->text);
+	return 0;
+}
+
 int memfd_region_join(struct region_request *request, struct region **region)
 {
 	int64_t deadline = clock_deadline(clock_now(), request->timeout_ns);
@@ -295,8 +283,13 @@ int memfd_region_join(struct region_request *request, struct region **region)
 
 	if (!m)
 		return fail(ENOMEM, "out of memory");
-	turn = memfd_take_turn(m, request->timeout_ns, deadline);
+	turn = name_region(m, &request->name) ?: memfd_take_turn(m, request->timeout_ns, deadline);
 	ret = turn < 0 ? turn : take_rank(m, request, deadline);
+	if (!ret && m->created)
+		ret = memfd_check_twins(m, request, deadline);
+	else if (ret == -ENOENT && request->name.owner == geteuid() && !m->ids.users.whole)
+		ret = memfd_check_twins(m, request, deadline) ?:
+			      region_refused(request, ENOENT, NULL, 0);
 	if (ret)
 		destroy(m);
 	hang_up(&turn);

@@ -17,6 +17,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "region/memfd/ids.h"
 #include "region/region.h"
 
 /* The memfd holds a status page, these slots, a card, and then the region's memory. */
@@ -27,22 +28,25 @@
 struct memfd_slot {
 	uint64_t rung; /* the generation that was rung << 32 | its pending bells */
 	uint32_t ticket; /* counts attempts to take the rank, including those that died half way */
-	uint32_t reserved;
+	uint32_t late; /* the latest ticket whose holder could not greet every member at once */
 	uint64_t job; /* the latest holder's key; used only during a turn */
 };
 
-/* For observers, who may have to do without an answer. Members never read it. */
+/* What would otherwise take an answer or a connection, which one may have to do without. */
 struct memfd_card {
 	struct shmbell_shape shape;
 	struct {
 		uint64_t process; /* the generation << 32 | its pid */
 		uint64_t pid_namespace; /* in which that pid counts; written first */
 	} holder[MAX_RANKS];
+	uint32_t mode; /* as the creator gave it; the memfd's own has only the bits that admit */
+	uint32_t reserved;
+	uint64_t password; /* random; shows a member that a joiner has been given the memfd */
 };
 
 #define MEMFD_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
-/* A socket's name is a prefix and a number. A region's prefix goes on with "OWNER:NAME:". */
+/* A socket's name is a prefix and a number. A region's prefix goes on with "UID:NAME:". */
 #define MEMFD_NAMES "shmbell:"
 #define MEMFD_MONITOR_PREFIX "shmbell-monitor:"
 #define MEMFD_PREFIX_BYTES 88
@@ -53,13 +57,22 @@ struct memfd_card {
 #define MEMFD_WATCH 0x31544157 /* "WAT1": I am the monitor with this number, in place of a rank */
 #define MEMFD_NOTICE 0x31544f4e /* "NOT1" */
 
+#define MEMFD_VERSION 1 /* of these messages, and of the pages before the memory */
+
 struct memfd_greeting {
 	uint32_t kind, rank, generation, ticket;
+	uint64_t password; /* with MEMFD_HELLO */
+};
+
+enum memfd_refusal {
+	REFUSED_VERSION, /* says only which version we are */
+	REFUSED_USER,
+	REFUSED_UNKNOWN, /* we cannot tell who the caller is, and cannot have the kernel decide */
 };
 
 /* The answer to MEMFD_ASK. Unless it refuses, the memfd comes with it. */
 struct memfd_answer {
-	uint32_t refused, reserved;
+	uint32_t refused, version;
 	struct shmbell_shape shape;
 };
 
@@ -76,6 +89,7 @@ struct memfd_peer {
 	int fd; /* the connection, or -1 */
 	bool watched;
 	uint32_t ticket;
+	uint32_t unreached; /* the holder word of a member that we have yet to greet, or 0 */
 	struct {
 		uint32_t generation;
 		int pid;
@@ -107,7 +121,11 @@ struct memfd_region {
 	struct region region;
 	const char *address;
 	char prefix[MEMFD_PREFIX_BYTES];
+	struct ids ids;
 	struct stat inode;
+	bool created; /* by this join */
+	uint32_t ticket; /* our own */
+	uint64_t password;
 	struct shmbell_status_page *status;
 	struct memfd_slot *slots;
 	int memfd, listener;
@@ -119,7 +137,7 @@ struct memfd_region {
 
 	/* Guards all below. Whoever holds it may do the thread's work. */
 	pthread_mutex_t lock;
-	bool starved; /* a connection could not be accepted or watched */
+	bool starved; /* a connection could not be made, accepted or watched */
 	int spare_fd; /* given up for a moment to look for deaths while starved */
 	int callers[MEMFD_CALLERS]; /* accepted, and yet to say who they are */
 	unsigned int next_caller;
@@ -135,20 +153,53 @@ static inline struct memfd_region *to_memfd(struct region *region)
 	return container_of(region, struct memfd_region, region);
 }
 
-/* socket.c. Those that make a descriptor give it, or a negative errno and no sentence. */
-void memfd_name(char prefix[MEMFD_PREFIX_BYTES], const struct region_name *name);
+static inline struct memfd_card *memfd_card(const struct memfd_region *m)
+{
+	return (void *)((char *)m->status + MEMFD_CARD_OFFSET);
+}
+
+static inline enum verdict memfd_admits(const struct memfd_region *m, int connection)
+{
+	return ids_admit_peer(&m->ids, &m->inode, connection);
+}
+
+/*
+ * socket.c. A name has its owner's uid in the parent of the caller's user namespace. Those that make
+ * a descriptor give it, or a negative errno and no sentence.
+ */
+void memfd_name(char prefix[MEMFD_PREFIX_BYTES], uid_t outer_uid, const char *name);
 const char *memfd_parse_name(const char *text, struct region_name *name);
 int memfd_listen(const char *prefix, int rank);
 int memfd_connect(const char *prefix, int rank, int *unused);
 struct ucred memfd_credentials(int connection);
-bool memfd_admits(const struct memfd_region *m, int connection);
-void memfd_send_answer(int connection, const struct memfd_answer *answer, int memfd);
-int memfd_receive_answer(int connection, struct memfd_answer *answer);
+
+/* handover.c */
+int memfd_reopen(int fd, int flags);
+void memfd_refuse(int connection, enum memfd_refusal why);
+void memfd_hand_over(const struct memfd_region *m, int connection, bool admitted);
+/* Gives the memfd. -ECONNRESET: the member went without answering. The next words other errors. */
+int memfd_receive_answer(const struct ids *ids, int connection, struct memfd_answer *answer);
+int memfd_not_given(const struct region_name *name, int error);
+int memfd_check_owner(const struct ids *ids, const struct region_name *name, int fd,
+		      struct stat *inode);
 
 /* open.c */
 int memfd_take_turn(const struct memfd_region *m, int64_t timeout_ns, int64_t deadline);
+int memfd_fetch(const struct ids *ids, const char *prefix, const struct region_request *request,
+		struct memfd_answer *answer, int64_t deadline);
+bool memfd_may_create(const struct region_request *request);
 int memfd_open(struct memfd_region *m, const struct region_request *request, int64_t deadline);
 bool memfd_pause(int64_t deadline);
+
+/* twins.c */
+int memfd_check_twins(const struct memfd_region *m, const struct region_request *request,
+		      int64_t deadline);
+
+/* peers.c. The first two need the turn, and the last two the lock. */
+int memfd_call_members(struct memfd_region *m);
+void memfd_greet_members(struct memfd_region *m);
+/* False, with the thread set to retry, while a connection to a peer is missing. */
+bool memfd_check_peers(struct memfd_region *m);
 
 /* watch.c. Once the thread runs, all but memfd_watch_stop() need the lock. */
 int memfd_watch_start(struct memfd_region *m);
@@ -167,8 +218,10 @@ bool memfd_accept(struct memfd_region *m);
 void memfd_hear_callers(struct memfd_region *m);
 
 /* notice.c. Those that name monitors need the lock. */
-uint64_t memfd_pid_namespace(void);
 void memfd_sign_card(const struct memfd_region *m);
+int memfd_card_pid(const struct memfd_card *card, int rank, uint32_t generation,
+		   uint64_t pid_namespace);
+uint64_t memfd_pid_namespace(void);
 void memfd_call_monitors(struct memfd_region *m);
 void memfd_add_monitor(struct memfd_region *m, uint32_t number, int *fd);
 void memfd_check_monitor(struct memfd_region *m, uint32_t number);

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* The stream of joins and ends: the other side of notice.c. It holds no memfd and never polls. */
+/* The stream of joins and ends: the other side of notice.c. It holds no memfd. */
 #include "region/memfd/observe.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -12,10 +13,11 @@
 #include "base/list.h"
 
 #define BACKLOG 512 /* joins that may wait to be read */
+#define CALL_AGAIN (100 * MILLISECOND) /* a member whose backlog is full */
 
 struct member {
 	struct list node;
-	int fd;
+	int fd; /* -1 while its backlog is full */
 	struct region_event event; /* the latest; its holder is 0 until we know who this is */
 	bool due; /* @event has yet to be reported */
 	int64_t time_ns; /* when it happened */
@@ -23,7 +25,9 @@ struct member {
 
 struct monitor {
 	struct region_stream stream; /* an epoll of all the sockets */
+	struct ids ids;
 	int listener, number;
+	int timer; /* runs while a member cannot be called */
 	int backlog, accepted; /* the second counts from when the backlog was last empty */
 	bool lost;
 	struct list members; /* the oldest first */
@@ -46,12 +50,22 @@ static void forget(const struct monitor *monitor, struct member *member)
 	free(member);
 }
 
-/* Takes @fd. */
+/* With 0, stop it. Either way it is quiet again. */
+static int set_timer(const struct monitor *monitor, int64_t ns)
+{
+	const struct itimerspec once = { .it_value = clock_timespec(ns) };
+
+	return timerfd_settime(monitor->timer, 0, &once, NULL) ? fail_errno("set a timer") : 0;
+}
+
+/* Takes @fd, which may be -1. */
 static int add(struct monitor *monitor, int fd, const struct region_event *known)
 {
 	struct member *member = calloc(1, sizeof(*member));
-	int ret = member ? watch(monitor, fd) : fail(ENOMEM, "out of memory");
+	int ret = fd < 0 ? set_timer(monitor, CALL_AGAIN) : watch(monitor, fd);
 
+	if (!member)
+		ret = fail(ENOMEM, "out of memory");
 	if (ret) {
 		private_close(&fd);
 		free(member);
@@ -81,27 +95,49 @@ static int out_of_sockets(int error)
 	return fail(error, "cannot keep one descriptor for each rank: %s", text_errno(error).s);
 }
 
-static int call_member(struct monitor *monitor, const struct region_event *known)
+static int dial(const struct monitor *monitor, const struct region_event *known)
 {
-	struct memfd_greeting greeting = { .kind = MEMFD_WATCH, .rank = (uint32_t)monitor->number };
 	char prefix[MEMFD_PREFIX_BYTES];
 	int unused = -1, fd;
 
-	if (!word_held(known->holder) || find(monitor, known))
-		return 0;
-	memfd_name(prefix, &known->name);
+	memfd_name(prefix, id_outward(&monitor->ids.users, known->name.owner), known->name.text);
 	fd = memfd_connect(prefix, known->rank, &unused);
 	private_close(&unused);
+	return fd;
+}
+
+static int call_member(struct monitor *monitor, const struct region_event *known)
+{
+	struct memfd_greeting greeting = { .kind = MEMFD_WATCH, .rank = (uint32_t)monitor->number };
+	int fd;
+
+	if (!word_held(known->holder) || find(monitor, known))
+		return 0;
+	fd = dial(monitor, known);
+	if (fd == -EAGAIN)
+		return add(monitor, -1, known);
 	if (fd < 0)
-		return fd == -ECONNREFUSED || fd == -EAGAIN ? 0 : out_of_sockets(-fd);
+		return fd == -ECONNREFUSED ? 0 : out_of_sockets(-fd);
 	send(fd, &greeting, sizeof(greeting), MSG_NOSIGNAL);
 	return add(monitor, fd, known);
+}
+
+/* Once the backlog is no longer full, we cannot tell how the member ended, or whether. */
+static void call_again(struct monitor *monitor, struct member *member)
+{
+	int fd = dial(monitor, &member->event);
+
+	if (fd == -EAGAIN && !set_timer(monitor, CALL_AGAIN))
+		return;
+	private_close(&fd);
+	forget(monitor, member);
+	monitor->lost = true;
 }
 
 static int call_region(struct monitor *monitor, const struct memfd_sighting *sighting)
 {
 	struct region_view view = { 0 };
-	int ret = memfd_view_open(sighting, 0, &view);
+	int ret = memfd_view_open(&monitor->ids, sighting, 0, &view);
 
 	if (ret)
 		return ret == -ENOENT || ret == -EACCES || ret == -EPROTO ? 0 : ret;
@@ -118,10 +154,11 @@ static int call_region(struct monitor *monitor, const struct memfd_sighting *sig
 static int call_all(struct monitor *monitor)
 {
 	struct memfd_sighting *sightings;
-	int count = memfd_scan(&sightings), ret = count < 0 ? count : 0;
+	int count = memfd_scan(&monitor->ids, &sightings), ret = count < 0 ? count : 0;
 
 	for (int i = 0; !ret && i < count; i++)
-		ret = call_region(monitor, &sightings[i]);
+		if (sightings[i].name.owner != NO_ID)
+			ret = call_region(monitor, &sightings[i]);
 	free(sightings);
 	return ret;
 }
@@ -164,15 +201,21 @@ static void died(struct member *member)
 }
 
 /* A join may come first, and then only a leave. */
-static bool understand(struct member *member, struct memfd_notice *notice)
+static bool understand(const struct monitor *monitor, struct member *member,
+		       struct memfd_notice *notice)
 {
+	struct region_name *name = &member->event.name;
+
 	if (notice->kind != MEMFD_NOTICE || notice->rank >= MAX_RANKS)
 		return false;
 	if (member->event.holder)
 		return word_state(notice->holder) == SHMBELL_HOLDER_LEFT;
 	notice->prefix[sizeof(notice->prefix) - 1] = '\0';
 	member->event.rank = (int)notice->rank;
-	return word_held(notice->holder) && memfd_parse_name(notice->prefix, &member->event.name);
+	if (!word_held(notice->holder) || !memfd_parse_name(notice->prefix, name))
+		return false;
+	name->owner = id_inward(&monitor->ids.users, name->owner);
+	return name->owner != NO_ID;
 }
 
 /* Read @member's next event, if it has one. This may free it. */
@@ -185,7 +228,7 @@ static void hear(struct monitor *monitor, struct member *member)
 		return;
 	if (bytes <= 0 && member->event.holder)
 		died(member);
-	else if (bytes == sizeof(notice) && understand(member, &notice))
+	else if (bytes == sizeof(notice) && understand(monitor, member, &notice))
 		happened(member, notice.holder, notice.time_ns);
 	else
 		forget(monitor, member);
@@ -226,8 +269,9 @@ int memfd_next(struct region_stream *stream, struct region_event *event)
 
 	if (!member && !monitor->lost) {
 		ret = accept_all(monitor);
+		set_timer(monitor, 0);
 		list_for_each_entry_safe(member, next, &monitor->members, node)
-			hear(monitor, member);
+			(member->fd < 0 ? call_again : hear)(monitor, member);
 		member = earliest(monitor);
 	}
 	if (!member && monitor->lost) {
@@ -253,6 +297,7 @@ void memfd_unsubscribe(struct region_stream *stream)
 	struct member *member, *next;
 
 	private_close(&monitor->listener);
+	private_close(&monitor->timer);
 	list_for_each_entry_safe(member, next, &monitor->members, node)
 		forget(monitor, member);
 	private_close(&stream->fd);
@@ -299,7 +344,12 @@ int memfd_subscribe(struct region_stream **stream)
 	list_init(&monitor->members);
 	monitor->listener = -1;
 	monitor->stream.fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
-	ret = monitor->stream.fd < 0 ? fail_errno("make an epoll set") : take_number(monitor);
+	monitor->timer = private_fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+	if (monitor->stream.fd < 0 || monitor->timer < 0)
+		ret = fail_errno("make the descriptors that watch regions");
+	else
+		ret = watch(monitor, monitor->timer) ?: ids_read(&monitor->ids);
+	ret = ret ?: take_number(monitor);
 	ret = ret ?: call_all(monitor);
 	if (ret)
 		memfd_unsubscribe(&monitor->stream);

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-#define SOCKETS "/proc/net/unix"
+#define SOCKETS "/proc/thread-self/net/unix"
 #define LISTENING " 00010000 0001 01 " /* the flags, type and state of a member's listener */
 
 /* @at is an '@' in the table that begins at @table. Gives the rank that listens there, or -1. */
@@ -29,7 +29,7 @@ static int parse_socket(const char *table, const char *at, struct region_name *n
 }
 
 /* A name may hold a line break but no '@', so the table cannot be read line by line. */
-static int parse_table(const char *table, struct memfd_sighting **sightings)
+static int parse_table(const struct ids *ids, const char *table, struct memfd_sighting **sightings)
 {
 	int count = 0;
 
@@ -39,7 +39,8 @@ static int parse_table(const char *table, struct memfd_sighting **sightings)
 
 		if (rank < 0)
 			continue;
-		while (i < count && !same_name(&(*sightings)[i].name, &name))
+		while (i < count && ((*sightings)[i].outer_uid != name.owner ||
+				     strcmp((*sightings)[i].name.text, name.text) != 0))
 			i++;
 		if (i == count) {
 			struct memfd_sighting *grown =
@@ -47,7 +48,8 @@ static int parse_table(const char *table, struct memfd_sighting **sightings)
 
 			if (!grown)
 				return fail(ENOMEM, "out of memory");
-			grown[i] = (struct memfd_sighting){ .name = name };
+			grown[i] = (struct memfd_sighting){ .name = name, .outer_uid = name.owner };
+			grown[i].name.owner = id_inward(&ids->users, name.owner);
 			*sightings = grown;
 		}
 		rankset_add(&(*sightings)[i].bound, rank);
@@ -55,7 +57,15 @@ static int parse_table(const char *table, struct memfd_sighting **sightings)
 	return count;
 }
 
-int memfd_scan(struct memfd_sighting **sightings)
+static int table_unread(int error)
+{
+	/* Not these: they would be taken to be about a region. */
+	bool hidden = error == ENOENT || error == EACCES || error == EPERM;
+
+	return fail(hidden ? EIO : error, "cannot read " SOCKETS ": %s", text_errno(error).s);
+}
+
+int memfd_scan(const struct ids *ids, struct memfd_sighting **sightings)
 {
 	FILE *file = fopen(SOCKETS, "re");
 	char *table = NULL;
@@ -63,11 +73,10 @@ int memfd_scan(struct memfd_sighting **sightings)
 	int ret;
 
 	*sightings = NULL;
-	/* Not its own errno: -ENOENT and -EACCES would be taken to be about a region. */
 	if (!file || getdelim(&table, &room, '\0', file) < 0)
-		ret = fail(EIO, "cannot read " SOCKETS ": %s", text_errno(errno).s);
+		ret = table_unread(errno);
 	else
-		ret = parse_table(table, sightings);
+		ret = parse_table(ids, table, sightings);
 	if (file)
 		fclose(file);
 	free(table);
@@ -76,25 +85,32 @@ int memfd_scan(struct memfd_sighting **sightings)
 
 static int list_regions(region_found_fn *found, void *context)
 {
-	struct memfd_sighting *sightings;
-	int count = memfd_scan(&sightings), ret = count < 0 ? count : 0;
+	struct memfd_sighting *sightings = NULL;
+	struct ids ids;
+	int count = ids_read(&ids) ?: memfd_scan(&ids, &sightings), ret = count < 0 ? count : 0;
 
 	for (int i = 0; !ret && sightings && i < count; i++)
-		ret = found(&sightings[i].name, context);
+		if (sightings[i].name.owner != NO_ID)
+			ret = found(&sightings[i].name, context);
 	free(sightings);
 	return ret;
 }
 
 static int open_region(const struct region_name *name, size_t bytes, struct region_view *view)
 {
-	struct memfd_sighting *sightings, wanted = { .name = *name };
-	int count = memfd_scan(&sightings);
+	struct memfd_sighting *sightings = NULL, wanted = { .name = *name };
+	struct ids ids;
+	int count = ids_read(&ids) ?: memfd_scan(&ids, &sightings);
 
 	for (int i = 0; sightings && i < count; i++)
 		if (same_name(&sightings[i].name, name))
 			wanted = sightings[i];
 	free(sightings);
-	return count < 0 ? count : memfd_view_open(&wanted, bytes, view);
+	if (count < 0)
+		return count;
+	if (id_outward(&ids.users, name->owner) == NO_ID)
+		return region_owner_unmapped(name);
+	return memfd_view_open(&ids, &wanted, bytes, view);
 }
 
 const struct observer memfd_observer = {

@@ -24,12 +24,25 @@ uint64_t memfd_pid_namespace(void)
 
 void memfd_sign_card(const struct memfd_region *m)
 {
-	struct memfd_card *card = (void *)((char *)m->status + MEMFD_CARD_OFFSET);
+	struct memfd_card *card = memfd_card(m);
 
 	store_once(&card->holder[m->region.rank].pid_namespace, memfd_pid_namespace());
-	/* Pairs with card_pid(). */
+	/* Pairs with memfd_card_pid(). */
 	store_release(&card->holder[m->region.rank].process,
 		      (uint64_t)m->region.generation << 32 | (uint32_t)getpid());
+}
+
+/* 0 if the card does not give it for the caller's namespace. */
+int memfd_card_pid(const struct memfd_card *card, int rank, uint32_t generation,
+		   uint64_t pid_namespace)
+{
+	/* Pairs with memfd_sign_card(). */
+	uint64_t process = load_acquire(&card->holder[rank].process);
+
+	if (!pid_namespace || load_once(&card->holder[rank].pid_namespace) != pid_namespace ||
+	    process >> 32 != generation || (int32_t)process < 0)
+		return 0;
+	return (int32_t)process;
 }
 
 /* At most two are sent on a connection, so there is room. */
@@ -63,7 +76,7 @@ void memfd_call_monitors(struct memfd_region *m)
 	for (uint32_t number = 0; number < MEMFD_MONITORS; number++) {
 		int fd = memfd_connect(MEMFD_MONITOR_PREFIX, (int)number, &unused);
 
-		if (fd >= 0 && memfd_admits(m, fd)) {
+		if (fd >= 0 && memfd_admits(m, fd) == VERDICT_YES) {
 			tell(m, fd, SHMBELL_HOLDER_HELD);
 			keep(m, number, &fd);
 		}
@@ -93,6 +106,13 @@ void memfd_add_monitor(struct memfd_region *m, uint32_t number, int *fd)
 		tell(m, *fd, SHMBELL_HOLDER_NEVER_HELD);
 }
 
+/* One that is not known to be admitted is only told to forget the connection. */
+static void tell_caller(const struct memfd_region *m, int fd, uint32_t state)
+{
+	if (fd >= 0)
+		tell(m, fd, memfd_admits(m, fd) == VERDICT_YES ? state : SHMBELL_HOLDER_NEVER_HELD);
+}
+
 /* The thread has stopped. Any caller that it has not heard may be a monitor. */
 void memfd_say_goodbye(struct memfd_region *m, bool held)
 {
@@ -104,12 +124,11 @@ void memfd_say_goodbye(struct memfd_region *m, bool held)
 	for (size_t i = 0; i < ARRAY_SIZE(m->monitors); i++)
 		tell(m, m->monitors[i], state);
 	for (size_t i = 0; i < ARRAY_SIZE(m->callers); i++)
-		tell(m, m->callers[i], state);
+		tell_caller(m, m->callers[i], state);
 	shutdown(m->listener, SHUT_RDWR);
 	while ((fd = private_fd(accept4(m->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK))) >=
 	       0) {
-		if (memfd_admits(m, fd))
-			tell(m, fd, state);
+		tell_caller(m, fd, state);
 		private_close(&fd);
 	}
 }

@@ -10,7 +10,8 @@
 
 /* A region's name, and the ranks whose sockets were bound. */
 struct memfd_sighting {
-	struct region_name name;
+	struct region_name name; /* its owner is NO_ID if the caller's namespace does not map it */
+	uid_t outer_uid;
 	struct rankset bound;
 };
 
@@ -20,10 +21,11 @@ static inline bool same_name(const struct region_name *a, const struct region_na
 }
 
 /* names.c. Gives the number of regions. The caller frees *@sightings, also after a failure. */
-int memfd_scan(struct memfd_sighting **sightings);
+int memfd_scan(const struct ids *ids, struct memfd_sighting **sightings);
 
 /* view.c */
-int memfd_view_open(const struct memfd_sighting *sighting, size_t bytes, struct region_view *view);
+int memfd_view_open(const struct ids *ids, const struct memfd_sighting *sighting, size_t bytes,
+		    struct region_view *view);
 void memfd_view_close(struct region_view *view);
 
 /* monitor.c */

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -21,6 +22,8 @@
 
 /* A search for a member that answers. */
 struct search {
+	const struct ids *ids;
+	const char *prefix;
 	struct pollfd asked[MAX_RANKS];
 	int count, waiting;
 	int next_rank;
@@ -107,18 +110,17 @@ int memfd_take_turn(const struct memfd_region *m, int64_t timeout_ns, int64_t de
 }
 
 /* Ask up to @more further members. */
-static int ask(const struct memfd_region *m, struct search *search, int more)
+static int ask(struct search *search, int more)
 {
 	const struct memfd_greeting greeting = { .kind = MEMFD_ASK };
 
 	for (; more && search->next_rank < MAX_RANKS; search->next_rank++) {
-		int fd = memfd_connect(m->prefix, search->next_rank, &search->unused);
+		int fd = memfd_connect(search->prefix, search->next_rank, &search->unused);
 
 		if (fd == -ECONNREFUSED)
 			continue;
 		if (fd < 0 && fd != -EAGAIN)
-			return fail(-fd, "cannot reach rank %d: %s", search->next_rank,
-				    text_errno(-fd).s);
+			return fd;
 		if (search->silent_rank < 0) {
 			search->silent_rank = search->next_rank;
 			search->silent_pid = fd < 0 ? 0 : memfd_credentials(fd).pid;
@@ -141,29 +143,24 @@ static int read_answers(struct search *search, struct memfd_answer *answer)
 
 		if (search->asked[i].fd < 0 || !search->asked[i].revents)
 			continue;
-		fd = memfd_receive_answer(search->asked[i].fd, answer);
+		fd = memfd_receive_answer(search->ids, search->asked[i].fd, answer);
 		private_close(&search->asked[i].fd);
 		search->waiting--;
-		if (fd >= 0)
-			return fd;
 		if (fd != -ECONNRESET)
-			return fail(-fd, "cannot get the region from a member: %s",
-				    text_errno(-fd).s);
+			return fd;
 	}
 	return -EAGAIN;
 }
 
-/* One pass over all ranks. -ENOENT: none is bound. -EAGAIN: none answered. */
-static int search_once(const struct memfd_region *m, struct search *search,
-		       struct memfd_answer *answer, int64_t deadline)
+/* One pass over all ranks. -ENOENT: none is bound. -EAGAIN: none answered. Sets no sentence. */
+static int search_once(struct search *search, struct memfd_answer *answer, int64_t deadline)
 {
 	int ret;
 
-	*search = (struct search){ .unused = -1, .silent_rank = -1 };
 	do {
 		int64_t until = clock_now() + PATIENCE;
 
-		ret = ask(m, search, search->waiting + 1);
+		ret = ask(search, search->waiting + 1);
 		if (ret)
 			break;
 		if (search->next_rank == MAX_RANKS || until > deadline)
@@ -180,25 +177,34 @@ static int search_once(const struct memfd_region *m, struct search *search,
 	return ret;
 }
 
-static int fetch(struct memfd_region *m, const struct region_request *request, int64_t deadline)
+/* Gives the memfd of the region whose sockets have @prefix. */
+int memfd_fetch(const struct ids *ids, const char *prefix, const struct region_request *request,
+		struct memfd_answer *answer, int64_t deadline)
 {
-	struct memfd_answer answer = { 0 };
 	struct search search;
 	int fd;
 
-	do
-		fd = search_once(m, &search, &answer, deadline);
-	while (fd == -EAGAIN && memfd_pause(deadline));
+	do {
+		search = (struct search){
+			.ids = ids, .prefix = prefix, .unused = -1, .silent_rank = -1
+		};
+		fd = search_once(&search, answer, deadline);
+	} while (fd == -EAGAIN && memfd_pause(deadline));
 	if (fd == -EAGAIN)
 		return fail(ETIMEDOUT, "timed out after %s waiting for %s, which may be stopped",
 			    text_time(request->timeout_ns).s,
 			    text_rank(search.silent_rank, search.silent_pid).s);
-	if (fd == -ENOENT || fd == -EACCES)
-		return region_refused(request, -fd, NULL, 0);
-	if (fd < 0)
-		return fd;
-	m->memfd = fd;
-	m->region.shape = answer.shape;
+	return fd < 0 ? memfd_not_given(&request->name, -fd) : fd;
+}
+
+static int write_card(const struct memfd_region *m, const struct region_request *request)
+{
+	struct memfd_card card = { .shape = request->shape, .mode = request->mode };
+
+	if (getrandom(&card.password, sizeof(card.password), 0) < 0)
+		return fail_errno("get random numbers");
+	if (pwrite(m->memfd, &card, sizeof(card), MEMFD_CARD_OFFSET) < 0)
+		return fail_errno("write to the memfd");
 	return 0;
 }
 
@@ -213,31 +219,28 @@ static int create(struct memfd_region *m, const struct region_request *request, 
 		return fail_errno("create a memfd");
 	if ((request->flags & SHMBELL_JOIN_GID) && fchown(m->memfd, (uid_t)-1, request->gid))
 		return region_refused(request, errno, NULL, 0);
-	if (fchmod(m->memfd, request->mode | 0600))
+	if (fchmod(m->memfd, mode_granted(request->mode) | 0600))
 		return fail_errno("set the region's mode");
 	ret = memory_reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shape.bytes, deadline);
+	ret = ret ?: write_card(m, request);
 	if (ret)
 		return ret;
-	if (pwrite(m->memfd, &request->shape, sizeof(request->shape), MEMFD_CARD_OFFSET) < 0)
-		return fail_errno("write to the memfd");
 	if (fcntl(m->memfd, F_ADD_SEALS, MEMFD_SEALS))
 		return fail_errno("seal the memfd");
 	m->region.shape = request->shape;
+	m->created = true;
 	return 0;
 }
 
-/* Anybody can bind an abstract name, but only the owner can make a memfd that is the owner's. */
 static int check_and_map(struct memfd_region *m, const struct region_request *request)
 {
 	const struct shmbell_shape *shape = &m->region.shape;
 	int seals = fcntl(m->memfd, F_GET_SEALS), ret;
 	void *base;
 
-	if (fstat(m->memfd, &m->inode))
-		return fail_errno("examine the memfd");
-	if (m->inode.st_uid != request->name.owner)
-		return fail(EACCES, "the name is taken by a region of user %u, not of user %u",
-			    m->inode.st_uid, request->name.owner);
+	ret = memfd_check_owner(&m->ids, &request->name, m->memfd, &m->inode);
+	if (ret)
+		return ret;
 	if (seals < 0 || (seals & MEMFD_SEALS) != MEMFD_SEALS || !shape->ranks ||
 	    shape->ranks > MAX_RANKS || (uint64_t)m->inode.st_size <= MEMFD_MEMORY_OFFSET ||
 	    (uint64_t)m->inode.st_size - MEMFD_MEMORY_OFFSET != shape->bytes)
@@ -248,20 +251,32 @@ static int check_and_map(struct memfd_region *m, const struct region_request *re
 		return ret;
 	m->status = base;
 	m->slots = (void *)((char *)base + MEMFD_SLOTS_OFFSET);
+	m->password = load_once(&memfd_card(m)->password);
 	m->region.status = m->status;
 	m->region.memory = (char *)base + MEMFD_MEMORY_OFFSET;
 	return 0;
 }
 
+bool memfd_may_create(const struct region_request *request)
+{
+	return !(request->flags & SHMBELL_JOIN_ATTACH) && request->name.owner == geteuid();
+}
+
 /* Needs the turn, so that no rank is bound between the search and the creation. */
 int memfd_open(struct memfd_region *m, const struct region_request *request, int64_t deadline)
 {
-	int ret = fetch(m, request, deadline);
+	struct memfd_answer answer = { 0 };
+	int ret = memfd_fetch(&m->ids, m->prefix, request, &answer, deadline);
 
-	if (!ret && (request->flags & SHMBELL_JOIN_EXCLUSIVE))
-		return region_refused(request, EEXIST, NULL, 0);
-	if (ret == -ENOENT && !(request->flags & SHMBELL_JOIN_ATTACH) &&
-	    request->name.owner == geteuid())
+	if (ret >= 0) {
+		m->memfd = ret;
+		m->region.shape = answer.shape;
+		ret = 0;
+	}
+	if (ret == -ENOENT && memfd_may_create(request))
 		ret = create(m, request, deadline);
-	return ret ? ret : check_and_map(m, request);
+	ret = ret ?: check_and_map(m, request);
+	if (!ret && !m->created && (request->flags & SHMBELL_JOIN_EXCLUSIVE))
+		return region_refused(request, EEXIST, NULL, 0);
+	return ret;
 }

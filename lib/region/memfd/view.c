@@ -20,6 +20,7 @@
 #define TIMEOUT SECOND
 
 struct look {
+	const struct ids *ids;
 	const struct memfd_sighting *sighting;
 	char prefix[MEMFD_PREFIX_BYTES];
 	struct pollfd asked[MAX_RANKS];
@@ -63,7 +64,7 @@ static int reopen(const struct look *look, int folder, const char *number)
 
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", pinned);
 	if (pinned >= 0 && is_the_memfd(look, AT_FDCWD, path))
-		fd = private_fd(open(path, O_RDONLY | O_CLOEXEC));
+		fd = memfd_reopen(pinned, O_RDONLY);
 	private_close(&pinned);
 	return fd;
 }
@@ -125,7 +126,7 @@ static int await_answer(struct look *look, int64_t deadline)
 
 			if (!look->asked[i].revents)
 				continue;
-			fd = memfd_receive_answer(look->asked[i].fd, &answer);
+			fd = memfd_receive_answer(look->ids, look->asked[i].fd, &answer);
 			private_close(&look->asked[i].fd);
 			look->asked[i] = look->asked[--look->waiting];
 			if (fd != -ECONNRESET)
@@ -166,28 +167,16 @@ static int fetch(struct look *look)
 	return await_answer(look, deadline);
 }
 
-/* 0 if the card does not give it for the caller's namespace. */
-static int card_pid(const struct memfd_card *card, int rank, uint32_t word, uint64_t pid_namespace)
-{
-	/* Pairs with memfd_sign_card(). */
-	uint64_t process = load_acquire(&card->holder[rank].process);
-
-	if (!pid_namespace || load_once(&card->holder[rank].pid_namespace) != pid_namespace ||
-	    process >> 32 != word_generation(word) || (int32_t)process < 0)
-		return 0;
-	return (int32_t)process;
-}
-
 static void read_holders(struct look *look, const char *base, struct region_view *view)
 {
 	const struct shmbell_status_page *status = (const void *)base;
+	const struct memfd_card *card = (const void *)(base + MEMFD_CARD_OFFSET);
 	uint64_t pid_namespace = memfd_pid_namespace();
 
 	for (int rank = 0; rank < (int)view->shape.ranks; rank++) {
 		/* Pairs with set_state(), before which the card was signed. */
 		uint32_t word = load_acquire(&status->rank[rank].holder);
-		int pid = card_pid((const void *)(base + MEMFD_CARD_OFFSET), rank, word,
-				   pid_namespace);
+		int pid = memfd_card_pid(card, rank, word_generation(word), pid_namespace);
 
 		if (word_held(word) && (!pid || !rankset_has(&look->sighting->bound, rank))) {
 			/* It takes a member that runs to mark a death. */
@@ -207,13 +196,12 @@ static int map(struct look *look, int fd, size_t bytes, struct region_view *view
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct shmbell_shape shape;
 	struct stat inode;
+	const struct memfd_card *card;
 	const char *base;
+	int ret = memfd_check_owner(look->ids, &look->sighting->name, fd, &inode);
 
-	if (fstat(fd, &inode))
-		return fail_errno("examine the memfd");
-	if (inode.st_uid != look->sighting->name.owner)
-		return fail(EACCES, "the name is taken by a region of user %u, not of user %u",
-			    inode.st_uid, look->sighting->name.owner);
+	if (ret)
+		return ret;
 	if (seals < 0 || (seals & MEMFD_SEALS) != MEMFD_SEALS ||
 	    (uint64_t)inode.st_size <= MEMFD_MEMORY_OFFSET ||
 	    pread(fd, &shape, sizeof(shape), MEMFD_CARD_OFFSET) != sizeof(shape) || !shape.ranks ||
@@ -224,8 +212,9 @@ static int map(struct look *look, int fd, size_t bytes, struct region_view *view
 	base = private_map(fd, 0, MEMFD_MEMORY_OFFSET + bytes, PROT_READ);
 	if (!base)
 		return fail_errno("map the region");
+	card = (const void *)(base + MEMFD_CARD_OFFSET);
 	view->shape = shape;
-	view->mode = inode.st_mode & 0666;
+	view->mode = (inode.st_mode | load_once(&card->mode)) & 0666;
 	view->gid = inode.st_gid;
 	view->memory = base + MEMFD_MEMORY_OFFSET;
 	view->mapped_bytes = bytes;
@@ -254,22 +243,19 @@ static int list_listeners(struct look *look, bool admitted, struct region_view *
 
 static int refused(const struct region_name *name, int error)
 {
-	const struct region_request request = { .name = *name };
-
 	if (error == -ETIMEDOUT)
 		return fail(EACCES, "no member answers, so only user %u may look", name->owner);
-	if (error == -ENOENT || error == -EACCES)
-		return region_refused(&request, -error, NULL, 0);
-	return fail(-error, "cannot get the region from a member: %s", text_errno(-error).s);
+	return memfd_not_given(name, -error);
 }
 
-int memfd_view_open(const struct memfd_sighting *sighting, size_t bytes, struct region_view *view)
+int memfd_view_open(const struct ids *ids, const struct memfd_sighting *sighting, size_t bytes,
+		    struct region_view *view)
 {
-	struct look look = { .sighting = sighting };
+	struct look look = { .ids = ids, .sighting = sighting };
 	bool admitted = sighting->name.owner == geteuid();
 	int fd, ret;
 
-	memfd_name(look.prefix, &sighting->name);
+	memfd_name(look.prefix, sighting->outer_uid, sighting->name.text);
 	memset(look.pids, -1, sizeof(look.pids));
 	fd = fetch(&look);
 	while (look.waiting)

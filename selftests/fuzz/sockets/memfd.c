@@ -35,8 +35,12 @@ FILE *__real_fopen64(const char *path, const char *mode);
 
 FILE *__wrap_fopen64(const char *path, const char *mode)
 {
-	if (!strcmp(path, "/proc/net/unix"))
+	static char every_id[] = "0 0 4294967295\n";
+
+	if (!strcmp(path, "/proc/thread-self/net/unix"))
 		return fmemopen(sockets_table, strlen(sockets_table) + 1, "r");
+	if (strstr(path, "id_map"))
+		return fmemopen(every_id, strlen(every_id), "r");
 	return strncmp(path, "/proc/", strlen("/proc/")) ? __real_fopen64(path, mode) : NULL;
 }
 
@@ -71,14 +75,14 @@ static void say_greeting(struct input *input, int line)
 	static const uint32_t kinds[] = { MEMFD_HELLO, MEMFD_HELLO, MEMFD_ASK, MEMFD_WATCH };
 	uint32_t numbers = take_below(input, 256);
 	struct memfd_greeting greeting = { take_among(input, kinds), numbers % 8, numbers / 8 % 4,
-					   numbers / 32 };
+					   numbers / 32, 0 };
 
 	pass_send(line, &greeting, take_damage(input, &greeting, sizeof(greeting)), -1);
 }
 
 static void say_answer(struct input *input, int line)
 {
-	struct memfd_answer answer = { .shape = shape };
+	struct memfd_answer answer = { .version = MEMFD_VERSION, .shape = shape };
 	int fd = take_below(input, 16) == 15 ? -1 : memory;
 
 	pass_send(line, &answer, take_damage(input, &answer, sizeof(answer)), fd);
@@ -160,7 +164,8 @@ static void begin(struct input *input, const struct shmbell_config *config)
 	uint32_t held = take_below(input, 256);
 
 	memset(prefix, 0, sizeof(prefix));
-	memfd_name(prefix, &(struct region_name){ "fuzz", geteuid() });
+	memfd_name(prefix, geteuid(), "fuzz");
+	sockets_table[0] = '\0';
 	shape = take_shape(input, config);
 	memory = take_memfd(input, MEMFD_MEMORY_OFFSET + shape.bytes);
 	if (pwrite(memory, &shape, sizeof(shape), MEMFD_CARD_OFFSET) != sizeof(shape))
@@ -267,7 +272,7 @@ static void monitor(struct input *input)
 	for (int i = 0; input->left && i < MOST_STEPS; i++) {
 		int ret = disturb(input) ? -EAGAIN : memfd_observer.next(stream, &event);
 
-		if (ret != -EAGAIN) {
+		if (ret != -EAGAIN && ret != -ENOBUFS) {
 			EXPECT(!ret);
 			check_event(&event);
 		}
