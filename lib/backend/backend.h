@@ -26,6 +26,7 @@ struct shmbell_group {
 	struct attachment *attachment; /* to a loop; not under the lock either */
 	int rank, ranks, lenders;
 	bool locking;
+	int64_t leave_timeout_ns; /* how long a leave waits for the first holders of @rung */
 
 	/* Guards the rest, and the backend's state. Not used with SHMBELL_ONE_THREAD. */
 	pthread_mutex_t lock;
@@ -35,6 +36,7 @@ struct shmbell_group {
 	struct list requests; /* those that the caller has yet to collect */
 	struct list waits; /* struct activity_wait */
 	struct match match;
+	struct rankset rung; /* ranks that the caller has rung, or bound an eventfd to ring */
 	struct {
 		uint32_t word; /* the holder that @text describes */
 		struct text text;

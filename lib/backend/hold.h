@@ -9,6 +9,7 @@
 struct hold {
 	shmbell_peer from; /* one generation, which need not have begun; SHMBELL_ANY_RANK: none */
 	uint32_t bells, rung;
+	bool until_joined; /* it is over once the rank has had a holder */
 	bool cancelled; /* whoever sets it calls match_event() */
 };
 
@@ -23,6 +24,8 @@ static inline int hold_check(struct hold *hold, const struct ends *ends, uint32_
 
 	if (hold->cancelled)
 		return -ECANCELED;
+	if (hold->until_joined && ends->rank[peer_rank(from)].holder.word)
+		return 0;
 	hold->rung = *pending & hold->bells;
 	*pending &= ~hold->bells;
 	if (hold->rung)

@@ -22,14 +22,15 @@ static const struct scheme {
 	const char *prefix;
 	int (*check)(const char *name);
 	backend_join_fn *join;
+	bool one_machine;
 } schemes[] = {
-	{ "kernel:", check_region_name, shm_join_kernel },
-	{ "memfd:", check_region_name, shm_join_memfd },
-	{ "device:", device_check_name, shm_join_device },
-	{ "ivshmem:", ivshmem_check_name, shm_join_ivshmem },
-	{ "ucx:", ucx_check_name, ucx_join },
-	{ "smem:", smem_check_name, smem_join },
-	{ "hccl:", hccl_check_name, hccl_join },
+	{ "kernel:", check_region_name, shm_join_kernel, true },
+	{ "memfd:", check_region_name, shm_join_memfd, true },
+	{ "device:", device_check_name, shm_join_device, false },
+	{ "ivshmem:", ivshmem_check_name, shm_join_ivshmem, false },
+	{ "ucx:", ucx_check_name, ucx_join, false },
+	{ "smem:", smem_check_name, smem_join, false },
+	{ "hccl:", hccl_check_name, hccl_join, false },
 };
 
 static int parse(const char *text, struct address *address)
@@ -45,6 +46,7 @@ static int parse(const char *text, struct address *address)
 	for (size_t i = 0; i < ARRAY_SIZE(schemes); i++) {
 		address->name = strlen(schemes[i].prefix);
 		address->join = schemes[i].join;
+		address->one_machine = schemes[i].one_machine;
 		if (!strncmp(address->text, schemes[i].prefix, address->name))
 			return schemes[i].check(address->text + address->name);
 	}

@@ -8,6 +8,7 @@ struct address {
 	char text[SHMBELL_ADDRESS_BYTES]; /* with its scheme */
 	size_t name; /* where the rest begins */
 	backend_join_fn *join;
+	bool one_machine; /* it reaches only the processes of one kernel */
 };
 
 /* NULL means $SHMBELL_ADDRESS. */

@@ -4,7 +4,10 @@
 
 #include <shmbell/shmbell.h>
 
+#include "group/launcher.h"
+
 /* Check @given, which may be NULL or of any version, and fill in defaults and the launcher's. */
-int config_complete(const struct shmbell_config *given, struct shmbell_config *config);
+int config_complete(const struct shmbell_config *given, struct shmbell_config *config,
+		    struct job *job);
 
 #endif

@@ -21,7 +21,7 @@ static int describe(const struct address *address, const struct shmbell_config *
 	if (!given || (given->size >= offsetof(struct shmbell_config, memory_bytes) &&
 		       (!given->ranks || (given->flags & SHMBELL_ATTACH))))
 		return fail(EINVAL, "the config must give the number of ranks, and not attach");
-	ret = config_complete(given, &config);
+	ret = config_complete(given, &config, &(struct job){ 0 });
 	*request = (struct region_request){ .device = address->text + address->name };
 	return ret ?: shm_describe_request(request, &config);
 }

@@ -1,23 +1,33 @@
 // SPDX-License-Identifier: MIT
 /* Joining and leaving, and asking about a group. */
+#include "base/clock.h"
 #include "base/log.h"
 #include "group/address.h"
 #include "group/attach.h"
 #include "group/check.h"
 #include "group/config.h"
 #include "group/counters.h"
-#include "group/launcher.h"
 
 _Static_assert(SHMBELL_PEER_HELD == SHMBELL_HOLDER_HELD &&
 		       SHMBELL_PEER_LEFT == SHMBELL_HOLDER_LEFT &&
 		       SHMBELL_PEER_DIED == SHMBELL_HOLDER_DIED,
 	       "a peer's state is its holder's");
 
+static int check_reach(const struct address *address, const struct job *job)
+{
+	if (!job->spread || !address->one_machine)
+		return 0;
+	return fail(EINVAL,
+		    "%s says that the job spans machines, and this address reaches only "
+		    "one; use ucx:HOST:PORT",
+		    job->spread);
+}
+
 int shmbell_join(const char *text, const struct shmbell_config *given, struct shmbell_group **group)
 {
 	struct shmbell_config config;
 	struct address address;
-	uint64_t job = 0;
+	struct job job;
 	int ret;
 
 	if (!group)
@@ -26,16 +36,34 @@ int shmbell_join(const char *text, const struct shmbell_config *given, struct sh
 	ret = address_parse(text, &address);
 	if (ret)
 		return ret;
-	ret = config_complete(given, &config) ?: job_key(&job) ?: telemetry_from_environment();
-	ret = ret ?: address.join(address.text, address.text + address.name, &config, job, group);
+	ret = config_complete(given, &config, &job) ?: check_reach(&address, &job);
+	ret = ret ?: telemetry_from_environment();
+	ret = ret   ?:
+		      address.join(address.text, address.text + address.name, &config, job.key,
+				   group);
 	if (ret) {
 		error_prefix("join of %s: ", address.text);
 		return ret;
 	}
+	(*group)->leave_timeout_ns = job.placed ? config.timeout_ns : 0;
 	group_add_counters(*group);
 	log_at(SHMBELL_LOG_INFO, "%s: joined as rank %d of %d", address.text, (*group)->rank,
 	       (*group)->ranks);
 	return 0;
+}
+
+/* A ring for a first holder would go with us, and the memory too if we are its last holder. */
+static void await_rung_ranks(struct shmbell_group *group)
+{
+	int64_t deadline = clock_deadline(clock_now(), group->leave_timeout_ns);
+
+	for_each_rank(rank, &group->rung) {
+		struct hold hold = { .from = rank, .until_joined = true };
+		int64_t left = deadline - clock_now();
+
+		if (left > 0 && !group->match.ends.rank[rank].holder.word)
+			group->ops->hold(group, &hold, left);
+	}
 }
 
 void shmbell_leave(struct shmbell_group *group)
@@ -44,6 +72,8 @@ void shmbell_leave(struct shmbell_group *group)
 	if (!group || fork_mark_inherited(&group->mark))
 		return;
 	attachment_end(group);
+	if (group->leave_timeout_ns)
+		locked(group, (await_rung_ranks(group), 0));
 	log_at(SHMBELL_LOG_INFO, "%s: left as rank %d", group->address, group->rank);
 	group_remove_counters(group);
 	group->ops->leave(group);

@@ -5,6 +5,16 @@
 
 #include "base/macros.h"
 
-int job_key(uint64_t *key);
+struct job {
+	uint64_t key; /* see base/job.h */
+	bool placed; /* the launcher gave the rank */
+	const char *spread; /* a variable which says that the job spans machines, or NULL */
+};
+
+/* Take the key from SHMBELL_JOB_KEY, if that is set. */
+int job_init(struct job *job);
+
+/* Ask the innermost launcher for the place, and for the key if @job has none. */
+int launcher_place(struct job *job, int32_t *rank, int32_t *ranks);
 
 #endif

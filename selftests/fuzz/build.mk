@@ -36,7 +36,8 @@ $(FUZZ)/region: private WRAP := kernel_region_join kernel_observer clock_gettime
 	$(addprefix __sanitizer_cov_trace_,cmp4 cmp8 const_cmp4 const_cmp8)
 
 $(FUZZ)/text: $(call fuzz_objects,$(addprefix tools/shmbell/,units.c message.c collect/listener.c))
-$(FUZZ)/text: private WRAP := secure_getenv kernel_module_loaded getpwnam_r socket cli_usage_error
+$(FUZZ)/text: private WRAP := secure_getenv getppid kernel_module_loaded getpwnam_r socket \
+	cli_usage_error
 
 FUZZ_SERIAL := clock_gettime nanosleep ppoll sched_yield getrandom thread_start pthread_join \
 	pthread_detach

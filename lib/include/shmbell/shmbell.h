@@ -64,18 +64,22 @@ struct shmbell_config {
  * ranks, as far as SHMBELL_FEATURE_JOIN_ALONE and SHMBELL_FEATURE_LEADERLESS say. A NULL @address
  * means $SHMBELL_ADDRESS, and a NULL @config all defaults.
  *
- * -EINVAL: a bad address, or sizes that differ from the region's. -EBUSY: the rank is held.
- * -EUSERS: SHMBELL_ANY_RANK found no free rank other than 0. -ENOMEM: the memory cannot be had, or
- * passes a cap. -EACCES: the owner or the device node does not admit the caller. -ENODEV: kernel:
- * without the module or its node. -ENOENT, -EEXIST: see the flags; another user's region is never
- * created. -E2BIG: @config is from a later version and sets a field that this one lacks.
+ * -EINVAL: a bad address, sizes that differ from the region's, or a launcher's variables that give no
+ * place at this address. -EBUSY: the rank is held. -EUSERS: SHMBELL_ANY_RANK found no free rank other
+ * than 0. -ENOMEM: the memory cannot be had, or passes a cap. -EACCES: the owner or the device node
+ * does not admit the caller, or another job holds a rank. -ENODEV: kernel: without the module or its
+ * node. -ENOENT, -EEXIST: see the flags; another user's region is never created. -E2BIG: @config is
+ * from a later version and sets a field that this one lacks.
  */
 SHMBELL_API int shmbell_join(const char *address, const struct shmbell_config *config,
 			     struct shmbell_group **group);
 
 /*
- * Give up the rank and free the group. No other call may be running. NULL is fine. Never waits with
- * SHMBELL_FEATURE_DURABLE; without it, may wait a few seconds to hand over what was sent.
+ * Give up the rank and free the group. No other call may be running. NULL is fine.
+ *
+ * A rank that its launcher placed waits for the first holder of each rank that it has rung, up to its
+ * join's timeout, unless it was interrupted. Without SHMBELL_FEATURE_DURABLE, any rank may wait a few
+ * seconds to hand over what was sent.
  */
 SHMBELL_API void shmbell_leave(struct shmbell_group *group);
 

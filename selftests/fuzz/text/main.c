@@ -19,9 +19,30 @@
 #include "shmbell/collect/listener.h"
 
 static const char *const variables[] = {
-	"SHMBELL_ADDRESS",	"SHMBELL_RANK", "SHMBELL_RANKS", "OMPI_COMM_WORLD_RANK",
-	"OMPI_COMM_WORLD_SIZE", "PMI_RANK",	"PMI_SIZE",	 "SLURM_PROCID",
-	"SLURM_NTASKS",		"RANK",		"WORLD_SIZE",	 "TORCHELASTIC_RUN_ID",
+	"SHMBELL_ADDRESS",
+	"SHMBELL_RANK",
+	"SHMBELL_RANKS",
+	"OMPI_COMM_WORLD_RANK",
+	"OMPI_COMM_WORLD_SIZE",
+	"PMI_RANK",
+	"PMI_SIZE",
+	"SLURM_PROCID",
+	"SLURM_NTASKS",
+	"RANK",
+	"WORLD_SIZE",
+	"TORCHELASTIC_RUN_ID",
+	"SHMBELL_JOB_KEY",
+	"SHMBELL_RUN_ID",
+	"SLURM_JOB_ID",
+	"SLURM_STEP_ID",
+	"SLURM_STEP_NUM_NODES",
+	"PMI_ID",
+	"PMI_PORT",
+	"PMIX_NAMESPACE",
+	"MASTER_PORT",
+	"LOCAL_WORLD_SIZE",
+	"MPI_LOCALNRANKS",
+	"OMPI_COMM_WORLD_LOCAL_SIZE",
 };
 static char *values[ARRAY_SIZE(variables)];
 static bool module_loaded;
@@ -38,6 +59,11 @@ char *__wrap_secure_getenv(const char *name)
 		if (!strcmp(name, variables[i]))
 			return values[i];
 	return NULL;
+}
+
+pid_t __wrap_getppid(void)
+{
+	return 0;
 }
 
 bool __wrap_kernel_module_loaded(void)
@@ -96,8 +122,9 @@ static void parse_address(struct input *input)
 static void check_config(const struct shmbell_config *given)
 {
 	struct shmbell_config config;
+	struct job job;
 
-	if (expect_result(config_complete(given, &config), E2BIG, EINVAL, EOPNOTSUPP))
+	if (expect_result(config_complete(given, &config, &job), E2BIG, EINVAL, EOPNOTSUPP))
 		return;
 	EXPECT(config.rank >= SHMBELL_ANY_RANK && config.rank < MAX_RANKS);
 	EXPECT(config.timeout_ns > 0 && config.store_bytes);
@@ -109,7 +136,7 @@ static void check_config(const struct shmbell_config *given)
 
 static void read_launcher(struct input *input)
 {
-	uint64_t set = take(input, 2);
+	uint64_t set = take(input, 3);
 
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		values[i] = set >> i & 1 ? take_string(input) : NULL;
