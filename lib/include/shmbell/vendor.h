@@ -40,6 +40,8 @@ struct shmbell_vendor;
 /*
  * Open @spec's file in @directory. If that is NULL, look in the directories of $SHMBELL_VENDOR_PATH
  * and then where the dynamic linker does. Either every required symbol is bound or nothing is kept.
+ * A library that it needs, and that the dynamic linker does not find, is looked for beside it and
+ * then in $SHMBELL_VENDOR_PATH.
  *
  * -ENOENT: there is no such file. -ELIBBAD: it, or a library that it needs, does not load.
  * -ENOSYS: it lacks required symbols, and shmbell_last_error() names them all.
