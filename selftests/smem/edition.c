@@ -186,6 +186,16 @@ static void connect_early(int unused)
 	CHECK_EQ(init_at(url(), 1, 2, 1), 0);
 }
 
+CASE(uninit_lasts_until_the_next_heartbeat, 0)
+{
+	int64_t began = now();
+
+	set("SHMBELL_CPU_SMEM_HEARTBEAT", "100");
+	CHECK_EQ(init_at(url(), 0, 1, LONG), 0);
+	smem_shm_uninit(0);
+	CHECK_GE(now() - began, 100 * MS);
+}
+
 CASE(connecting_ignores_the_timeouts, 0)
 {
 	pid_t early = start(connect_early, 0);

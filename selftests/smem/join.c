@@ -2,6 +2,7 @@
 /* Joining an smem: group, and leaving it. */
 #include <arpa/inet.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 
 #include "support/frame.h"
@@ -257,6 +258,81 @@ static void run_out_of_descriptors(int unused)
 CASE(too_few_descriptors_fail_rank_zero_with_the_reason, 0)
 {
 	reap(start(run_out_of_descriptors, 0));
+}
+
+static int join_as_rank_zero(struct shmbell_group *unused, int64_t timeout)
+{
+	return TRY_JOIN(0, 2, .timeout_ns = timeout);
+}
+
+static int find_listener(void)
+{
+	struct numbers fds;
+
+	list_descriptors(&fds);
+	for (int i = 0; i < fds.count; i++) {
+		socklen_t bytes = sizeof(int);
+		int listens = 0;
+
+		if (!getsockopt(fds.at[i], SOL_SOCKET, SO_ACCEPTCONN, &listens, &bytes) && listens)
+			return fds.at[i];
+	}
+	return -1;
+}
+
+/* The copy keeps the port open, so that a connection can wake the hub. */
+CASE(a_listener_that_the_program_closed_fails_the_join, 0)
+{
+	struct background job;
+	int listener;
+
+	set("SHMBELL_ASCEND_TRIAL", "0");
+	background(&job, join_as_rank_zero, NULL);
+	EVENTUALLY((listener = find_listener()) >= 0);
+	SYS(dup(listener));
+	SYS(dup2(SYS(open("/dev/null", O_RDONLY)), listener));
+	dial();
+	FINISHES(-ENOTSOCK, &job);
+}
+
+static void tick(int number)
+{
+}
+
+static void join_under_a_timer(int rank)
+{
+	const struct timeval period = { .tv_usec = 200 };
+
+	SYS(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = tick }, NULL));
+	SYS(setitimer(ITIMER_REAL, &(struct itimerval){ period, period }, NULL));
+	if (rank) {
+		GIVES(-ETIMEDOUT, TRY_JOIN(rank, 2, .timeout_ns = 5 * BRIEF));
+		reach(1);
+	}
+	await(1);
+	shmbell_leave(enter(rank, 2));
+}
+
+CASE(a_fast_timer_neither_fails_a_join_nor_prolongs_it, 0)
+{
+	pid_t first = start(join_under_a_timer, 0);
+
+	reap(start(join_under_a_timer, 1));
+	reap(first);
+}
+
+/* A hello of version 1.0.0, from rank 1 of 2. The answer is a refusal, whose kind is an errno. */
+CASE(another_versions_member_is_refused, 0)
+{
+	uint32_t note[12] = { htole32(0x316d6273), htole32(1 | 1 << 16), htole32(2) };
+	pid_t first = start_rank(0, 2);
+	int fd = dial();
+
+	SYS(write(fd, note, sizeof(note)));
+	CHECK_EQ(recv(fd, note, sizeof(note), MSG_WAITALL), sizeof(note));
+	CHECK_EQ(le32toh(note[4]), EPROTO);
+	take_part(1);
+	reap(first);
 }
 
 CASE(a_process_holds_one_rank_and_its_child_none, 0)

@@ -20,6 +20,13 @@ CASE(a_missing_library_or_symbol_is_named, 0)
 	workout(JOIN(0, 1));
 }
 
+CASE(its_other_parts_need_no_library_path, 0)
+{
+	set("SHMBELL_VENDOR_PATH", build_path("selftests/smem/support/split"));
+	workout(JOIN(0, 1));
+	CHECK(dlopen("libmf_hybm_core.so", RTLD_LAZY | RTLD_NOLOAD));
+}
+
 static void note_the_signal(int number)
 {
 	board->step = number;
@@ -53,6 +60,27 @@ static void try_without_streams(int unused)
 CASE(the_trial_needs_no_standard_streams_and_leaves_no_child, 0)
 {
 	reap(start(try_without_streams, 0));
+}
+
+static void meet_without_streams(int rank)
+{
+	struct shmbell_group *g;
+
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		close(fd);
+	g = enter(rank, 2);
+	workout(g);
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		CHECK(fcntl(fd, F_GETFD) < 0);
+	shmbell_leave(g);
+}
+
+CASE(the_stores_sockets_keep_off_the_standard_descriptors, 0)
+{
+	pid_t first = start(meet_without_streams, 0);
+
+	reap(start(meet_without_streams, 1));
+	reap(first);
 }
 
 CASE(a_trial_that_fails_or_hangs_is_an_error, 0)
@@ -282,4 +310,48 @@ CASE(rank_zero_leaves_at_once_but_its_store_goes_last, 0)
 	reach(1);
 	reap(peer);
 	EVENTUALLY(logged("the store is closed"));
+}
+
+static void stay_in_the_uninit(int rank)
+{
+	set("SHMBELL_CPU_SMEM_HEARTBEAT", FOR_EVER);
+	shmbell_leave(enter(rank, 2));
+	idle(NULL);
+}
+
+/* Rank 0 gives up on the others after 5 s, which is more than its second join allows. */
+CASE(rank_zero_does_not_wait_for_the_others_uninit, 0)
+{
+	start(stay_in_the_uninit, 1);
+	shmbell_leave(enter(0, 2));
+	OK(TRY_JOIN(0, 1, .timeout_ns = 4 * SECOND));
+}
+
+static void exit_with_a_closed_store(void)
+{
+	if (!logged("the store is closed"))
+		_exit(1);
+}
+
+static void leave_and_exit(int rank)
+{
+	struct shmbell_group *g;
+
+	set("SHMBELL_CPU_SMEM_HEARTBEAT", NULL);
+	keep_log(SHMBELL_LOG_DEBUG);
+	CHECK_EQ(atexit(exit_with_a_closed_store), 0);
+	g = enter(rank, 2);
+	shmbell_leave(g);
+	reach(1);
+	EVENTUALLY(logged("smem_shm_uninit begins"));
+	exit(0);
+}
+
+/* The real library's destructors would take apart what its uninit is still using. */
+CASE(exit_waits_out_an_uninit_of_the_real_length, 0)
+{
+	pid_t first = start(leave_and_exit, 0);
+
+	leave_on_cue(1);
+	reap(first);
 }

@@ -19,7 +19,7 @@ void smem_free(struct smem *s)
 	free(s->step.mine);
 	free(s->step.all);
 	free(s);
-	smem_user_end();
+	vendor_user_end(&smem_user);
 }
 
 /* Whether all that remains of the leave may depend on other ranks. */
@@ -39,7 +39,7 @@ static void leave(struct shmbell_group *group)
 	bool finished;
 
 	group_destroy(group);
-	smem_user_leaving();
+	vendor_user_leaving(&smem_user);
 	smem_link_leave(s);
 	pthread_mutex_lock(&s->lock);
 	while (!s->finished && !out_of_our_hands(s) && clock_now() < deadline)

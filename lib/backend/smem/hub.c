@@ -28,7 +28,7 @@ struct smem_hub {
 	int ranks, listener;
 	bool gathered;
 	int64_t tell_at;
-	unsigned int accepted;
+	uint64_t accepted;
 	struct smem_wire guests[GUESTS]; /* connections without a hello; the oldest makes way */
 	struct seat seats[];
 };
@@ -195,6 +195,13 @@ static void hear_guest(struct smem_hub *hub, struct smem_wire *guest, short even
 	private_close(&guest->fd);
 }
 
+/* Whether the next accept would fail too. The last three mean that the program closed our socket. */
+static bool lasts(int error)
+{
+	return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS ||
+	       error == EBADF || error == ENOTSOCK || error == EINVAL;
+}
+
 static void accept_guest(struct smem_hub *hub)
 {
 	int fd = private_fd(accept4(hub->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
@@ -204,7 +211,7 @@ static void accept_guest(struct smem_hub *hub)
 
 		private_close(&guest->fd);
 		*guest = (struct smem_wire){ .fd = fd };
-	} else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+	} else if (lasts(errno)) {
 		refuse(&hub->seats[0].wire, hub->seats[0].note, errno);
 		stop_listening(hub);
 	}

@@ -169,12 +169,12 @@ int smem_join(const char *address, const char *name, const struct shmbell_config
 	struct smem *s;
 	int ret = smem_endpoint_parse(name, &where) ?: check_config(config);
 
-	ret = ret ?: smem_user_begin(deadline);
+	ret = ret ?: vendor_user_begin(&smem_user, deadline);
 	if (ret)
 		return ret;
 	s = aligned_alloc(_Alignof(struct smem), sizeof(*s));
 	if (!s) {
-		smem_user_end();
+		vendor_user_end(&smem_user);
 		return fail(ENOMEM, "no memory for the group");
 	}
 	ret = prepare(s, address, config);

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/stdfd.h"
 
 #define DRIVER_LIBRARY "libascend_hal.so"
 
@@ -47,8 +48,7 @@ static _Noreturn void be_child(struct smem_object *object, int fd)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_NAME, "shmbell-trial");
 	shmbell_set_log(NULL, NULL, 0);
-	/* In a program without standard streams, the pipe may have their numbers. */
-	report_fd = fd > STDERR_FILENO ? fd : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	report_fd = fd;
 	null = open("/dev/null", O_WRONLY | O_CLOEXEC);
 	if (null >= 0) {
 		dup2(null, STDOUT_FILENO);
@@ -90,7 +90,10 @@ static int try_in_child(struct smem_object *object, int64_t deadline, int64_t ti
 	int ends[2], ret;
 	pid_t child;
 
-	if (pipe2(ends, O_CLOEXEC))
+	stdfd_reserve();
+	ret = pipe2(ends, O_CLOEXEC);
+	stdfd_release();
+	if (ret)
 		return fail_errno("make a pipe");
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &old);
@@ -131,7 +134,7 @@ static bool driver_is_loaded(void)
 /* A socket that is bound but does not listen keeps the port free for the child's store. */
 static int reserve_port(union smem_endpoint *where)
 {
-	int route = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), ret;
+	int route = private_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)), ret;
 
 	if (route < 0)
 		return -errno;
@@ -139,7 +142,7 @@ static int reserve_port(union smem_endpoint *where)
 	where->v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 	/* This sends nothing. A bind works even with the interface down, and the child would hang. */
 	ret = connect(route, &where->any, sizeof(where->v4)) ? -errno : 0;
-	close(route);
+	private_close(&route);
 	return ret ?: smem_socket_bind(where);
 }
 

@@ -4,68 +4,24 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/error.h"
-#include "base/futex.h"
+#include "base/atomic.h"
+#include "base/clock.h"
 #include "vendor/smem.h"
 
-#define LEAVING 1
 #define EXIT_GRACE SECOND
+#define UNINIT_GRACE (3 * SECOND) /* it joins a thread that sleeps for 2 s at a time */
 
-/*
- * 0, or twice the user's pid and maybe LEAVING. It is no mutex, since a forked child must be able
- * to look at it. Its ordered accesses pass the library's state from each user to the next.
- */
-static uint32_t user;
-static uint32_t ends; /* counted after the user is cleared, and read before it */
-static bool exiting;
+struct vendor_user smem_user = { .spec = &smem_spec };
 
-static uint32_t own_word(void)
-{
-	return (uint32_t)getpid() << 1;
-}
-
-/* Gives the word, once it no longer shows this process on its way out. */
-static uint32_t wait_for_leaver(int64_t deadline)
-{
-	for (;;) {
-		uint32_t seen = load_ordered(&ends), word = load_ordered(&user);
-
-		if (word != (own_word() | LEAVING) || clock_now() >= deadline)
-			return word;
-		futex_sleep(&ends, seen, deadline);
-	}
-}
-
-int smem_user_begin(int64_t deadline)
-{
-	uint32_t word = wait_for_leaver(deadline);
-
-	if (!word && compare_exchange(&user, &word, own_word()))
-		return 0;
-	if ((word & ~LEAVING) != own_word())
-		return fail(EBUSY, "%s was in use when this process was forked; exec first",
-			    smem_spec.file);
-	if (word & LEAVING)
-		return fail(EBUSY, "%s has not finished with this process's previous group",
-			    smem_spec.file);
-	return fail(EBUSY, "%s allows one rank in a process, and this one has it", smem_spec.file);
-}
-
-void smem_user_leaving(void)
-{
-	store_ordered(&user, own_word() | LEAVING);
-}
-
-void smem_user_end(void)
-{
-	store_ordered(&user, 0);
-	futex_count(&ends);
-}
+/* Each side stores its own and then loads the other's, so at least one sees the other. */
+static bool exiting, in_uninit;
 
 static void at_exit(void)
 {
-	wait_for_leaver(clock_now() + EXIT_GRACE);
+	vendor_user_await(&smem_user, clock_now() + EXIT_GRACE);
 	store_ordered(&exiting, true);
+	if (load_ordered(&in_uninit))
+		vendor_user_await(&smem_user, clock_now() + UNINIT_GRACE);
 }
 
 static void register_at_exit(void)
@@ -84,4 +40,15 @@ void smem_user_watch_exit(void)
 bool smem_user_exiting(void)
 {
 	return load_ordered(&exiting);
+}
+
+bool smem_user_begin_uninit(void)
+{
+	store_ordered(&in_uninit, true);
+	return !smem_user_exiting();
+}
+
+void smem_user_end_uninit(void)
+{
+	store_ordered(&in_uninit, false);
 }

@@ -8,6 +8,7 @@
 
 #include "backend/smem/smem.h"
 #include "backend/smem/user.h"
+#include "base/stdfd.h"
 
 /* How long the store waits for the other ranks after rank 0 has left. */
 #define LINGER (5 * SECOND)
@@ -114,8 +115,11 @@ static int create(struct smem *s)
 /* A rank that connects before the store listens would lose a second. */
 static int open_object(struct smem *s)
 {
-	int ret = s->group.rank ? 0 : in_library(s, connect_store);
+	int ret;
 
+	/* Until all have come out, since the store's own thread accepts the others' connections. */
+	stdfd_reserve();
+	ret = s->group.rank ? 0 : in_library(s, connect_store);
 	ret = ret ?: confirm(s, VOTE_STORE_LISTENS);
 	if (!ret && s->group.rank)
 		ret = in_library(s, connect_store);
@@ -123,7 +127,9 @@ static int open_object(struct smem *s)
 	ret = ret ?: confirm(s, VOTE_CAME_OUT);
 	ret = ret ?: in_library(s, create);
 	smem_user_watch_exit();
-	return ret ?: confirm(s, VOTE_CAME_OUT);
+	ret = ret ?: confirm(s, VOTE_CAME_OUT);
+	stdfd_release();
+	return ret;
 }
 
 /* Each rank reduces one slice of the piece, and a second gather puts them side by side. */
@@ -176,7 +182,10 @@ static void regroup(struct smem *s)
 	smem_news(s);
 }
 
-/* Rank 0's store goes last, since the others use it to destroy their objects. */
+/*
+ * The others use rank 0's store to destroy their objects, and hang up at the hub to say that they
+ * have. The uninit takes up to 2 s and needs no store, so all ranks make it at the same time.
+ */
 static void close_object(struct smem *s)
 {
 	int64_t deadline = clock_now() + LINGER;
@@ -190,9 +199,10 @@ static void close_object(struct smem *s)
 	while (!s->group.rank && !s->unlinked && clock_now() < deadline)
 		smem_sleep(s, deadline);
 	pthread_mutex_unlock(&s->lock);
-	if (!smem_user_exiting())
-		smem_object_disconnect(&s->object);
 	smem_link_stop(s);
+	if (smem_user_begin_uninit())
+		smem_object_disconnect(&s->object);
+	smem_user_end_uninit();
 	pthread_mutex_lock(&s->lock);
 }
 

@@ -151,6 +151,9 @@ static void keep_to_loopback(void)
 static void use_cpu_editions(void)
 {
 	SYS(setenv("SHMBELL_VENDOR_PATH", build_path("ascend-cpu"), 0));
+	/* Unlike the real libraries, let a process hold several ranks, and leave in less than 2 s. */
+	SYS(setenv("SHMBELL_CPU_HCCD_MANY", "1", 0));
+	SYS(setenv("SHMBELL_CPU_SMEM_HEARTBEAT", "0", 0));
 }
 
 static void begin_hccl(void)

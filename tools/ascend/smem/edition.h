@@ -64,7 +64,7 @@ struct call_switch {
 
 extern struct switches {
 	struct call_switch fail, delay;
-	uint32_t race_ms, no_npu, protect, unreachable;
+	uint32_t heartbeat_ms, race_ms, no_npu, protect, unreachable;
 	bool first_release;
 } switches;
 

@@ -20,7 +20,7 @@
 /* Lets one init, uninit or create run at a time, and guards what they set. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool initialised;
-static int64_t control_timeout;
+static int64_t control_timeout, started_at;
 static uint64_t lowest_window;
 static struct object objects[OBJECTS];
 
@@ -41,6 +41,7 @@ static int32_t start(const char *url, uint32_t rank, const struct smem_config *c
 	if (code)
 		return code;
 	control_timeout = config->control_timeout * SECOND;
+	started_at = now();
 	lowest_window = WINDOWS_END;
 	for (int id = 0; id < OBJECTS; id++)
 		objects[id].creations = 0;
@@ -72,12 +73,23 @@ int32_t cpu_smem_shm_init(const char *url, uint32_t ranks, uint32_t rank, uint16
 	return code;
 }
 
+/* The real uninit first joins a thread, which sleeps from one heartbeat to the next. */
+static void await_heartbeat(void)
+{
+	uint32_t period = switches.heartbeat_ms;
+
+	say(LEVEL_DEBUG, "smem_shm_uninit begins");
+	if (period)
+		pause_for(period - (uint32_t)((now() - started_at) / MILLISECOND % period));
+}
+
 /* Objects that are still there stay, as in the real one. */
 void cpu_smem_shm_uninit(uint32_t flags)
 {
 	(void)flags;
 	pthread_mutex_lock(&lock);
 	if (atomic_exchange(&initialised, false)) {
+		await_heartbeat();
 		store_close();
 		say(LEVEL_INFO, "the store is closed");
 	}

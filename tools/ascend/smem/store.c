@@ -108,8 +108,9 @@ static void *serve_clients(void *unused)
 	int count = 0, fd;
 
 	pthread_setname_np(pthread_self(), "shmbell-store");
-	/* The shutdown in store_close() makes this fail with EINVAL. */
-	while ((fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0 || errno != EINVAL) {
+	/* The shutdown in store_close() makes this fail with EINVAL, and a close with the others. */
+	while ((fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0 ||
+	       (errno != EINVAL && errno != EBADF && errno != ENOTSOCK)) {
 		count = drop_gone(clients, count);
 		if (fd < 0)
 			pause_for(10);

@@ -8,6 +8,7 @@
 #include "edition.h"
 
 #define FIRST_RELEASE "1.0.0"
+#define HEARTBEAT_MS 2000
 
 struct switches switches;
 
@@ -74,13 +75,15 @@ int32_t switches_read(void)
 {
 	int32_t code;
 
-	switches =
-		(struct switches){ .unreachable = UINT32_MAX, .first_release = is_first_release() };
+	switches = (struct switches){ .heartbeat_ms = HEARTBEAT_MS,
+				      .unreachable = UINT32_MAX,
+				      .first_release = is_first_release() };
 	failing_calls = 0;
 	if (value_of("SHMBELL_CPU_SMEM_VERSION") && !switches.first_release)
 		return refuse(BAD_PARAMETER, "SHMBELL_CPU_SMEM_VERSION can only be " FIRST_RELEASE);
 	code = read_call("SHMBELL_CPU_SMEM_FAIL", &switches.fail);
 	code = code ?: read_call("SHMBELL_CPU_SMEM_DELAY", &switches.delay);
+	code = code ?: read_number("SHMBELL_CPU_SMEM_HEARTBEAT", &switches.heartbeat_ms);
 	code = code ?: read_number("SHMBELL_CPU_SMEM_RACE", &switches.race_ms);
 	code = code ?: read_number("SHMBELL_CPU_SMEM_NO_NPU", &switches.no_npu);
 	code = code ?: read_number("SHMBELL_CPU_SMEM_PROTECT", &switches.protect);
