@@ -163,7 +163,16 @@ static void send_and_stay(int unused)
 	idle(NULL);
 }
 
-CASE(transfers_with_a_dead_peer_fail_and_keep_their_slots, 0)
+/* A death takes a moment to show. Sends that were made before that have arrived. */
+static void until_a_send_fails(void *comm, int to, void *witness)
+{
+	void *request;
+
+	EVENTUALLY((HcclIsend("x", 1, INT8, to, 0, comm, &request), nap(10 * MS),
+		    test(&witness) == E_ROCE_TRANSFER));
+}
+
+CASE(only_transfers_that_begin_after_a_death_fail, 0)
 {
 	pid_t peer = start(send_and_stay, 0);
 	void *send;
@@ -172,20 +181,77 @@ CASE(transfers_with_a_dead_peer_fail_and_keep_their_slots, 0)
 	comms[0] = comm_on(table_with(""), 0);
 	await(1);
 	send = isend(0, 0, "y", 1, INT8);
-	CHECK_EQ(test(&send), -1);
 	kill_rank(peer);
-	CHECK_EQ(finish(send), E_ROCE_TRANSFER);
 	CHECK_EQ(finish(irecv(0, 0, &byte, 1, INT8)), E_ROCE_TRANSFER);
+	CHECK_EQ(test(&send), -1);
+	CHECK_EQ(finish(isend(0, 0, "z", 1, INT8)), E_ROCE_TRANSFER);
+	CHECK_EQ(test(&send), -1);
 }
 
-CASE(finalising_takes_unfetched_data_away, 0)
+CASE(an_error_fails_whichever_request_to_that_ip_is_tested, 0)
+{
+	void *gone, *send, *doomed, *message, *lost, *receive;
+	struct status status;
+	char bytes[2];
+	int found;
+
+	for (int rank = 0; rank < 2; rank++)
+		comms[rank] = comm_on(table_at_one_ip(), rank);
+	gone = comm_on(table_at_one_ip(), 2);
+	CHECK_EQ(HcclIsend("x", 1, INT8, 0, 0, gone, &doomed), 0);
+	CHECK_EQ(HcclFinalizeComm(gone), 0);
+
+	send = isend(0, 0, "y", 1, INT8);
+	until_a_send_fails(comms[0], 2, send);
+	CHECK_EQ(finish(irecv(1, 0, bytes, 1, INT8)), 0);
+	CHECK_EQ(test(&send), 0);
+
+	isend(1, 0, "z", 1, INT8);
+	CHECK_EQ(HcclImprobe(2, 0, comms[0], &found, &message, &status), 0);
+	CHECK_EQ(HcclImrecv(bytes, 1, INT8, &message, &lost), 0);
+	CHECK_EQ(test(&lost), -1);
+	receive = irecv(0, 0, bytes + 1, 1, INT8);
+	CHECK_EQ(test(&receive), E_ROCE_TRANSFER);
+	CHECK_EQ(test(&receive), 0);
+	CHECK_EQ(test(&lost), -1);
+}
+
+CASE(finalising_takes_unfetched_data_away_and_tcp_mode_changes_nothing, 0)
 {
 	char byte;
 
 	open_both("\"mode\": \"tcp\",");
+	CHECK_EQ(HcclUnregisterMemory(comms[0], &byte), E_PARA);
 	isend(0, 0, "x", 1, INT8);
 	CHECK_EQ(HcclFinalizeComm(comms[0]), 0);
-	CHECK_EQ(finish(irecv(1, 0, &byte, 1, INT8)), E_TCP_TRANSFER);
+	CHECK_EQ(finish(irecv(1, 0, &byte, 1, INT8)), E_ROCE_TRANSFER);
+}
+
+CASE(a_second_communicator_in_a_process_never_connects, 0)
+{
+	struct status status;
+	void *send;
+
+	set_switch("MANY", NULL);
+	open_both("");
+	send = isend(0, 0, "x", 1, INT8);
+	CHECK(!probe(1, 0, &status));
+	CHECK_EQ(test(&send), -1);
+}
+
+CASE(unregistered_buffers_can_be_refused, 0)
+{
+	char buffer[8] = "";
+	struct status status;
+	void *request, *message;
+
+	set_switch("REGISTERED_ONLY", "1");
+	open_both("");
+	CHECK_EQ(HcclRegisterMemory(comms[0], buffer, 4), 0);
+	CHECK_EQ(HcclIsend(buffer + 1, 4, INT8, 1, 0, comms[0], &request), E_INTERNAL);
+	isend(0, 0, buffer + 1, 3, INT8);
+	message = probe(1, 0, &status);
+	CHECK_EQ(HcclImrecv(buffer + 4, 3, INT8, &message, &request), E_INTERNAL);
 }
 
 CASE(bad_arguments_give_their_codes, 0)
@@ -254,7 +320,7 @@ CASE(every_fault_in_a_rank_table_gives_4, 0)
 		{ "127.0.0.2", "localhost" },
 		{ "127.0.0.2", "127.0.0.1" },
 		{ "127.0.0.2", "::1" },
-		{ "{\"rank_id\": \"0\"}", "" },
+		{ "{\"rank_id\":\"0\"}", "" },
 		{ "\"0\"}", "0}" },
 		{ "\"0\"}", "\"1\"}" },
 		{ "\"0\"}", "\"2\"}" },
@@ -276,14 +342,16 @@ CASE(every_fault_in_a_rank_table_gives_4, 0)
 	}
 }
 
-CASE(ranks_whose_tables_differ_in_a_byte_never_meet, 0)
+CASE(tables_that_differ_in_a_byte_fail_probes_and_tests, 0)
 {
 	struct status status;
+	void *message;
+	int found;
 
 	comms[0] = comm_on(table_with(""), 0);
 	comms[1] = comm_on(table_with(" "), 1);
-	isend(0, 0, "x", 1, INT8);
-	CHECK(!probe(1, 0, &status));
+	CHECK_EQ(finish(isend(0, 0, "x", 1, INT8)), E_ROCE_TRANSFER);
+	CHECK_EQ(HcclImprobe(0, 0, comms[1], &found, &message, &status), E_INTERNAL);
 }
 
 CASE(flow_control_gives_20_and_makes_no_request, 0)
@@ -333,19 +401,20 @@ CASE(a_delayed_transfer_moves_only_by_being_tested, 0)
 
 static void second_transfer_fails(const char *name, bool reaches_the_receiver)
 {
+	char bytes[2];
 	void *send;
-	char byte;
 
 	set_switch(name, "2");
 	open_both("");
-	send = isend(0, 0, "a", 1, INT8);
-	CHECK_EQ(finish(irecv(1, 0, &byte, 1, INT8)), 0);
-	CHECK_EQ(finish(send), 0);
-	send = isend(0, 0, "b", 1, INT8);
-	if (reaches_the_receiver)
-		CHECK_EQ(finish(irecv(1, 0, &byte, 1, INT8)), E_ROCE_TRANSFER);
-	CHECK_EQ(finish(send), E_ROCE_TRANSFER);
-	CHECK_EQ(finish(isend(1, 0, "c", 1, INT8)), E_ROCE_TRANSFER);
+	for (int count = 1; count <= 2; count++) {
+		send = isend(0, 0, "ab", count, INT8);
+		CHECK_EQ(finish(irecv(1, 0, bytes, count, INT8)), 0);
+		CHECK_EQ(finish(send), 0);
+	}
+	send = isend(0, 0, "cd", 2, INT8);
+	CHECK_EQ(finish(reaches_the_receiver ? irecv(1, 0, bytes, 2, INT8) : send),
+		 E_ROCE_TRANSFER);
+	CHECK_EQ(finish(isend(1, 0, "e", 1, INT8)), E_ROCE_TRANSFER);
 }
 
 CASE(the_nth_send_can_break_its_connection, 0)

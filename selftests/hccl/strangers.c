@@ -57,3 +57,18 @@ CASE(a_keyless_rank_does_not_link_two_jobs, 0)
 	leave(theirs);
 	FINISHES(-EPIPE, &jobs[0]);
 }
+
+CASE(a_rank_with_another_table_is_not_called_dead, 0)
+{
+	const char *table = table_with("");
+	struct shmbell_group *a = JOIN_AT(saved("one", table, strlen(table)), 0, 2), *b;
+	struct background job;
+
+	block(&job, shmbell_barrier, a);
+	table = table_with("\"note\": \"newer\",");
+	b = JOIN_AT(saved("other", table, strlen(table)), 1, 2);
+	FINISHES(-EINVAL, &job);
+	CHECK(mentions(job.error, "rank 1") && mentions(job.error, "tables differ"));
+	GIVES(-EINVAL, put(b, 0, 1, 8));
+	SAYS("tables differ");
+}

@@ -3,8 +3,9 @@
 #include "backend/hccl/channel.h"
 
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "base/stdfd.h"
 
 #define TAG 0
 #define ROUNDS (2 * WINDOW) /* so that one busy rank does not keep the others waiting */
@@ -20,27 +21,9 @@ void channel_init(struct channel *channel, int rank)
 	list_init(&channel->arrived);
 }
 
-void channel_destroy(struct channel *channel)
-{
-	packets_free(&channel->queued);
-	packets_free(&channel->sent);
-	packets_free(&channel->fetching);
-	packets_free(&channel->arrived);
-}
-
 static struct packet *first(const struct list *packets)
 {
 	return list_first(packets, struct packet, node);
-}
-
-/* As list_del(), in a form that static analysis can follow. */
-static void remove_first(struct list *packets)
-{
-	struct list *node = packets->next;
-
-	packets->next = node->next;
-	packets->next->prev = packets;
-	list_init(node);
 }
 
 static void announce(struct wire *wire, const struct channel *channel)
@@ -49,13 +32,11 @@ static void announce(struct wire *wire, const struct channel *channel)
 	drive_announce(wire);
 }
 
+/* The library keeps the packets that it has, until it is finalised. */
 static void stop_sending(struct wire *wire, struct channel *channel)
 {
-	struct packet *packet;
-
-	packets_free(&channel->queued);
-	while ((packet = first(&channel->sent)))
-		list_move_tail(&packet->node, &wire->spoilt);
+	packets_put_all(wire, &channel->queued);
+	list_del(&channel->sent);
 	channel->precious = 0;
 }
 
@@ -69,9 +50,9 @@ void channel_fail(struct wire *wire, struct channel *channel, const char *call, 
 	wire->moves++;
 }
 
-static void close_as(struct wire *wire, struct channel *channel, int error)
+void channel_close(struct wire *wire, struct channel *channel, int error)
 {
-	if (!channel->closed || error == -EPROTO)
+	if (!channel->closed || error == -EPROTO || error == -EINVAL)
 		channel->end.error = error;
 	channel->closed = true;
 	stop_sending(wire, channel);
@@ -81,7 +62,7 @@ static void close_as(struct wire *wire, struct channel *channel, int error)
 void channel_reject(struct wire *wire, struct channel *channel)
 {
 	channel->gap = true;
-	close_as(wire, channel, -EPROTO);
+	channel_close(wire, channel, -EPROTO);
 }
 
 /* False if the peer has overstepped a window. */
@@ -122,86 +103,95 @@ static void arrive(struct wire *wire, struct channel *channel, struct packet *pa
 		announce(wire, channel);
 	} else {
 		channel->lost |= channel->gap && packet_precious(packet);
-		free(packet);
+		packets_put(wire, packet);
 	}
 }
 
-/*
- * Test the first of @packets, since the library finishes a channel's requests in their order.
- * Gives -EINPROGRESS, or else removes it and gives 0 or -EIO.
- */
-static int test(struct wire *wire, struct channel *channel, struct list *packets, const char *what)
+int channel_test(struct wire *wire, struct packet *packet)
 {
-	struct packet *packet = first(packets);
 	struct hccd_status status = { 0 };
-	int done = 0, index;
-	int result = wire->calls->HcclTestSome(1, &packet->request, &done, &index, &status);
+	int done = 0, index, result;
 
-	if (result && result != HCCD_IN_STATUS) {
-		what = "HcclTestSome";
-	} else {
-		if (!done)
-			return -EINPROGRESS;
-		result = status.error ?: result;
-	}
-	wire->moves++;
-	remove_first(packets);
-	if (!result)
+	/* The library clears the request when it is complete. */
+	if (!packet->request)
 		return 0;
-	/* The request stays the library's, and must not be tested again. */
-	list_add_tail(&packet->node, &wire->spoilt);
-	channel_fail(wire, channel, what, result);
-	return -EIO;
+	result = wire->calls->HcclTestSome(1, &packet->request, &done, &index, &status);
+	if (result && result != HCCD_IN_STATUS)
+		return result;
+	return done ? status.error ?: result : -EINPROGRESS;
 }
 
+/* Only the first is tested, since the library finishes a channel's requests in their order. */
 static bool finish_send(struct wire *wire, struct channel *channel)
 {
 	struct packet *packet = first(&channel->sent);
+	int result = packet ? channel_test(wire, packet) : -EINPROGRESS;
 
-	if (!packet || test(wire, channel, &channel->sent, "a send"))
+	if (result && result != -EINPROGRESS)
+		failure_of_send(wire, channel, "a send", result);
+	if (result)
 		return false;
 	channel->precious -= packet_precious(packet);
-	free(packet);
+	if (packet->length == PING_BYTES)
+		channel->unanswered_since = 0;
+	packets_put(wire, packet);
+	wire->moves++;
 	return true;
 }
 
 static bool finish_fetch(struct wire *wire, struct channel *channel)
 {
 	struct packet *packet = first(&channel->fetching);
-	int ret = packet ? test(wire, channel, &channel->fetching, "a receive") : -EINPROGRESS;
+	int result;
 
-	if (!ret) {
-		arrive(wire, channel, packet);
-	} else if (ret == -EIO) {
-		channel->gap = true;
-		channel->lost |= packet_precious(packet);
+	if (!packet)
+		return false;
+	result = channel_test(wire, packet);
+	if (result && (result == -EINPROGRESS || !failure_of_fetch(wire, channel))) {
+		if (!packet->deadline || clock_now() < packet->deadline)
+			return false;
+		result = HCCD_TIMEOUT;
 	}
-	return ret != -EINPROGRESS;
+	list_del(&packet->node);
+	wire->moves++;
+	if (!result) {
+		arrive(wire, channel, packet);
+		return true;
+	}
+	/* The packet stays the library's. */
+	channel_fail(wire, channel, "a receive", result);
+	channel->gap = true;
+	channel->lost |= packet_precious(packet);
+	return true;
+}
+
+int channel_post(struct wire *wire, struct channel *channel, struct packet *packet)
+{
+	int result = wire->calls->HcclIsend(packet->length ? packet->room : NULL,
+					    (int)packet->length, HCCD_BYTES, channel->rank, TAG,
+					    wire->comm, &packet->request);
+
+	if (!result) {
+		list_move_tail(&packet->node, &channel->sent);
+		wire->moves++;
+	}
+	return result;
 }
 
 static bool start_send(struct wire *wire, struct channel *channel)
 {
 	struct packet *packet = first(&channel->queued);
-	int result;
+	int result = packet ? channel_post(wire, channel, packet) : HCCD_AGAIN;
 
-	if (!packet)
-		return false;
-	result = wire->calls->HcclIsend(packet->length ? packet->room : NULL, (int)packet->length,
-					HCCD_BYTES, channel->rank, TAG, wire->comm,
-					&packet->request);
-	if (!result) {
-		list_move_tail(&packet->node, &channel->sent);
-		wire->moves++;
-	} else if (result != HCCD_AGAIN) {
-		channel_fail(wire, channel, "HcclIsend", result);
-	}
+	if (result && result != HCCD_AGAIN)
+		failure_of_send(wire, channel, "HcclIsend", result);
 	return !result;
 }
 
 static void cut_off(struct wire *wire, struct channel *channel, const char *call, int result)
 {
 	channel_fail(wire, channel, call, result);
-	close_as(wire, channel, -ECONNRESET);
+	channel_close(wire, channel, -ECONNRESET);
 }
 
 /* The library writes all that was sent, so the buffer's size comes from the probe and nowhere else. */
@@ -214,7 +204,7 @@ static void fetch(struct wire *wire, struct channel *channel, void *message, int
 		channel_reject(wire, channel);
 		return;
 	}
-	packet = packet_raw((size_t)count);
+	packet = packets_get(wire, (size_t)count);
 	if (!packet) {
 		cut_off(wire, channel, "making room for a packet", HCCD_NO_MEMORY);
 		return;
@@ -226,10 +216,10 @@ static void fetch(struct wire *wire, struct channel *channel, void *message, int
 	result = wire->calls->HcclImrecv(count ? packet->data : NULL, count, HCCD_BYTES, &message,
 					 &packet->request);
 	if (count == BYE_BYTES)
-		close_as(wire, channel, -EPIPE);
+		channel_close(wire, channel, -EPIPE);
 	if (result) {
 		cut_off(wire, channel, "HcclImrecv", result);
-		free(packet);
+		packets_put(wire, packet);
 	} else {
 		list_add_tail(&packet->node, &channel->fetching);
 	}
@@ -247,12 +237,13 @@ static bool start_fetch(struct wire *wire, struct channel *channel)
 		return false;
 	result = calls->HcclImprobe(channel->rank, TAG, wire->comm, &found, &message, &status);
 	if (result) {
-		cut_off(wire, channel, "HcclImprobe", result);
+		if (failure_of_probe(wire, channel, result))
+			cut_off(wire, channel, "HcclImprobe", result);
 		return false;
 	}
 	if (!found) {
 		if (channel->end.call)
-			close_as(wire, channel, -ECONNRESET);
+			channel_close(wire, channel, -ECONNRESET);
 		return false;
 	}
 	count = status.count;
@@ -267,13 +258,19 @@ static bool start_fetch(struct wire *wire, struct channel *channel)
 void channel_move(struct wire *wire, struct channel *channel)
 {
 	bool moved = channel->rank != wire->rank;
+	/* The library makes a connection's sockets in these calls. */
+	bool connecting = moved && !channel->heard && !channel->closed;
 
+	if (unlikely(connecting))
+		stdfd_reserve();
 	for (int round = 0; moved && round < ROUNDS; round++) {
 		moved = finish_send(wire, channel);
 		moved |= start_send(wire, channel);
 		moved |= start_fetch(wire, channel);
 		moved |= finish_fetch(wire, channel);
 	}
+	if (unlikely(connecting))
+		stdfd_release();
 	if (channel->closed && !channel->told && list_empty(&channel->fetching) &&
 	    !rankset_has(&wire->arrivals, channel->rank))
 		announce(wire, channel);
@@ -297,7 +294,7 @@ static void count_out(struct channel *channel, struct packet *packet)
 void channel_send(struct wire *wire, struct channel *channel, struct packet *packet)
 {
 	if (!channel_sends(channel)) {
-		free(packet);
+		packets_put(wire, packet);
 		return;
 	}
 	count_out(channel, packet);
@@ -328,7 +325,7 @@ static bool is_landing(const struct channel *channel)
 	return false;
 }
 
-/* A fetch is a remote read, which ends or fails without the sender's help. */
+/* A fetch is a remote read, which ends without the sender's help, or else gets a deadline. */
 void channel_recall(struct wire *wire, struct channel *channel)
 {
 	struct packet *packet;

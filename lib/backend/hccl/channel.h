@@ -10,10 +10,13 @@
 #include "backend/hccl/wire.h"
 #include "base/clock.h"
 #include "vendor/hccd.h"
+#include "vendor/user.h"
 
 /* To and from one rank. The caller's own never involves the library. */
 struct channel {
 	int rank;
+	int ip; /* the first rank that has the same IP address */
+	bool shares_ip; /* with another of our peers */
 	struct list queued; /* flow control has kept them from the library */
 	struct list sent, fetching; /* the library has them */
 	struct list arrived;
@@ -30,6 +33,15 @@ struct channel {
 	bool told; /* of the end */
 	struct wire_end end;
 	char *landing, *landing_end;
+	int64_t pinged_at,
+		unanswered_since; /* of the latest ping, and the oldest that is unfetched */
+};
+
+#define SIZE_CLASSES 14
+
+struct packet_pool {
+	struct chunk *newest;
+	struct list free[SIZE_CLASSES];
 };
 
 struct registration {
@@ -46,6 +58,7 @@ struct wire {
 	struct shmbell_vendor *vendor;
 	const struct hccd_calls *calls;
 	void *comm;
+	struct vendor_user *user; /* which this wire is, unless the library takes many */
 
 	struct shmbell_loop *loop;
 	shmbell_hook hook;
@@ -58,18 +71,20 @@ struct wire {
 	bool armed;
 	bool driven; /* the hook is active, or the timer will make it so */
 	bool leaving, exiting;
+	bool over; /* it has left, and the hook has no more to do */
 	uint32_t moves, seen_moves; /* things done; as of the hook's last run */
-	int64_t moved_at, pinged_at; /* as the hook sees it */
+	int64_t moved_at; /* as the hook sees it */
+	int64_t pinged_at;
 	int64_t deadline; /* for the peers, once the process is exiting; 0 once it has waited */
 	struct rankset arrivals;
 	struct list registrations;
-	struct list spoilt; /* packets whose requests failed, and so are never given back */
+	struct packet_pool pool;
 	struct channel channels[];
 };
 
-#define for_each_channel(channel, wire)                     \
-	for (struct channel * (channel) = (wire)->channels; \
-	     (channel) < (wire)->channels + (wire)->ranks; (channel)++)
+#define for_each_channel(each, wire)                     \
+	for (struct channel * (each) = (wire)->channels; \
+	     (each) < (wire)->channels + (wire)->ranks; (each)++)
 
 /* Whether this thread may hold some wire's lock, for an exit() from a signal handler. */
 extern __thread volatile sig_atomic_t wire_entered;
@@ -107,12 +122,38 @@ static inline bool channel_sends(const struct channel *channel)
 
 /* channel.c */
 void channel_init(struct channel *channel, int rank);
-void channel_destroy(struct channel *channel);
 void channel_send(struct wire *wire, struct channel *channel, struct packet *packet);
 void channel_fail(struct wire *wire, struct channel *channel, const char *call, int result);
+void channel_close(struct wire *wire, struct channel *channel, int error);
 void channel_reject(struct wire *wire, struct channel *channel);
 void channel_move(struct wire *wire, struct channel *channel);
 void channel_recall(struct wire *wire, struct channel *channel);
+
+/* Hand @packet to the library, ahead of those that are queued. Gives the library's code. */
+int channel_post(struct wire *wire, struct channel *channel, struct packet *packet);
+
+/* Gives 0 once the packet's request is complete, -EINPROGRESS, or the library's code. */
+int channel_test(struct wire *wire, struct packet *packet);
+
+/* failure.c. Ping the ranks that have yet to fetch something precious, or all if that is @wanted. */
+void failure_ping(struct wire *wire, int64_t now, bool wanted);
+
+/*
+ * The library has reported an error on @channel. The first fails the channels that are broken. The
+ * others give whether the caller is to fail this one.
+ */
+void failure_of_send(struct wire *wire, struct channel *channel, const char *call, int result);
+bool failure_of_fetch(struct wire *wire, const struct channel *channel);
+bool failure_of_probe(struct wire *wire, struct channel *channel, int result);
+
+/* pool.c. A packet that is never put back is freed with the pool. Growing words its failure. */
+void packets_init(struct packet_pool *pool);
+int packets_grow(struct wire *wire);
+struct packet *packets_get(struct wire *wire, size_t length); /* NULL without memory */
+void packets_put(struct wire *wire, struct packet *packet); /* takes it out of its list */
+void packets_put_all(struct wire *wire, struct list *packets);
+void packets_unregister(struct wire *wire);
+void packets_destroy(struct packet_pool *pool);
 
 /* memory.c */
 bool memory_registered(const struct wire *wire, const char *data, size_t bytes);
@@ -125,7 +166,7 @@ void drive_hurry(struct wire *wire);
 void drive_announce(struct wire *wire);
 
 /* linger.c, without the lock. A joiner first awaits the wires that have left its table's group. */
-int linger_await(const struct wire *wire, int64_t timeout_ns);
+int linger_await(const struct wire *wire, int64_t deadline);
 int linger_watch_exit(void); /* after the library has set up its own exit handlers */
 void linger_add(struct wire *wire);
 void linger_remove(struct wire *wire);

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
  * The progress hook, and sleeping on it. The library has nothing to wait on, so the hook polls:
- * in every pass while things move, then from a timer ever more seldom, and not at all once nothing
- * is pending.
+ * in every pass while things move, then from a timer ever more seldom, and hardly at all once
+ * nothing is pending.
  */
 #include "backend/hccl/channel.h"
 
 #include <sys/eventfd.h>
 
+#include "base/await.h"
 #include "base/error.h"
 #include "base/futex.h"
 #include "base/log.h"
@@ -19,7 +20,9 @@
 
 /* How long a control packet is worth polling for. A peer that makes no call never fetches it. */
 #define GRACE (100 * MILLISECOND)
-#define PING_PERIOD (500 * MILLISECOND)
+
+/* With nothing pending, the hook still fetches the peers' pings, so that they can send more. */
+#define IDLE_PAUSE (10 * SECOND)
 
 static bool watched(const struct wire *wire)
 {
@@ -49,27 +52,6 @@ static bool pending(const struct wire *wire, int64_t now)
 	return watched(wire);
 }
 
-/* Only a transfer can fail, so a rank that waits keeps one under way to each peer. */
-static void ping(struct wire *wire, int64_t now)
-{
-	if (!watched(wire) || now - wire->pinged_at < PING_PERIOD)
-		return;
-	wire->pinged_at = now;
-	for_each_channel(channel, wire)
-	{
-		struct packet *packet;
-
-		if (channel->rank == wire->rank || !channel->heard || !channel_sends(channel) ||
-		    !list_empty(&channel->sent) || !list_empty(&channel->queued))
-			continue;
-		packet = packet_raw(PING_BYTES);
-		if (packet) {
-			packet->room[0] = 0;
-			channel_send(wire, channel, packet);
-		}
-	}
-}
-
 static int64_t pause_ns(const struct wire *wire, int64_t now)
 {
 	return (int64_t)min_u64(max_u64((now - wire->moved_at) / PAUSE_SHARE, SHORTEST_PAUSE),
@@ -80,26 +62,30 @@ static int drive(void *context)
 {
 	struct wire *wire = context;
 	int64_t now = clock_now();
-	bool moved, exiting;
+	bool calling, moved, exiting;
 	uint32_t before;
 
 	wire_lock(wire);
 	before = wire->moves;
 	/* After the deadline, exit() may be taking the library apart. */
-	if (now < wire->deadline || watched(wire))
+	calling = now < wire->deadline || watched(wire);
+	if (calling)
 		for_each_channel(channel, wire) channel_move(wire, channel);
 	moved = wire->moves != before;
 	if (wire->moves != wire->seen_moves)
 		wire->moved_at = now;
-	ping(wire, now);
+	if (calling)
+		failure_ping(wire, now, watched(wire));
 	if (!moved) {
 		shmbell_hook_deactivate(wire->loop, wire->hook);
 		/* While callers keep the wire moving, the timer saves them from waking this thread. */
 		wire->driven = pending(wire, now) || (!wire->leaving && wire->moved_at == now);
-		if (wire->driven)
-			shmbell_timer_start(wire->loop, wire->timer, pause_ns(wire, now), 0);
-		else if (wire->leaving && wire->deadline)
+		wire->over = !wire->driven && wire->leaving && wire->deadline;
+		if (wire->over)
 			shmbell_loop_stop(wire->loop);
+		else
+			shmbell_timer_start(wire->loop, wire->timer,
+					    wire->driven ? pause_ns(wire, now) : IDLE_PAUSE, 0);
 	}
 	wire->seen_moves = wire->moves;
 	exiting = wire->exiting;
@@ -120,8 +106,13 @@ static void *run(void *context)
 {
 	struct wire *wire = context;
 
-	while (shmbell_loop_run(wire->loop, SHMBELL_FOREVER))
-		;
+	/* It fails if the program has closed the loop's descriptor. Then nothing can wake us. */
+	if (shmbell_loop_run(wire->loop, SHMBELL_FOREVER)) {
+		log_at(SHMBELL_LOG_ERROR, "hccl: %s", shmbell_last_error());
+		while (!wire_locked(wire, wire->over))
+			if (!drive(wire))
+				fd_await(-1, 0, clock_now() + LONGEST_PAUSE);
+	}
 	if (wire_locked(wire, wire_owes(wire)))
 		log_at(SHMBELL_LOG_WARNING,
 		       "hccl: rank %d exits, though some of its messages were not fetched within %s",

@@ -9,6 +9,7 @@
 #include "backend/hccl/hccl.h"
 #include "backend/pids.h"
 #include "base/error.h"
+#include "base/stdfd.h"
 
 #define FEATURES                                                                         \
 	(SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES | SHMBELL_FEATURE_POLL | \
@@ -20,8 +21,6 @@ static void hccl_leave(struct shmbell_group *group)
 
 	if (hccl->wire)
 		wire_close(hccl->wire);
-	for (int rank = 0; rank < group->ranks; rank++)
-		packets_free(&hccl->links[rank].backlog);
 	exchange_destroy(hccl->exchange);
 	group_destroy(group);
 	free(hccl);
@@ -144,9 +143,6 @@ static int check_config(const struct shmbell_config *config, const struct rank_t
 					"SHMBELL_SET_GID or a mode to apply to");
 	if (config->rank == SHMBELL_ANY_RANK)
 		return fail(EOPNOTSUPP, "libhccd.so cannot find a free rank; name one");
-	if (table->ranks > MAX_RANKS)
-		return fail(EINVAL, "the rank table has %d ranks, and a group at most %d",
-			    table->ranks, MAX_RANKS);
 	if (!(config->flags & SHMBELL_ATTACH) && config->ranks != table->ranks)
 		return fail(EINVAL, "the rank table has %d ranks, and this rank asked for %d",
 			    table->ranks, config->ranks);
@@ -240,10 +236,14 @@ int hccl_join(const char *address, const char *name, const struct shmbell_config
 	      uint64_t job, struct shmbell_group **group)
 {
 	struct rank_table table;
-	int ret = rank_table_read(name, config->rank, &table);
+	int ret = rank_table_read(name, &table);
 
 	ret = ret ?: check_config(config, &table);
-	ret = ret ?: join(address, &table, config, job, group);
+	if (!ret) {
+		stdfd_reserve(); /* for the library's descriptors */
+		ret = join(address, &table, config, job, group);
+		stdfd_release();
+	}
 	free(table.text);
 	return ret;
 }

@@ -11,6 +11,9 @@
 #include "base/error.h"
 #include "base/futex.h"
 
+/* How long a wire's thread may take after its deadline. With its descriptors closed, it never wakes. */
+#define THREAD_GRACE SECOND
+
 /* Guards the list, and keeps its wires from being freed. Taken outside a wire's lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list wires = { &wires, &wires };
@@ -75,14 +78,14 @@ static bool in_the_way(struct wire *wire, const struct wire *joiner)
 	       (wire->rank == joiner->rank || !wire_owes(wire));
 }
 
-int linger_await(const struct wire *wire, int64_t timeout_ns)
+int linger_await(const struct wire *wire, int64_t deadline)
 {
-	if (await_none(in_the_way, wire, clock_deadline(clock_now(), timeout_ns)))
+	if (await_none(in_the_way, wire, deadline))
 		return 0;
 	return fail(EBUSY,
 		    "this process has left that group, whose ranks have not fetched all that it "
 		    "sent within %s",
-		    text_time(timeout_ns).s);
+		    text_time(wire->patience_ns).s);
 }
 
 static bool begin_exit(struct wire *wire, const struct wire *unused UNUSED)
@@ -95,7 +98,9 @@ static bool begin_exit(struct wire *wire, const struct wire *unused UNUSED)
 
 static bool busy(struct wire *wire, const struct wire *unused UNUSED)
 {
-	return wire->leaving || (wire_owes(wire) && clock_now() < wire->deadline);
+	if (wire->leaving)
+		return clock_now() - THREAD_GRACE < wire->deadline;
+	return wire_owes(wire) && clock_now() < wire->deadline;
 }
 
 static bool end_exit(struct wire *wire, const struct wire *unused UNUSED)
@@ -110,7 +115,8 @@ void linger_flush(void)
 	if (wire_entered)
 		return;
 	any_wire(begin_exit, NULL);
-	await_none(busy, NULL, NEVER);
+	while (!await_none(busy, NULL, clock_now() + THREAD_GRACE))
+		;
 	any_wire(end_exit, NULL);
 }
 

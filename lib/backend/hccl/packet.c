@@ -2,7 +2,6 @@
 #include "backend/hccl/packet.h"
 
 #include <endian.h>
-#include <stdlib.h>
 #include <string.h>
 
 _Static_assert(sizeof(struct header) == 24, "the header is alike for 32 and 64 bits");
@@ -12,7 +11,7 @@ static bool has_data(unsigned int kind)
 	return kind == PACKET_WHOLE || kind == PACKET_LAST || kind == PACKET_NOTE;
 }
 
-static size_t length_of(const struct header *header)
+size_t packet_length(const struct header *header)
 {
 	size_t length = DATA_OFFSET + (size_t)header->bytes;
 
@@ -23,28 +22,14 @@ static size_t length_of(const struct header *header)
 	return length + (length == BULK_BYTES);
 }
 
-struct packet *packet_raw(size_t length)
+void packet_init(struct packet *packet, struct header header)
 {
-	struct packet *packet = malloc(sizeof(*packet) + length);
-
-	if (packet)
-		*packet = (struct packet){ .length = length, .data = packet->room };
-	return packet;
-}
-
-struct packet *packet_new(struct header header)
-{
-	struct packet *packet = packet_raw(length_of(&header));
-
-	if (!packet)
-		return NULL;
 	packet->header = header;
 	if (has_data(header.kind)) {
 		packet->room[packet->length - 1] = 0;
 		memset(packet->room, 0, DATA_OFFSET);
 		packet->data += DATA_OFFSET;
 	}
-	return packet;
 }
 
 /* To little-endian, and back. */
@@ -82,14 +67,6 @@ bool packet_decode(struct packet *packet)
 	}
 	if (header->kind == PACKET_WHOLE && header->bytes > WHOLE_BYTES)
 		return false;
-	return header->kind && header->kind < PACKET_BULK && packet->length == length_of(header);
-}
-
-void packets_free(struct list *packets)
-{
-	struct packet *packet, *next;
-
-	list_for_each_entry_safe(packet, next, packets, node)
-		free(packet);
-	list_init(packets);
+	return header->kind && header->kind < PACKET_BULK &&
+	       packet->length == packet_length(header);
 }

@@ -6,7 +6,7 @@
  * length says what it is:
  *
  *   0             its sender has left. With nothing to fetch, this outlives the communicator
- *   1             nothing; a send that fails shows that the peer is gone
+ *   1             a ping, which says nothing
  *   a header      control: job key, hello, credit, offer, grant, withdrawal
  *   BULK_BYTES    the next part of the granted message, with no header
  *   longer ones   a header, and data from DATA_OFFSET
@@ -66,21 +66,21 @@ struct packet {
 	void *request; /* the library's, while it has the packet */
 	struct header header; /* in this machine's byte order */
 	size_t length; /* on its way */
+	int64_t deadline; /* for a fetch whose completion the library may have lost; else 0 */
+	unsigned int size_class; /* the pool's */
 	char *data; /* in @room, unless it has landed in a receiver's buffer */
 	_Alignas(16) char room[];
 };
 
-/* With room for header.bytes of data, if its kind has any. NULL without memory. free() it. */
-struct packet *packet_new(struct header header);
+/* The length of a packet with @header, and with header.bytes of data if its kind has any. */
+size_t packet_length(const struct header *header);
 
-/* Room for @length bytes that have no header, or have yet to arrive. */
-struct packet *packet_raw(size_t length);
+/* Give @header to a new packet of that length. */
+void packet_init(struct packet *packet, struct header header);
 
 void packet_encode(struct packet *packet);
 /* False if it is nonsense. */
 bool packet_decode(struct packet *packet);
-
-void packets_free(struct list *packets);
 
 /* Whether losing it loses something that its sender was told had been sent. */
 static inline bool packet_precious(const struct packet *packet)

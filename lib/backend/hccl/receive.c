@@ -41,7 +41,11 @@ int hccl_lost(struct shmbell_group *group)
 
 	if (likely(!hccl->lost))
 		return 0;
-	job_refused();
+	if (hccl->lost == -EACCES)
+		job_refused();
+	else
+		error_set("libhccd.so refuses to connect to it, as it does when two ranks' tables "
+			  "differ; give all ranks the same one");
 	error_prefix("%s is lost, because of rank %d: ", group->address, hccl->stranger);
 	return hccl->lost;
 }
@@ -144,10 +148,20 @@ static bool take(struct hccl *hccl, struct hccl_link *link, struct packet *packe
 	}
 }
 
+static void discard(struct hccl *hccl, const struct hccl_link *link, struct list *packets)
+{
+	while (!list_empty(packets))
+		wire_release(hccl->wire, link->rank, list_first(packets, struct packet, node));
+}
+
 static void take_end(struct hccl *hccl, struct hccl_link *link, const struct wire_end *end)
 {
 	struct shmbell_group *group = &hccl->group;
 
+	if (end->error == -EINVAL) {
+		lose_to(hccl, link, -EINVAL);
+		return;
+	}
 	if (end->error == -ECONNRESET && end->call)
 		log_at(SHMBELL_LOG_WARNING, "%s: %s failed for %s with %d (%s)", group->address,
 		       end->call, group_peer_text(group, link->rank).s, end->result,
@@ -156,7 +170,7 @@ static void take_end(struct hccl *hccl, struct hccl_link *link, const struct wir
 	drop_offers(hccl, link, 0, end->error);
 	if (end->error == -EPROTO) {
 		hccl_feed(hccl, link, NULL);
-		packets_free(&link->backlog);
+		discard(hccl, link, &link->backlog);
 		match_break(&group->match, link->rank);
 		return;
 	}
@@ -181,7 +195,7 @@ static int collect(struct hccl *hccl, struct hccl_link *link)
 			wire_release(hccl->wire, link->rank, packet);
 		if (!sense) {
 			wire_reject(hccl->wire, link->rank);
-			packets_free(&packets);
+			discard(hccl, link, &packets);
 			end.error = -EPROTO;
 		}
 	}

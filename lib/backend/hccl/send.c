@@ -38,8 +38,10 @@ static bool push(struct hccl *hccl, struct hccl_link *link, struct shmbell_reque
 
 	if (!wire_room(hccl->wire, link->rank, lane_of(kind)))
 		return false;
-	packet = packet_new((struct header){
-		.kind = kind, .id = request->id, .tag = request->tag, .bytes = bytes });
+	packet = wire_packet(hccl->wire, (struct header){ .kind = kind,
+							  .id = request->id,
+							  .tag = request->tag,
+							  .bytes = bytes });
 	if (!packet) {
 		withdraw(hccl, link, request, -ENOMEM);
 		return true;
@@ -55,8 +57,7 @@ static bool offer(struct hccl *hccl, struct hccl_link *link, struct shmbell_requ
 {
 	if (request->only_try || !wire_room(hccl->wire, link->rank, LANE_MESSAGES))
 		return false;
-	request->id = ++link->last_offer ?: ++link->last_offer;
-	list_move_tail(&request->node, &link->offered);
+	request_offer(request, &link->offered, &link->last_offer);
 	wire_control(hccl->wire, link->rank,
 		     (struct header){ .kind = PACKET_OFFER,
 				      .flag = request->blocking,
@@ -161,7 +162,8 @@ void hccl_send_fail(struct hccl *hccl, struct hccl_link *link, int error)
 int hccl_send_note(struct shmbell_group *group, shmbell_peer to, const void *header,
 		   const void *data, size_t bytes)
 {
-	struct packet *packet = packet_new(
+	struct packet *packet = wire_packet(
+		to_hccl(group)->wire,
 		(struct header){ .kind = PACKET_NOTE, .bytes = EXCHANGE_HEADER_BYTES + bytes });
 
 	if (!packet)

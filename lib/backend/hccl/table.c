@@ -1,146 +1,188 @@
 // SPDX-License-Identifier: MIT
 #include "backend/hccl/table.h"
 
-#include <stdio.h>
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "vendor/jansson.h"
 
 #define LARGEST_FILE MIB
-#define DEEPEST 16
-#define BLANKS " \t\n"
+#define LARGEST_TEXT (LARGEST_FILE / 2 * 3) /* two bytes of UTF-16 become at most three */
+#define UTF8_MARK "\xef\xbb\xbf"
 
-static int load(const char *path, unsigned char *raw, size_t *bytes)
+struct bytes {
+	char *data;
+	size_t length;
+};
+
+struct reader {
+	const struct jansson_calls *json;
+	struct rank_table *table;
+	struct rankset seen;
+};
+
+static int load(const char *path, struct bytes *file)
 {
-	FILE *file = fopen(path, "re");
-	int ret = 0;
+	int fd = TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC)), ret = 0;
+	ssize_t got;
 
-	if (!file)
+	if (fd < 0)
 		return fail_errno("open the rank table");
-	*bytes = fread(raw, 1, LARGEST_FILE + 1, file);
-	if (ferror(file))
+	while ((got = TEMP_FAILURE_RETRY(
+			read(fd, file->data + file->length, LARGEST_FILE + 1 - file->length))) > 0)
+		file->length += (size_t)got;
+	if (got < 0)
 		ret = fail_errno("read the rank table");
-	else if (*bytes > LARGEST_FILE)
+	else if (file->length > LARGEST_FILE)
 		ret = fail(EFBIG, "the rank table is larger than %s", text_bytes(LARGEST_FILE).s);
-	fclose(file);
+	close(fd);
 	return ret;
 }
 
-static char *put_utf8(char *to, uint32_t code)
+static bool begins(const struct bytes *text, const char *mark)
 {
-	int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-
-	*to++ = (char)(more ? 0xff80 >> more | code >> 6 * more : code);
-	while (more--)
-		*to++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-	return to;
+	return text->length >= strlen(mark) && !memcmp(text->data, mark, strlen(mark));
 }
 
-/* @raw begins with the mark. Gives the end of the result, or NULL if that is not UTF-16. */
-static char *from_utf16(char *to, const unsigned char *raw, size_t bytes)
+/* Make @text UTF-8 without a byte-order mark. The result may lie in @room. */
+static int decode(struct bytes *text, char room[LARGEST_TEXT])
 {
-	int high = raw[0] == 0xff;
-	uint32_t lead = 0;
+	size_t left = LARGEST_TEXT;
+	iconv_t converter;
+	char *end = room;
 
-	for (size_t i = 2; i + 1 < bytes; i += 2) {
-		uint32_t unit = (uint32_t)raw[i + high] << 8 | raw[i + !high];
-
-		if (!!lead != (unit >> 10 == 0x37))
-			return NULL;
-		if (lead)
-			unit = 0x10000 + ((lead & 0x3ff) << 10 | (unit & 0x3ff));
-		lead = unit >> 10 == 0x36 ? unit : 0;
-		if (!lead)
-			to = put_utf8(to, unit);
-	}
-	return lead || bytes % 2 ? NULL : to;
-}
-
-/* Make it UTF-8 without a byte-order mark, carriage returns or blanks at the end. */
-static int normalise(char *text, const unsigned char *raw, size_t bytes)
-{
-	size_t mark = bytes >= 3 && !memcmp(raw, "\xef\xbb\xbf", 3) ? 3 : 0;
-	char *end, *to = text;
-
-	if (bytes >= 2 && (!memcmp(raw, "\xff\xfe", 2) || !memcmp(raw, "\xfe\xff", 2)))
-		end = from_utf16(text, raw, bytes);
-	else
-		end = mempcpy(text, raw + mark, bytes - mark);
-	if (!end || memchr(text, '\0', (size_t)(end - text)))
-		return fail(EINVAL, "the rank table is not text");
-	for (const char *from = text; from < end; from++)
-		if (*from != '\r')
-			*to++ = *from;
-	while (to > text && strchr(BLANKS, to[-1]))
-		to--;
-	*to = '\0';
+	if (begins(text, UTF8_MARK))
+		*text = (struct bytes){ text->data + 3, text->length - 3 };
+	if (!begins(text, "\xff\xfe") && !begins(text, "\xfe\xff"))
+		return 0;
+	converter = iconv_open("UTF-8", "UTF-16");
+	if ((intptr_t)converter == -1)
+		return fail_errno("convert the rank table from UTF-16");
+	iconv(converter, &text->data, &text->length, &end, &left);
+	iconv_close(converter);
+	if (text->length)
+		return fail(EINVAL, "the rank table is marked as UTF-16, and is not");
+	*text = (struct bytes){ room, (size_t)(end - room) };
 	return 0;
 }
 
-/* @at is a string's opening quote. Gives its last character. */
-static const char *string_end(const char *at)
+/* Gives @absent if @object lacks @key, and "" if its value is no string. */
+static const char *string_at(const struct reader *r, const struct json *object, const char *key,
+			     const char *absent)
 {
-	while (at[1] && *++at != '"')
-		at += *at == '\\' && at[1];
-	return at;
+	const struct json *value = r->json->json_object_get(object, key);
+
+	return value ? r->json->json_string_value(value) ?: "" : absent;
 }
 
-/* Whether the string at @at is the quoted @key of a member. If so, reads the number after it. */
-static bool member(const char *at, const char *key, long *number)
+static int read_rank(struct reader *r, const struct json *node, const struct json *rank)
 {
-	if (strncmp(at, key, strlen(key)) != 0)
-		return false;
-	at += strlen(key);
-	at += strspn(at, BLANKS);
-	if (*at++ != ':')
-		return false;
-	*number = strtol(at + strspn(at, BLANKS "\""), NULL, 10);
-	return true;
+	const char *id = string_at(r, rank, "rank_id", "");
+	const char *device = string_at(r, rank, "device_id", "-1");
+	const char *ip = string_at(r, rank, "rank_ip", string_at(r, node, "node_addr", ""));
+	struct table_entry *entry;
+	uint64_t number;
+
+	if (!text_to_number(id, (uint64_t)r->table->ranks - 1, &number) ||
+	    rankset_has(&r->seen, (int)number))
+		return fail(EINVAL,
+			    "\"rank_id\" must be one of the strings \"0\" to \"%d\", each once",
+			    r->table->ranks - 1);
+	rankset_add(&r->seen, (int)number);
+	entry = &r->table->entries[number];
+	if (!strcmp(device, "-1"))
+		entry->device = -1;
+	else if (text_to_number(device, INT32_MAX, &number))
+		entry->device = (int32_t)number;
+	else
+		return fail(EINVAL, "\"device_id\" must be a string that holds a number");
+	if (inet_pton(strchr(ip, ':') ? AF_INET6 : AF_INET, ip, &entry->ip) != 1)
+		return fail(EINVAL, "\"rank_ip\", or else \"node_addr\", must be an IP address");
+	return 0;
 }
 
-static void scan(struct rank_table *table, int rank)
+static int read_nodes(struct reader *r, const struct json *nodes)
 {
-	struct object {
-		long rank, device;
-	} open[DEEPEST] = { { -1, -1 } };
-	size_t depth = 0;
+	const struct jansson_calls *json = r->json;
+	const struct json *node, *rank;
+	size_t count = 0;
 
-	for (const char *at = table->text; *at; at++) {
-		struct object *object = &open[min_u64(depth, DEEPEST - 1)];
+	for (size_t i = 0; (node = json->json_array_get(nodes, i)); i++)
+		count += json->json_array_size(json->json_object_get(node, "ranks"));
+	if (!count)
+		return fail(EINVAL, "the rank table has no \"node_list\" with \"ranks\", as "
+				    "layout 1.1 asks");
+	if (count > MAX_RANKS)
+		return fail(EINVAL, "the rank table has %zu ranks, and a group at most %d", count,
+			    MAX_RANKS);
+	r->table->ranks = (int)count;
+	for (size_t i = 0; (node = json->json_array_get(nodes, i)); i++) {
+		const struct json *ranks = json->json_object_get(node, "ranks");
 
-		if (*at == '{') {
-			open[min_u64(++depth, DEEPEST - 1)] = (struct object){ -1, -1 };
-		} else if (*at == '}' && depth) {
-			if (object->rank == rank)
-				table->device = (int32_t)object->device;
-			depth--;
-		} else if (*at == '"') {
-			table->ranks += member(at, "\"rank_id\"", &object->rank);
-			member(at, "\"device_id\"", &object->device);
-			at = string_end(at);
+		for (size_t j = 0; (rank = json->json_array_get(ranks, j)); j++) {
+			if (read_rank(r, node, rank)) {
+				error_prefix("in the rank table's node_list[%zu].ranks[%zu], ", i,
+					     j);
+				return -EINVAL;
+			}
 		}
 	}
+	return 0;
 }
 
-int rank_table_read(const char *path, int rank, struct rank_table *table)
+static int write_text(const struct reader *r, const struct json *top)
 {
-	unsigned char *raw = malloc(LARGEST_FILE + 1);
-	size_t bytes = 0;
-	int ret = raw ? load(path, raw, &bytes) : fail(ENOMEM, "out of memory");
+	const size_t flags = JANSSON_COMPACT | JANSSON_SORT_KEYS;
+	size_t length = r->json->json_dumpb(top, NULL, 0, flags);
 
-	*table = (struct rank_table){ .device = -1 };
-	if (ret)
-		goto free_raw;
-	/* Two bytes of UTF-16 become at most three. */
-	table->text = malloc(bytes + bytes / 2 + 1);
-	ret = table->text ? normalise(table->text, raw, bytes) : fail(ENOMEM, "out of memory");
-	if (ret)
-		goto free_raw;
-	scan(table, rank);
-	if (!table->ranks)
-		ret = fail(EINVAL, "the rank table has no \"rank_id\"");
-free_raw:
-	free(raw);
+	r->table->text = calloc(1, length + 1);
+	if (!length || !r->table->text || !r->json->json_dumpb(top, r->table->text, length, flags))
+		return fail(ENOMEM, "out of memory");
+	return 0;
+}
+
+static int parse(const struct bytes *text, struct rank_table *table)
+{
+	struct reader r = { .table = table };
+	struct shmbell_vendor *vendor;
+	struct jansson_error error;
+	struct json *top;
+	int ret = shmbell_vendor_open(&jansson_spec, NULL, &vendor);
+
+	if (ret) {
+		error_prefix("reading a rank table needs Jansson (Debian: libjansson4): ");
+		return ret;
+	}
+	r.json = shmbell_vendor_table(vendor);
+	top = r.json->json_loadb(text->data, text->length, JANSSON_REJECT_DUPLICATES, &error);
+	if (top) {
+		ret = read_nodes(&r, r.json->json_object_get(top, "node_list"));
+		ret = ret ?: write_text(&r, top);
+		r.json->json_delete(top);
+	} else {
+		ret = fail(EINVAL, "the rank table is not JSON in UTF-8: line %d, column %d: %s",
+			   error.line, error.column, error.text);
+	}
+	shmbell_vendor_close(vendor);
+	return ret;
+}
+
+int rank_table_read(const char *path, struct rank_table *table)
+{
+	char *room = malloc(LARGEST_TEXT + LARGEST_FILE + 1);
+	struct bytes text;
+	int ret;
+
+	*table = (struct rank_table){ 0 };
+	if (!room)
+		return fail(ENOMEM, "out of memory");
+	text = (struct bytes){ .data = room + LARGEST_TEXT };
+	ret = load(path, &text) ?: decode(&text, room) ?: parse(&text, table);
+	free(room);
 	return ret;
 }

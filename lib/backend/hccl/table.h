@@ -3,15 +3,23 @@
 #ifndef BACKEND_HCCL_TABLE_H
 #define BACKEND_HCCL_TABLE_H
 
-#include <stdint.h>
+#include <netinet/in.h>
+
+#include "base/rankset.h"
 
 struct rank_table {
 	char *text; /* the caller frees it */
 	int ranks;
-	int32_t device; /* that of the rank that was asked for; -1 is the host's CPU */
+	struct table_entry {
+		int32_t device; /* -1 is the host's CPU */
+		struct in6_addr ip; /* an IPv4 address takes the first bytes */
+	} entries[MAX_RANKS];
 };
 
-/* Peers compare the text, so it comes out alike however an editor saved it. Words its failure. */
-int rank_table_read(const char *path, int rank, struct rank_table *table);
+/*
+ * Peers compare the text, so it is written afresh: alike for any encoding, spacing and order of
+ * keys. Words its failure.
+ */
+int rank_table_read(const char *path, struct rank_table *table);
 
 #endif

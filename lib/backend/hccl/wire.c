@@ -30,23 +30,67 @@ static int init_comm(struct wire *wire, int32_t device)
 
 void wire_destroy(struct wire *wire)
 {
+	packets_unregister(wire);
 	/* Only now are the packets that it has ours again. */
 	if (wire->comm)
 		wire->calls->HcclFinalizeComm(wire->comm);
 	shmbell_vendor_close(wire->vendor);
 	private_close(&wire->fd);
+	if (wire->user)
+		vendor_user_end(wire->user);
 	linger_remove(wire);
 	shmbell_loop_destroy(wire->loop);
-	for_each_channel(channel, wire) channel_destroy(channel);
-	packets_free(&wire->spoilt);
+	packets_destroy(&wire->pool);
 	pthread_mutex_destroy(&wire->lock);
 	free(wire->table);
 	free(wire);
 }
 
+static void init_channels(struct wire *wire, const struct table_entry *entries)
+{
+	for (int rank = 0; rank < wire->ranks; rank++) {
+		struct channel *channel = &wire->channels[rank];
+
+		channel_init(channel, rank);
+		channel->ip = rank;
+		for (int other = wire->ranks - 1; other >= 0; other--) {
+			if (!IN6_ARE_ADDR_EQUAL(&entries[rank].ip, &entries[other].ip))
+				continue;
+			channel->ip = other;
+			channel->shares_ip |= other != rank && other != wire->rank;
+		}
+	}
+}
+
+static int open_library(struct wire *wire)
+{
+	int ret = shmbell_vendor_open(&hccd_spec, NULL, &wire->vendor);
+
+	if (ret == -ENOENT)
+		error_prefix("only an Ascend card's own CPU has the real library, and a host the "
+			     "CPU edition: ");
+	wire->calls = shmbell_vendor_table(wire->vendor);
+	return ret;
+}
+
+/* A process's second communicator would be made without a word, and never get a connection. */
+static int become_user(struct wire *wire, int64_t deadline)
+{
+	static struct vendor_user user = { .spec = &hccd_spec };
+	int (*takes_many)(void) = shmbell_vendor_symbol(wire->vendor, HCCD_CPU_TAKES_MANY);
+	int ret;
+
+	if (takes_many && takes_many())
+		return 0;
+	ret = vendor_user_begin(&user, deadline);
+	wire->user = ret ? NULL : &user;
+	return ret;
+}
+
 int wire_open(struct rank_table *table, int rank, int64_t timeout_ns, struct wire **result)
 {
 	struct wire *wire = calloc(1, sizeof(*wire) + table->ranks * sizeof(struct channel));
+	int64_t deadline = clock_deadline(clock_now(), timeout_ns);
 	int ret;
 
 	if (!wire)
@@ -57,17 +101,17 @@ int wire_open(struct rank_table *table, int rank, int64_t timeout_ns, struct wir
 	wire->ranks = table->ranks;
 	wire->patience_ns = timeout_ns;
 	wire->deadline = NEVER;
+	wire->pinged_at = clock_now();
 	wire->fd = -1;
 	pthread_mutex_init(&wire->lock, NULL);
 	list_init(&wire->node);
 	list_init(&wire->registrations);
-	list_init(&wire->spoilt);
-	for_each_channel(channel, wire) channel_init(channel, (int)(channel - wire->channels));
+	packets_init(&wire->pool);
+	init_channels(wire, table->entries);
 
-	ret = shmbell_vendor_open(&hccd_spec, NULL, &wire->vendor);
-	wire->calls = shmbell_vendor_table(wire->vendor);
-	ret = ret ?: linger_await(wire, timeout_ns);
-	ret = ret ?: init_comm(wire, table->device);
+	ret = open_library(wire) ?: linger_await(wire, deadline) ?: become_user(wire, deadline);
+	ret = ret ?: init_comm(wire, table->entries[rank].device);
+	ret = ret ?: packets_grow(wire);
 	ret = ret ?: linger_watch_exit();
 	ret = ret ?: drive_start(wire);
 	if (ret) {
@@ -77,6 +121,20 @@ int wire_open(struct rank_table *table, int rank, int64_t timeout_ns, struct wir
 	linger_add(wire);
 	*result = wire;
 	return 0;
+}
+
+static struct packet *new_packet(struct wire *wire, struct header header)
+{
+	struct packet *packet = packets_get(wire, packet_length(&header));
+
+	if (packet)
+		packet_init(packet, header);
+	return packet;
+}
+
+struct packet *wire_packet(struct wire *wire, struct header header)
+{
+	return wire_locked(wire, new_packet(wire, header));
 }
 
 static void send_or_fail(struct wire *wire, struct channel *channel, struct packet *packet)
@@ -97,13 +155,15 @@ void wire_close(struct wire *wire)
 	for_each_channel(channel, wire)
 	{
 		channel_recall(wire, channel);
-		packets_free(&channel->arrived);
+		packets_put_all(wire, &channel->arrived);
 		if (channel->rank != wire->rank)
-			send_or_fail(wire, channel, packet_raw(BYE_BYTES));
+			send_or_fail(wire, channel, packets_get(wire, BYE_BYTES));
 	}
 	memory_unregister_all(wire);
 	wire->armed = false;
 	wire->leaving = true;
+	if (wire->user)
+		vendor_user_leaving(wire->user);
 	drive_hurry(wire);
 	late = !wire->deadline;
 	/* From here on the thread may free it. */
@@ -146,7 +206,9 @@ void wire_send(struct wire *wire, int rank, struct packet *packet)
 
 void wire_control(struct wire *wire, int rank, struct header header)
 {
-	wire_send(wire, rank, packet_new(header));
+	wire_lock(wire);
+	send_or_fail(wire, &wire->channels[rank], new_packet(wire, header));
+	wire_unlock(wire);
 }
 
 struct rankset wire_move(struct wire *wire, int rank)
@@ -158,6 +220,9 @@ struct rankset wire_move(struct wire *wire, int rank)
 		channel_move(wire, &wire->channels[rank]);
 	else
 		for_each_channel(channel, wire) channel_move(wire, channel);
+	/* A caller that only polls must learn of a death too. */
+	if (rank < 0)
+		failure_ping(wire, clock_now(), true);
 	arrivals = wire->arrivals;
 	wire_unlock(wire);
 	return arrivals;
@@ -188,13 +253,14 @@ void wire_release(struct wire *wire, int rank, struct packet *packet)
 	struct channel *channel = &wire->channels[rank];
 	enum lane lane = lane_of(packet->header.kind);
 
-	free(packet);
-	if (lane == LANE_FREE)
-		return;
 	wire_lock(wire);
-	channel->windows[lane].held--;
-	if (++channel->windows[lane].owed >= lane_window(lane) / 2)
-		send_or_fail(wire, channel, packet_new((struct header){ .kind = PACKET_CREDIT }));
+	packets_put(wire, packet);
+	if (lane != LANE_FREE) {
+		channel->windows[lane].held--;
+		if (++channel->windows[lane].owed >= lane_window(lane) / 2)
+			send_or_fail(wire, channel,
+				     new_packet(wire, (struct header){ .kind = PACKET_CREDIT }));
+	}
 	wire_unlock(wire);
 }
 
@@ -205,7 +271,7 @@ void wire_reject(struct wire *wire, int rank)
 	wire_lock(wire);
 	channel_reject(wire, channel);
 	channel_recall(wire, channel);
-	packets_free(&channel->arrived);
+	packets_put_all(wire, &channel->arrived);
 	channel->told = true;
 	wire_unlock(wire);
 }

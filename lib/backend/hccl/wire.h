@@ -16,7 +16,7 @@ struct wire;
 
 /* Why nothing more comes from a rank. */
 struct wire_end {
-	int error; /* -EPIPE, -ECONNRESET or -EPROTO; 0 while it has not ended */
+	int error; /* -EPIPE, -ECONNRESET, -EPROTO, or -EINVAL if it never connected; else 0 */
 	const char *call; /* the first that failed, or NULL */
 	int result; /* the library's */
 };
@@ -30,6 +30,9 @@ void wire_close(struct wire *wire);
 /* Whether a packet of @lane can go now. If not, the room's coming counts as an arrival. */
 bool wire_room(struct wire *wire, int rank, enum lane lane);
 
+/* With room for header.bytes of data, if its kind has any. NULL without memory. */
+struct packet *wire_packet(struct wire *wire, struct header header);
+
 /* These cannot fail: trouble, lack of memory too, ends the rank. The wire frees @packet. */
 void wire_send(struct wire *wire, int rank, struct packet *packet);
 void wire_control(struct wire *wire, int rank, struct header header);
@@ -40,7 +43,7 @@ struct rankset wire_move(struct wire *wire, int rank);
 /* Append @rank's arrivals to @packets. An end is given once, and follows them. */
 struct wire_end wire_take(struct wire *wire, int rank, struct list *packets);
 
-/* Free a packet that came from @rank, and give its place in the window back. */
+/* Free a packet that came from @rank, and give its place in the window back. A close frees all. */
 void wire_release(struct wire *wire, int rank, struct packet *packet);
 
 /* @rank has sent nonsense: have no more to do with it. */

@@ -109,6 +109,8 @@ static int test(int count UNUSED, void **requests, int *done_count, int *done_in
 	*done_index = 0;
 	done->error = hccd.failure;
 	hccd.failure = 0;
+	if (*done_count && !done->error)
+		*requests = NULL;
 	return 0;
 }
 
@@ -134,14 +136,22 @@ static int unregister_memory(void *comm UNUSED, void *data UNUSED)
 	return 0;
 }
 
-int __wrap_shmbell_vendor_open(const struct shmbell_vendor_spec *spec UNUSED,
-			       const char *path UNUSED, struct shmbell_vendor **vendor)
+typeof(shmbell_vendor_open) __real_shmbell_vendor_open;
+typeof(shmbell_vendor_table) __real_shmbell_vendor_table;
+
+/* Jansson is the real one, and is opened once. */
+int __wrap_shmbell_vendor_open(const struct shmbell_vendor_spec *spec, const char *path,
+			       struct shmbell_vendor **vendor)
 {
-	*vendor = NULL;
+	static struct shmbell_vendor *jansson;
+
+	if (spec != &hccd_spec && !jansson)
+		EXPECT(!__real_shmbell_vendor_open(spec, path, &jansson));
+	*vendor = spec == &hccd_spec ? NULL : jansson;
 	return 0;
 }
 
-const void *__wrap_shmbell_vendor_table(const struct shmbell_vendor *vendor UNUSED)
+const void *__wrap_shmbell_vendor_table(const struct shmbell_vendor *vendor)
 {
 	static const struct hccd_calls calls = {
 		.HcclInitComm = init,
@@ -154,7 +164,7 @@ const void *__wrap_shmbell_vendor_table(const struct shmbell_vendor *vendor UNUS
 		.HcclUnregisterMemory = unregister_memory,
 	};
 
-	return &calls;
+	return vendor ? __real_shmbell_vendor_table(vendor) : &calls;
 }
 
 void __wrap_shmbell_vendor_close(struct shmbell_vendor *vendor UNUSED)
@@ -190,19 +200,22 @@ static void step(struct input *input)
 		recipes_add(input, (int)(choice / 16 % MOST_RANKS));
 	} else {
 		hccd.slow = choice & 16;
-		hccd.failure = choice >= 224 ? HCCD_TIMEOUT : 0;
+		hccd.failure = choice >= 240 ? HCCD_INTERNAL : choice >= 224 ? HCCD_TIMEOUT : 0;
 	}
 }
 
 void fuzz_hccl(struct input *input)
 {
-	static const char entry[] = "{\"rank_id\":0}";
 	struct shmbell_config config = take_config(input);
-	char table[MOST_RANKS * sizeof(entry)], address[2 * PATH_BYTES] = "hccl:", *end = table;
+	char table[64 * (MOST_RANKS + 1)], address[2 * PATH_BYTES] = "hccl:";
+	char *end = stpcpy(table, "{\"node_list\":[{\"ranks\":[");
+	uint32_t ips = take_below(input, MOST_RANKS) + 1;
 	int fd;
 
 	for (int rank = 0; rank < config.ranks; rank++)
-		end = stpcpy(end, entry);
+		end += sprintf(end, "%s{\"rank_id\":\"%d\",\"rank_ip\":\"::%u\"}", rank ? "," : "",
+			       rank, (uint32_t)rank % ips);
+	end = stpcpy(end, "]}]}");
 	fd = make_file(table, (size_t)(end - table), address + strlen(address));
 	memset(&hccd, 0, sizeof(hccd));
 	config.rank = (int32_t)take_below(input, (uint32_t)config.ranks);
@@ -217,26 +230,25 @@ void fuzz_hccl(struct input *input)
 static int read_table(const void *data, size_t bytes, struct rank_table *table)
 {
 	char path[PATH_BYTES];
-	int fd = make_file(data, bytes, path), ret = rank_table_read(path, 0, table);
+	int fd = make_file(data, bytes, path), ret = rank_table_read(path, table);
 
 	close(fd);
 	return expect_result(ret, EINVAL);
 }
 
-/* Peers compare the text, so it must come out alike from UTF-16 with carriage returns. */
+/* Peers compare the text, so it must come out alike when it is read again, from UTF-16. */
 static void check_encodings(const struct rank_table *table)
 {
-	uint16_t *units = zeroed((2 * strlen(table->text) + 1) * sizeof(*units)), *end = units;
+	uint16_t *units = zeroed((strlen(table->text) + 1) * sizeof(*units)), *end = units;
 	const unsigned char *at = (const void *)table->text;
 	struct rank_table again;
 
-	for (*end++ = 0xfeff; *at && *at < 0x80; *end++ = *at++)
-		if (*at == '\n')
-			*end++ = '\r';
+	for (*end++ = 0xfeff; *at && *at < 0x80;)
+		*end++ = *at++;
 	if (!*at) {
 		EXPECT(!read_table(units, (size_t)(end - units) * sizeof(*units), &again));
 		EXPECT(!strcmp(again.text, table->text) && again.ranks == table->ranks &&
-		       again.device == table->device);
+		       !memcmp(again.entries, table->entries, sizeof(again.entries)));
 		free(again.text);
 	}
 	free(units);

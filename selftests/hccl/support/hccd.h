@@ -10,7 +10,6 @@ enum {
 	E_PTR = 2,
 	E_INTERNAL = 4,
 	E_UNAVAIL = 7,
-	E_TCP_TRANSFER = 13,
 	E_ROCE_TRANSFER = 14,
 	E_AGAIN = 20,
 	E_IN_STATUS = 1041,
@@ -70,18 +69,41 @@ static inline void set_switch(const char *name, const char *value)
 		g_;                       \
 	})
 
-/* A table of two ranks that is the case's alone, with @more among its members. */
+/*
+ * A table of two ranks that is the case's alone, with @more among its members. Without those it
+ * is the very text that shmbell gives the library.
+ */
 static inline const char *table_with(const char *more)
 {
 	static char table[1024];
 
 	snprintf(table, sizeof(table),
-		 "{\"version\": \"1.1\", \"status\": \"completed\", %s\n"
-		 " \"collective_id\": \"%s\", \"node_list\": [\n"
-		 "  {\"node_addr\": \"127.0.0.1\", \"ranks\": [{\"rank_id\": \"0\"}]},\n"
-		 "  {\"node_addr\": \"127.0.0.2\", \"ranks\": [{\"rank_id\": \"1\"}]}]}",
+		 "{%s\"collective_id\":\"%s\",\"node_list\":["
+		 "{\"node_addr\":\"127.0.0.1\",\"ranks\":[{\"rank_id\":\"0\"}]},"
+		 "{\"node_addr\":\"127.0.0.2\",\"ranks\":[{\"rank_id\":\"1\"}]}],"
+		 "\"status\":\"completed\",\"version\":\"1.1\"}",
 		 more, region_name);
 	return table;
+}
+
+/* The same with one node, which has the entries in @ranks. */
+static inline const char *table_of(const char *ranks)
+{
+	static char table[1024];
+
+	snprintf(table, sizeof(table),
+		 "{\"version\": \"1.1\", \"status\": \"completed\", \"collective_id\": \"%s\",\n"
+		 " \"node_list\": [{\"node_addr\": \"127.0.0.1\", \"ranks\": [%s]}]}",
+		 region_name, ranks);
+	return table;
+}
+
+/* Three ranks, whose connections share their completion queues. */
+static inline const char *table_at_one_ip(void)
+{
+	return table_of(
+		"{\"rank_id\": \"0\", \"port\": \"7000\"}, {\"rank_id\": \"1\", \"port\": \"7001\"},"
+		"{\"rank_id\": \"2\", \"port\": \"7002\"}");
 }
 
 /* Save a table in the scratch folder, and give its address, as from text(). */

@@ -6,13 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "hccd.h"
 
 #define LAST_MODE 4
-#define MOST_RANKS 256
+
+static _Atomic unsigned int communicators; /* of this process, or of its parent at the fork */
 
 /* The real library has a log for what its codes do not tell. */
 static int refuse(int result, const char *subject, const char *why)
@@ -41,6 +43,9 @@ static int read_switches(struct switches *switches)
 	result = result ?: read_switch("SHMBELL_CPU_HCCD_FAIL_SEND", &switches->fail_send);
 	result = result ?: read_switch("SHMBELL_CPU_HCCD_FAIL_RECEIVE", &switches->fail_receive);
 	result = result ?: read_switch("SHMBELL_CPU_HCCD_FAIL_INIT", &switches->fail_init);
+	result =
+		result ?:
+			 read_switch("SHMBELL_CPU_HCCD_REGISTERED_ONLY", &switches->registered_only);
 	return result ?: (int)switches->fail_init;
 }
 
@@ -56,17 +61,20 @@ static int allow_pulls(void)
 	return SUCCESS;
 }
 
-/* FNV-1a. Ranks whose tables differ in any byte never meet, as with the real library's CRC. */
-static uint64_t hash(const char *text)
+void pretend_socket(void)
 {
-	uint64_t value = 0xcbf29ce484222325;
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-	while (*text)
-		value = (value ^ (unsigned char)*text++) * 0x100000001b3;
-	return value;
+	if (fd > STDERR_FILENO)
+		close(fd);
 }
 
-static int join(struct comm *comm, const char *table)
+int hccd_cpu_takes_many(void)
+{
+	return !strcmp(secure_getenv("SHMBELL_CPU_HCCD_MANY") ?: "", "1");
+}
+
+static int join(struct comm *comm, const struct table *table)
 {
 	const struct shmbell_config config = {
 		.size = sizeof(config),
@@ -80,7 +88,7 @@ static int join(struct comm *comm, const char *table)
 	char address[32];
 	int ret;
 
-	snprintf(address, sizeof(address), "memfd:hccd-%016" PRIx64, hash(table));
+	snprintf(address, sizeof(address), "memfd:hccd-%016" PRIx64, table->meeting);
 	ret = shmbell_join(address, &config, &comm->group);
 	ret = ret ?: shmbell_peer_inspect(comm->group, comm->rank, &self);
 	if (ret == -EBUSY)
@@ -97,41 +105,46 @@ static int join(struct comm *comm, const char *table)
 		struct mailbox *theirs = shmbell_memory(comm->group, rank, NULL);
 
 		comm->peers[rank] = (struct peer){ .out = &ours[rank], .in = &theirs[comm->rank] };
+		comm->peers[rank].errors = &comm->peers[table->first_at_ip[rank]].own_errors;
+		ours[rank].table = comm->table;
+		ours[rank].introduced = comm->generation;
 	}
 	return SUCCESS;
 }
 
-int init_comm(const char *table, uint32_t rank, const struct attributes *attributes,
+int init_comm(const char *text, uint32_t rank, const struct attributes *attributes,
 	      struct comm **result_comm)
 {
 	struct switches switches;
 	const char *fault;
 	struct comm *comm;
-	int result, ranks;
-	bool tcp;
+	struct table table;
+	int result;
 
-	if (!table || !attributes || !result_comm)
+	if (!text || !attributes || !result_comm)
 		return E_PTR;
 	if (attributes->mode < 0 || attributes->mode > LAST_MODE)
 		return E_PARA;
 	result = read_switches(&switches) ?: allow_pulls();
 	if (result)
 		return result;
-	fault = table_read(table, &ranks, &tcp);
-	if (fault || rank >= (uint32_t)ranks)
+	fault = table_read(text, &table);
+	if (fault || rank >= (uint32_t)table.ranks)
 		return refuse(E_INTERNAL, "bad rank table", fault ?: "it lacks the caller's rank");
-	if (ranks > MOST_RANKS)
-		return refuse(E_NOT_SUPPORT, "rank table", "this edition has at most 256 ranks");
 
-	comm = calloc(1, sizeof(*comm) + (size_t)ranks * sizeof(comm->peers[0]));
+	comm = calloc(1, sizeof(*comm) + (size_t)table.ranks * sizeof(comm->peers[0]));
 	if (!comm)
 		return E_MEMORY;
 	comm->rank = (int)rank;
-	comm->ranks = ranks;
-	comm->tcp = tcp;
+	comm->ranks = table.ranks;
+	comm->table = hash(HASH_START, text, strlen(text));
 	comm->switches = switches;
 	pthread_mutex_init(&comm->lock, NULL);
-	result = join(comm, table);
+	pretend_socket();
+	/* Only a process's first communicator gets a port. The others wait where nobody comes. */
+	if (communicators++ && !hccd_cpu_takes_many())
+		table.meeting += (uint64_t)getpid() << 32 ^ (uintptr_t)comm;
+	result = join(comm, &table);
 	if (result)
 		finalize_comm(comm);
 	else
@@ -152,6 +165,7 @@ int finalize_comm(struct comm *comm)
 	if (!comm)
 		return SUCCESS;
 	shmbell_leave(comm->group);
+	communicators--;
 	free_handles(LIST_FIRST(&comm->handles));
 	free_handles(LIST_FIRST(&comm->regions));
 	pthread_mutex_destroy(&comm->lock);
@@ -165,14 +179,12 @@ int register_memory(struct comm *comm, void *data, uint64_t bytes)
 
 	if (!comm || !data)
 		return E_PTR;
-	if (comm->tcp)
-		return SUCCESS;
 	if (!bytes)
 		return E_PARA;
 	region = malloc(sizeof(*region));
 	if (!region)
 		return E_MEMORY;
-	*region = (struct handle){ .kind = HANDLE_REGION, .data = data };
+	*region = (struct handle){ .kind = HANDLE_REGION, .data = data, .bytes = bytes };
 	pthread_mutex_lock(&comm->lock);
 	LIST_INSERT_HEAD(&comm->regions, region, node);
 	pthread_mutex_unlock(&comm->lock);
@@ -185,8 +197,6 @@ int unregister_memory(struct comm *comm, void *data)
 
 	if (!comm || !data)
 		return E_PTR;
-	if (comm->tcp)
-		return SUCCESS;
 	pthread_mutex_lock(&comm->lock);
 	region = LIST_FIRST(&comm->regions);
 	while (region && region->data != data)

@@ -19,11 +19,9 @@ enum result {
 	E_PTR = 2,
 	E_MEMORY = 3,
 	E_INTERNAL = 4,
-	E_NOT_SUPPORT = 5,
 	E_UNAVAIL = 7,
 	E_SYSCALL = 8,
 	E_TIMEOUT = 9,
-	E_TCP_TRANSFER = 13,
 	E_ROCE_TRANSFER = 14,
 	E_AGAIN = 20,
 	E_IN_STATUS = 1041,
@@ -39,6 +37,7 @@ struct attributes {
 };
 
 #define SLOTS 96
+#define MOST_RANKS 256
 
 /* The sender owns a slot that is FREE or PULLED, and the receiver one that is POSTED or MATCHED. */
 enum slot_state {
@@ -52,21 +51,22 @@ enum slot_state {
 
 struct slot {
 	_Atomic uint32_t word; /* generation * SLOT_STATES + state */
-	uint32_t sequence;
 	int32_t tag, count;
-	uint64_t address, bytes;
+	uint64_t sequence, address, bytes;
 };
 
 /* What one rank sends to another. It lies in the sender's memory. */
 struct mailbox {
-	_Atomic uint32_t posted; /* the next sequence number */
+	_Atomic uint64_t posted; /* the next sequence number */
+	_Atomic uint64_t table; /* a hash of the sender's */
+	_Atomic uint32_t introduced; /* the generation that wrote @table; stored after it */
 	_Atomic uint32_t broken; /* the generation in which a transfer failed */
 	struct slot slots[SLOTS];
 };
 
 /* From the environment. 0 means off. */
 struct switches {
-	unsigned int window, again, delay, fail_init, fail_send, fail_receive;
+	unsigned int window, again, delay, fail_init, fail_send, fail_receive, registered_only;
 };
 
 enum handle_kind {
@@ -81,23 +81,38 @@ struct handle {
 	LIST_ENTRY(handle) node;
 	enum handle_kind kind;
 	struct comm *comm;
-	struct slot *slot; /* NULL if the transfer is to fail */
+	struct slot *slot; /* NULL if the transfer has failed */
 	int peer, tag;
 	unsigned int delay; /* tests still to come before it moves */
 	void *data;
-	uint64_t address, bytes; /* at the sender */
+	uint64_t address, bytes; /* at the sender; the size of a region */
+};
+
+/* What waits in the completion queues that all connections to one IP address share. */
+struct errors {
+	unsigned int sends, receives;
 };
 
 struct peer {
 	struct mailbox *out, *in;
-	uint32_t drained; /* in->posted when the mailbox was last seen empty */
+	uint64_t drained; /* in->posted when the mailbox was last seen empty */
+	struct errors *errors; /* those of the first peer that has the same IP address */
+	struct errors own_errors;
+	bool met;
+};
+
+/* What the edition needs of a rank table. */
+struct table {
+	int ranks;
+	uint64_t meeting; /* a hash of what must agree for two ranks to find each other */
+	int first_at_ip[MOST_RANKS];
 };
 
 struct comm {
 	struct shmbell_group *group;
 	int rank, ranks;
 	uint32_t generation; /* it talks only to peers of the same one */
-	bool tcp;
+	uint64_t table; /* a hash of its text */
 	struct switches switches;
 
 	pthread_mutex_t lock; /* guards the rest, and the handles */
@@ -114,6 +129,12 @@ int register_memory(struct comm *comm, void *data, uint64_t bytes);
 int unregister_memory(struct comm *comm, void *data);
 int set_group_callback(int (*callback)(int tag, int *group, int *device));
 
+/* Where the real library makes a socket, take a closed standard descriptor as that would. */
+void pretend_socket(void);
+
+/* Whether SHMBELL_CPU_HCCD_MANY lets every communicator of a process connect. */
+__attribute__((visibility("default"))) int hccd_cpu_takes_many(void);
+
 /* transfer.c */
 int start_send(void *data, int count, int type, int to, int tag, struct comm *comm,
 	       struct handle **request);
@@ -126,6 +147,10 @@ int test_some(int count, struct handle **requests, int *done_count, int *done_in
 	      struct status *done);
 
 /* table.c. Gives NULL, or what is wrong with the table. */
-const char *table_read(const char *text, int *ranks, bool *tcp);
+const char *table_read(const char *text, struct table *table);
+
+/* FNV-1a, going on from @value. */
+#define HASH_START 0xcbf29ce484222325
+uint64_t hash(uint64_t value, const void *data, size_t bytes);
 
 #endif

@@ -106,11 +106,34 @@ static const char *read_nodes(const json_t *nodes, struct place *places, int ran
 	return fault;
 }
 
-static const char *read_top(const json_t *top, int *ranks, bool *tcp)
+uint64_t hash(uint64_t value, const void *data, size_t bytes)
+{
+	for (const unsigned char *byte = data; bytes--; byte++)
+		value = (value ^ *byte) * 0x100000001b3;
+	return value;
+}
+
+/* The real library finds a peer by its IP address and port, and the collective's id. */
+static void summarise(struct table *table, const char *id, const struct place *places)
+{
+	table->meeting = hash(HASH_START, id, strlen(id));
+	for (int rank = 0; rank < table->ranks; rank++) {
+		const struct place *place = &places[rank];
+		int first = 0;
+
+		while (memcmp(&places[first].ip, &place->ip, sizeof(place->ip)) != 0)
+			first++;
+		table->first_at_ip[rank] = first;
+		table->meeting = hash(table->meeting, &place->ip, sizeof(place->ip));
+		table->meeting = hash(table->meeting, &place->port, sizeof(place->port));
+	}
+}
+
+static const char *read_top(const json_t *top, struct table *table)
 {
 	const json_t *nodes = json_object_get(top, "node_list");
 	const char *id = string_at(top, "collective_id"), *fault;
-	struct place *places;
+	struct place places[MOST_RANKS] = { 0 };
 
 	if (!string_is(top, "version", "1.1"))
 		return "version is not \"1.1\"";
@@ -118,30 +141,33 @@ static const char *read_top(const json_t *top, int *ranks, bool *tcp)
 		return "status is not \"completed\"";
 	if (!id || strlen(id) > LONGEST_ID)
 		return "collective_id is not a string of at most 127 bytes";
-	*tcp = string_is(top, "mode", "tcp");
-	if (!*tcp && json_object_get(top, "mode") && !string_is(top, "mode", "rdma"))
+	/* The mode is checked, and then has no effect. */
+	if (json_object_get(top, "mode") && !string_is(top, "mode", "tcp") &&
+	    !string_is(top, "mode", "rdma"))
 		return "mode is neither \"tcp\" nor \"rdma\"";
 
-	*ranks = 0;
+	table->ranks = 0;
 	for (size_t i = 0; i < json_array_size(nodes); i++) {
 		size_t count = json_array_size(json_object_get(json_array_get(nodes, i), "ranks"));
 
 		if (!count)
 			return "a node has no ranks";
-		*ranks += (int)count;
+		table->ranks += (int)count;
 	}
-	if (!*ranks)
+	if (!table->ranks)
 		return "node_list has no nodes";
-	places = calloc((size_t)*ranks, sizeof(*places));
-	fault = places ? read_nodes(nodes, places, *ranks) : "out of memory";
-	free(places);
+	if (table->ranks > MOST_RANKS)
+		return "this edition has at most 256 ranks";
+	fault = read_nodes(nodes, places, table->ranks);
+	if (!fault)
+		summarise(table, id, places);
 	return fault;
 }
 
-const char *table_read(const char *text, int *ranks, bool *tcp)
+const char *table_read(const char *text, struct table *table)
 {
 	json_t *top = json_loads(text, 0, NULL);
-	const char *fault = top ? read_top(top, ranks, tcp) : "it is not JSON";
+	const char *fault = top ? read_top(top, table) : "it is not JSON";
 
 	json_decref(top);
 	return fault;

@@ -5,8 +5,6 @@
 
 #include "hccd.h"
 
-#define DEFAULT_WINDOW (SLOTS / 2)
-
 enum outcome {
 	UNDER_WAY,
 	COMPLETE,
@@ -51,6 +49,48 @@ static void free_handle(struct handle *handle)
 	free(handle);
 }
 
+/* Whether transfers with @rank can still succeed. It need not have begun yet. */
+static bool connected(struct comm *comm, int rank, pid_t *pid)
+{
+	const struct peer *peer = &comm->peers[rank];
+	struct shmbell_peer_info info;
+
+	if (peer->out->broken == comm->generation || peer->in->broken == comm->generation ||
+	    shmbell_peer_inspect(comm->group, rank, &info))
+		return false;
+	*pid = info.pid;
+	return info.generation < comm->generation ||
+	       (info.generation == comm->generation && info.state == SHMBELL_PEER_HELD);
+}
+
+static bool tables_differ(const struct comm *comm, const struct peer *peer)
+{
+	return peer->in->introduced == comm->generation && peer->in->table != comm->table;
+}
+
+/* The real library registers any other buffer with the card, for this one transfer. */
+static bool may_use(const struct comm *comm, const void *data, uint64_t bytes)
+{
+	const struct handle *region;
+
+	if (!comm->switches.registered_only || !bytes)
+		return true;
+	LIST_FOREACH(region, &comm->regions, node)
+	{
+		uint64_t offset = (uintptr_t)data - (uintptr_t)region->data;
+
+		if (offset <= region->bytes && bytes <= region->bytes - offset)
+			return true;
+	}
+	return false;
+}
+
+/* Whether this is the transfer that a switch makes fail. Pings of one byte come at any time. */
+static bool is_nth(unsigned int nth, unsigned int *counter, uint64_t bytes)
+{
+	return nth && bytes > 1 && ++*counter == nth;
+}
+
 /* NULL under flow control. Going round spares what a predecessor posted last. */
 static struct slot *free_slot(const struct comm *comm, struct mailbox *box, int tag)
 {
@@ -65,7 +105,7 @@ static struct slot *free_slot(const struct comm *comm, struct mailbox *box, int 
 		else if (!found)
 			found = slot;
 	}
-	return used < (comm->switches.window ?: DEFAULT_WINDOW) ? found : NULL;
+	return used < (comm->switches.window ?: SLOTS) ? found : NULL;
 }
 
 static int post(struct comm *comm, void *data, int count, int type, int to, int tag,
@@ -73,18 +113,25 @@ static int post(struct comm *comm, void *data, int count, int type, int to, int 
 {
 	struct mailbox *box = comm->peers[to].out;
 	struct slot *slot = free_slot(comm, box, tag);
+	uint64_t bytes = (uint64_t)count * type_bytes(type);
 	struct handle *handle;
+	pid_t pid;
 
+	if (!may_use(comm, data, bytes))
+		return E_INTERNAL;
 	if (!slot || (comm->switches.again && !(++comm->attempts % comm->switches.again)))
 		return E_AGAIN;
 	handle = new_handle(comm, HANDLE_SEND, to, tag);
 	if (!handle)
 		return E_MEMORY;
 	*request = handle;
-	if (comm->switches.fail_send && ++comm->sends == comm->switches.fail_send)
+	if (is_nth(comm->switches.fail_send, &comm->sends, bytes))
 		box->broken = comm->generation;
-	if (box->broken == comm->generation)
+	/* Only now can it fail. Once its descriptor has arrived, it waits for the receiver for ever. */
+	if (!connected(comm, to, &pid)) {
+		comm->peers[to].errors->sends++;
 		return SUCCESS;
+	}
 
 	handle->slot = slot;
 	/* A predecessor's receiver may be reading it. This makes its match fail. */
@@ -93,7 +140,7 @@ static int post(struct comm *comm, void *data, int count, int type, int to, int 
 	slot->tag = tag;
 	slot->count = count;
 	slot->address = (uintptr_t)data;
-	slot->bytes = (uint64_t)count * type_bytes(type);
+	slot->bytes = bytes;
 	slot->word = word(comm, handle->delay ? SLOT_DELAYED : SLOT_POSTED);
 	box->posted++;
 	return SUCCESS;
@@ -117,7 +164,7 @@ int start_send(void *data, int count, int type, int to, int tag, struct comm *co
 /* Only what was posted before the search began counts, so that it cannot miss an older one. */
 static struct slot *oldest_slot(const struct comm *comm, struct peer *peer, int tag)
 {
-	uint32_t posted = peer->in->posted;
+	uint64_t posted = peer->in->posted;
 	struct slot *oldest = NULL;
 	bool empty = true;
 
@@ -129,8 +176,8 @@ static struct slot *oldest_slot(const struct comm *comm, struct peer *peer, int 
 		if (value != word(comm, SLOT_POSTED) && value != word(comm, SLOT_DELAYED))
 			continue;
 		empty = false;
-		if (slot->tag == tag && (int32_t)(slot->sequence - posted) < 0 &&
-		    (!oldest || (int32_t)(slot->sequence - oldest->sequence) < 0))
+		if (slot->tag == tag && slot->sequence < posted &&
+		    (!oldest || slot->sequence < oldest->sequence))
 			oldest = slot;
 	}
 	if (empty)
@@ -146,8 +193,14 @@ static int match(struct comm *comm, int from, int tag, struct handle **message,
 	struct handle *handle;
 	int count;
 
+	/* After the search, since a sender introduces itself before it posts. */
+	if (tables_differ(comm, &comm->peers[from]))
+		return E_INTERNAL;
 	if (!slot)
 		return SUCCESS;
+	if (!comm->peers[from].met)
+		pretend_socket();
+	comm->peers[from].met = true;
 	handle = new_handle(comm, HANDLE_MESSAGE, from, tag);
 	if (!handle)
 		return E_MEMORY;
@@ -192,55 +245,48 @@ int get_count(const struct status *status, int type __attribute__((unused)), int
 	return SUCCESS;
 }
 
+static int begin_receive(struct comm *comm, struct handle *matched, void *data,
+			 struct handle **request)
+{
+	struct handle *handle;
+
+	if (!may_use(comm, data, matched->bytes))
+		return E_INTERNAL;
+	handle = new_handle(comm, HANDLE_RECEIVE, matched->peer, matched->tag);
+	if (!handle)
+		return E_MEMORY;
+	if (is_nth(comm->switches.fail_receive, &comm->receives, matched->bytes))
+		comm->peers[matched->peer].out->broken = comm->generation;
+	handle->slot = matched->slot;
+	handle->data = data;
+	handle->address = matched->address;
+	/* Like the real library, it never compares this with the caller's count. */
+	handle->bytes = matched->bytes;
+	free_handle(matched);
+	*request = handle;
+	return SUCCESS;
+}
+
 int start_receive(void *data, int count, int type, struct handle **message, struct handle **request)
 {
-	struct handle *matched, *handle;
 	struct comm *comm;
+	int result;
 
 	if (!message || !*message || !request || (!data && count))
 		return E_PTR;
-	matched = *message;
-	if (count < 0 || !type_bytes(type) || matched->kind != HANDLE_MESSAGE)
+	if (count < 0 || !type_bytes(type) || (*message)->kind != HANDLE_MESSAGE)
 		return E_PARA;
-	comm = matched->comm;
+	comm = (*message)->comm;
 	pthread_mutex_lock(&comm->lock);
-	handle = new_handle(comm, HANDLE_RECEIVE, matched->peer, matched->tag);
-	if (handle) {
-		if (!comm->switches.fail_receive || ++comm->receives != comm->switches.fail_receive)
-			handle->slot = matched->slot;
-		handle->data = data;
-		handle->address = matched->address;
-		/* Like the real library, it never compares this with @count. */
-		handle->bytes = matched->bytes;
-		free_handle(matched);
-		*request = handle;
-	}
+	result = begin_receive(comm, *message, data, request);
 	pthread_mutex_unlock(&comm->lock);
-	return handle ? SUCCESS : E_MEMORY;
-}
-
-/* Whether transfers with @rank can still succeed. It need not have begun yet. */
-static bool connected(struct comm *comm, int rank, pid_t *pid)
-{
-	const struct peer *peer = &comm->peers[rank];
-	struct shmbell_peer_info info;
-
-	if (peer->out->broken == comm->generation || peer->in->broken == comm->generation ||
-	    shmbell_peer_inspect(comm->group, rank, &info))
-		return false;
-	*pid = info.pid;
-	return info.generation < comm->generation ||
-	       (info.generation == comm->generation && info.state == SHMBELL_PEER_HELD);
+	return result;
 }
 
 static enum outcome test_send(struct comm *comm, struct handle *send)
 {
-	pid_t pid;
-	/* First, so that a receiver that pulled and then ended counts as having pulled. */
-	bool alive = connected(comm, send->peer, &pid);
-
 	if (send->slot->word != word(comm, SLOT_PULLED))
-		return alive ? UNDER_WAY : FAILED;
+		return UNDER_WAY;
 	send->slot->word = word(comm, SLOT_FREE);
 	return COMPLETE;
 }
@@ -269,23 +315,40 @@ static enum outcome test_receive(struct comm *comm, struct handle *receive)
 
 	/* A sender that ended meanwhile may have freed the buffer, so look once more. */
 	if (receive->bytes && !(connected(comm, receive->peer, &pid) && pull(receive, pid) &&
-				connected(comm, receive->peer, &pid)))
-		return FAILED;
+				connected(comm, receive->peer, &pid))) {
+		receive->slot = NULL;
+		comm->peers[receive->peer].out->broken = comm->generation;
+		comm->peers[receive->peer].errors->receives++;
+		return UNDER_WAY;
+	}
 	atomic_compare_exchange_strong(&receive->slot->word, &matched, word(comm, SLOT_PULLED));
 	return COMPLETE;
 }
 
+/*
+ * An error in the completion queue fails whichever request is tested next. After that, a send that
+ * caused one passes for complete, and a receive never ends.
+ */
 static enum outcome test(struct comm *comm, struct handle *request)
 {
-	if (!request->slot)
+	struct peer *peer = &comm->peers[request->peer];
+	bool sending = request->kind == HANDLE_SEND;
+	unsigned int *errors = sending ? &peer->errors->sends : &peer->errors->receives;
+
+	if (tables_differ(comm, peer))
 		return FAILED;
+	if (*errors) {
+		--*errors;
+		return FAILED;
+	}
+	if (!request->slot)
+		return sending ? COMPLETE : UNDER_WAY;
 	if (request->delay) {
-		if (!--request->delay && request->kind == HANDLE_SEND)
+		if (!--request->delay && sending)
 			request->slot->word = word(comm, SLOT_POSTED);
 		return UNDER_WAY;
 	}
-	return request->kind == HANDLE_SEND ? test_send(comm, request) :
-					      test_receive(comm, request);
+	return sending ? test_send(comm, request) : test_receive(comm, request);
 }
 
 /* A request that has failed stays, and leaves its status's count alone like any other. */
@@ -306,9 +369,7 @@ static enum outcome report(struct handle **place, struct status *status)
 		free_handle(request);
 		*place = NULL;
 	} else if (outcome == FAILED) {
-		status->error = comm->tcp ? E_TCP_TRANSFER : E_ROCE_TRANSFER;
-		request->slot = NULL;
-		comm->peers[request->peer].out->broken = comm->generation;
+		status->error = E_ROCE_TRANSFER;
 	}
 	pthread_mutex_unlock(&comm->lock);
 	return outcome;
