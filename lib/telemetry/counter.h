@@ -29,8 +29,8 @@ struct counter_spec {
 };
 
 struct shmbell_counter {
+	struct list node; /* first, so that a leak checker sees the list hold the counter */
 	_Alignas(8) uint64_t value; /* changed without the lock */
-	struct list node;
 	struct wire_event event;
 	enum category category;
 	counter_read_fn *read; /* or NULL, for @value */

@@ -48,6 +48,7 @@ static struct {
 	int state; /* also read without the lock */
 	bool stopping, ended; /* the thread is told to end, and has */
 	int64_t close_by; /* once stopping */
+	bool joinable;
 	bool delaying; /* the delay's timer runs */
 	bool starved; /* a reserve was refused */
 	struct list waiters;
@@ -507,9 +508,27 @@ int sender_start(const struct endpoint *endpoint, const struct sender_ops *ops, 
 	pthread_mutex_unlock(&lock);
 
 	ret = ret ?: thread_start(&thread, "shmbell-send", run, NULL);
+	pthread_mutex_lock(&lock);
+	shared.joinable = !ret;
+	pthread_mutex_unlock(&lock);
 	if (ret)
 		turn_off();
 	return ret;
+}
+
+/* A close and a stop may race to join the thread. A close does so only once the thread has ended. */
+static void unlock_and_join(void)
+{
+	bool joinable = shared.joinable;
+	pthread_t joined = joinable ? thread : 0;
+	int cancel;
+
+	shared.joinable = false;
+	pthread_mutex_unlock(&lock);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+	if (joinable)
+		pthread_join(joined, NULL);
+	pthread_setcancelstate(cancel, NULL);
 }
 
 void sender_stop(void)
@@ -519,8 +538,7 @@ void sender_stop(void)
 	pthread_mutex_lock(&lock);
 	shared.stopping = true;
 	wake_locked(SEND_NOW);
-	pthread_mutex_unlock(&lock);
-	pthread_join(thread, NULL);
+	unlock_and_join();
 	turn_off();
 }
 
@@ -600,6 +618,10 @@ int sender_close(int64_t timeout_ns)
 		shared.close_by = min_u64(deadline, clock_now() + LONGEST_CLOSE);
 		await(&waiter, shared.close_by + CLOSE_GRACE);
 	}
-	pthread_mutex_unlock(&lock);
+	/* No stop follows at exit, and a thread that is never joined shows as a leak. */
+	if (shared.ended)
+		unlock_and_join();
+	else
+		pthread_mutex_unlock(&lock);
 	return ret;
 }

@@ -54,7 +54,7 @@ int sender_flush(int64_t timeout_ns);
 
 /*
  * Flush, end the stream, and give the collector the rest of the time, up to 1 s, to close its side.
- * Gives the result of the flush. The thread then ends, but nothing is freed until the stop.
+ * Gives the result of the flush. The thread then ends, and the stop frees the rest.
  */
 int sender_close(int64_t timeout_ns);
 
