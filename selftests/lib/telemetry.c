@@ -714,6 +714,28 @@ CASE(a_collector_that_stops_reading_raises_no_signal, 0)
 	GIVES(-ENOTCONN, shmbell_telemetry_stop(PATIENCE));
 }
 
+CASE(a_socket_that_the_program_closes_is_replaced, 0)
+{
+	struct numbers before, after;
+	int type;
+
+	REQUIRE(!SANITIZED, "closing another thread's descriptor is a race");
+	collector_listen(NULL);
+	list_descriptors(&before);
+	OK(shmbell_telemetry_start(collector.address));
+	shake_hands(RARELY);
+	until_asleep(send_thread());
+	list_descriptors(&after);
+	for (int *fd = after.at; fd < after.at + after.count; fd++)
+		if (!listed(&before, *fd) && *fd != collector.fd &&
+		    !getsockopt(*fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }))
+			SYS(close(*fd));
+	GIVES(-ENOTCONN, shmbell_telemetry_flush(PATIENCE));
+	shake_hands(RARELY);
+	until_asleep(send_thread());
+	finish();
+}
+
 /* Each wait is at least twice the last, from 50 ms. */
 CASE(retries_back_off, 0)
 {
@@ -809,23 +831,27 @@ CASE(short_lived_groups_add_up, MESSAGES)
 	CHECK_EQ(of_rank(0, "bytes sent")->sum, 6);
 }
 
-static void visit_address(const char *at, size_t bytes)
+static struct shmbell_group *join_and_send(const char *ending, int rank, size_t bytes)
 {
-	struct shmbell_group *g = JOIN_AT(at, 0, 1);
+	struct shmbell_group *g;
 
+	OK(shmbell_join(text("memfd:%s-%s", region_name, ending), CONFIG(rank, 2), &g));
 	send_bytes(g, bytes);
-	leave(g);
+	return g;
 }
 
 static void use_many_groups(int run)
 {
+	struct shmbell_group *first;
+
 	OK(shmbell_telemetry_start(collector_address()));
-	for (int rank = 0; rank < 2; rank++)
-		send_bytes(JOIN_AT(text("memfd:%s-a%d", region_name, run), rank, 2), 1);
-	visit_address(text("memfd:%s-b%d", region_name, run), 2);
-	visit_address(text("memfd:%s-c%d", region_name, run), 3);
-	visit_address(text("memfd:%s-b%d", region_name, run), 4);
-	visit_address(text("memfd:%s-fixed", region_name), 5);
+	first = join_and_send(text("a%d", run), 0, 1);
+	shmbell_leave(join_and_send(text("b%d", run), 0, 2));
+	shmbell_leave(join_and_send(text("a%d", run), 1, 1));
+	shmbell_leave(first);
+	shmbell_leave(join_and_send(text("c%d", run), 0, 3));
+	shmbell_leave(join_and_send(text("b%d", run), 0, 4));
+	shmbell_leave(join_and_send("fixed", 0, 5));
 	reach(run);
 	OK(shmbell_telemetry_stop(PATIENCE));
 }
@@ -1020,17 +1046,22 @@ CASE(a_child_starts_afresh, 0)
 {
 	struct shmbell_counter *counter = make("work", 0);
 	struct background job;
-	int status, parents_fd, descriptors = count_descriptors() + 1; /* with the listener */
+	struct numbers before, after;
+	int status, parents_fd;
 	pid_t child;
 
 	REQUIRE(!SANITIZED, "sanitizers cannot start a thread in the child of a threaded process");
 	JOIN(0, 1);
+	list_descriptors(&before);
 	begin(RARELY);
 	shmbell_counter_add(counter, 100);
 	child = SYS(fork());
 	if (!child) {
 		close(collector.fd);
-		CHECK_EQ(count_descriptors(), descriptors);
+		close(collector.listener);
+		list_descriptors(&after);
+		for (int i = 0; i < after.count; i++)
+			CHECK(listed(&before, after.at[i]));
 		CHECK_EQ(shmbell_telemetry_state(), SHMBELL_TELEMETRY_OFF);
 		shmbell_counter_add(counter, 3);
 		SYS(setenv("SHMBELL_TELEMETRY", collector.address, 1));
