@@ -116,6 +116,24 @@ TEST_F(run, the_header_follows_joins_and_ends)
 	SAME(0, header->claim[header->station[0]]);
 }
 
+TEST_F(run, the_header_has_each_holders_job)
+{
+	const volatile struct shmbell_header *header = map_header(self->fd);
+	struct shmbell_ioc_join ours = device_arg(2);
+	int fd;
+
+	ours.job = 5ULL << 32 | 6;
+	OK(fd = join_with(&ours));
+	SAME(HELD(1), header->job[2].holder);
+	SAME(6, header->job[2].key[0]);
+	SAME(5, header->job[2].key[1]);
+	JOIN_GIVES(-EKEYREJECTED, arg.job = 6);
+	SAME(0, header->rank[1].holder);
+	close(fd);
+	ours.job = 6;
+	OK(join_with(&ours));
+}
+
 TEST_F(run, a_bad_join_is_refused_and_disturbs_nobody)
 {
 	uint32_t epoch = self->status->epoch;

@@ -51,6 +51,7 @@ static const struct nla_policy policy[SHMBELL_A_MAX + 1] = {
 	[SHMBELL_A_PID] = { U32 },
 	[SHMBELL_A_RINGS] = { U64 },
 	[SHMBELL_A_SLEEPS] = { U64 },
+	[SHMBELL_A_UNMAPPED] = { .type = NLA_FLAG },
 };
 
 static inline int on_message(struct nl_msg *message, void *unused)
@@ -73,7 +74,7 @@ static inline int on_message(struct nl_msg *message, void *unused)
 			nla_memcpy(entry->params, found[type], sizeof(entry->params));
 		else if (policy[type].type == NLA_U32)
 			entry->number[type] = nla_get_u32(found[type]);
-		else
+		else if (policy[type].type == NLA_U64)
 			entry->number[type] = nla_get_u64(found[type]);
 	}
 	return NL_OK;

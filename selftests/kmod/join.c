@@ -48,6 +48,38 @@ REFUSED(held_rank, EBUSY, arg.rank = 1)
 REFUSED(without_descriptors, EMFILE, setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, 0 }))
 /* clang-format on */
 
+static int join_job(uint32_t rank, uint64_t job)
+{
+	struct shmbell_ioc_join arg = join_arg(rank);
+
+	arg.job = job;
+	return join_with(&arg);
+}
+
+TEST_F(pair, refuses_another_job_while_it_holds_a_rank)
+{
+	int fd = join_job(2, 1);
+
+	OK(fd);
+	SAME(-EKEYREJECTED, join_job(3, 1 | 1ULL << 32));
+	SAME(3, self->status->epoch);
+	OK(leave(join_job(3, 1)));
+	OK(leave(join(3)));
+	close(fd);
+	OK(join_job(3, 2));
+}
+
+TEST_F(pair, an_argument_may_end_before_the_job)
+{
+	struct shmbell_ioc_join arg = join_arg(3);
+
+	OK(join_job(2, 1));
+	arg.size = offsetof(struct shmbell_ioc_join, job);
+	arg.job = 2;
+	OK(join_with(&arg));
+	SAME(2, arg.job);
+}
+
 TEST_F(pair, refuses_read_only_argument)
 {
 	struct shmbell_ioc_join *arg = map_scratch();

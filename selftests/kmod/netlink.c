@@ -402,6 +402,7 @@ TEST(root_of_a_user_namespace_is_an_ordinary_user)
 
 		SAME(own ? 0 : 2, number_of(&got.entry[i]));
 		SAME(own ? 0 : 65534, OF(got.entry[i], OWNER));
+		SAME(!own, got.entry[i].has >> SHMBELL_A_UNMAPPED & 1);
 		SAME(own ? 5 : 65534, OF(got.entry[i], GID));
 	}
 	SAME(1, filtered(sock, NULL, 0));

@@ -112,6 +112,19 @@ TEST(a_refused_user_does_not_learn_the_shape)
 	SAME(1, arg.shape.bytes);
 }
 
+TEST(a_stricter_mode_is_refused_with_the_regions_own)
+{
+	struct shmbell_ioc_join arg = join_arg(1);
+
+	become(OWNER, TEAM, TEAM);
+	OK(create(0666, 0, 0));
+	arg.mode = 0660;
+	SAME(-EBADE, join_with(&arg));
+	SAME(0666, arg.mode);
+	SAME(TEAM, arg.gid);
+	OK(join(1));
+}
+
 TEST(a_gid_needs_membership)
 {
 	become(OWNER, OTHERS, OTHERS);

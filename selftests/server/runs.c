@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A device's runs, as host processes see them: formatting, racing for a rank, and losing the run. */
 #include <malloc.h>
+#include <sys/prctl.h>
+#include <sys/time.h>
 
 #include <shmbell/attach.h>
 
@@ -292,4 +294,78 @@ CASE(a_rival_for_every_rank_costs_only_a_few_pauses, 0)
 	/* The greeting may take a sleep for each of its 51 messages. */
 	CHECK_LE(switches(gettid()) - before, 150);
 	shmbell_server_stop(server);
+}
+
+/* As firmware does, the station takes a rank and leaves the jobs alone. */
+CASE(an_earlier_holders_key_refuses_nobody, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), NULL);
+	struct station vm = plug_in();
+
+	SYS(setenv("SHMBELL_JOB_KEY", "job 1", 1));
+	OK(TRY_MEMBER(1, 2));
+	CHECK(vm.header->job[1].key[0] || vm.header->job[1].key[1]);
+	vm.header->station[1] = vm.number;
+	vm.header->rank[1].holder = 2 << SHMBELL_HOLDER_SHIFT | SHMBELL_HOLDER_HELD;
+	vm.header->claim_key[vm.number][0] = 1;
+	SYS(setenv("SHMBELL_JOB_KEY", "job 2", 1));
+	OK(TRY_MEMBER(0, 2));
+	vm.header->job[1].holder = vm.header->rank[1].holder;
+	GIVES(-EACCES, TRY_MEMBER(0, 2));
+	shmbell_server_stop(server);
+}
+
+static void tick(int signal_number)
+{
+}
+
+/* With the slack, the time left of an interrupted sleep is more than was asked for. */
+static void join_under_a_timer(int unused)
+{
+	const struct itimerval often = { { .tv_usec = 500 }, { .tv_usec = 500 } };
+
+	SYS(setenv("SHMBELL_JOB_KEY", "job 1", 1));
+	SYS(prctl(PR_SET_TIMERSLACK, 5 * MS));
+	CHECK(signal(SIGALRM, tick) != SIG_ERR);
+	SYS(setitimer(ITIMER_REAL, &often, NULL));
+	do
+		GIVES(-ETIMEDOUT, TRY_MEMBER(0, 2, .timeout_ns = 5 * BRIEF));
+	while (!mentions(shmbell_last_error(), "another job"));
+}
+
+CASE(another_jobs_claim_holds_up_only_a_keyed_join_and_until_its_timeout, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), NULL);
+	struct station vm = plug_in();
+
+	vm.header->claim_key[vm.number][1] = 1;
+	vm.header->claim[vm.number] = 1 + 1;
+	reap(start(join_under_a_timer, 0));
+	SYS(unsetenv("SHMBELL_JOB_KEY"));
+	OK(TRY_MEMBER(0, 2));
+	shmbell_server_stop(server);
+}
+
+static void close_the_servers_descriptors(int unused)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), NULL);
+	struct numbers threads;
+
+	SYS(close_range(3, ~0U, 0));
+	reach(1);
+	await(2);
+	EVENTUALLY((list_threads(getpid(), &threads), threads.count <= 1 + SANITIZED));
+	shmbell_server_stop(server);
+}
+
+/* Being continued makes its thread poll the numbers again. */
+CASE(a_server_whose_descriptors_were_closed_does_not_spin, 0)
+{
+	pid_t pid = start(close_the_servers_descriptors, 0);
+
+	await(1);
+	stop_rank(pid);
+	continue_rank(pid);
+	reach(2);
+	reap(pid);
 }

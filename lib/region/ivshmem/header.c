@@ -6,13 +6,13 @@
 #include "region/ivshmem/ivshmem.h"
 
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/await.h"
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/job.h"
 
 #define CLAIM_PAUSES 8 /* in one attempt to join, however many ranks it tries */
@@ -73,7 +73,7 @@ static int station_of(const struct ivshmem *device, uint32_t rank)
 static void ring(const struct ivshmem *device, int station)
 {
 	if (device->doorbells[station] >= 0)
-		eventfd_write(device->doorbells[station], 1);
+		private_signal(device->doorbells[station]);
 }
 
 /* Give the epoch a value, and ring each other station that holds a rank. Gives whether any does. */

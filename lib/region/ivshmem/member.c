@@ -5,7 +5,6 @@
  */
 #include "region/ivshmem/ivshmem.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -15,6 +14,7 @@
 #include "base/fork.h"
 #include "base/futex.h"
 #include "base/thread.h"
+#include "region/cancel.h"
 #include "region/map.h"
 
 struct member {
@@ -41,31 +41,25 @@ static struct member *to_member(struct region *region)
 static void wake_self(struct member *m, bool pollers_too)
 {
 	if (pollers_too)
-		eventfd_write(m->region.poll_fd, 1);
+		private_signal(m->region.poll_fd);
 	futex_count(&m->events);
 }
 
-/* Cut the process off from the memory. This and the next need the lock. */
-static void lose(struct member *m)
+/* Cut the process off from the memory once its run has ended. Needs the lock. */
+static bool check_lost(struct member *m)
 {
+	if (m->lost || header_has_run(m->device.header, m->format.run))
+		return m->lost;
 	m->lost = true;
 	region_blank(m->device.header, m->device.bytes);
 	wake_self(m, true);
-}
-
-static bool check_lost(struct member *m)
-{
-	if (!m->lost && !header_has_run(m->device.header, m->format.run))
-		lose(m);
-	return m->lost;
+	return true;
 }
 
 /* Needs the lock. */
 static void answer_doorbell(struct member *m)
 {
-	eventfd_t rings;
-
-	if (!eventfd_read(m->device.doorbells[m->device.station], &rings))
+	if (private_drain(m->device.doorbells[m->device.station]))
 		wake_self(m, true);
 }
 
@@ -78,15 +72,13 @@ static void *listen_for_rings(void *argument)
 	};
 	bool done = false;
 
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 	while (!done) {
-		if (poll(fds, ARRAY_SIZE(fds), -1) < 0)
-			continue;
+		poll_cancellably(fds, ARRAY_SIZE(fds), -1);
+		/* The program has closed them, which ends this rank and no other. */
+		if (!private_intact(fds[0].fd) || !private_intact(fds[1].fd))
+			break;
 		pthread_mutex_lock(&m->lock);
-		/* The program has closed a descriptor of ours, which ends this rank alone. */
-		if (((fds[0].revents | fds[1].revents) & POLLNVAL) && !m->lost) {
-			lose(m);
-			shutdown(m->connection, SHUT_RDWR);
-		}
 		/* Without a server nobody would hear of deaths, so the run ends for all. */
 		if (fds[1].revents && !m->leaving && !check_lost(m))
 			header_revoke(&m->device, m->format.shape.ranks);
@@ -101,16 +93,20 @@ static void member_leave(struct region *region)
 {
 	struct member *m = to_member(region);
 	const char goodbye = IVSHMEM_GOODBYE;
+	/* If not, the server has ended the rank, which may have a successor. */
+	bool connected = m->connection >= 0 && private_intact(m->connection);
 
 	pthread_mutex_lock(&m->lock);
-	if (m->held && !check_lost(m))
+	if (m->held && !check_lost(m) && connected)
 		header_set(&m->device, m->format.shape.ranks, (uint32_t)region->rank,
 			   holder_word(region->generation, SHMBELL_HOLDER_LEFT));
 	m->leaving = true;
 	pthread_mutex_unlock(&m->lock);
-	if (m->connection >= 0) {
+	if (connected) {
 		send(m->connection, &goodbye, sizeof(goodbye), MSG_NOSIGNAL);
 		shutdown(m->connection, SHUT_RD);
+	} else if (m->running) {
+		pthread_cancel(m->thread);
 	}
 	if (m->running)
 		pthread_join(m->thread, NULL);
@@ -141,13 +137,12 @@ static void member_sleep(struct region *region, uint32_t events, int64_t deadlin
 static void member_clear(struct region *region)
 {
 	struct member *m = to_member(region);
-	eventfd_t wakes;
 
 	pthread_mutex_lock(&m->lock);
 	/* Otherwise the thread might announce, later, what the caller has seen. */
 	answer_doorbell(m);
 	if (!check_lost(m))
-		eventfd_read(region->poll_fd, &wakes);
+		private_drain(region->poll_fd);
 	pthread_mutex_unlock(&m->lock);
 }
 

@@ -7,7 +7,6 @@
 #include "region/ivshmem/server.h"
 
 #include <limits.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -20,6 +19,7 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "region/cancel.h"
 #include "region/ivshmem/ivshmem.h"
 #include "region/map.h"
 #include "region/memory.h"
@@ -159,14 +159,15 @@ static void *serve(void *argument)
 		[POLL_LISTENER] = { .events = POLLIN },
 	};
 
-	while (!fds[POLL_STOP].revents) {
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+	/* It also ends if the program has closed its descriptors. */
+	while (!fds[POLL_STOP].revents && private_intact(server->stop) &&
+	       private_intact(server->listener)) {
 		int fd = private_fd(
 			accept4(server->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
-		bool listening = fd >= 0 || errno == EAGAIN;
 
-		/* If the program has closed the listener, only the present clients are served. */
-		server->starved = !listening && errno != EBADF && errno != ENOTSOCK;
-		fds[POLL_LISTENER].fd = listening ? server->listener : -1;
+		server->starved = fd < 0 && errno != EAGAIN;
+		fds[POLL_LISTENER].fd = server->starved ? -1 : server->listener;
 		/* In this order, a successor never finds its dead predecessor holding the rank. */
 		sweep(server);
 		if (fd >= 0)
@@ -175,7 +176,8 @@ static void *serve(void *argument)
 			fds[POLL_CLIENTS + station].events = greet(server, station);
 			fds[POLL_CLIENTS + station].fd = server->clients[station].fd;
 		}
-		poll(fds, POLL_CLIENTS + server->options.clients, server->starved ? RETRY_MS : -1);
+		poll_cancellably(fds, POLL_CLIENTS + server->options.clients,
+				 server->starved ? RETRY_MS : -1);
 	}
 	return NULL;
 }
@@ -319,7 +321,8 @@ void shmbell_server_stop(struct shmbell_server *server)
 	/* A child has none of its descriptors, and no thread. */
 	if (!server || fork_mark_inherited(&server->mark))
 		return;
-	eventfd_write(server->stop, 1);
+	if (!private_signal(server->stop))
+		pthread_cancel(server->thread);
 	pthread_join(server->thread, NULL);
 	if (!header_read(&server->device, &format))
 		header_revoke(&server->device, format.shape.ranks);

@@ -106,14 +106,6 @@ static int choose_rank(struct memfd_region *m, const struct region_request *requ
 	return 0;
 }
 
-static void set_state(struct memfd_region *m, uint32_t state)
-{
-	/* Both pair with the acquires in region_holder() and of the epoch. */
-	store_release(&m->status->rank[m->region.rank].holder,
-		      holder_word(m->region.generation, state));
-	fetch_add(&m->status->epoch, 1);
-}
-
 static void publish(struct memfd_region *m, uint64_t job)
 {
 	struct shmbell_rank_status *status = &m->status->rank[m->region.rank];
@@ -126,7 +118,20 @@ static void publish(struct memfd_region *m, uint64_t job)
 	store_once(&status->history, died ? old.history | bit : old.history & ~bit);
 	store_once(&m->slots[m->region.rank].job, job);
 	memfd_sign_card(m);
-	set_state(m, SHMBELL_HOLDER_HELD);
+	/* Both pair with the acquires in region_holder() and of the epoch. */
+	store_release(&status->holder, holder_word(m->region.generation, SHMBELL_HOLDER_HELD));
+	fetch_add(&m->status->epoch, 1);
+}
+
+/* If the program has closed our descriptors, the rank is dead already, and may have a successor. */
+static void withdraw(struct memfd_region *m)
+{
+	uint32_t word = holder_word(m->region.generation, SHMBELL_HOLDER_HELD);
+
+	/* Ordered as in publish(). */
+	if (compare_exchange(&m->status->rank[m->region.rank].holder, &word,
+			     holder_word(m->region.generation, SHMBELL_HOLDER_LEFT)))
+		fetch_add(&m->status->epoch, 1);
 }
 
 static void wake_members(struct memfd_region *m)
@@ -167,7 +172,7 @@ static int take_rank(struct memfd_region *m, struct region_request *request, int
 /* A child that is between fork and exec still has a copy of the socket. */
 static void hang_up(int *fd)
 {
-	if (*fd >= 0)
+	if (*fd >= 0 && private_intact(*fd))
 		shutdown(*fd, SHUT_RDWR);
 	private_close(fd);
 }
@@ -177,7 +182,7 @@ static void destroy(struct memfd_region *m)
 	bool was_held = m->running;
 
 	if (was_held)
-		set_state(m, SHMBELL_HOLDER_LEFT);
+		withdraw(m);
 	memfd_watch_stop(m);
 	memfd_say_goodbye(m, was_held);
 	hang_up(&m->listener);

@@ -119,7 +119,7 @@ void memfd_say_goodbye(struct memfd_region *m, bool held)
 	uint32_t state = held ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_NEVER_HELD;
 	int fd;
 
-	if (m->listener < 0)
+	if (m->listener < 0 || !private_intact(m->listener))
 		return;
 	for (size_t i = 0; i < ARRAY_SIZE(m->monitors); i++)
 		tell(m, m->monitors[i], state);

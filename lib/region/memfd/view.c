@@ -174,7 +174,7 @@ static void read_holders(struct look *look, const char *base, struct region_view
 	uint64_t pid_namespace = memfd_pid_namespace();
 
 	for (int rank = 0; rank < (int)view->shape.ranks; rank++) {
-		/* Pairs with set_state(), before which the card was signed. */
+		/* Pairs with publish(), before which the card was signed. */
 		uint32_t word = load_acquire(&status->rank[rank].holder);
 		int pid = memfd_card_pid(card, rank, word_generation(word), pid_namespace);
 

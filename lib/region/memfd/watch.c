@@ -11,6 +11,7 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "region/cancel.h"
 
 #define STARVED_RETRY_MS 50
 
@@ -212,9 +213,7 @@ static void *run(void *argument)
 		int timeout = m->starved ? STARVED_RETRY_MS : -1;
 
 		pthread_mutex_unlock(&m->lock);
-		pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
-		poll(due, ARRAY_SIZE(due), timeout);
-		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+		poll_cancellably(due, ARRAY_SIZE(due), timeout);
 		pthread_mutex_lock(&m->lock);
 		if (due[1].revents)
 			private_drain(m->stop_fd);
