@@ -100,8 +100,9 @@ static bool choose(struct chooser *chooser, const char *name, struct counter *co
 	for (size_t i = 0; i < chooser->config->pattern_count; i++)
 		if (!fnmatch(chooser->config->patterns[i], name, 0))
 			chosen = chooser->matched[i] = true;
-	counter->hidden_drops = !chosen && !strcmp(name, DROPS_NAME);
-	return chosen || counter->hidden_drops;
+	counter->is_drops = !strcmp(name, DROPS_NAME);
+	counter->hidden = !chosen;
+	return chosen || counter->is_drops;
 }
 
 static bool keep(struct reader *reader, struct counter counter, const char *name, const char *units)

@@ -11,7 +11,8 @@ struct trace;
 struct counter {
 	uint16_t uid;
 	bool absolute;
-	bool hidden_drops; /* libshmbell's count of drops, which no pattern chose */
+	bool is_drops; /* libshmbell's count of them */
+	bool hidden; /* taken although no pattern chose it */
 	double scale;
 	char *name, *units; /* quoted for the trace; @units may be NULL */
 };

@@ -103,7 +103,7 @@ static void take_capture(struct producer *producer, struct wire *body)
 		/* A capture may have been on its way when its counter left the directory. */
 		if (!counter)
 			continue;
-		if (counter->hidden_drops)
+		if (counter->hidden)
 			producer->hidden_drops += value;
 		else
 			trace_add_sample(producer->trace, &producer->process, counter, time_ns,

@@ -103,6 +103,8 @@ void trace_add_sample(struct trace *trace, const struct trace_process *process,
 {
 	const char *kind = counter->absolute ? "absolute" : "delta";
 
+	/* A program whose join failed still sends its count of drops. */
+	trace->output.has_data |= !counter->is_drops;
 	if (trace->csv)
 		output_add(&trace->output, "%" PRIu64 ",%" PRIu32 ",%s,%s,%s,%.15g,%s\n", time_ns,
 			   process->pid, process->name, counter->name, kind, value * counter->scale,
