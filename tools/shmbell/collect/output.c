@@ -114,14 +114,14 @@ static void write_batch(struct output *output, bool with_trailer)
 	output->due_ns = SHMBELL_FOREVER;
 }
 
-static bool job_left_no_record(const struct output *output)
+static bool job_has_no_data(const struct output *output)
 {
-	return output->job_failed && output->records <= 1;
+	return output->job_failed && !output->has_data;
 }
 
 void output_flush(struct output *output)
 {
-	if (output->stale && job_left_no_record(output))
+	if (output->stale && job_has_no_data(output))
 		output->due_ns = SHMBELL_FOREVER;
 	else
 		write_batch(output, output->seekable);
@@ -133,13 +133,12 @@ void output_add(struct output *output, const char *format, ...)
 
 	if (output->due_ns == SHMBELL_FOREVER)
 		output->due_ns = cli_deadline(FLUSH_NS);
-	output->records++;
 	va_start(arguments, format);
 	output->used +=
 		vsnprintf(output->buffer + output->used, OUTPUT_RECORD_BYTES, format, arguments);
 	va_end(arguments);
 	if (output->used >= OUTPUT_BATCH_BYTES)
-		output_flush(output);
+		write_batch(output, output->seekable);
 }
 
 static void abandon(struct output *output)
@@ -157,7 +156,7 @@ static void abandon(struct output *output)
 
 bool output_close(struct output *output)
 {
-	if ((output->stale || output->created) && job_left_no_record(output) &&
+	if ((output->stale || output->created) && job_has_no_data(output) &&
 	    *output->job_failed) {
 		abandon(output);
 		return false;

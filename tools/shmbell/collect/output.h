@@ -19,8 +19,8 @@ struct output {
 	int fd;
 	int stop; /* once this is readable, a stalled pipe is not waited for long */
 	/*
-	 * Set for a job's trace. What the file holds then stays until a record follows the heading. If
-	 * none does and the job has failed, closing leaves the file as it was, or removes a new one.
+	 * Set for a job's trace. What the file holds then stays until @has_data. If that never comes
+	 * and the job has failed, closing leaves the file as it was, or removes a new one.
 	 */
 	const atomic_bool *job_failed;
 	bool has_data; /* trace.c sets it at the first sample that tells of the program */
@@ -30,7 +30,6 @@ struct output {
 	bool failed; /* and reported; nothing more is written */
 	off_t offset; /* of the trailer */
 	int64_t due_ns; /* when to flush */
-	uint64_t records; /* the first is the heading */
 	size_t used;
 	char buffer[OUTPUT_BATCH_BYTES + OUTPUT_RECORD_BYTES];
 };
