@@ -15,6 +15,7 @@ static int parse_user(const char *user, uid_t *uid)
 	struct passwd entry, *found = NULL;
 	char buffer[16384];
 	uint64_t number;
+	int error;
 
 	if (text_to_number(user, UINT32_MAX - 1, &number)) {
 		*uid = (uid_t)number;
@@ -22,7 +23,10 @@ static int parse_user(const char *user, uid_t *uid)
 	}
 	if (!*user)
 		return fail(EINVAL, "no user follows the '@'");
-	if (getpwnam_r(user, &entry, buffer, sizeof(buffer), &found) || !found)
+	error = getpwnam_r(user, &entry, buffer, sizeof(buffer), &found);
+	if (error && error != ENOENT)
+		return fail(EINVAL, "cannot look up user '%s': %s", user, text_errno(error).s);
+	if (!found)
 		return fail(EINVAL, "there is no user '%s'", user);
 	*uid = entry.pw_uid;
 	return 0;

@@ -266,6 +266,14 @@ TEST(the_library_exports_memory_and_loans)
 		TH_LOG("%s", shmbell_last_error());                 \
 	} while (0)
 
+TEST(the_librarys_export_takes_no_standard_descriptor)
+{
+	struct shmbell_group *group = join_group("kernel:dmabuf");
+
+	OK(close(STDIN_FILENO));
+	ASSERT_LT(STDERR_FILENO, shmbell_export(group, shmbell_memory(group, 1, NULL), PAGE, 0));
+}
+
 TEST(the_library_says_why_it_refuses)
 {
 	struct shmbell_group *group = join_group("kernel:dmabuf");

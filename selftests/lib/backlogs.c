@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* On memfd:, each join leaves a connection in a stopped member's backlog, until that is full. */
+/*
+ * Connections that wait at a member of memfd:. Each join leaves one in a stopped member's backlog,
+ * until that is full.
+ */
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
 #include "observing.h"
 
 #define STOPPED 1
@@ -137,4 +144,39 @@ CASE(a_monitor_does_not_miss_the_end_of_a_member_silently, DEATHS | NAMES)
 	GIVES(-EAGAIN, shmbell_monitor_read(monitor, &event));
 	CHECK(!readable(shmbell_monitor_fd(monitor), BRIEF));
 	shmbell_monitor_close(monitor);
+}
+
+static int call_rank_0(void)
+{
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	int length = sprintf(name.sun_path + 1, "shmbell:%u:%s:0", geteuid(), region_name);
+	int fd = SYS(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+	SYS(connect(fd, (struct sockaddr *)&name,
+		    offsetof(struct sockaddr_un, sun_path) + 1 + length));
+	return fd;
+}
+
+/* The initial one has a fixed inode number. */
+static bool has_a_user_namespace(void)
+{
+	struct stat inode;
+
+	return !stat("/proc/self/ns/user", &inode) && inode.st_ino != 0xeffffffd;
+}
+
+CASE(callers_that_say_nothing_hold_up_no_joiner, MESSAGES | NAMES)
+{
+	struct shmbell_group *g;
+	int silent[40];
+	char byte;
+
+	REQUIRE(scheme_is("memfd:"), "only memfd: has callers");
+	REQUIRE(!has_a_user_namespace(), "needs the uid that names have");
+	g = JOIN(0, 2);
+	for (size_t i = 0; i < ARRAY_SIZE(silent); i++)
+		silent[i] = call_rank_0();
+	OK(put(JOIN(1, 2), 0, 1, 8));
+	OK(take(g, 1, 1, 8));
+	EVENTUALLY(!recv(silent[0], &byte, 1, MSG_DONTWAIT));
 }

@@ -5,8 +5,11 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/log.h"
+
+#define SILENCE (100 * MILLISECOND)
 
 static bool is_new_peer(const struct memfd_region *m, const struct memfd_greeting *greeting)
 {
@@ -61,18 +64,32 @@ static void refuse(const struct memfd_region *m, int fd)
 }
 
 /*
- * Only the joiner whose turn it is has reason to be silent for a moment, and it calls at most
- * twice. So if there is no room, one of the others is dropped.
+ * Only the joiner whose turn it is has reason to be silent for a moment. So if there is no room, the
+ * caller that has been silent for longest is dropped, once its moment is over. Gives a place, or -1.
  */
-static void keep_caller(struct memfd_region *m, int fd)
+static int make_room(struct memfd_region *m)
 {
-	unsigned int index = m->next_caller++ % MEMFD_CALLERS;
-	int ret;
+	int oldest = 0;
 
-	if (m->callers[index] >= 0 && !hear(m, &m->callers[index]))
-		memfd_unwatch(m, &m->callers[index]);
-	m->callers[index] = fd;
-	ret = memfd_watch(m, fd, EPOLLIN, TAG_CALLER | index);
+	for (int i = 0; i < MEMFD_CALLERS; i++) {
+		if (m->callers[i] < 0)
+			return i;
+		if (m->called_at[i] < m->called_at[oldest])
+			oldest = i;
+	}
+	if (clock_now() - m->called_at[oldest] < SILENCE)
+		return -1;
+	if (!hear(m, &m->callers[oldest]))
+		memfd_unwatch(m, &m->callers[oldest]);
+	return oldest;
+}
+
+static void keep_caller(struct memfd_region *m, int place, int fd)
+{
+	int ret = memfd_watch(m, fd, EPOLLIN, TAG_CALLER | (uint32_t)place);
+
+	m->callers[place] = fd;
+	m->called_at[place] = clock_now();
 	if (ret)
 		memfd_starve(m, -ret);
 }
@@ -87,7 +104,7 @@ void memfd_hear_callers(struct memfd_region *m)
 /* The listener is edge-triggered, so that a connection that cannot be accepted is no busy loop. */
 static bool accept_callers(struct memfd_region *m)
 {
-	for (int i = 0; i < SOMAXCONN; i++) {
+	for (int i = 0, place; i < SOMAXCONN && (place = make_room(m)) >= 0; i++) {
 		int fd = private_fd(accept4(m->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 
 		if (fd < 0 && errno == EAGAIN)
@@ -99,7 +116,7 @@ static bool accept_callers(struct memfd_region *m)
 		if (memfd_admits(m, fd) == VERDICT_NO)
 			refuse(m, fd);
 		else if (!hear(m, &fd))
-			keep_caller(m, fd);
+			keep_caller(m, place, fd);
 	}
 	memfd_retry(m);
 	return false;

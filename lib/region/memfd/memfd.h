@@ -140,7 +140,7 @@ struct memfd_region {
 	bool starved; /* a connection could not be made, accepted or watched */
 	int spare_fd; /* given up for a moment to look for deaths while starved */
 	int callers[MEMFD_CALLERS]; /* accepted, and yet to say who they are */
-	unsigned int next_caller;
+	int64_t called_at[MEMFD_CALLERS];
 	int monitors[MEMFD_MONITORS];
 	uint32_t bound; /* the bells that have an eventfd */
 	int bell_fds[32];

@@ -11,6 +11,24 @@
 #include "base/error.h"
 #include "base/fork.h"
 
+/* A stranger can have a rank's name once its holder has ended, and so can a successor. */
+static bool is_holder(const struct memfd_region *m, int rank, uint32_t word, int connection)
+{
+	enum verdict admitted = memfd_admits(m, connection);
+	int pid = 0;
+
+	if (admitted == VERDICT_UNSURE)
+		pid = memfd_card_pid(memfd_card(m), rank, word_generation(word),
+				     memfd_pid_namespace());
+	if (pid) {
+		struct ucred listener = memfd_credentials(connection);
+
+		if (listener.uid != NO_ID && listener.pid != pid)
+			return false;
+	}
+	return admitted != VERDICT_NO && region_holder(&m->region, rank).word == word;
+}
+
 /* A holder listens from before it is published until after it has ended. Sets no sentence. */
 static int call(struct memfd_region *m, int rank, uint32_t word, int *unused)
 {
@@ -26,9 +44,7 @@ static int call(struct memfd_region *m, int rank, uint32_t word, int *unused)
 		return fd == -EAGAIN ? 0 : fd;
 	}
 	m->peers[rank].unreached = 0;
-	/* A stranger can have the name only once the holder has ended, and so can a successor. */
-	if (fd >= 0 && memfd_admits(m, fd) != VERDICT_NO &&
-	    region_holder(&m->region, rank).word == word) {
+	if (fd >= 0 && is_holder(m, rank, word, fd)) {
 		memfd_add_peer(m, fd, &member);
 	} else {
 		private_close(&fd);
