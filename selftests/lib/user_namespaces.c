@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* An id that a user namespace does not map, or that cannot be learnt, matches no other. */
 #include <linux/seccomp.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 
 #include "observing.h"
 
@@ -186,6 +188,35 @@ CASE(the_overflow_uids_region_admits_its_owner_alone, MESSAGES | NAMES)
 	owner_gets(0, ON_THE_HOST);
 	owner_gets(0, AS_OVERFLOW);
 	reap(start(inspect_as_owner, AS_OVERFLOW));
+}
+
+/* It greets rank 0 as rank 1, with each ticket that might be believed, but without the password. */
+static void pose_as_rank_1(int unused)
+{
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	int length = sprintf(name.sun_path + 1, "shmbell:%d:%s:0", OWNER, region_name);
+
+	become(GUEST, OTHER_GROUP, OTHER_GROUP);
+	for (uint32_t ticket = 0; ticket < 4; ticket++) {
+		const uint32_t greeting[] = { 0x314c4548, 1, 1, ticket, 0, 0 };
+		int fd = SYS(socket(AF_UNIX, SOCK_STREAM, 0));
+		char byte;
+
+		SYS(connect(fd, (struct sockaddr *)&name,
+			    offsetof(struct sockaddr_un, sun_path) + 1 + length));
+		SYS(write(fd, greeting, sizeof(greeting)));
+		EVENTUALLY(!recv(fd, &byte, 1, MSG_DONTWAIT));
+		close(fd);
+	}
+}
+
+CASE(a_stranger_cannot_pose_as_a_peer_of_the_overflow_uid, MESSAGES | NAMES)
+{
+	REQUIRE(scheme_is("memfd:"), "only memfd: has greetings");
+	NEEDS_NAMESPACES();
+	start_holder(AS_OVERFLOW, 0);
+	reap(start(pose_as_rank_1, 0));
+	owner_gets(0, AS_OVERFLOW);
 }
 
 /* A caller that is let try the memfd must not get to read it where it may not join. */
