@@ -106,8 +106,11 @@ test: ## run the tests, or ONLY='PART[/PROGRAM[/CASE]]...'
 # Each part of it is a target of its own. See docs/reliability.md.
 LONG_TEST = SHMBELL_TEST_SECONDS=7000 $(MAKE) test
 
-.PHONY: test-long test-long-torture test-long-debug
-test-long: test-long-torture test-long-debug bench-scale ## run the full editions; takes two hours
+.PHONY: test-long test-long-torture test-long-debug test-long-packages
+test-long: test-long-torture test-long-debug test-long-packages bench-scale ## run the full editions; takes two hours
+
+test-long-packages:
+	$(Q)$(MAKE) test ONLY=packages
 
 test-long-torture:
 	$(Q)SHMBELL_TEST_KILLS=100000 SHMBELL_TEST_STRIDE=1 $(LONG_TEST) ONLY=torture

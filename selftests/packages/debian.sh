@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: MIT
 # The Debian packages, unpacked here and never installed.
 # shellcheck source=selftests/release/support/common
-. "$(dirname "$0")/support/common"
+. "$(dirname "$0")/../release/support/common"
 
 root=$scratch/root
 
