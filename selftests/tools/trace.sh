@@ -79,6 +79,8 @@ a_failed_job_spares_the_trace() {
 	exits 2 shmbell run -n 2 --trace "$1" --address tcp:x true
 	exits 1 shmbell run -n 2 --trace "$1" --address ivshmem:missing "$O/tools/examples/hello"
 	says err 'join of ivshmem:missing'
+	exits 4 shmbell run -n 1 --trace "$1" sh -c '"$PRODUCER" "$SHMBELL_TELEMETRY" metadata=r \
+		category=shmbell "counter=0:dropped packets" directory capture=1,0:0 times=3000; exit 4'
 	exits 1 prlimit --fsize=0 shmbell run -n 1 --trace "$1" sh -c "exec $report"
 	exits 1 prlimit --fsize=0 shmbell collect ./socket -o "$1"
 	cmp "$1" before

@@ -105,6 +105,10 @@ void trace_add_sample(struct trace *trace, const struct trace_process *process,
 
 	/* A program whose join failed still sends its count of drops. */
 	trace->output.has_data |= !counter->is_drops;
+	/* While a join waits, those zeros must not fill a batch, which would replace an older trace. */
+	if (!trace->output.has_data && !value && trace->output.used > OUTPUT_BATCH_BYTES / 2 &&
+	    trace->output.stale)
+		return;
 	if (trace->csv)
 		output_add(&trace->output, "%" PRIu64 ",%" PRIu32 ",%s,%s,%s,%.15g,%s\n", time_ns,
 			   process->pid, process->name, counter->name, kind, value * counter->scale,
