@@ -44,7 +44,10 @@ static void set_environment(const struct job_config *config, const char *address
 	/* With its scheme, so that loading the module cannot split the group. */
 	cli_address(address ? address : fresh, resolved);
 	snprintf(ranks, sizeof(ranks), "%d", config->all_ranks);
-	if (setenv("SHMBELL_ADDRESS", resolved, 1) || setenv("SHMBELL_RANKS", ranks, 1))
+	/* Launchers that each start a part of a job have no name for it in common. */
+	if (setenv("SHMBELL_ADDRESS", resolved, 1) || setenv("SHMBELL_RANKS", ranks, 1) ||
+	    (config->ranks == config->all_ranks ? setenv("SHMBELL_RUN_ID", fresh, 1) :
+						  unsetenv("SHMBELL_RUN_ID")))
 		cli_fail("cannot set the environment: %s", strerror(errno));
 }
 

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,20 +45,6 @@ static int read_nothing(void)
 	return open("/dev/null", O_RDONLY);
 }
 
-/* Launchers that each start a part of a job have no name in common. */
-static int name_job(const struct job_config *config, pid_t keeper)
-{
-	struct stat space = { 0 };
-	char name[48];
-
-	if (config->ranks < config->all_ranks)
-		return unsetenv("SHMBELL_RUN_ID");
-	/* Launchers in different containers may have the same pid. */
-	stat("/proc/self/ns/pid", &space);
-	snprintf(name, sizeof(name), "%d-%ju", keeper, (uintmax_t)space.st_ino);
-	return setenv("SHMBELL_RUN_ID", name, 1);
-}
-
 /* Returns only on failure, with the exit status for it. */
 static int become_rank(const struct job_config *config, int rank, pid_t keeper)
 {
@@ -74,7 +59,7 @@ static int become_rank(const struct job_config *config, int rank, pid_t keeper)
 
 	snprintf(entry, sizeof(entry), RANK_ENTRY, rank);
 	snprintf(local_entry, sizeof(local_entry), "SHMBELL_LOCAL_RANK=%d", local);
-	if (putenv(entry) || putenv(local_entry) || name_job(config, keeper))
+	if (putenv(entry) || putenv(local_entry))
 		failed = "set its environment";
 	else if (config->process_group && setpgid(0, config->process_group))
 		failed = "join the launcher's process group";
