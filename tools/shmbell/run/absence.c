@@ -38,6 +38,12 @@ static int count_absent(const struct absence *absence, const struct shmbell_regi
 	return count;
 }
 
+/* A rank that is stopped, as by Ctrl-Z, may have got what it was waiting for. */
+static bool has_waited_long(const struct shmbell_rank_info *info)
+{
+	return !(info->flags & SHMBELL_RANK_STOPPED) && info->waiting_ns >= LONG_WAIT_NS;
+}
+
 /* No rank is at work or still to come, and those that are held have been waiting for long. */
 static bool is_at_standstill(const struct absence *absence,
 			     const struct shmbell_region_info *region)
@@ -45,7 +51,7 @@ static bool is_at_standstill(const struct absence *absence,
 	for (int rank = 0; rank < region->ranks; rank++) {
 		const struct shmbell_rank_info *info = &region->rank[rank];
 
-		if (info->state == SHMBELL_PEER_HELD && info->waiting_ns < LONG_WAIT_NS)
+		if (info->state == SHMBELL_PEER_HELD && !has_waited_long(info))
 			return false;
 		if (info->state == SHMBELL_PEER_NEVER_HELD && !absence->ends[rank].pid)
 			return false;
