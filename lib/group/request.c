@@ -62,7 +62,7 @@ static int allocate(const struct shmbell_group *group, const char *call, size_t 
 static int start(struct shmbell_group *group, struct owned_request *owned,
 		 struct shmbell_request **request)
 {
-	bool claimed = owned->request.message;
+	bool claimed = owned->request.kind == REQUEST_RECV && owned->request.message;
 	int ret;
 
 	group_lock(group);
