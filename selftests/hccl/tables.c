@@ -142,6 +142,7 @@ static int join_file(const void *table, size_t bytes)
 CASE(a_file_that_is_no_table_is_refused_with_the_cause, 0)
 {
 	char *large = memset(allocate(MIB + 1), ' ', MIB + 1);
+	const char *table;
 
 	GIVES(-EINVAL, try_join("hccl:", CONFIG(0, 1)));
 	SAYS("names no rank table");
@@ -164,10 +165,16 @@ CASE(a_file_that_is_no_table_is_refused_with_the_cause, 0)
 	GIVES(-EINVAL, JOIN_TEXT("\xff\xfe\x00\xd8{\0"));
 	SAYS("UTF-16");
 	GIVES(-EINVAL, JOIN_TEXT("{\"version\": \"1.0\", \"server_list\": []}"));
-	SAYS("layout 1.1");
-	GIVES(-EINVAL,
-	      JOIN_TEXT(
-		      "{\"node_list\": [{\"node_addr\": \"::1\", \"ranks\": [{\"rank_id\": \"0\"}]}]}"));
+	SAYS("\"version\" must be");
+	GIVES(-EINVAL, JOIN_TEXT("{\"version\": \"1.1\", \"status\": \"Completed\"}"));
+	SAYS("\"status\" must be");
+	GIVES(-EINVAL, JOIN_TEXT("{\"version\": \"1.1\", \"status\": \"completed\"}"));
+	SAYS("\"collective_id\" must be");
+	table = table_of("");
+	GIVES(-EINVAL, join_file(table, strlen(table)));
+	SAYS("no \"node_list\" with \"ranks\"");
+	table = table_of("{\"rank_id\": \"0\", \"port\": \"65536\"}");
+	GIVES(-EINVAL, join_file(table, strlen(table)));
 	SAYS("libhccd.so refuses the rank table");
 	SAYS("HCCL_E_INTERNAL");
 	free(large);

@@ -115,8 +115,7 @@ static int read_nodes(struct reader *r, const struct json *nodes)
 	for (size_t i = 0; (node = json->json_array_get(nodes, i)); i++)
 		count += json->json_array_size(json->json_object_get(node, "ranks"));
 	if (!count)
-		return fail(EINVAL, "the rank table has no \"node_list\" with \"ranks\", as "
-				    "layout 1.1 asks");
+		return fail(EINVAL, "the rank table has no \"node_list\" with \"ranks\"");
 	if (count > MAX_RANKS)
 		return fail(EINVAL, "the rank table has %zu ranks, and a group at most %d", count,
 			    MAX_RANKS);
@@ -132,6 +131,18 @@ static int read_nodes(struct reader *r, const struct json *nodes)
 			}
 		}
 	}
+	return 0;
+}
+
+/* The library would refuse these too, but gives one code for every fault. */
+static int check_top(const struct reader *r, const struct json *top)
+{
+	if (strcmp(string_at(r, top, "version", ""), "1.1") != 0)
+		return fail(EINVAL, "the rank table's \"version\" must be the string \"1.1\"");
+	if (strcmp(string_at(r, top, "status", ""), "completed") != 0)
+		return fail(EINVAL, "the rank table's \"status\" must be \"completed\"");
+	if (!r->json->json_string_value(r->json->json_object_get(top, "collective_id")))
+		return fail(EINVAL, "the rank table's \"collective_id\" must be a string");
 	return 0;
 }
 
@@ -161,7 +172,8 @@ static int parse(const struct bytes *text, struct rank_table *table)
 	r.json = shmbell_vendor_table(vendor);
 	top = r.json->json_loadb(text->data, text->length, JANSSON_REJECT_DUPLICATES, &error);
 	if (top) {
-		ret = read_nodes(&r, r.json->json_object_get(top, "node_list"));
+		ret = check_top(&r, top) ?:
+					   read_nodes(&r, r.json->json_object_get(top, "node_list"));
 		ret = ret ?: write_text(&r, top);
 		r.json->json_delete(top);
 	} else {

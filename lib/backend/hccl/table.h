@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A rank table's file. The vendor's library judges it; we read only what that never tells. */
+/* A rank table's file. The vendor's library has the last word on it, and never says why. */
 #ifndef BACKEND_HCCL_TABLE_H
 #define BACKEND_HCCL_TABLE_H
 

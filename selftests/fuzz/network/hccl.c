@@ -207,8 +207,9 @@ static void step(struct input *input)
 void fuzz_hccl(struct input *input)
 {
 	struct shmbell_config config = take_config(input);
-	char table[64 * (MOST_RANKS + 1)], address[2 * PATH_BYTES] = "hccl:";
-	char *end = stpcpy(table, "{\"node_list\":[{\"ranks\":[");
+	char table[64 * (MOST_RANKS + 2)], address[2 * PATH_BYTES] = "hccl:";
+	char *end = stpcpy(table, "{\"version\":\"1.1\",\"status\":\"completed\","
+				  "\"collective_id\":\"\",\"node_list\":[{\"ranks\":[");
 	uint32_t ips = take_below(input, MOST_RANKS) + 1;
 	int fd;
 
