@@ -115,3 +115,15 @@ CASE(the_hook_goes_on_without_spinning_when_its_epoll_is_closed, 0)
 	leave(g);
 	EVENTUALLY(!hook_threads(&sleeps));
 }
+
+CASE(a_file_that_took_the_descriptors_number_is_left_alone, 0)
+{
+	struct shmbell_group *g = JOIN(0, 1);
+	int fd = shmbell_fd(g);
+
+	SYS(dup2(SYS(memfd_create("the program's", 0)), fd));
+	GIVES(-EBADF, shmbell_arm(g));
+	shmbell_interrupt(g);
+	leave(g);
+	CHECK_EQ(lseek(fd, 0, SEEK_END), 0);
+}

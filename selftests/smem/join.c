@@ -292,7 +292,7 @@ CASE(a_listener_that_the_program_closed_fails_the_join, 0)
 	SYS(dup(listener));
 	SYS(dup2(SYS(open("/dev/null", O_RDONLY)), listener));
 	dial();
-	FINISHES(-ENOTSOCK, &job);
+	FINISHES(-EBADF, &job);
 }
 
 static void tick(int number)
@@ -424,4 +424,16 @@ CASE(a_group_too_large_for_whole_pieces_works, 0)
 {
 	REQUIRE(!SANITIZED, "too many processes for a sanitizer");
 	ON_ALL_RANKS(check_members, 65);
+}
+
+CASE(a_file_that_took_the_descriptors_number_is_left_alone, 0)
+{
+	struct shmbell_group *g = JOIN(0, 1);
+	int fd = shmbell_fd(g);
+
+	SYS(dup2(SYS(memfd_create("the program's", 0)), fd));
+	GIVES(-EBADF, shmbell_arm(g));
+	shmbell_interrupt(g);
+	leave(g);
+	CHECK_EQ(lseek(fd, 0, SEEK_END), 0);
 }

@@ -58,7 +58,7 @@ struct wire {
 	struct shmbell_vendor *vendor;
 	const struct hccd_calls *calls;
 	void *comm;
-	struct vendor_user *user; /* which this wire is, unless the library takes many */
+	bool is_user; /* the process's one user of the library, unless that takes many */
 
 	struct shmbell_loop *loop;
 	shmbell_hook hook;
@@ -166,6 +166,7 @@ void drive_hurry(struct wire *wire);
 void drive_announce(struct wire *wire);
 
 /* linger.c, without the lock. A joiner first awaits the wires that have left its table's group. */
+extern struct vendor_user hccl_user;
 int linger_await(const struct wire *wire, int64_t deadline);
 int linger_watch_exit(void); /* after the library has set up its own exit handlers */
 void linger_add(struct wire *wire);

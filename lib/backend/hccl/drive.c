@@ -117,6 +117,10 @@ static void *run(void *context)
 		log_at(SHMBELL_LOG_WARNING,
 		       "hccl: rank %d exits, though some of its messages were not fetched within %s",
 		       wire->rank, text_time(wire->patience_ns).s);
+	if (wire->is_user)
+		vendor_user_retire_thread(&hccl_user);
+	else
+		pthread_detach(pthread_self());
 	wire_destroy(wire);
 	return NULL;
 }
@@ -132,10 +136,7 @@ int drive_start(struct wire *wire)
 	ret = shmbell_loop_create(&wire->loop);
 	ret = ret ?: shmbell_hook_create(wire->loop, drive, wire, &wire->hook);
 	ret = ret ?: shmbell_timer_create(wire->loop, pause_over, wire, &wire->timer);
-	ret = ret ?: thread_start(&thread, "shmbell-hccl", run, wire);
-	if (!ret)
-		pthread_detach(thread);
-	return ret;
+	return ret ?: thread_start(&thread, "shmbell-hccl", run, wire);
 }
 
 void drive_hurry(struct wire *wire)
@@ -157,7 +158,7 @@ void drive_announce(struct wire *wire)
 	else
 		fetch_add(&wire->wakes, 1);
 	if (wire->armed)
-		eventfd_write(wire->fd, 1);
+		private_signal(wire->fd);
 	wire->armed = false;
 }
 
@@ -171,7 +172,7 @@ void wire_wake(struct wire *wire, bool pollers_too)
 {
 	futex_count(&wire->wakes);
 	if (pollers_too)
-		eventfd_write(wire->fd, 1);
+		private_signal(wire->fd);
 }
 
 void wire_sleep(struct wire *wire, uint32_t wakes, int64_t deadline)
@@ -195,12 +196,10 @@ int wire_fd(const struct wire *wire)
 
 void wire_arm(struct wire *wire, bool armed)
 {
-	eventfd_t count;
-
 	wire_lock(wire);
 	wire->armed = armed;
 	if (armed) {
-		eventfd_read(wire->fd, &count);
+		private_drain(wire->fd);
 		drive_hurry(wire);
 	}
 	wire_unlock(wire);

@@ -20,6 +20,7 @@ static struct list wires = { &wires, &wires };
 static uint32_t changes; /* a futex: some wire has gone, or is nearer to it */
 static int hook_error;
 
+struct vendor_user hccl_user = { .spec = &hccd_spec };
 __thread volatile sig_atomic_t wire_entered;
 
 void linger_notify(void)
@@ -118,6 +119,7 @@ void linger_flush(void)
 	while (!await_none(busy, NULL, clock_now() + THREAD_GRACE))
 		;
 	any_wire(end_exit, NULL);
+	vendor_user_at_exit(&hccl_user, 0);
 }
 
 /* The wires' threads stay in the parent, and one of them may have held the lock. */

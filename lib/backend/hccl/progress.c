@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 
 /* For so long after anything has moved, a waiter polls by itself. Then it leaves that to the hook. */
 #define SPIN (50 * MICROSECOND)
@@ -128,6 +129,9 @@ int hccl_arm(struct shmbell_group *group)
 {
 	struct hccl *hccl = to_hccl(group);
 
+	if (!private_intact(wire_fd(hccl->wire)))
+		return fail(EBADF, "arm on %s: the program has closed its descriptor",
+			    group->address);
 	if (!anything_happened(hccl)) {
 		wire_arm(hccl->wire, true);
 		if (!anything_happened(hccl)) {

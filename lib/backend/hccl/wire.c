@@ -36,8 +36,8 @@ void wire_destroy(struct wire *wire)
 		wire->calls->HcclFinalizeComm(wire->comm);
 	shmbell_vendor_close(wire->vendor);
 	private_close(&wire->fd);
-	if (wire->user)
-		vendor_user_end(wire->user);
+	if (wire->is_user)
+		vendor_user_end(&hccl_user);
 	linger_remove(wire);
 	shmbell_loop_destroy(wire->loop);
 	packets_destroy(&wire->pool);
@@ -76,14 +76,13 @@ static int open_library(struct wire *wire)
 /* A process's second communicator would be made without a word, and never get a connection. */
 static int become_user(struct wire *wire, int64_t deadline)
 {
-	static struct vendor_user user = { .spec = &hccd_spec };
 	int (*takes_many)(void) = shmbell_vendor_symbol(wire->vendor, HCCD_CPU_TAKES_MANY);
 	int ret;
 
 	if (takes_many && takes_many())
 		return 0;
-	ret = vendor_user_begin(&user, deadline);
-	wire->user = ret ? NULL : &user;
+	ret = vendor_user_begin(&hccl_user, deadline);
+	wire->is_user = !ret;
 	return ret;
 }
 
@@ -162,8 +161,8 @@ void wire_close(struct wire *wire)
 	memory_unregister_all(wire);
 	wire->armed = false;
 	wire->leaving = true;
-	if (wire->user)
-		vendor_user_leaving(wire->user);
+	if (wire->is_user)
+		vendor_user_leaving(&hccl_user);
 	drive_hurry(wire);
 	late = !wire->deadline;
 	/* From here on the thread may free it. */

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The operations of an smem: group, other than joining and the collectives. */
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 #include "backend/smem/device.h"
 #include "backend/smem/smem.h"
@@ -50,8 +49,6 @@ static void leave(struct shmbell_group *group)
 	if (finished) {
 		pthread_join(worker, NULL);
 		smem_free(s);
-	} else {
-		pthread_detach(worker);
 	}
 }
 
@@ -79,7 +76,7 @@ static void wake(struct shmbell_group *group, bool pollers_too)
 
 	smem_changed(s);
 	if (pollers_too)
-		eventfd_write(s->poll_fd, 1);
+		private_signal(s->poll_fd);
 }
 
 /* Needs both locks. Gives the number of new ends. */
@@ -141,11 +138,13 @@ static int arm(struct shmbell_group *group)
 {
 	struct smem *s = to_smem(group);
 	uint32_t interrupts;
-	eventfd_t ignored;
 	bool busy;
 
+	if (!private_intact(s->poll_fd))
+		return fail(EBADF, "arm on %s: the program has closed its descriptor",
+			    group->address);
 	/* First, so that an interrupt is either counted below or leaves the descriptor readable. */
-	eventfd_read(s->poll_fd, &ignored);
+	private_drain(s->poll_fd);
 	interrupts = load_ordered(&group->interrupts);
 	pthread_mutex_lock(&s->lock);
 	notice_ends(s);

@@ -78,7 +78,7 @@ static void tell(struct smem_hub *hub)
 /* The shutdown frees the port for the store, even if a child that is about to exec shares it. */
 static void stop_listening(struct smem_hub *hub)
 {
-	if (hub->listener >= 0)
+	if (hub->listener >= 0 && private_intact(hub->listener))
 		shutdown(hub->listener, SHUT_RDWR);
 	private_close(&hub->listener);
 	for (int i = 0; i < GUESTS; i++)
@@ -195,23 +195,20 @@ static void hear_guest(struct smem_hub *hub, struct smem_wire *guest, short even
 	private_close(&guest->fd);
 }
 
-/* Whether the next accept would fail too. The last three mean that the program closed our socket. */
-static bool lasts(int error)
-{
-	return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS ||
-	       error == EBADF || error == ENOTSOCK || error == EINVAL;
-}
-
 static void accept_guest(struct smem_hub *hub)
 {
-	int fd = private_fd(accept4(hub->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+	int fd = -1;
 
+	errno = EBADF;
+	if (private_intact(hub->listener))
+		fd = private_fd(accept4(hub->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 	if (fd >= 0) {
 		struct smem_wire *guest = &hub->guests[hub->accepted++ % GUESTS];
 
 		private_close(&guest->fd);
 		*guest = (struct smem_wire){ .fd = fd };
-	} else if (lasts(errno)) {
+	} else if (errno == EBADF || errno == EMFILE || errno == ENFILE || errno == ENOMEM ||
+		   errno == ENOBUFS) {
 		refuse(&hub->seats[0].wire, hub->seats[0].note, errno);
 		stop_listening(hub);
 	}

@@ -96,7 +96,8 @@ void smem_link_stop(struct smem *s)
 	if (s->wire.fd < 0)
 		return;
 	/* Rank 0 reads on until its hub has given up the port, and has closed this connection. */
-	shutdown(s->wire.fd, s->group.rank ? SHUT_RDWR : SHUT_WR);
+	if (private_intact(s->wire.fd))
+		shutdown(s->wire.fd, s->group.rank ? SHUT_RDWR : SHUT_WR);
 	pthread_mutex_lock(&s->lock);
 	while (s->linked && !s->unlinked)
 		smem_sleep(s, NEVER);

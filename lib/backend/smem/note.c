@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+#include "base/fork.h"
 #include "base/rankset.h"
 
 #define MAGIC 0x316d6273 /* "sbm1" */
@@ -34,7 +35,7 @@ void smem_note_send(const struct smem_wire *wire, const struct smem_note *notes,
 	struct smem_note out[MAX_RANKS];
 	ssize_t sent;
 
-	if (wire->fd < 0 || !count)
+	if (wire->fd < 0 || !count || !private_intact(wire->fd))
 		return;
 	for (size_t i = 0; i < count; i++)
 		out[i] = convert(&notes[i]);
@@ -45,9 +46,12 @@ void smem_note_send(const struct smem_wire *wire, const struct smem_note *notes,
 
 int smem_note_read(struct smem_wire *wire, int ranks, struct smem_note *note)
 {
-	ssize_t more = recv(wire->fd, (char *)&wire->part + wire->got,
-			    sizeof(wire->part) - wire->got, MSG_DONTWAIT);
+	ssize_t more;
 
+	if (!private_intact(wire->fd))
+		return -ECONNRESET;
+	more = recv(wire->fd, (char *)&wire->part + wire->got, sizeof(wire->part) - wire->got,
+		    MSG_DONTWAIT);
 	if (more <= 0)
 		return more && (errno == EAGAIN || errno == EINTR) ? -EAGAIN : -ECONNRESET;
 	wire->got += (uint32_t)more;

@@ -44,7 +44,7 @@ struct smem_note {
 	uint64_t bytes, common;
 };
 
-/* One end of a connection. */
+/* One end of a connection. If the program closes the private descriptor, that reads as a reset. */
 struct smem_wire {
 	int fd;
 	uint32_t got; /* bytes of @part */

@@ -26,9 +26,13 @@ struct report {
 
 static int report_fd; /* only in the child */
 
+/* The parent kills us. At an exit, valgrind would report all that the library still holds. */
 static _Noreturn void send_report(const struct report *report)
 {
-	_exit(write(report_fd, report, sizeof(*report)) < 0);
+	if (write(report_fd, report, sizeof(*report)) < 0)
+		_exit(1);
+	for (;;)
+		pause();
 }
 
 /* So that there is no core file, no line in the kernel's log, and no handler of the program's. */
@@ -66,13 +70,14 @@ static _Noreturn void be_child(struct smem_object *object, int fd)
 	send_report(&report);
 }
 
-static int judge(const struct smem_object *object, int fd)
+static int judge(const struct smem_object *object, int fd, pid_t child)
 {
 	struct report report;
 
 	if (read(fd, &report, sizeof(report)) != sizeof(report))
 		return fail(ENODEV, "%s ended the child process in which it was tried",
 			    smem_spec.file);
+	kill(child, SIGKILL);
 	if (report.signal)
 		return fail(ENODEV,
 			    "%s crashed (signal %d) when it was tried on device %d in a child "
@@ -108,7 +113,7 @@ static int try_in_child(struct smem_object *object, int64_t deadline, int64_t ti
 	close(ends[1]);
 
 	if (!ret && fd_await(ends[0], POLLIN, deadline)) {
-		ret = judge(object, ends[0]);
+		ret = judge(object, ends[0], child);
 	} else if (!ret) {
 		kill(child, SIGKILL);
 		ret = fail(ETIMEDOUT, "timed out after %s trying %s in a child process",

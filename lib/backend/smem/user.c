@@ -18,10 +18,10 @@ static bool exiting, in_uninit;
 
 static void at_exit(void)
 {
-	vendor_user_await(&smem_user, clock_now() + EXIT_GRACE);
+	vendor_user_at_exit(&smem_user, clock_now() + EXIT_GRACE);
 	store_ordered(&exiting, true);
 	if (load_ordered(&in_uninit))
-		vendor_user_await(&smem_user, clock_now() + UNINIT_GRACE);
+		vendor_user_at_exit(&smem_user, clock_now() + UNINIT_GRACE);
 }
 
 static void register_at_exit(void)

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* How callers and the threads wait for each other, and what a caller is told if it is in vain. */
 #include <stdio.h>
-#include <sys/eventfd.h>
 
 #include "backend/smem/smem.h"
 #include "base/futex.h"
@@ -17,7 +16,7 @@ void smem_changed(struct smem *s)
 void smem_news(struct smem *s)
 {
 	if (s->armed)
-		eventfd_write(s->poll_fd, 1);
+		private_signal(s->poll_fd);
 	s->armed = false;
 	s->announced = false;
 	smem_changed(s);

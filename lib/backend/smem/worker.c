@@ -226,7 +226,9 @@ void *smem_work(void *argument)
 	abandoned = s->abandoned;
 	smem_changed(s);
 	pthread_mutex_unlock(&s->lock);
-	if (abandoned)
+	if (abandoned) {
+		vendor_user_retire_thread(&smem_user);
 		smem_free(s);
+	}
 	return NULL;
 }

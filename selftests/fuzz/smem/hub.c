@@ -33,9 +33,9 @@ int __real_connect(int fd, const struct sockaddr *to, socklen_t bytes);
 
 static void greet(struct smem_wire *client, int rank)
 {
-	serial_close(&client->fd);
+	private_close(&client->fd);
 	client->got = 0;
-	client->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	client->fd = private_fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 	if (!__real_connect(client->fd, (struct sockaddr *)&place, place_bytes))
 		send_note(client->fd, SMEM_HELLO, rank);
 }
@@ -60,7 +60,7 @@ static void act(void)
 	if (deed < 2 && index)
 		greet(client, rank);
 	else if (deed == 2 && index)
-		serial_close(&client->fd);
+		private_close(&client->fd);
 	else if (deed == 3)
 		serial_now += 5 * MILLISECOND;
 	else if (deed > 3)
@@ -94,7 +94,6 @@ void fuzz_hub(void)
 		clients[i] = (struct smem_wire){ .fd = -1 };
 	EXPECT(!smem_hub_start(NULL, &hello, &clients[0].fd));
 	serial_run_thread();
-	private_close(&clients[0].fd);
-	for (int i = 1; i < CLIENTS; i++)
-		serial_close(&clients[i].fd);
+	for (int i = 0; i < CLIENTS; i++)
+		private_close(&clients[i].fd);
 }

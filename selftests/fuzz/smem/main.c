@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "backend/smem/socket.h"
+#include "base/fork.h"
 
 struct input *script;
 int ranks;
@@ -22,10 +23,10 @@ void send_note(int fd, enum smem_note_type type, int rank)
 
 	note.kind = take_below(script, EINVAL + 1);
 	note.detail = take_below(script, 2);
-	relay.fd = serial_pair(&far);
+	relay.fd = private_fd(serial_pair(&far));
 	smem_note_send(&relay, &note, 1);
 	EXPECT(recv(far, &note, sizeof(note), 0) == sizeof(note));
-	serial_close(&relay.fd);
+	private_close(&relay.fd);
 	serial_close(&far);
 	send(fd, &note, take_damage(script, &note, sizeof(note)), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
