@@ -15,7 +15,7 @@
 #define PING_SHARE 4 /* a longer pause is this part of the time for which no ping was fetched */
 
 #define FETCH_LIMIT SECOND /* far longer than a remote read of one packet takes */
-#define FLUSH_TIME (2 * MILLISECOND) /* a card fails a send on a broken connection within this */
+#define FLUSH_TIME (2 * MILLISECOND) /* allowed for a broken connection to fail a new send */
 #define MOST_ERRORS 4096 /* more than a completion queue holds */
 
 static struct packet *new_ping(struct wire *wire)

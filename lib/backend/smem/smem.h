@@ -42,8 +42,8 @@ struct smem_member {
 };
 
 struct smem {
+	struct activity activity; /* first, since it has the strictest alignment */
 	struct shmbell_group group;
-	struct activity activity;
 
 	/* Constant once the join has succeeded, apart from the worker's use of the object. */
 	struct shmbell_vendor *vendor;
