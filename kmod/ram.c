@@ -98,11 +98,6 @@ static int ram_reserve(struct address_space *mapping, pgoff_t pages)
 		if (fatal_signal_pending(current))
 			return -EINTR;
 		page = shmem_read_mapping_page_gfp(mapping, index, gfp);
-		if (IS_ERR(page)) {
-			/* Reclaimed dentries and inodes stay charged for a grace period. */
-			rcu_barrier();
-			page = shmem_read_mapping_page_gfp(mapping, index, gfp);
-		}
 		if (IS_ERR(page))
 			return -ENOMEM;
 		/* A clean page counts as a hole that may be dropped. */
@@ -131,6 +126,15 @@ static int ram_create(struct shmbell_region *region)
 	file->private_data = quota; /* from here on, the file's release uncharges */
 
 	err = ram_reserve(file->f_mapping, pages);
+	if (err == -ENOMEM) {
+		/*
+		 * Dentries and inodes that were reclaimed for us stay charged for a grace period.
+		 * Do not keep the cgroup full meanwhile: its other tasks would be OOM-killed.
+		 */
+		shmem_truncate_range(file_inode(file), 0, -1);
+		rcu_barrier();
+		err = ram_reserve(file->f_mapping, pages);
+	}
 	if (err) {
 		/* The release is deferred, and the name's next creator may be waiting for room. */
 		ram_empty(file);

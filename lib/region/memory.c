@@ -2,8 +2,8 @@
 /*
  * A page that is over a cgroup's limit is not refused: it wakes the OOM killer. But a socket's
  * SO_RESERVE_MEM is charged to the same cgroups, reclaims and swaps as a page would, and then fails
- * with ENOMEM. So memory is taken in small steps, and before each a socket that is never connected
- * reserves somewhat more and gives it back.
+ * with ENOMEM. So a socket that is never connected reserves the memory first, and lets
+ * go of it in small steps while the pages take its place.
  *
  * That needs Linux 5.16 and cgroup v2. Elsewhere the cgroups' files are read, as the machine's are.
  */
@@ -29,18 +29,21 @@
 #endif
 
 #define STEP (256 * KIB)
-#define LOOK_AHEAD (16 * STEP) /* so that many processes can each take a step at once */
-#define SPARE MIB /* for the rest of the join */
+#define BATCH (16 * STEP)
+#define TCP_SHARE 64 /* of the memory: a quarter of what puts TCP under pressure by default */
+#define MAX_CLAIM (512 * MIB) /* the option takes up to 1 GiB */
+#define SPARE MIB /* must be free beside a batch, for other processes and the rest of the join */
 #define PAUSES 6 /* of up to 65 ms each, before a refusal is final */
 #define STALL (SECOND / 2) /* a step that takes longer has been waiting */
 
 struct reservation {
 	uint64_t bytes, done;
+	uint64_t claimed; /* the socket holds what lies between @done and this */
 	/* Takes @bytes from @done on. Gives 0, or -1 and errno. */
 	int (*take)(const struct reservation *r, uint64_t bytes);
 	int fd;
 	char *memory;
-	int probe; /* the socket, or -1 if it cannot tell */
+	int socket; /* -1 if it cannot reserve */
 };
 
 /* The page tables, and the kernel's other records of the pages, take room too. */
@@ -70,43 +73,56 @@ int memory_refused(uint64_t bytes)
 	return refused(bytes, 0, false);
 }
 
-static bool cgroup_grants(int probe, uint64_t bytes)
+/* Have @fd hold @bytes in all. */
+static bool hold(int fd, uint64_t bytes)
 {
-	int size = (int)bytes, none = 0;
+	int size = (int)bytes;
 
-	if (setsockopt(probe, SOL_SOCKET, SO_RESERVE_MEM, &size, sizeof(size)))
-		return false;
-	setsockopt(probe, SOL_SOCKET, SO_RESERVE_MEM, &none, sizeof(none));
-	return true;
+	return !setsockopt(fd, SOL_SOCKET, SO_RESERVE_MEM, &size, sizeof(size));
 }
 
 /* Even one byte is refused where sockets are not charged, or TCP has used up its own allowance. */
-static int open_probe(void)
+static int open_socket(void)
 {
-	int probe = private_fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	int fd = private_fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
 
-	if (probe >= 0 && !cgroup_grants(probe, 1))
-		private_close(&probe);
-	return probe;
+	if (fd >= 0 && !hold(fd, 1))
+		private_close(&fd);
+	return fd;
 }
 
-static bool has_room(const struct reservation *r)
+static bool claim(struct reservation *r, uint64_t most)
+{
+	uint64_t bytes = min_u64(with_overhead(r->bytes) - r->done, most);
+
+	if (!hold(r->socket, bytes + SPARE))
+		return false;
+	r->claimed = r->done + bytes;
+	return true;
+}
+
+/* Of rivals, the first to claim all that it needs wins. What fits only by swapping comes in batches. */
+static bool claim_batch(struct reservation *r)
 {
 	uint64_t left = with_overhead(r->bytes) - r->done;
+	struct limit machine = machine_limit(true);
 
-	if (!(r->done % LOOK_AHEAD) &&
-	    (machine_limit(true).room < left || (r->probe < 0 && cgroup_limit().room < left)))
+	if (machine.room < left)
 		return false;
-	return r->probe < 0 || cgroup_grants(r->probe, min_u64(left, LOOK_AHEAD) + SPARE);
+	if (r->socket < 0)
+		return cgroup_limit().room >= left;
+	return r->claimed >= min_u64(r->done + BATCH, r->bytes) ||
+	       claim(r, align_up(min_u64(machine.bytes / TCP_SHARE, MAX_CLAIM), BATCH)) ||
+	       claim(r, BATCH);
 }
 
 /*
  * Some of what the kernel has reclaimed comes free a moment later. And processes that share a limit
  * run out together: the pauses are random, so that the first to give up leaves room for the others.
  */
-static bool await_room(const struct reservation *r, int64_t deadline)
+static bool await_batch(struct reservation *r, int64_t deadline)
 {
-	for (int pauses = 0; !has_room(r); pauses++) {
+	for (int pauses = 0; !claim_batch(r); pauses++) {
 		uint16_t microseconds;
 
 		if (pauses == PAUSES || clock_now() >= deadline ||
@@ -118,18 +134,31 @@ static bool await_room(const struct reservation *r, int64_t deadline)
 	return true;
 }
 
+/* Gives 0 or a positive errno. */
+static int take_step(struct reservation *r, int64_t deadline)
+{
+	uint64_t end = min_u64(r->done + STEP, r->bytes);
+
+	if (!(r->done % BATCH) && !await_batch(r, deadline))
+		return ENOMEM;
+	if (r->socket >= 0)
+		hold(r->socket, r->claimed - end);
+	if (r->take(r, end - r->done))
+		return errno;
+	r->done = end;
+	return 0;
+}
+
 /* As with copying a message, the time that the work itself takes does not count as waiting. */
 static int take_steps(struct reservation *r, int64_t deadline)
 {
 	for (int64_t began = clock_now(), now; r->done < r->bytes; began = now) {
-		uint64_t step = min_u64(r->bytes - r->done, STEP);
-		int error = !await_room(r, deadline) ? ENOMEM : r->take(r, step) ? errno : 0;
+		int error = take_step(r, deadline);
 
 		if (error == ENOMEM || error == ENOSPC)
 			return refused(r->bytes, r->done, true);
 		if (error && error != EINTR)
 			return fail_errno("reserve the memory");
-		r->done += error ? 0 : step;
 		now = clock_now();
 		if (r->done < r->bytes && now >= deadline && (error || now - began > STALL))
 			return fail(ETIMEDOUT, "timed out after reserving %s of %s",
@@ -142,9 +171,9 @@ static int reserve(struct reservation *r, int64_t deadline)
 {
 	int ret;
 
-	r->probe = open_probe();
+	r->socket = open_socket();
 	ret = take_steps(r, deadline);
-	private_close(&r->probe);
+	private_close(&r->socket);
 	return ret;
 }
 

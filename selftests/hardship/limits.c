@@ -15,6 +15,9 @@
 static void make_cgroups(const char *file, const char *limit)
 {
 	write_file(ROOT "/cgroup.subtree_control", "+memory");
+	/* A case that failed has left them. */
+	rmdir(INNER);
+	rmdir(LIMITED);
 	SYS(mkdir(LIMITED, 0755));
 	SYS(mkdir(INNER, 0755));
 	write_file(LIMITED "/cgroup.subtree_control", "+memory");
@@ -76,7 +79,7 @@ static void race(int index)
 	await(2 * RACERS);
 }
 
-CASE(of_creators_that_race_for_room_for_one_none_is_killed, MEMORY | NAMES)
+CASE(of_creators_that_race_for_room_for_one_one_wins_and_none_is_killed, MEMORY | NAMES)
 {
 	pid_t pids[RACERS];
 
@@ -88,7 +91,7 @@ CASE(of_creators_that_race_for_room_for_one_none_is_killed, MEMORY | NAMES)
 	for (int i = 0; i < RACERS; i++)
 		reap(pids[i]);
 	remove_cgroups();
-	CHECK_LE(board->value[0], 1);
+	CHECK_EQ(board->value[0], 1);
 }
 
 /* The kernel's caches of names are reclaimed as page cache is, and count as used until then. */
@@ -148,20 +151,17 @@ CASE(a_throttled_reservation_times_out, MEMORY | NAMES)
 	remove_cgroups();
 }
 
-static void join_strictly(int unused)
-{
-	GIVES(-ENOMEM, TRY_JOIN(0, 1, .common_bytes = 64 * MIB));
-	SAYS("the machine's commit limit");
-}
-
 CASE(strict_overcommit_is_named, MEMORY | NAMES)
 {
 	long committed = strtol(proc_field("/proc/meminfo", "Committed_AS"), NULL, 10);
+	int result;
 
 	IN_A_GUEST();
 	write_file("/proc/sys/vm/overcommit_kbytes", text("%ld", committed + 32 * 1024));
 	write_file("/proc/sys/vm/overcommit_memory", "2");
-	reap(start(join_strictly, 0));
+	result = TRY_JOIN(0, 1, .common_bytes = 64 * MIB);
 	write_file("/proc/sys/vm/overcommit_memory", "0");
 	write_file("/proc/sys/vm/overcommit_ratio", "50");
+	GIVES(-ENOMEM, result);
+	SAYS("the machine's commit limit");
 }
