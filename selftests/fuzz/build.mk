@@ -52,7 +52,7 @@ $(FUZZ)/sockets: private WRAP := $(FUZZ_SERIAL) socket connect accept4 send recv
 	kernel_module_loaded memfd_listen memfd_connect memory_reserve
 
 $(FUZZ)/region $(FUZZ)/network: $(FUZZ_SUPPORT)/calls.o
-$(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space memory_check secure_getenv \
+$(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space memory_allocate secure_getenv \
 	$(addprefix library_,open close settings) $(addprefix place_,listen accept connect) \
 	$(addprefix shmbell_vendor_,open table close) shmbell_loop_run
 

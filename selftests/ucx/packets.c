@@ -171,6 +171,7 @@ enum nonsense {
 	PUT_BEYOND_THE_MEMORY,
 	GET_BEYOND_THE_MEMORY,
 	ANSWER_TO_NOTHING,
+	NUMBER_TOO_FAR_AHEAD,
 	BEYOND_THE_WINDOW,
 	NONSENSES
 };
@@ -205,6 +206,9 @@ static void emit_nonsense(enum nonsense nonsense)
 		emit(PACKET_WHOLE, 5, 2, 8);
 		emit(PACKET_WHOLE, 5, 2, 8);
 		break;
+	case NUMBER_TOO_FAR_AHEAD:
+		emit(PACKET_WHOLE, INT16_MAX + 1, 2, 8);
+		break;
 	case PUT_BEYOND_THE_MEMORY:
 		emit(PACKET_PUT, 0, MEMORY_BYTES - 7, 8);
 		break;
@@ -233,6 +237,18 @@ CASE(nonsense_breaks_only_its_own_link, 0)
 		GIVES(-EPROTO, put(g, 1, 1, 8));
 		OK(put(g, 0, 1, 8));
 		OK(take(g, 0, 1, 8));
+		withdraw(g);
+	}
+}
+
+CASE(a_leave_is_a_death_if_either_side_has_dropped_packets, 0)
+{
+	for (int leaver_dropped = 0; leaver_dropped < 2; leaver_dropped++) {
+		struct shmbell_group *g = intrude();
+
+		emit(leaver_dropped ? PACKET_CREDIT : PACKET_ANSWER, 0, 0, 0);
+		emit(PACKET_BYE, 1, leaver_dropped, 0);
+		until_state(g, 1, SHMBELL_PEER_DIED);
 		withdraw(g);
 	}
 }

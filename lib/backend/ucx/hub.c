@@ -31,6 +31,8 @@ struct guest {
 	int rank; /* what it asked for, and then what it holds */
 	uint64_t arrival, job;
 	struct rankset news; /* ranks whose latest record it lacks */
+	struct rankset senders; /* those of them that had sent it something, and have left */
+	struct rankset receivers; /* what it has said in leaving */
 	bool owed_ready, leaves, waits_for_room;
 };
 
@@ -67,7 +69,7 @@ int hub_open(struct ucx *ucx, const struct place *place)
 	return 0;
 }
 
-static const struct record *record_of(const struct ucx *ucx, int rank)
+static struct record *record_of(const struct ucx *ucx, int rank)
 {
 	return rank ? ucx->hub->records[rank] : ucx->record;
 }
@@ -78,8 +80,12 @@ static int send_news(struct ucx *ucx, struct guest *guest)
 	int ret = line_flush(&guest->line), rank;
 
 	while (!ret && (rank = rankset_next(&guest->news, 0)) >= 0) {
+		struct record *record = record_of(ucx, rank);
+
+		record->receiver = rankset_has(&guest->senders, rank);
+		rankset_remove(&guest->senders, rank);
 		rankset_remove(&guest->news, rank);
-		ret = line_send(&guest->line, &record_of(ucx, rank)->memo);
+		ret = line_send(&guest->line, &record->memo);
 	}
 	if (!ret && guest->owed_ready) {
 		guest->owed_ready = false;
@@ -102,16 +108,19 @@ static void brief(struct ucx *ucx, struct guest *guest)
 	guest->waits_for_room = waits;
 }
 
-static void publish(struct ucx *ucx, int rank)
+static void publish(struct ucx *ucx, int rank, const struct rankset *receivers)
 {
 	for (int other = 1; other < ucx->group.ranks; other++) {
 		struct guest *guest = ucx->hub->holders[other];
 
-		if (guest) {
-			rankset_add(&guest->news, rank);
-			brief(ucx, guest);
-		}
+		if (!guest)
+			continue;
+		if (rankset_has(receivers, other))
+			rankset_add(&guest->senders, rank);
+		rankset_add(&guest->news, rank);
+		brief(ucx, guest);
 	}
+	ucx->hub->records[rank]->receiver = rankset_has(receivers, 0);
 	link_notice(ucx, ucx->hub->records[rank]);
 }
 
@@ -137,7 +146,7 @@ static void drop(struct ucx *ucx, struct guest *guest)
 					  was.leaves ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_DIED);
 	record->address_bytes = 0;
 	record->memo.bytes = sizeof(*record);
-	publish(ucx, was.rank);
+	publish(ucx, was.rank, &was.receivers);
 }
 
 static void log_refusal(const struct ucx *ucx, const struct guest *guest, const char *why)
@@ -173,18 +182,45 @@ static int answer(struct ucx *ucx, struct guest *guest, enum verdict verdict, in
 	return line_send(&guest->line, &answer.memo) || refused ? -EACCES : 0;
 }
 
+void hub_tell_unreached(struct ucx *ucx, int from, int to)
+{
+	const struct unreached memo = { { MEMO_UNREACHED, sizeof(memo) }, (uint32_t)from };
+	struct guest *guest = ucx->hub->holders[to];
+
+	if (!guest || guest->line.out)
+		return;
+	line_send(&guest->line, &memo.memo);
+	brief(ucx, guest);
+}
+
+/* Whether a member may say @memo. */
+static bool take_memo(struct ucx *ucx, struct guest *guest, const struct memo *memo)
+{
+	const struct leaving *leaving = leaving_check(memo);
+	int rank = unreached_check(memo, &ucx->sizes);
+
+	if (rank >= 0) {
+		hub_tell_unreached(ucx, guest->rank, rank);
+		return true;
+	}
+	if (!leaving || guest->leaves)
+		return false;
+	guest->leaves = true;
+	guest->receivers = leaving->receivers;
+	return true;
+}
+
 static void serve_member(struct ucx *ucx, struct guest *guest)
 {
 	struct memo *memo;
 	int ret;
 
-	while (!(ret = line_read(&guest->line, sizeof(*memo), &memo))) {
-		bool expected = memo->kind == MEMO_LEAVING && !guest->leaves;
+	while (!(ret = line_read(&guest->line, ASK_MAX, &memo))) {
+		bool expected = take_memo(ucx, guest, memo);
 
 		free(memo);
 		if (!expected)
 			break;
-		guest->leaves = true;
 	}
 	if (ret == -EAGAIN)
 		brief(ucx, guest);
@@ -261,22 +297,10 @@ static enum verdict find_rank(struct ucx *ucx, int *rank)
 	return verdict;
 }
 
-static struct holder next_holder(const struct record *previous)
-{
-	struct holder old = previous ? previous->holder : (struct holder){ 0 };
-	uint32_t generation = word_generation(old.word), bit = 1U << (generation % 32);
-
-	return (struct holder){
-		.word = holder_word(generation_add(generation, 1), SHMBELL_HOLDER_HELD),
-		.died = holder_last_death(&old),
-		.history = word_state(old.word) == SHMBELL_HOLDER_DIED ? old.history | bit :
-									 old.history & ~bit,
-	};
-}
-
 /* Takes *@memo over if it admits the guest. */
 static int take_record(struct ucx *ucx, struct guest *guest, struct memo **memo)
 {
+	static const struct holder never_held;
 	struct record *record = record_check(*memo, true);
 	struct hub *hub = ucx->hub;
 	int rank = guest->rank, ret;
@@ -297,7 +321,9 @@ static int take_record(struct ucx *ucx, struct guest *guest, struct memo **memo)
 
 	*memo = NULL;
 	record->rank = (uint32_t)rank;
-	record->holder = next_holder(hub->records[rank]);
+	record->holder =
+		holder_next(hub->records[rank] ? &hub->records[rank]->holder : &never_held);
+	record->order = ++hub->arrivals;
 	free(hub->records[rank]);
 	hub->records[rank] = record;
 	hub->holders[rank] = guest;
@@ -307,7 +333,7 @@ static int take_record(struct ucx *ucx, struct guest *guest, struct memo **memo)
 	for (int other = 0; other < ucx->group.ranks; other++)
 		if (record_of(ucx, other))
 			rankset_add(&guest->news, other);
-	publish(ucx, rank);
+	publish(ucx, rank, &guest->receivers);
 	return 0;
 }
 
@@ -406,9 +432,8 @@ void hub_accept(struct ucx *ucx)
 	}
 }
 
-void hub_announce_leave(struct ucx *ucx)
+void hub_announce_leave(struct ucx *ucx, const struct leaving *leaving)
 {
-	static const struct memo leaving = { MEMO_LEAVING, sizeof(leaving) };
 	struct hub *hub = ucx->hub;
 
 	unwatch(ucx, hub->listener);
@@ -419,7 +444,7 @@ void hub_announce_leave(struct ucx *ucx)
 		if (guest->line.fd >= 0 && guest->stage != STAGE_MEMBER)
 			drop(ucx, guest);
 		else if (guest->line.fd >= 0 && !guest->line.out)
-			line_send(&guest->line, &leaving);
+			line_send(&guest->line, &leaving->memo);
 	}
 }
 

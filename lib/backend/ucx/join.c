@@ -9,13 +9,14 @@
 #include <unistd.h>
 
 #include "backend/pids.h"
+#include "backend/ucx/descriptors.h"
 #include "backend/ucx/library.h"
 #include "backend/ucx/ucx.h"
 #include "base/error.h"
+#include "base/stdfd.h"
 #include "region/memory.h"
 
-#define COURTESY_NS (500 * MILLISECOND) /* for members to answer a hello or a bye */
-#define FLUSH_NS (3 * SECOND) /* for them to take what a leaver has yet to send */
+#define START_DESCRIPTORS 20 /* ours, and those that UCX takes until its thread runs */
 
 #define FEATURES                                                                           \
 	(SHMBELL_FEATURE_BELLS | SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES |  \
@@ -41,14 +42,12 @@ static void destroy(struct ucx *ucx)
 	free(ucx->record);
 	group_destroy(&ucx->group);
 	free(ucx);
+	stdfd_release();
 }
 
 static bool awaits_answer(const struct ucx *ucx, const struct link *link)
 {
-	if (!link->session.peer || link->rank == ucx->group.rank)
-		return false;
-	return ucx->leaving ? !link->session.bye_seen && !link->channel.failure :
-			      !link->session.known || !link_clear(ucx, link);
+	return link->session.peer && (!link->session.known || !link_clear(ucx, link));
 }
 
 static int check_answers(struct ucx *ucx, struct waiter *waiter UNUSED)
@@ -59,55 +58,12 @@ static int check_answers(struct ucx *ucx, struct waiter *waiter UNUSED)
 	return 0;
 }
 
-/* Whether all members have answered. One that is stopped or cut off only delays us a little. */
-static bool await_answers(struct ucx *ucx, int64_t timeout_ns)
-{
-	struct waiter waiter = { .check = check_answers };
-	int ret;
-
-	ucx->greeting = true;
-	ret = ucx_wait(ucx, &waiter, timeout_ns);
-	ucx->greeting = false;
-	return !ret;
-}
-
-/* Whether something that the caller takes for sent may be lost if we close now. */
-static bool has_unsent(const struct ucx *ucx)
-{
-	for (int rank = 0; rank < ucx->group.ranks; rank++) {
-		const struct link *link = &ucx->links[rank];
-
-		if (awaits_answer(ucx, link) && link->session.next_out > 1)
-			return true;
-	}
-	return false;
-}
-
-static void say_goodbye(struct ucx *ucx)
-{
-	ucx->leaving = true;
-	if (ucx->hub)
-		hub_announce_leave(ucx);
-	else
-		member_announce_leave(ucx);
-	for (int rank = 0; rank < ucx->group.ranks; rank++) {
-		uint32_t kept = ucx_holder(ucx, rank)->word ? 0 : ucx->links[rank].bells;
-
-		if (kept && !ucx->hub && ucx->links[0].session.peer)
-			packet_tell(ucx, &ucx->links[0], PACKET_RING_LATER,
-				    (uint64_t)rank << 32 | kept);
-		rankset_add(&ucx->untended, rank);
-	}
-	links_tend(ucx);
-	if (!await_answers(ucx, COURTESY_NS) && has_unsent(ucx))
-		await_answers(ucx, FLUSH_NS - COURTESY_NS);
-}
-
 static void ucx_leave(struct shmbell_group *group)
 {
 	group_lock(group);
-	say_goodbye(to_ucx(group));
+	leave_say_goodbye(to_ucx(group));
 	group_unlock(group);
+	leave_delist(to_ucx(group));
 	destroy(to_ucx(group));
 }
 
@@ -205,24 +161,11 @@ static int await_step(struct shmbell_group *group, int64_t timeout_ns)
 
 static const struct exchange_ops exchange_ops = { .send = packet_send_note, .wait = await_step };
 
-static int make_memory(struct ucx *ucx)
+static int make_memory(struct ucx *ucx, int64_t deadline)
 {
 	uint64_t bytes = ucx->sizes.memory_bytes;
-	void *memory;
-	int ret;
 
-	if (!bytes)
-		return 0;
-	ret = bytes > PTRDIFF_MAX / 2 ? memory_refused(bytes) : memory_check(bytes);
-	if (ret)
-		return ret;
-	memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-		      MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-	if (memory == MAP_FAILED)
-		return memory_refused(bytes);
-	madvise(memory, bytes, MADV_DONTFORK);
-	ucx->memory = memory;
-	return 0;
+	return bytes ? memory_allocate(bytes, deadline, &ucx->memory) : 0;
 }
 
 static int make_record(struct ucx *ucx)
@@ -253,7 +196,11 @@ static int make_record(struct ucx *ucx)
 
 static int make_links(struct ucx *ucx)
 {
-	ucx->group.ranks = (int)ucx->sizes.ranks;
+	int peers = (int)ucx->sizes.ranks - 1;
+
+	if (!descriptors_free((ucx->hub ? 2 * peers : peers) + DESCRIPTORS_SPARE))
+		return descriptors_refused("a connection to each rank");
+	ucx->group.ranks = peers + 1;
 	ucx->window = window_bytes(ucx->group.ranks);
 	ucx->scratch = malloc(PART_MAX);
 	ucx->links = ucx->scratch ? calloc(ucx->sizes.ranks, sizeof(*ucx->links)) : NULL;
@@ -298,6 +245,7 @@ static int take_rank(struct ucx *ucx, const struct shmbell_config *config, int64
 		const struct record *own = roster[ucx->group.rank] ?: ucx->record;
 
 		ucx->generation = word_generation(own->holder.word);
+		ucx->record->order = own->order;
 		group_set_activity(&ucx->group, &ucx->activity, own->holder.word);
 		for (int rank = 0; rank < ucx->group.ranks; rank++)
 			ends_begin(&ucx->group.match.ends, rank, &never_held);
@@ -336,14 +284,16 @@ static int settle_in(struct ucx *ucx, int64_t deadline)
 	ucx->exchange = exchange_create(&ucx->group, &exchange_ops);
 	ret = ucx->exchange ? thread_begin(ucx) : fail(ENOMEM, "out of memory");
 	if (ret) {
-		member_announce_leave(ucx);
+		member_announce_leave(ucx, NULL);
 		return ret;
 	}
-	if (left_ns <= 0 || await_answers(ucx, left_ns < COURTESY_NS ? left_ns : COURTESY_NS))
+	/* A member that is stopped or cut off only delays us a little. */
+	if (left_ns <= 0 ||
+	    ucx_await_links(ucx, check_answers, left_ns < COURTESY_NS ? left_ns : COURTESY_NS))
 		return 0;
 	ret = check_reach(ucx);
 	if (ret)
-		say_goodbye(ucx);
+		leave_say_goodbye(ucx);
 	return ret;
 }
 
@@ -375,11 +325,15 @@ int ucx_join(const char *address, const char *name, const struct shmbell_config 
 	ret = group_init(&ucx->group, address, config);
 	ucx->group.locking = true;
 	ucx->job = job;
+	/* UCX's own thread accepts connections at any time, so this lasts as long as the group. */
+	stdfd_reserve();
+	if (!ret && !descriptors_free(START_DESCRIPTORS))
+		ret = descriptors_refused("starting UCX");
 	ret = ret ?: watch_open(ucx);
 	ret = ret ?: transport_open(&ucx->transport, packet_arrive, ucx);
 	ret = ret ?: meet(ucx, name, config, deadline);
 	ret = ret ?: make_links(ucx);
-	ret = ret ?: make_memory(ucx);
+	ret = ret ?: make_memory(ucx, deadline);
 	ret = ret ?: make_record(ucx);
 	ret = ret ?: take_rank(ucx, config, deadline);
 	if (!ret) {
@@ -387,11 +341,13 @@ int ucx_join(const char *address, const char *name, const struct shmbell_config 
 		ret = settle_in(ucx, deadline);
 		group_unlock(&ucx->group);
 	}
-	if (ret)
+	if (ret) {
 		destroy(ucx);
-	else
-		*group = &ucx->group;
-	return ret;
+		return ret;
+	}
+	leave_enlist(ucx);
+	*group = &ucx->group;
+	return 0;
 }
 
 int ucx_check_name(const char *name)

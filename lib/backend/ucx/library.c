@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backend/ucx/descriptors.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -137,6 +138,7 @@ int library_open(const struct ucp_table **ucp)
 	pthread_mutex_lock(&lock);
 	ret = use(ucp);
 	pthread_mutex_unlock(&lock);
+	errno = 0; /* for library_failed() */
 	return ret;
 }
 
@@ -208,6 +210,8 @@ int library_failed(const struct ucp_table *ucp, const char *action, ucx_status s
 		    status == UCX_UNREACHABLE ? EHOSTUNREACH :
 						EIO;
 
+	if (errno == EMFILE)
+		return descriptors_refused("UCX's devices; UCX_NET_DEVICES can name fewer");
 	return fail(error, "UCX cannot %s: %s%s%s", action, ucp->ucs_status_string(status),
 		    *complaint ? ": " : "", complaint);
 }

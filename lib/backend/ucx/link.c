@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * A link's life: from the roster's news of a holder, through hellos, to its end. A leaver's last
- * packet says bye. Any other end is rank 0's word, since a connection that fails may only be cut.
+ * A link's life: from the roster's news of a holder to its end. A leaver's last packet says bye, and
+ * so shows that nothing is lost. Any other end is rank 0's word, since a connection that fails may
+ * only be cut.
  */
 #include "backend/ucx/ucx.h"
 
@@ -10,8 +11,6 @@
 #include "base/log.h"
 
 #define GRACE_NS (20 * MILLISECOND) /* for a dead rank's last packets to catch up with the news */
-#define RETRY_NS (100 * MILLISECOND)
-#define RETRY_DOUBLINGS 6
 #define DRAIN_POLLS 64 /* enough for UCX to look at every connection */
 
 void link_init(struct ucx *ucx, int rank)
@@ -60,18 +59,10 @@ void link_break(struct ucx *ucx, struct link *link, const char *why)
 	match_event(&group->match);
 }
 
-static void set_alarm(struct ucx *ucx, struct link *link, int64_t delay_ns)
+void link_set_alarm(struct ucx *ucx, struct link *link, int64_t delay_ns)
 {
 	link->session.alarm = clock_now() + delay_ns;
 	watch_alarm(ucx, link->session.alarm);
-}
-
-static void dial(struct ucx *ucx, struct link *link)
-{
-	channel_connect(&link->channel, link->session.record->data);
-	link->session.owe_hello = true;
-	rankset_add(&ucx->untended, link->rank);
-	watch_nudge(ucx);
 }
 
 static void open_session(struct ucx *ucx, struct link *link, const struct record *record)
@@ -91,13 +82,17 @@ static void open_session(struct ucx *ucx, struct link *link, const struct record
 	link->in.eager = ucx->record->eager;
 	if (link->rank == ucx->group.rank)
 		session->heard = session->known = true;
-	else
-		dial(ucx, link);
+	else if (record->order > ucx->record->order)
+		connect_dial(ucx, link);
 }
 
 static void close_session(struct ucx *ucx, struct link *link, bool gently)
 {
-	channel_disconnect(&link->channel, gently);
+	/* UCX's request, which connect.c describes, may still be on its way to this endpoint. */
+	if (!link->session.known && channel_free(&link->channel))
+		channel_abandon(&link->channel);
+	else
+		channel_disconnect(&link->channel, gently);
 	channel_drop_queue(&link->channel);
 	link->channel.failure = 0;
 	free(link->session.record);
@@ -139,13 +134,16 @@ static void end(struct ucx *ucx, struct link *link, uint32_t state)
 	struct holder holder = *ucx_holder(ucx, link->rank);
 	struct session *session = &link->session;
 
-	if (!session->has_left)
+	if (!session->bye)
 		drain(ucx, link);
-	if (session->has_left) {
-		state = SHMBELL_HOLDER_LEFT;
-		packet_tell(ucx, link, PACKET_BYE_SEEN, 0);
+	if (session->bye) {
+		state = session->bye;
+		packet_tell(ucx, link, PACKET_CONFIRM, PACKET_BYE);
 	}
-	close_session(ucx, link, session->has_left);
+	/* We have dropped its messages. */
+	if (rankset_has(&ucx->group.match.broken, link->rank))
+		state = SHMBELL_HOLDER_DIED;
+	close_session(ucx, link, session->bye);
 	holder.word = holder_word(word_generation(holder.word), state);
 	change_holder(ucx, link, &holder);
 	watch_nudge(ucx);
@@ -165,9 +163,43 @@ static void doom(struct ucx *ucx, struct link *link, uint32_t state)
 		end(ucx, link, state);
 	} else if (!link->session.fate) {
 		link->session.fate = state;
-		set_alarm(ucx, link, GRACE_NS);
+		link_set_alarm(ucx, link, GRACE_NS);
 		rankset_add(&ucx->untended, link->rank);
 	}
+}
+
+/* How the end of @generation counts unless its bye has come. */
+static uint32_t fate_of(const struct record *record, uint32_t generation)
+{
+	return record->receiver ? SHMBELL_HOLDER_DIED : holder_state(&record->holder, generation);
+}
+
+/*
+ * The holder of @record, which comes after @ours. The ends that we have seen stay as we have seen
+ * them, since rank 0 does not know which leave has cost us something.
+ */
+static struct holder follow(const struct holder *ours, const struct record *record)
+{
+	uint32_t seen = word_generation(ours->word), latest = word_generation(record->holder.word);
+	struct holder holder = record->holder, next = holder_next(ours);
+
+	for (int age = 1; age <= 32; age++) {
+		uint32_t generation = generation_add(latest, -age), bit = 1U << (generation % 32);
+
+		if (!generation_after(generation, seen))
+			holder.history = (holder.history & ~bit) | (next.history & bit);
+	}
+	if (!holder.died || !generation_after(word_generation(holder.died), seen))
+		holder.died = next.died;
+
+	/* We have had no session with the later ones, and so got nothing from them. */
+	if (record->receiver && word_ended(holder.word)) {
+		holder.word = holder_word(latest, SHMBELL_HOLDER_DIED);
+	} else if (record->receiver && holder.word != next.word) {
+		holder.died = holder_word(generation_add(latest, -1), SHMBELL_HOLDER_DIED);
+		holder.history |= 1U << (word_generation(holder.died) % 32);
+	}
+	return holder;
 }
 
 void link_notice(struct ucx *ucx, const struct record *record)
@@ -175,20 +207,22 @@ void link_notice(struct ucx *ucx, const struct record *record)
 	uint32_t generation = word_generation(record->holder.word);
 	uint32_t word = ucx_holder(ucx, (int)record->rank)->word;
 	struct link *link = &ucx->links[record->rank];
+	struct holder holder;
 
 	if (word && !generation_after(generation, word_generation(word))) {
 		if (word_held(word) && generation == word_generation(word) &&
 		    word_ended(record->holder.word))
-			doom(ucx, link, word_state(record->holder.word));
+			doom(ucx, link, fate_of(record, generation));
 		return;
 	}
 	if (word_held(word))
-		end(ucx, link, holder_state(&record->holder, word_generation(word)));
+		end(ucx, link, link->session.fate ?: fate_of(record, word_generation(word)));
+	holder = follow(ucx_holder(ucx, link->rank), record);
 	/* Bells that were kept for the first holder pass to no other. */
 	if (record->holder.word != holder_word(1, SHMBELL_HOLDER_HELD))
 		link->bells = 0;
 	note_pid(ucx, record);
-	change_holder(ucx, link, &record->holder);
+	change_holder(ucx, link, &holder);
 	if (word_held(record->holder.word))
 		open_session(ucx, link, record);
 }
@@ -198,14 +232,15 @@ void link_lose_leader(struct ucx *ucx)
 	ucx->leaderless = true;
 	ucx->transport.failures = true;
 	if (word_held(ucx_holder(ucx, 0)->word))
-		doom(ucx, &ucx->links[0],
-		     ucx->leader_leaves ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_DIED);
+		doom(ucx, &ucx->links[0], ucx->leader_fate ?: SHMBELL_HOLDER_DIED);
+	/* From now on only a connection can show that a rank has died. */
+	for (int rank = 1; rank < ucx->group.ranks; rank++)
+		connect_unprompted(ucx, &ucx->links[rank]);
 }
 
 static void handle_failure(struct ucx *ucx, struct link *link)
 {
 	struct session *session = &link->session;
-	struct shmbell_group *group = &ucx->group;
 
 	/* Without rank 0, nobody has a better word. But whoever hears our bye closes the link. */
 	if (session->fate || (ucx->leaderless && !ucx->leaving)) {
@@ -213,15 +248,7 @@ static void handle_failure(struct ucx *ucx, struct link *link)
 		return;
 	}
 	rankset_remove(&ucx->untended, link->rank);
-	if (session->alarm || (session->heard && !link->channel.ep))
-		return;
-	log_at(SHMBELL_LOG_DEBUG, "%s: the connection to %s failed: %s", group->address,
-	       group_label(group, link->rank),
-	       ucx->transport.ucp->ucs_status_string(link->channel.failure));
-	channel_disconnect(&link->channel, false);
-	/* Until then only hellos have gone out, so nothing is lost. */
-	if (!session->heard)
-		set_alarm(ucx, link, RETRY_NS << min_u64(session->retries++, RETRY_DOUBLINGS));
+	connect_failed(ucx, link);
 }
 
 void links_ring_alarms(struct ucx *ucx)
@@ -239,31 +266,9 @@ void links_ring_alarms(struct ucx *ucx)
 			end(ucx, link, link->session.fate);
 		} else {
 			link->session.alarm = 0;
-			dial(ucx, link);
+			connect_dial(ucx, link);
 		}
 	}
-}
-
-/*
- * The first packet that is not inline makes UCX choose its protocols, and 1.13 exchange messages of
- * its own. It aborts if the peer ends while one of those waits for a connection. So that packet is
- * the hello that follows the peer's, when both directions are connected and idle.
- */
-static void say_hello(struct ucx *ucx, struct link *link)
-{
-	const struct packet hello = {
-		.kind = PACKET_HELLO,
-		.from = (uint8_t)ucx->group.rank,
-		.stamp = link->session.stamp,
-		.value = link->session.heard,
-	};
-
-	if (link->session.heard)
-		link->session.owe_hello =
-			channel_emit_parcel(&link->channel, &hello, sizeof(hello), "", 1);
-	else
-		link->session.owe_hello =
-			channel_emit(&link->channel, &hello, sizeof(hello), NULL, 0);
 }
 
 /* Bells and credit merge while the channel is busy, so they take no room however long that lasts. */
@@ -271,7 +276,7 @@ static void send_owed(struct ucx *ucx, struct link *link)
 {
 	struct session *session = &link->session;
 
-	if (link->bells && (link_clear(ucx, link) || ucx->leaving)) {
+	if (link->bells && link_clear(ucx, link)) {
 		packet_tell(ucx, link, PACKET_RING, link->bells);
 		link->bells = 0;
 	}
@@ -282,9 +287,13 @@ static void send_owed(struct ucx *ucx, struct link *link)
 		packet_tell(ucx, link, PACKET_CREDIT,
 			    (uint64_t)link->in.eager << 32 | link->in.consumed);
 	}
+	if (session->owe_confirm) {
+		session->owe_confirm = false;
+		packet_tell(ucx, link, PACKET_CONFIRM, PACKET_FLUSH);
+	}
 	if (ucx->leaving && !session->said_bye && link->rank != ucx->group.rank) {
 		session->said_bye = true;
-		packet_tell(ucx, link, PACKET_BYE, 0);
+		leave_send_last(ucx, link, PACKET_BYE);
 	}
 }
 
@@ -297,12 +306,10 @@ static void tend(struct ucx *ucx, struct link *link)
 		rankset_remove(&ucx->untended, link->rank);
 		return;
 	}
-	channel_advance(channel, false);
-	if (session->owe_hello && channel_free(channel))
-		say_hello(ucx, link);
+	connect_advance(ucx, link);
 	channel_advance(channel, session->heard);
-	if (session->has_left) {
-		end(ucx, link, SHMBELL_HOLDER_LEFT);
+	if (session->bye) {
+		end(ucx, link, session->bye);
 		return;
 	}
 	send_owed(ucx, link);

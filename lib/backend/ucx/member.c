@@ -184,13 +184,25 @@ static struct record *check_news(const struct ucx *ucx, struct memo *memo)
 	return record_check(memo, word_held(record->holder.word));
 }
 
+/* Whether @memo says that rank 0 leaves, which it does once. */
+static bool take_leaving(struct ucx *ucx, const struct memo *memo)
+{
+	const struct leaving *leaving = leaving_check(memo);
+
+	if (!leaving || ucx->leader_fate)
+		return false;
+	ucx->leader_fate = rankset_has(&leaving->receivers, ucx->group.rank) ? SHMBELL_HOLDER_DIED :
+									       SHMBELL_HOLDER_LEFT;
+	return true;
+}
+
 static int read_roster(struct ucx *ucx, struct record **roster, int64_t deadline)
 {
 	for (;;) {
 		struct record *record;
 		struct memo *memo;
 		int ret = hear(&ucx->leader, &memo, deadline);
-		uint32_t kind;
+		bool ready, leaving;
 
 		if (ret)
 			return ret;
@@ -202,13 +214,11 @@ static int read_roster(struct ucx *ucx, struct record **roster, int64_t deadline
 				continue;
 			return line_failed(-ETIMEDOUT);
 		}
-		kind = memo->kind;
+		ready = memo->kind == MEMO_READY;
+		leaving = take_leaving(ucx, memo);
 		free(memo);
-		if (kind == MEMO_READY)
-			return 0;
-		if (kind != MEMO_LEAVING || ucx->leader_leaves)
-			return line_failed(-EPROTO);
-		ucx->leader_leaves = true;
+		if (!leaving)
+			return ready ? 0 : line_failed(-EPROTO);
 	}
 }
 
@@ -251,16 +261,19 @@ int member_enter(struct ucx *ucx, const struct shmbell_config *config, int64_t d
 		ret = fail_errno("watch a socket");
 	/* Rank 0 may have admitted us, or may yet. */
 	if (ret)
-		member_announce_leave(ucx);
+		member_announce_leave(ucx, NULL);
 	return ret == -ETIMEDOUT ? timed_out(config) : ret;
 }
 
 static int take_news(struct ucx *ucx, struct memo *memo)
 {
 	const struct record *record = check_news(ucx, memo);
+	int unable = unreached_check(memo, &ucx->sizes);
 
-	if (memo->kind == MEMO_LEAVING)
-		ucx->leader_leaves = true;
+	if (take_leaving(ucx, memo))
+		return 0;
+	if (unable >= 0)
+		connect_unprompted(ucx, &ucx->links[unable]);
 	else if (!record)
 		return -EPROTO;
 	else if (record->rank && (int)record->rank != ucx->group.rank)
@@ -288,10 +301,22 @@ void member_serve(struct ucx *ucx)
 	link_lose_leader(ucx);
 }
 
-void member_announce_leave(struct ucx *ucx)
+static void tell_leader(struct ucx *ucx, const struct memo *memo)
 {
-	static const struct memo leaving = { MEMO_LEAVING, sizeof(leaving) };
+	if (ucx->leader.fd >= 0 && !line_flush(&ucx->leader))
+		line_send(&ucx->leader, memo);
+}
 
-	if (ucx->leader.fd >= 0 && !ucx->leader.out)
-		line_send(&ucx->leader, &leaving);
+void member_tell_unreached(struct ucx *ucx, int rank)
+{
+	const struct unreached memo = { { MEMO_UNREACHED, sizeof(memo) }, (uint32_t)rank };
+
+	tell_leader(ucx, &memo.memo);
+}
+
+void member_announce_leave(struct ucx *ucx, const struct leaving *leaving)
+{
+	static const struct leaving silent = { .memo = { MEMO_LEAVING, sizeof(silent) } };
+
+	tell_leader(ucx, &(leaving ?: &silent)->memo);
 }

@@ -9,7 +9,7 @@
 #include "base/fork.h"
 
 _Static_assert(sizeof(struct ask) == 64 && sizeof(struct answer) == 64 &&
-		       sizeof(struct record) == 48,
+		       sizeof(struct record) == 64,
 	       "memos have no padding");
 
 void line_close(struct line *line)
@@ -113,4 +113,33 @@ struct record *record_copy(const struct record *record)
 	struct record *copy = malloc(record->memo.bytes);
 
 	return copy ? memcpy(copy, record, record->memo.bytes) : NULL;
+}
+
+int unreached_check(const struct memo *memo, const struct sizes *sizes)
+{
+	const struct unreached *unreached = (const struct unreached *)memo;
+
+	if (memo->kind != MEMO_UNREACHED || memo->bytes != sizeof(*unreached) ||
+	    unreached->rank >= sizes->ranks)
+		return -1;
+	return (int)unreached->rank;
+}
+
+const struct leaving *leaving_check(const struct memo *memo)
+{
+	if (memo->kind != MEMO_LEAVING || memo->bytes != sizeof(struct leaving))
+		return NULL;
+	return (const struct leaving *)memo;
+}
+
+struct holder holder_next(const struct holder *old)
+{
+	uint32_t generation = word_generation(old->word), bit = 1U << (generation % 32);
+
+	return (struct holder){
+		.word = holder_word(generation_add(generation, 1), SHMBELL_HOLDER_HELD),
+		.died = holder_last_death(old),
+		.history = word_state(old->word) == SHMBELL_HOLDER_DIED ? old->history | bit :
+									  old->history & ~bit,
+	};
 }

@@ -5,18 +5,20 @@
  *   joiner: ask       rank 0: answer, with the group's sizes
  *   joiner: record    rank 0: answer, with the rank; the record of each rank that was held; ready
  *                     rank 0: a record whenever one changes
+ *   member: unreached rank 0: unreached, to the rank that the member cannot connect to
  *   either: leaving, some time before it closes. A close without it is a death.
  */
 #ifndef BACKEND_UCX_MEMO_H
 #define BACKEND_UCX_MEMO_H
 
+#include "base/rankset.h"
 #include "region/holder.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "memos and packets are little-endian"
 #endif
 
-#define MEMO_VERSION 3
+#define MEMO_VERSION 5
 #define ASK_MAX KIB /* in any version */
 #define MEMO_MAX (128 * KIB)
 
@@ -25,6 +27,7 @@ enum memo_kind {
 	MEMO_ANSWER,
 	MEMO_RECORD,
 	MEMO_READY,
+	MEMO_UNREACHED,
 	MEMO_LEAVING,
 };
 
@@ -71,17 +74,32 @@ struct answer {
 	uint32_t unused;
 };
 
-/* A rank's latest generation, and how to reach it. Rank 0 fills in @rank and @holder. */
+/* A rank's latest generation, and how to reach it. Rank 0 fills in @rank, @holder, @order and @receiver. */
 struct record {
 	struct memo memo;
 	uint32_t rank;
 	struct holder holder;
+	uint64_t order; /* of admission; 0 for rank 0 */
 	uint64_t pid_space;
 	int32_t pid;
 	uint32_t nonce; /* random, so that packets meant for another process are not taken */
 	uint32_t eager; /* the longest message that may start without a grant */
 	uint32_t address_bytes;
+	uint32_t
+		receiver; /* whether the reader is one of a holder that has left since its last record */
+	uint32_t unused;
 	char data[]; /* the worker's address; none after its end */
+};
+
+struct unreached {
+	struct memo memo;
+	uint32_t rank; /* the one that is not reached, or from rank 0 the one that has tried */
+};
+
+/* A receiver that gets no bye may have missed more, and so takes the leave for a death. */
+struct leaving {
+	struct memo memo;
+	struct rankset receivers; /* of the leaver's messages, rings and collectives */
 };
 
 /* One end of a connection. It never blocks. */
@@ -107,5 +125,14 @@ int line_flush(struct line *line);
 /* @memo as a record whose lengths agree, or NULL. @held: whether it must lead to a worker. */
 struct record *record_check(struct memo *memo, bool held);
 struct record *record_copy(const struct record *record);
+
+/* @memo as a whole leaving memo, or NULL. */
+const struct leaving *leaving_check(const struct memo *memo);
+
+/* The holder that follows @old, which has ended or is all zero. */
+struct holder holder_next(const struct holder *old);
+
+/* The rank that @memo names if it is a whole unreached memo, or -1. */
+int unreached_check(const struct memo *memo, const struct sizes *sizes);
 
 #endif

@@ -83,13 +83,19 @@ static NOINLINE void control(struct ucx *ucx, struct link *link, const struct en
 	case PACKET_PUT ... PACKET_ANSWER:
 		ucx_access_arrive(ucx, link, envelope, data, bytes);
 		break;
-	case PACKET_BYE:
-		link->session.has_left = true;
+	case PACKET_FLUSH:
+		link->session.owe_confirm = true;
 		rankset_add(&ucx->untended, link->rank);
 		break;
-	case PACKET_BYE_SEEN:
-		link->session.bye_seen = true;
-		match_event(&ucx->group.match);
+	case PACKET_BYE:
+		link->session.bye = low ? SHMBELL_HOLDER_DIED : SHMBELL_HOLDER_LEFT;
+		rankset_add(&ucx->untended, link->rank);
+		break;
+	case PACKET_CONFIRM:
+		if (link->session.unconfirmed == low)
+			link->session.unconfirmed = 0;
+		if (ucx->leaving)
+			match_event(&ucx->group.match);
 		break;
 	default:
 		link_break(ucx, link, "a packet is of no known kind");
@@ -128,9 +134,11 @@ static NOINLINE void keep_early(struct ucx *ucx, struct link *link, const void *
 	while ((other = list_entry_at(&link->early, place, offsetof(struct held_packet, node))) &&
 	       turns_ahead(link, other) > turns_ahead(link, held))
 		place = place->prev;
-	if (other && turns_ahead(link, other) == turns_ahead(link, held)) {
+	/* With a gap of half the numbers, they might wrap before it is filled. */
+	if (turns_ahead(link, held) > INT16_MAX ||
+	    (other && turns_ahead(link, other) == turns_ahead(link, held))) {
 		free(held);
-		link_break(ucx, link, "two packets have one number");
+		link_break(ucx, link, "a packet's number is taken, or too far ahead");
 		return;
 	}
 	list_add_tail(&held->node, place->next);
@@ -148,17 +156,6 @@ static NOINLINE void release_early(struct ucx *ucx, struct link *link)
 		dispatch(ucx, link, held->header, held->data, held->bytes);
 		free(held);
 	}
-}
-
-/* Each side says hello when it learns of the other, and again until both have been heard. */
-static NOINLINE void greet(struct ucx *ucx, struct link *link, bool known)
-{
-	struct session *session = &link->session;
-
-	session->owe_hello |= !session->heard || !known;
-	session->heard = true;
-	session->known |= known;
-	rankset_add(&ucx->untended, link->rank);
 }
 
 ucx_status packet_arrive(void *argument, const void *header, size_t header_bytes, void *data,
@@ -183,7 +180,7 @@ ucx_status packet_arrive(void *argument, const void *header, size_t header_bytes
 		     (arrival->flags & UCX_ARRIVAL_RENDEZVOUS))) {
 		link_break(ucx, link, "a packet has the wrong length");
 	} else if (unlikely(packet.kind == PACKET_HELLO)) {
-		greet(ucx, link, packet.value);
+		connect_greeted(ucx, link, &packet);
 	} else if (unlikely(packet.number != link->session.next_in)) {
 		keep_early(ucx, link, header, header_bytes, data, bytes);
 	} else {
@@ -225,6 +222,7 @@ int packet_send(struct ucx *ucx, struct link *link, struct packet *header, size_
 		}
 	}
 	link->session.next_out += !ret;
+	link->session.kinds_sent |= 1U << header->kind;
 	return ret;
 }
 

@@ -14,7 +14,7 @@ enum packet_kind {
 	PACKET_PART, /* the offer's id, or 0 after a start */
 	PACKET_WITHDRAW, /* the same */
 
-	PACKET_HELLO, /* whether the sender has heard the receiver. It has no number */
+	PACKET_HELLO, /* whether the sender has heard the receiver. Its number counts dials */
 	PACKET_CREDIT, /* the longest message that may start << 32 | the cost of all consumed */
 	PACKET_GRANT, /* the offer's id */
 	PACKET_RING, /* the bells */
@@ -24,9 +24,15 @@ enum packet_kind {
 	PACKET_PUT_LAST, /* the same. It gets an answer without data */
 	PACKET_GET, /* the same. An envelope, with the length */
 	PACKET_ANSWER, /* none. The next part of what the oldest of those two asked for */
-	PACKET_BYE, /* none */
-	PACKET_BYE_SEEN, /* none */
+	PACKET_FLUSH, /* as for a bye. From a process that exits */
+	PACKET_BYE, /* whether the link is broken, so that the sender may have dropped something */
+	PACKET_CONFIRM, /* which of those two has arrived */
 };
+
+/* The kinds that carry what a call has reported as sent. */
+#define PACKETS_OF_CALLERS                                                                 \
+	(1U << PACKET_WHOLE | 1U << PACKET_START | 1U << PACKET_PART | 1U << PACKET_RING | \
+	 1U << PACKET_RING_LATER | 1U << PACKET_NOTE)
 
 /* With 8 bytes of data, a packet fits one cache line of UCX's shared-memory queue. */
 struct packet {

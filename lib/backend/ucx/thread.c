@@ -108,16 +108,27 @@ void watch_nudge(struct ucx *ucx)
 		watch_tick(ucx);
 }
 
+/* Needs no lock. An eventfd is always writable, so this is an event until it is served. */
+int watch_ask_flush(struct ucx *ucx)
+{
+	return watch_set(ucx, EPOLL_CTL_ADD, ucx->wake_fd, EPOLLOUT, SOURCE_EXIT, 0);
+}
+
 /* Calls may do this too. A slot may have changed hands since its event, which does no harm. */
 void watch_serve(struct ucx *ucx)
 {
 	struct epoll_event events[EVENTS];
 	int count = epoll_wait(ucx->epoll, events, EVENTS, 0);
+	bool flush = false;
 
 	for (int i = 0; i < count; i++) {
 		unsigned int index = (uint32_t)events[i].data.u64;
 
 		switch (events[i].data.u64 >> 32) {
+		case SOURCE_EXIT:
+			watch_set(ucx, EPOLL_CTL_DEL, ucx->wake_fd, 0, SOURCE_EXIT, 0);
+			flush = true;
+			break;
 		case SOURCE_LEADER:
 			member_serve(ucx);
 			break;
@@ -134,6 +145,8 @@ void watch_serve(struct ucx *ucx)
 			break;
 		}
 	}
+	if (flush)
+		leave_begin_flush(ucx);
 	links_tend(ucx);
 	ucx_tell_poller(ucx);
 }
@@ -159,6 +172,8 @@ static void take_turn(struct ucx *ucx, bool sockets, bool polled)
 		watch_serve(ucx);
 	while (ucx_poll(ucx, 1) && ++polls < POLLS_PER_TURN)
 		group_breathe(&ucx->group);
+	if (ucx->exiting)
+		leave_check_flush(ucx);
 
 	if (ucx->ticking)
 		set_timer(ucx->tick_fd, 0, 0);

@@ -177,25 +177,32 @@ static void channel_fail(struct channel *channel, ucx_status status)
 	channel->transport->failures = true;
 }
 
-void channel_disconnect(struct channel *channel, bool gently)
+static void close_endpoint(struct transport *t, struct ucp_ep *ep, uint32_t flags)
 {
-	struct ucx_op_params params = { .mask = UCX_OP_FLAGS };
-	struct transport *t = channel->transport;
-	struct ucp_ep *ep = channel->ep;
-	void *request;
+	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = flags };
+	void *request = t->ucp->ucp_ep_close_nbx(ep, &params);
 
-	if (!ep)
-		return;
-	/* A gentle close waits for the peer to take what is left, which it may never do. */
-	if (!gently || !channel_free(channel))
-		params.flags = UCX_CLOSE_FORCE;
-	channel->ep = NULL;
-	request = t->ucp->ucp_ep_close_nbx(ep, &params);
 	if (request && !ucx_failed(request))
 		t->ucp->ucp_request_free(request);
+}
+
+void channel_disconnect(struct channel *channel, bool gently)
+{
+	struct transport *t = channel->transport;
+
+	if (!channel->ep)
+		return;
+	/* A gentle close waits for the peer to take what is left, which it may never do. */
+	close_endpoint(t, channel->ep, gently && channel_free(channel) ? 0 : UCX_CLOSE_FORCE);
+	channel->ep = NULL;
 	if (channel->flight)
 		list_add_tail(&channel->flight->node, &t->strays);
 	channel->flight = NULL;
+}
+
+void channel_abandon(struct channel *channel)
+{
+	channel->ep = NULL;
 }
 
 void channel_drop_queue(struct channel *channel)
@@ -266,6 +273,8 @@ static void on_failure(void *argument, struct ucp_ep *ep, ucx_status status)
 
 	if (ep == channel->ep)
 		channel_fail(channel, status);
+	else
+		close_endpoint(channel->transport, ep, UCX_CLOSE_FORCE);
 }
 
 /* A flush keeps the channel from being free until its connection is made. */

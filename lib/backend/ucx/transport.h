@@ -54,6 +54,9 @@ void channel_connect(struct channel *channel, const void *address);
 void channel_disconnect(struct channel *channel, bool gently);
 void channel_drop_queue(struct channel *channel);
 
+/* Disconnect a free channel, but leave its endpoint open until that fails or the worker goes. */
+void channel_abandon(struct channel *channel);
+
 /* Whether UCX would take a packet now. */
 static inline bool channel_free(const struct channel *channel)
 {

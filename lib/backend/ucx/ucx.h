@@ -18,6 +18,7 @@
 #include "base/clock.h"
 #include "base/eventfd.h"
 
+#define COURTESY_NS (500 * MILLISECOND) /* for members to answer a hello or a bye */
 #define SPIN_MIN (2 * MICROSECOND)
 #define STEPS_PER_PASS 16 /* packets of one link's messages */
 #define KNOWN_PIDS 8
@@ -76,11 +77,16 @@ struct session {
 	uint32_t stamp;
 	uint16_t next_out, next_in;
 	bool heard; /* it knows of us, so it will take packets */
+	bool answered; /* we have told it so, and may have sent more than hellos */
 	bool known; /* it has heard us too */
-	bool owe_hello, owe_credit;
-	bool said_bye, bye_seen, has_left;
+	bool owe_hello, owe_credit, owe_confirm;
+	bool said_bye;
+	uint32_t kinds_sent; /* a bit for each kind of packet */
+	uint32_t unconfirmed; /* PACKET_FLUSH or PACKET_BYE, if we wait for that; or 0 */
+	uint32_t bye; /* how its bye says that it has ended, or 0 */
 	uint32_t fate; /* how rank 0 says that it has ended, or 0 */
 	struct pieces awaited, owed; /* its answers, and ours */
+	unsigned int dials, dials_due; /* endpoints that we have made for it, and are to have */
 	unsigned int retries;
 	int64_t alarm; /* when to close it for that, or else to connect again; or 0 */
 };
@@ -120,6 +126,7 @@ enum source {
 	SOURCE_TICK,
 	SOURCE_ALARM,
 	SOURCE_WORKER,
+	SOURCE_EXIT,
 	SOURCE_LEADER,
 	SOURCE_LISTENER,
 	SOURCE_GUEST,
@@ -147,10 +154,13 @@ struct ucx {
 	unsigned int arrivals, steps; /* count packets that came, and steps of sends */
 	bool greeting; /* a join or a leave waits for answers, so a link's every step is an event */
 	bool leaving;
+	bool exiting; /* the process waits for the thread to hand over what was sent */
+	struct list node; /* among the groups that an exit flushes; leave.c has the lock */
 
 	struct hub *hub; /* rank 0's */
 	struct line leader; /* the others' connection to it */
-	bool leader_leaves, leaderless;
+	uint32_t leader_fate; /* how its end counts without a bye, once it says that it leaves */
+	bool leaderless;
 
 	uint32_t bells; /* rung, and not yet taken */
 	uint32_t bound;
@@ -217,7 +227,8 @@ int hub_open(struct ucx *ucx, const struct place *place);
 void hub_accept(struct ucx *ucx);
 void hub_serve(struct ucx *ucx, unsigned int slot);
 void hub_resume(struct ucx *ucx);
-void hub_announce_leave(struct ucx *ucx);
+void hub_tell_unreached(struct ucx *ucx, int from, int to);
+void hub_announce_leave(struct ucx *ucx, const struct leaving *leaving);
 void hub_close(struct ucx *ucx);
 
 /* member.c. Ask fills in the sizes, and enter the rank and the roster. */
@@ -226,7 +237,8 @@ int member_ask(struct ucx *ucx, const struct place *place, const struct shmbell_
 int member_enter(struct ucx *ucx, const struct shmbell_config *config, int64_t deadline,
 		 struct record **roster);
 void member_serve(struct ucx *ucx);
-void member_announce_leave(struct ucx *ucx);
+void member_tell_unreached(struct ucx *ucx, int rank);
+void member_announce_leave(struct ucx *ucx, const struct leaving *leaving); /* NULL: sent nothing */
 
 /* link.c */
 void link_init(struct ucx *ucx, int rank);
@@ -234,10 +246,26 @@ void link_begin(struct ucx *ucx, const struct record *record);
 void link_notice(struct ucx *ucx, const struct record *record);
 void link_lose_leader(struct ucx *ucx);
 void link_break(struct ucx *ucx, struct link *link, const char *why);
+void link_set_alarm(struct ucx *ucx, struct link *link, int64_t delay_ns);
 void link_destroy(struct ucx *ucx, struct link *link);
 void links_tend(struct ucx *ucx);
 void links_ring_alarms(struct ucx *ucx);
 int ucx_pid(struct shmbell_group *group, shmbell_peer peer);
+
+/* connect.c */
+void connect_dial(struct ucx *ucx, struct link *link);
+void connect_unprompted(struct ucx *ucx, struct link *link);
+void connect_greeted(struct ucx *ucx, struct link *link, const struct packet *hello);
+void connect_advance(struct ucx *ucx, struct link *link);
+void connect_failed(struct ucx *ucx, struct link *link);
+
+/* leave.c. The last two run without the lock. */
+void leave_send_last(struct ucx *ucx, struct link *link, enum packet_kind kind);
+void leave_say_goodbye(struct ucx *ucx);
+void leave_begin_flush(struct ucx *ucx);
+void leave_check_flush(struct ucx *ucx);
+void leave_enlist(struct ucx *ucx);
+void leave_delist(struct ucx *ucx);
 
 /* packet.c. Sending needs a session, never waits, and gives 0 or -ENOMEM. */
 ucx_handler_fn packet_arrive;
@@ -308,6 +336,8 @@ static inline void ucx_tell_poller(struct ucx *ucx)
 /* wait.c. Gives what check() gave, or -EAGAIN, -ETIMEDOUT or -ECANCELED unworded. */
 void ucx_wait_init(struct ucx *ucx);
 int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns);
+bool ucx_await_links(struct ucx *ucx, int (*check)(struct ucx *ucx, struct waiter *waiter),
+		     int64_t timeout_ns);
 void ucx_wake(struct shmbell_group *group, bool pollers_too);
 
 /* thread.c */
@@ -321,6 +351,7 @@ void watch_take(struct ucx *ucx);
 void watch_tick(struct ucx *ucx);
 void watch_give(struct ucx *ucx);
 void watch_nudge(struct ucx *ucx);
+int watch_ask_flush(struct ucx *ucx);
 int thread_begin(struct ucx *ucx);
 void thread_end(struct ucx *ucx);
 

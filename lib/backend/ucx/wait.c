@@ -177,3 +177,16 @@ int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns)
 	activity_waited(group->activity, &group->waits, state.activity);
 	return ret;
 }
+
+/* A join's or a leave's wait for the members. Whether @check gave 0 in time. */
+bool ucx_await_links(struct ucx *ucx, int (*check)(struct ucx *ucx, struct waiter *waiter),
+		     int64_t timeout_ns)
+{
+	struct waiter waiter = { .check = check };
+	int ret;
+
+	ucx->greeting = true;
+	ret = ucx_wait(ucx, &waiter, timeout_ns);
+	ucx->greeting = false;
+	return !ret;
+}

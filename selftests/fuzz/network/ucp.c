@@ -98,8 +98,8 @@ static void deliver(struct input *input, const struct link *link)
 	uint32_t turn;
 	void *copy, *data;
 
-	packet->kind = (uint8_t)take_below(input, PACKET_BYE_SEEN + 4);
-	packet->kind = packet->kind > PACKET_BYE_SEEN ? PACKET_NOTE : packet->kind;
+	packet->kind = (uint8_t)take_below(input, PACKET_CONFIRM + 4);
+	packet->kind = packet->kind > PACKET_CONFIRM ? PACKET_NOTE : packet->kind;
 	bytes = build(input, link, &ucp.ucx->group.match.inflows[link->rank], &header.envelope);
 	if (packet->kind == PACKET_NOTE) {
 		bytes = take_note(input, header.bytes + sizeof(*packet));

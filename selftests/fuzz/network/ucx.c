@@ -4,6 +4,7 @@
 
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -22,9 +23,13 @@ static int lines[LINES], callers[LINES];
 static unsigned int line_count, caller_count, accepted;
 
 /* A joiner that attaches makes as much memory as rank 0 says. */
-int __wrap_memory_check(uint64_t bytes)
+int __wrap_memory_allocate(uint64_t bytes, int64_t deadline UNUSED, void **memory)
 {
-	return bytes > MIB ? fail(ENOMEM, "there is not that much memory") : 0;
+	if (bytes > MIB)
+		return fail(ENOMEM, "there is not that much memory");
+	*memory = private_map(-1, 0, bytes, PROT_READ | PROT_WRITE);
+	EXPECT(*memory);
+	return 0;
 }
 
 int __wrap_place_listen(const struct place *place UNUSED)
@@ -81,16 +86,13 @@ static void say_record(struct input *input, int line, int rank, uint32_t holder)
 	record->holder.word = holder;
 	record->pid_space = record->pid = 1;
 	record->eager = 16 * KIB;
+	record->order = rank;
+	record->receiver = holder / 8 % 2;
 	record->address_bytes = word_held(holder) ? 4 : 0;
 	record->memo.kind = MEMO_RECORD;
 	record->memo.bytes = sizeof(*record) + record->address_bytes;
 	say(input, line, &record->memo);
 	free(record);
-}
-
-static void say_bare(struct input *input, int line, uint32_t kind)
-{
-	say(input, line, &(struct memo){ kind, sizeof(struct memo) });
 }
 
 /* All that rank 0 says to a joiner. */
@@ -107,7 +109,7 @@ int __wrap_place_connect(const struct place *place UNUSED, int64_t deadline UNUS
 	say_answer(script, line, 1);
 	for (int rank = 0; rank < (int)sizes.ranks; rank++)
 		say_record(script, line, rank, held + (rank > 1 ? take_below(script, 7) : 0));
-	say_bare(script, line, MEMO_READY);
+	say(script, line, &(struct memo){ MEMO_READY, sizeof(struct memo) });
 	return fd;
 }
 
@@ -128,11 +130,15 @@ static void speak(struct input *input)
 {
 	uint32_t choice = take_below(input, 256);
 	int line = line_count ? lines[choice / 8 % line_count] : -1;
+	struct leaving leaving = { { MEMO_LEAVING, sizeof(leaving) }, { { choice / 16 } } };
+	struct unreached unreached = { { MEMO_UNREACHED, sizeof(unreached) }, choice / 64 };
 
 	if (choice % 8 == 7)
 		shutdown(line, SHUT_RDWR);
 	else if (choice % 8 == 6)
-		say_bare(input, line, MEMO_LEAVING);
+		say(input, line, &leaving.memo);
+	else if (choice % 8 == 5)
+		say(input, line, &unreached.memo);
 	else
 		say_record(input, line, (int)(choice / 64), take_below(input, 16));
 }

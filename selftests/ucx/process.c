@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT
+/* The process around a rank: its descriptors, their limit, its timers and its core dumps. */
+#include <sys/resource.h>
+#include <sys/time.h>
+
+#include <shmbell/log.h>
+
+#include "support/frame.h"
+
+static void set_limit(rlim_t descriptors)
+{
+	struct rlimit limit;
+
+	SYS(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = descriptors;
+	SYS(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+/* Lower the limit until only @count are free. */
+static void leave_free(int count)
+{
+	int fd = 0;
+
+	for (; count || fcntl(fd, F_GETFD) >= 0; fd++)
+		count -= fcntl(fd, F_GETFD) < 0;
+	set_limit(fd);
+}
+
+static void join_with_few(int count)
+{
+	int limit = getdtablesize(), result;
+	struct shmbell_group *g;
+
+	leave_free(count);
+	result = shmbell_join(address, CONFIG(1, 2), &g);
+	if (result) {
+		GIVES(-EMFILE, result);
+		SAYS("limit of %d open files (RLIMIT_NOFILE", getdtablesize());
+	} else {
+		OK(put(g, 0, 1, 100 * KIB));
+		shmbell_leave(g);
+		reach(1);
+	}
+	set_limit(limit);
+}
+
+CASE(a_join_near_the_limit_on_descriptors_works_or_names_it, 0)
+{
+	struct shmbell_group *g = JOIN(0, 2);
+
+	for (int count = 0; !board->step; count++)
+		reap(start(join_with_few, count));
+	OK(take(g, 1, 1, 100 * KIB));
+}
+
+static void lead_a_large_group(int unused)
+{
+	leave_free(300);
+	GIVES(-EMFILE, TRY_JOIN(0, 256));
+	SAYS("RLIMIT_NOFILE");
+	SAYS("each rank");
+	OK(TRY_JOIN(0, 64));
+}
+
+CASE(the_connections_to_all_ranks_must_fit_the_limit, 0)
+{
+	REQUIRE(getdtablesize() >= 1024, "the limit on descriptors is low already");
+	reap(start(lead_a_large_group, 0));
+}
+
+static void note_complaint(void *context, int level, const char *line)
+{
+	if (strstr(line, "RLIMIT_NOFILE") && strstr(line, "rank 2"))
+		board->value[0] = 1;
+}
+
+static void run_out_for_a_while(struct shmbell_group *g)
+{
+	int limit = getdtablesize();
+
+	shmbell_set_log(note_complaint, NULL, SHMBELL_LOG_ERROR);
+	leave_free(0);
+	reach(1);
+	await(2);
+	set_limit(limit);
+	OK(take(g, 2, 1, 100 * KIB));
+}
+
+CASE(a_member_without_descriptors_says_so_and_connects_when_it_has_some, 0)
+{
+	struct shmbell_group *late;
+	pid_t member;
+
+	JOIN(0, 3);
+	member = SPAWN(run_out_for_a_while, 1, 3);
+	await(1);
+	late = JOIN(2, 3);
+	EVENTUALLY(board->value[0]);
+	reach(2);
+	OK(put(late, 1, 1, 100 * KIB));
+	reap(member);
+}
+
+static void work_without_standard(int rank)
+{
+	int output = SYS(dup(STDOUT_FILENO)), taken = 0;
+	struct shmbell_group *g;
+
+	if (rank)
+		SYS(close_range(0, STDERR_FILENO, 0));
+	g = JOIN(rank, 3);
+	/* Rank 0 closes them when it has joined, and before the others connect. */
+	if (!rank)
+		SYS(close_range(0, STDERR_FILENO, 0));
+	counter_add(&board->step);
+	workout(g);
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		taken += !(fcntl(fd, F_GETFL) & O_PATH);
+	OK(shmbell_barrier(g, PATIENCE));
+	leave(g);
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		taken += fcntl(fd, F_GETFD) >= 0;
+	SYS(dup2(output, STDOUT_FILENO));
+	CHECK_EQ(taken, 0);
+}
+
+CASE(no_connection_takes_a_standard_descriptor, 0)
+{
+	pid_t pids[3];
+
+	for (int rank = 0; rank < 3; rank++) {
+		pids[rank] = start(work_without_standard, rank);
+		await(rank + 1);
+	}
+	for (int rank = 0; rank < 3; rank++)
+		reap(pids[rank]);
+}
+
+static void on_tick(int number)
+{
+}
+
+static void join_under_a_timer(int unused)
+{
+	const struct itimerval often = { { 0, 200 }, { 0, 200 } };
+	struct shmbell_group *leader;
+
+	SYS(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_tick }, NULL));
+	SYS(setitimer(ITIMER_REAL, &often, NULL));
+	GIVES(-ETIMEDOUT, TRY_JOIN(1, 2, .memory_bytes = LARGE, .timeout_ns = BRIEF));
+	leader = JOIN(0, 2, .memory_bytes = LARGE);
+	OK(put(JOIN(1, 2, .memory_bytes = LARGE), 0, 1, 100 * KIB));
+	OK(take(leader, 1, 1, 100 * KIB));
+}
+
+CASE(a_join_finishes_or_times_out_under_a_fast_timer, 0)
+{
+	reap(start(join_under_a_timer, 0));
+}
