@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The process around a rank: its descriptors, their limit, its timers and its core dumps. */
+/* The process around a rank: its descriptors, their limit, and its timers. */
 #include <sys/resource.h>
 #include <sys/time.h>
 
@@ -134,6 +134,43 @@ CASE(no_connection_takes_a_standard_descriptor, 0)
 	}
 	for (int rank = 0; rank < 3; rank++)
 		reap(pids[rank]);
+}
+
+/* UCX's own thread aborts if it finds its descriptors closed, so none may have work for it. */
+static void close_all_and_go_on(int reuse)
+{
+	int spare = SYS(open("/dev/null", O_RDONLY | O_CLOEXEC));
+	struct numbers before, all, threads;
+	struct shmbell_group *g;
+
+	list_descriptors(&before);
+	g = JOIN(1, 2);
+	list_threads(getpid(), &threads);
+	for (int i = 0; i < threads.count; i++)
+		if (threads.at[i] != gettid())
+			until_asleep(threads.at[i]);
+	list_descriptors(&all);
+	for (int i = 0; i < all.count; i++)
+		if (!listed(&before, all.at[i]))
+			SYS(reuse ? dup2(spare, all.at[i]) : close(all.at[i]));
+	GIVES(-EBADF, recv_nothing(g, 0, PATIENCE));
+	SAYS("closed the rank's descriptors");
+	GIVES(-EBADF, put(g, 0, 1, 8));
+	leave(g);
+	for (int i = 0; reuse && i < all.count; i++)
+		SYS(fcntl(all.at[i], F_GETFD));
+	/* UCX's worker cannot be freed any more, which a leak check would report. */
+	_exit(0);
+}
+
+CASE(a_rank_whose_descriptors_were_closed_fails_and_can_leave, 0)
+{
+	struct shmbell_group *g = JOIN(0, 2);
+
+	for (int reuse = 0; reuse < 2; reuse++) {
+		reap(start(close_all_and_go_on, reuse));
+		until_state(g, 1, SHMBELL_PEER_DIED);
+	}
 }
 
 static void on_tick(int number)

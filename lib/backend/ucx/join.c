@@ -31,7 +31,8 @@ static void destroy(struct ucx *ucx)
 	line_close(&ucx->leader);
 	for (int rank = 0; ucx->links && rank < ucx->group.ranks; rank++)
 		link_destroy(ucx, &ucx->links[rank]);
-	transport_close(&ucx->transport);
+	if (!ucx->group.lost)
+		transport_close(&ucx->transport);
 	ucx_bells_destroy(ucx);
 	watch_close(ucx);
 	exchange_destroy(ucx->exchange);

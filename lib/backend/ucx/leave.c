@@ -73,6 +73,8 @@ void leave_say_goodbye(struct ucx *ucx)
 {
 	struct leaving leaving = { .memo = { MEMO_LEAVING, sizeof(leaving) } };
 
+	if (!watch_intact(ucx))
+		return;
 	collect_bells(ucx);
 	ucx->leaving = true;
 	for (int rank = 0; rank < ucx->group.ranks; rank++) {
@@ -108,7 +110,7 @@ void leave_begin_flush(struct ucx *ucx)
 void leave_check_flush(struct ucx *ucx)
 {
 	/* A caller that is meant to poll may be the one whose signal handler called exit(). */
-	if (!ucx->group.lost && check_sent(ucx, NULL)) {
+	if (check_sent(ucx, NULL)) {
 		watch_alarm(ucx, clock_now() + MILLISECOND);
 		return;
 	}
@@ -134,7 +136,7 @@ static void flush_at_exit(void)
 		fd_await(-1, 0, clock_now() + MILLISECOND);
 	}
 	list_for_each_entry(ucx, &groups, node)
-		asked += !watch_ask_flush(ucx);
+		asked += watch_ask_flush(ucx);
 	/* Pairs with futex_count() in leave_check_flush(). */
 	while ((flushed = load_acquire(&groups_flushed)) < asked && clock_now() < deadline)
 		futex_sleep(&groups_flushed, flushed, deadline);

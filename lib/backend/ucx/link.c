@@ -328,6 +328,8 @@ void links_tend(struct ucx *ucx)
 {
 	struct transport *transport = &ucx->transport;
 
+	if (unlikely(ucx->group.lost))
+		return;
 	do {
 		bool failures = transport->failures;
 

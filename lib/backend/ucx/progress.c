@@ -2,8 +2,6 @@
 /* One pass over all that may need attention, and arming the descriptor when there is nothing. */
 #include "backend/ucx/ucx.h"
 
-#include <sys/eventfd.h>
-
 #define POLLS_PER_CALL 64
 
 /* Let UCX move, looking up to @tries times, and send what is due. */
@@ -12,6 +10,8 @@ int ucx_poll(struct ucx *ucx, unsigned int tries)
 	struct transport *t = &ucx->transport;
 	unsigned int arrivals = ucx->arrivals, work;
 
+	if (unlikely(ucx->group.lost))
+		return 0;
 	while (!(work = t->ucp->ucp_worker_progress(t->worker)) && --tries &&
 	       !load_once(&ucx->group.contenders))
 		;
@@ -113,22 +113,25 @@ void ucx_signal_poller(struct ucx *ucx)
 {
 	ucx->armed = false;
 	activity_armed(ucx->group.activity, 0);
-	eventfd_write(ucx->poll_fd, 1);
+	private_signal(ucx->poll_fd);
 }
 
 int ucx_arm(struct shmbell_group *group)
 {
 	struct ucx *ucx = to_ucx(group);
 	uint32_t interrupts;
-	eventfd_t count;
 	bool happened;
 	int total = 0;
 
+	if (!private_intact(ucx->poll_fd)) {
+		watch_lose(ucx);
+		return -EBADF;
+	}
 	ucx->armed = false;
 	happened = pass_until_quiet(ucx, &total) | exchange_news(ucx->exchange);
 	happened |= ucx->armed_events != group->match.events;
 	if (!happened)
-		eventfd_read(ucx->poll_fd, &count);
+		private_drain(ucx->poll_fd);
 	/* Pairs with shmbell_interrupt(): we see its count, or its signal comes after our read. */
 	interrupts = load_ordered(&group->interrupts);
 	happened |= ucx->armed_interrupts != interrupts;

@@ -49,6 +49,29 @@ void watch_close(struct ucx *ucx)
 	private_close(&ucx->alarm_fd);
 }
 
+static int report_loss(struct shmbell_group *group)
+{
+	return fail(EBADF, "%s is lost: the program has closed the rank's descriptors",
+		    group->address);
+}
+
+/* UCX's descriptors will have gone with ours, and it aborts when it finds that. So stop calling it. */
+void watch_lose(struct ucx *ucx)
+{
+	ucx->group.lost = report_loss;
+	for (int rank = 0; rank < ucx->group.ranks; rank++)
+		ucx->links[rank].channel.ep = NULL;
+	match_event(&ucx->group.match);
+}
+
+/* Whether the program has left our descriptors alone. If not, the group is lost. */
+bool watch_intact(struct ucx *ucx)
+{
+	if (!ucx->group.lost && !private_intact(ucx->epoll))
+		watch_lose(ucx);
+	return !ucx->group.lost;
+}
+
 /* Setting a timer also makes it unreadable. 0 stops it. */
 static void set_timer(int fd, int flags, int64_t ns)
 {
@@ -103,22 +126,23 @@ void watch_give(struct ucx *ucx)
 void watch_nudge(struct ucx *ucx)
 {
 	if (ucx->caller_watches)
-		eventfd_write(ucx->wake_fd, 1);
+		private_signal(ucx->wake_fd);
 	else if (ucx->thread_watches)
 		watch_tick(ucx);
 }
 
 /* Needs no lock. An eventfd is always writable, so this is an event until it is served. */
-int watch_ask_flush(struct ucx *ucx)
+bool watch_ask_flush(struct ucx *ucx)
 {
-	return watch_set(ucx, EPOLL_CTL_ADD, ucx->wake_fd, EPOLLOUT, SOURCE_EXIT, 0);
+	return private_intact(ucx->epoll) &&
+	       !watch_set(ucx, EPOLL_CTL_ADD, ucx->wake_fd, EPOLLOUT, SOURCE_EXIT, 0);
 }
 
 /* Calls may do this too. A slot may have changed hands since its event, which does no harm. */
 void watch_serve(struct ucx *ucx)
 {
 	struct epoll_event events[EVENTS];
-	int count = epoll_wait(ucx->epoll, events, EVENTS, 0);
+	int count = watch_intact(ucx) ? epoll_wait(ucx->epoll, events, EVENTS, 0) : 0;
 	bool flush = false;
 
 	for (int i = 0; i < count; i++) {
@@ -186,6 +210,17 @@ static void take_turn(struct ucx *ucx, bool sockets, bool polled)
 		watch_alarm(ucx, 1);
 }
 
+/* Only cancelling ends a wait on descriptors that the program has closed. */
+static int await_events(struct ucx *ucx, struct epoll_event *events)
+{
+	int count;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+	count = epoll_wait(ucx->epoll, events, EVENTS, -1);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+	return private_intact(ucx->epoll) ? count : 0;
+}
+
 static void *run(void *argument)
 {
 	struct ucx *ucx = argument;
@@ -193,7 +228,7 @@ static void *run(void *argument)
 
 	for (bool stopping = false; !stopping;) {
 		struct epoll_event events[EVENTS];
-		int count = epoll_wait(ucx->epoll, events, EVENTS, -1);
+		int count = await_events(ucx, events);
 		uint32_t polls = load_once(&ucx->polls);
 		bool polled = polls != seen, sockets = false;
 
@@ -206,7 +241,7 @@ static void *run(void *argument)
 			continue;
 		}
 		group_lock(&ucx->group);
-		stopping = ucx->stopping;
+		stopping = ucx->stopping || !watch_intact(ucx);
 		if (!stopping)
 			take_turn(ucx, sockets, polled);
 		group_unlock(&ucx->group);
@@ -231,7 +266,10 @@ void thread_end(struct ucx *ucx)
 		return;
 	group_lock(&ucx->group);
 	ucx->stopping = true;
-	watch_alarm(ucx, 1);
+	if (watch_intact(ucx) && private_intact(ucx->alarm_fd))
+		watch_alarm(ucx, 1);
+	else
+		pthread_cancel(ucx->thread);
 	group_unlock(&ucx->group);
 	pthread_join(ucx->thread, NULL);
 }

@@ -333,7 +333,7 @@ static inline void ucx_tell_poller(struct ucx *ucx)
 		ucx_signal_poller(ucx);
 }
 
-/* wait.c. Gives what check() gave, or -EAGAIN, -ETIMEDOUT or -ECANCELED unworded. */
+/* wait.c. Gives what check() gave, or -EAGAIN, -ETIMEDOUT, -ECANCELED or -EBADF unworded. */
 void ucx_wait_init(struct ucx *ucx);
 int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns);
 bool ucx_await_links(struct ucx *ucx, int (*check)(struct ucx *ucx, struct waiter *waiter),
@@ -345,13 +345,15 @@ int watch_open(struct ucx *ucx);
 void watch_close(struct ucx *ucx);
 int watch_set(struct ucx *ucx, int operation, int fd, uint32_t events, enum source source,
 	      unsigned int index);
+void watch_lose(struct ucx *ucx);
+bool watch_intact(struct ucx *ucx);
 void watch_serve(struct ucx *ucx);
 void watch_alarm(struct ucx *ucx, int64_t when);
 void watch_take(struct ucx *ucx);
 void watch_tick(struct ucx *ucx);
 void watch_give(struct ucx *ucx);
 void watch_nudge(struct ucx *ucx);
-int watch_ask_flush(struct ucx *ucx);
+bool watch_ask_flush(struct ucx *ucx);
 int thread_begin(struct ucx *ucx);
 void thread_end(struct ucx *ucx);
 

@@ -4,7 +4,6 @@
 
 #include <poll.h>
 #include <sched.h>
-#include <sys/eventfd.h>
 
 #include "base/futex.h"
 
@@ -34,9 +33,9 @@ void ucx_wake(struct shmbell_group *group, bool pollers_too)
 	struct ucx *ucx = to_ucx(group);
 
 	futex_count(&ucx->wakes);
-	eventfd_write(ucx->wake_fd, 1);
+	private_signal(ucx->wake_fd);
 	if (pollers_too)
-		eventfd_write(ucx->poll_fd, 1);
+		private_signal(ucx->poll_fd);
 }
 
 static void sleep_on_worker(struct ucx *ucx, struct wait_state *state, int64_t left_ns)
@@ -44,8 +43,9 @@ static void sleep_on_worker(struct ucx *ucx, struct wait_state *state, int64_t l
 	struct transport *t = &ucx->transport;
 	struct pollfd fds[] = { { ucx->wake_fd, POLLIN, 0 }, { t->fd, POLLIN, 0 } };
 	struct timespec timeout;
-	eventfd_t count;
 
+	if (!watch_intact(ucx))
+		return;
 	/* Some transports cannot be armed while a send waits for room. */
 	if (!t->ucp->ucp_worker_arm(t->worker))
 		state->busy_arms = 0;
@@ -63,9 +63,10 @@ static void sleep_on_worker(struct ucx *ucx, struct wait_state *state, int64_t l
 	      NULL);
 	group_get_up(&ucx->group);
 	ucx->caller_watches = false;
-	if (fds[0].revents)
-		eventfd_read(ucx->wake_fd, &count);
-	watch_tick(ucx);
+	if ((fds[0].revents && !private_drain(ucx->wake_fd)) || (fds[1].revents & POLLNVAL))
+		watch_lose(ucx);
+	else
+		watch_tick(ucx);
 }
 
 static void sleep_on_futex(struct ucx *ucx, struct wait_state *state)
@@ -158,6 +159,10 @@ int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns)
 		if (ret != -EINPROGRESS)
 			break;
 		work |= waiter->busy || events != group->match.events;
+		if (unlikely(group->lost)) {
+			ret = -EBADF;
+			break;
+		}
 		if (timeout_ns && load_once(&group->interrupts) && !ucx->leaving) {
 			ret = -ECANCELED;
 			break;
@@ -172,7 +177,7 @@ int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns)
 	}
 	if (!state.slept && timeout_ns && ucx->spin_ns < SPIN_MAX)
 		ucx->spin_ns += ucx->spin_ns / 8;
-	if (state.slept && !ucx->caller_watches && (group->sleepers || ucx->armed))
+	if (state.slept && !ucx->caller_watches && (group->sleepers || ucx->armed) && !group->lost)
 		hand_over(ucx);
 	activity_waited(group->activity, &group->waits, state.activity);
 	return ret;
