@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* ucx: across four machines, with ranks killed and links cut. Runs under ./enter. */
+#include <sys/resource.h>
+
 #include <shmbell/access.h>
 #include <shmbell/collective.h>
 
@@ -219,4 +221,65 @@ MACHINES_CASE(leaving_does_not_wait_for_a_rank_that_is_cut_off)
 	leave(g);
 	CHECK_LE(now() - began, PATIENCE / 2);
 	set_link(CUT_OFF, "up");
+}
+
+static void set_route(const char *verb)
+{
+	/* NOLINTNEXTLINE(cert-env33-c): the words are ours */
+	CHECK_EQ(system(text("ip -n machine1 route %s unreachable 10.77.0.3", verb)), 0);
+}
+
+static void exchange_once_mended(struct shmbell_group *g)
+{
+	await(MENDED);
+	OK(put(g, 3 - shmbell_rank(g), 1, MIB));
+	OK(take(g, 3 - shmbell_rank(g), 1, MIB));
+}
+
+MACHINES_CASE(two_ranks_that_could_not_connect_at_first_do_so_later)
+{
+	pid_t earlier, later;
+
+	JOIN(0, 3);
+	earlier = SPAWN(exchange_once_mended, 1, 3);
+	set_route("add");
+	later = SPAWN(exchange_once_mended, 2, 3);
+	set_route("del");
+	reach(MENDED);
+	reap(earlier);
+	reap(later);
+}
+
+static void lead_under_limit(int descriptors)
+{
+	struct rlimit limit;
+	int result;
+
+	SYS(unsetenv("UCX_NET_DEVICES"));
+	SYS(getrlimit(RLIMIT_NOFILE, &limit));
+	SYS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ descriptors, limit.rlim_max }));
+	result = TRY_JOIN(0, 1);
+	SYS(setrlimit(RLIMIT_NOFILE, &limit));
+	if (!result) {
+		reach(1);
+		return;
+	}
+	GIVES(-EMFILE, result);
+	SAYS("RLIMIT_NOFILE");
+}
+
+static void for_each_spare_interface(const char *command)
+{
+	/* NOLINTNEXTLINE(cert-env33-c): the words are ours */
+	CHECK_EQ(system(text("for n in 1 2 3 4 5 6; do %s || exit; done", command)), 0);
+}
+
+MACHINES_CASE(a_join_counts_the_descriptors_of_many_interfaces)
+{
+	for_each_spare_interface("ip link add a$n up type veth peer name b$n && "
+				 "ip link set b$n up && ip address add 10.78.$n.1/32 dev a$n && "
+				 "ip address add 10.78.$n.2/32 dev b$n");
+	for (int descriptors = 0; !board->step; descriptors++)
+		reap(start(lead_under_limit, descriptors));
+	for_each_spare_interface("ip link delete a$n");
 }

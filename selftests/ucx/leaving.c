@@ -21,14 +21,16 @@ static struct shmbell_group *join_with_small_buffers(int rank, int ranks)
 	return g;
 }
 
-static int receive_for_ever(struct shmbell_group *g, int64_t timeout)
+static int receive_in_vain(struct shmbell_group *g, int64_t timeout)
 {
-	return recv_nothing(g, 1, SHMBELL_FOREVER);
+	return recv_nothing(g, 1, timeout);
 }
 
-static void exit_now(int number)
+static void exit_when_filled(int number)
 {
-	exit(0); /* NOLINT(bugprone-signal-handler,cert-sig30-c): as programs do */
+	board->value[1] = 1;
+	await(3);
+	exit(0);
 }
 
 enum way {
@@ -43,18 +45,23 @@ static void fill_and_exit(int way)
 	struct shmbell_group *g = join_with_small_buffers(1, 2);
 	struct background job;
 
+	/* Nothing comes or goes yet, so the signal finds the call asleep and without the lock. */
+	if (way != PLAINLY)
+		block(&job, receive_in_vain, g);
+	if (way == IN_A_SIGNAL_HANDLER) {
+		SYS(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = exit_when_filled },
+			      NULL));
+		CHECK(!pthread_kill(job.thread, SIGUSR1));
+		EVENTUALLY(board->value[1]);
+	}
 	reach(1);
 	await(2);
 	board->value[0] = fill_queue(g, 0, KIB);
 	OK(shmbell_ring(g, 0, 4));
-	CHECK(signal(SIGUSR1, exit_now) != SIG_ERR);
-	if (way != PLAINLY)
-		block(&job, receive_for_ever, g);
 	reach(3);
-	if (way != IN_A_SIGNAL_HANDLER)
-		exit(0);
-	CHECK(!pthread_kill(job.thread, SIGUSR1));
-	idle(g);
+	if (way == IN_A_SIGNAL_HANDLER)
+		idle(g);
+	exit(0);
 }
 
 static void take_all_and_a_death(struct shmbell_group *g)

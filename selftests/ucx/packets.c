@@ -2,6 +2,8 @@
 /* Packets in an order or a form that our own ranks never send. The test is rank 1, on bare UCX. */
 #include "vendor/ucp.h"
 
+#include <shmbell/access.h>
+
 #include "support/frame.h"
 
 #define HANDLER_ID 1
@@ -14,11 +16,22 @@ static struct ucp_ep *ep;
 static uint32_t stamp;
 static int leader;
 
-static ucx_status ignore(void *argument, const void *header, size_t header_bytes, void *data,
-			 size_t bytes, const struct ucx_arrival *arrival)
+static struct packet hello; /* rank 0's latest */
+
+static ucx_status note_hello(void *argument, const void *header, size_t header_bytes, void *data,
+			     size_t bytes, const struct ucx_arrival *arrival)
 {
+	if (*(const uint8_t *)header == PACKET_HELLO)
+		memcpy(&hello, header, sizeof(hello));
 	return 0;
 }
+
+#define PROGRESS_UNTIL(condition)                        \
+	EVENTUALLY(({                                    \
+		while (ucp->ucp_worker_progress(worker)) \
+			;                                \
+		(condition);                             \
+	}))
 
 static void on_failure(void *argument, struct ucp_ep *failed, ucx_status status)
 {
@@ -29,7 +42,7 @@ static void make_worker(void)
 	const struct ucx_context_params features = { UCX_CONTEXT_FEATURES,
 						     UCX_FEATURE_AM | UCX_FEATURE_WAKEUP };
 	const struct ucx_handler_params handler = { UCX_HANDLER_ID | UCX_HANDLER_FUNCTION,
-						    HANDLER_ID, .function = ignore };
+						    HANDLER_ID, .function = note_hello };
 	static struct shmbell_vendor *vendor;
 
 	if (!vendor)
@@ -40,21 +53,20 @@ static void make_worker(void)
 	CHECK(!ucp->ucp_worker_set_am_recv_handler(worker, &handler));
 }
 
-static void emit_raw(const void *header, size_t header_bytes, const void *data, size_t bytes)
+static void complete(void *request)
 {
-	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = UCX_SEND_EAGER };
-	void *request =
-		ucp->ucp_am_send_nbx(ep, HANDLER_ID, header, header_bytes, data, bytes, &params);
-
 	CHECK(!ucx_failed(request));
 	if (!request)
 		return;
-	EVENTUALLY(({
-		while (ucp->ucp_worker_progress(worker))
-			;
-		ucp->ucp_request_check_status(request) != UCX_INPROGRESS;
-	}));
+	PROGRESS_UNTIL(ucp->ucp_request_check_status(request) != UCX_INPROGRESS);
 	ucp->ucp_request_free(request);
+}
+
+static void emit_raw(const void *header, size_t header_bytes, const void *data, size_t bytes)
+{
+	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = UCX_SEND_EAGER };
+
+	complete(ucp->ucp_am_send_nbx(ep, HANDLER_ID, header, header_bytes, data, bytes, &params));
 }
 
 /* With @bytes of the pattern that @value seeds. */
@@ -76,14 +88,13 @@ static void emit_envelope(enum packet_kind kind, uint16_t number, uint64_t total
 	emit_raw(&envelope, sizeof(envelope), "12345678", bytes);
 }
 
-/* Rank 0 of a new group, in which the test has become rank 1. */
-static struct shmbell_group *intrude(void)
+/* Be admitted, hear rank 0's hello, and make @dials endpoints to it. */
+static void become_rank_one(int dials)
 {
 	struct ucx_ep_params params = { UCX_EP_ADDRESS | UCX_EP_FAILURES | UCX_EP_ON_FAILURE,
 					.failures = UCX_FAILURES_OF_PEER,
 					.on_failure = on_failure };
 	struct record ours = { .memo.kind = MEMO_RECORD }, *theirs;
-	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = MEMORY_BYTES);
 	struct ask ask = plain_ask(1, 3);
 	size_t bytes;
 	void *where;
@@ -103,13 +114,23 @@ static struct shmbell_group *intrude(void)
 	theirs = hear(leader, MEMO_RECORD);
 	stamp = 1 + theirs->nonce;
 	params.address = theirs->data;
-	CHECK(!ucp->ucp_ep_create(worker, &params, &ep));
-	until_state(g, 1, SHMBELL_PEER_HELD);
-	emit(PACKET_HELLO, 0, 1, 0);
+	hello.number = 0;
+	PROGRESS_UNTIL(hello.number);
+	while (dials--)
+		CHECK(!ucp->ucp_ep_create(worker, &params, &ep));
+}
+
+/* Rank 0 of a new group, in which the test has become rank 1. */
+static struct shmbell_group *intrude(void)
+{
+	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = MEMORY_BYTES);
+
+	become_rank_one(1);
+	emit(PACKET_HELLO, 1, 1, 0);
 	return g;
 }
 
-static void withdraw(struct shmbell_group *g)
+static void drop_worker(void)
 {
 	const struct ucx_op_params force = { .mask = UCX_OP_FLAGS, .flags = UCX_CLOSE_FORCE };
 	void *request = ucp->ucp_ep_close_nbx(ep, &force);
@@ -118,9 +139,61 @@ static void withdraw(struct shmbell_group *g)
 		ucp->ucp_request_free(request);
 	ucp->ucp_worker_destroy(worker);
 	ucp->ucp_cleanup(context);
+}
+
+static void withdraw(struct shmbell_group *g)
+{
+	drop_worker();
 	close(leader);
 	until_state(g, 1, SHMBELL_PEER_DIED);
 	leave(g);
+}
+
+CASE(a_rank_makes_as_many_endpoints_as_the_one_that_greets_it, 0)
+{
+	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = MEMORY_BYTES);
+
+	become_rank_one(3);
+	emit(PACKET_HELLO, 3, 0, 0);
+	PROGRESS_UNTIL(hello.value);
+	CHECK_EQ(hello.number, 3);
+	withdraw(g);
+}
+
+static void see_rank_one_die(struct shmbell_group *g)
+{
+	until_state(g, 1, SHMBELL_PEER_DIED);
+	reach(1);
+	idle(g);
+}
+
+/* On a network, the news from rank 0 can overtake the dead rank's last packets. */
+CASE(ucxs_request_may_come_after_the_news_of_its_senders_death, 0)
+{
+	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = UCX_SEND_EAGER };
+	static char not_inline[256 * KIB];
+	struct shmbell_group *witness;
+	void *request;
+	char byte;
+
+	SPAWN(see_rank_one_die, 0, 3, .memory_bytes = MEMORY_BYTES);
+	/* With keepalives, UCX would send its request as it connects. */
+	SYS(setenv("UCX_KEEPALIVE_INTERVAL", "inf", 1));
+	become_rank_one(1);
+	complete(ucp->ucp_ep_flush_nbx(ep, &(struct ucx_op_params){}));
+	close(leader);
+	await(1);
+	witness = JOIN(2, 3, .memory_bytes = MEMORY_BYTES);
+	request = ucp->ucp_am_send_nbx(ep, HANDLER_ID, "", 1, not_inline, sizeof(not_inline),
+				       &params);
+	CHECK(!ucx_failed(request));
+	if (request)
+		ucp->ucp_request_free(request);
+	/* Each get shows that the survivor has polled since. */
+	OK(shmbell_get(witness, 0, 0, &byte, 1, PATIENCE));
+	drop_worker();
+	for (int i = 0; i < 10; i++)
+		OK(shmbell_get(witness, 0, 0, &byte, 1, PATIENCE));
 }
 
 CASE(packets_are_put_in_order_also_when_their_numbers_wrap, 0)

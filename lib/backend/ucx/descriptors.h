@@ -10,6 +10,9 @@
 
 int descriptors_limit(void);
 
+/* How many it takes to start UCX, and then to make our own. */
+int descriptors_to_start(void);
+
 /* Whether @count more could be opened now. Opens none. */
 bool descriptors_free(int count);
 

@@ -212,17 +212,17 @@ static bool take_memo(struct ucx *ucx, struct guest *guest, const struct memo *m
 
 static void serve_member(struct ucx *ucx, struct guest *guest)
 {
-	struct memo *memo;
-	int ret;
+	int ret = 0;
 
-	while (!(ret = line_read(&guest->line, ASK_MAX, &memo))) {
-		bool expected = take_memo(ucx, guest, memo);
+	for (int i = 0; !ret && i < MEMOS_PER_TURN; i++) {
+		struct memo *memo = NULL;
 
+		ret = line_read(&guest->line, ASK_MAX, &memo);
+		if (!ret && !take_memo(ucx, guest, memo))
+			ret = -EPROTO;
 		free(memo);
-		if (!expected)
-			break;
 	}
-	if (ret == -EAGAIN)
+	if (!ret || ret == -EAGAIN)
 		brief(ucx, guest);
 	else
 		drop(ucx, guest);

@@ -16,8 +16,6 @@
 #include "base/stdfd.h"
 #include "region/memory.h"
 
-#define START_DESCRIPTORS 20 /* ours, and those that UCX takes until its thread runs */
-
 #define FEATURES                                                                           \
 	(SHMBELL_FEATURE_BELLS | SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES |  \
 	 SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_EVENTFD | SHMBELL_FEATURE_DEATHS |         \
@@ -328,10 +326,8 @@ int ucx_join(const char *address, const char *name, const struct shmbell_config 
 	ucx->job = job;
 	/* UCX's own thread accepts connections at any time, so this lasts as long as the group. */
 	stdfd_reserve();
-	if (!ret && !descriptors_free(START_DESCRIPTORS))
-		ret = descriptors_refused("starting UCX");
-	ret = ret ?: watch_open(ucx);
 	ret = ret ?: transport_open(&ucx->transport, packet_arrive, ucx);
+	ret = ret ?: watch_open(ucx);
 	ret = ret ?: meet(ucx, name, config, deadline);
 	ret = ret ?: make_links(ucx);
 	ret = ret ?: make_memory(ucx, deadline);

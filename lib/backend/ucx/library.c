@@ -133,12 +133,13 @@ int library_open(const struct ucp_table **ucp)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int ret;
 
+	if (!descriptors_free(descriptors_to_start()))
+		return descriptors_refused("starting UCX");
 	pthread_once(&once, watch_forks);
 	complaint[0] = '\0';
 	pthread_mutex_lock(&lock);
 	ret = use(ucp);
 	pthread_mutex_unlock(&lock);
-	errno = 0; /* for library_failed() */
 	return ret;
 }
 
@@ -210,8 +211,6 @@ int library_failed(const struct ucp_table *ucp, const char *action, ucx_status s
 		    status == UCX_UNREACHABLE ? EHOSTUNREACH :
 						EIO;
 
-	if (errno == EMFILE)
-		return descriptors_refused("UCX's devices; UCX_NET_DEVICES can name fewer");
 	return fail(error, "UCX cannot %s: %s%s%s", action, ucp->ucs_status_string(status),
 		    *complaint ? ": " : "", complaint);
 }

@@ -134,6 +134,7 @@ enum source {
 };
 
 struct ucx {
+	struct activity activity;
 	struct transport transport;
 	struct link *links;
 	struct exchange *exchange;
@@ -143,6 +144,7 @@ struct ucx {
 	uint32_t generation, nonce, window;
 	void *memory;
 	char *scratch; /* room for one part */
+	struct list node; /* among the groups that an exit flushes; leave.c has the lock */
 
 	struct rankset untended; /* links with something to send, or to decide */
 	struct rankset pending; /* links whose inbox or end needs a look */
@@ -155,7 +157,6 @@ struct ucx {
 	bool greeting; /* a join or a leave waits for answers, so a link's every step is an event */
 	bool leaving;
 	bool exiting; /* the process waits for the thread to hand over what was sent */
-	struct list node; /* among the groups that an exit flushes; leave.c has the lock */
 
 	struct hub *hub; /* rank 0's */
 	struct line leader; /* the others' connection to it */
@@ -185,7 +186,6 @@ struct ucx {
 	bool armed;
 	uint32_t armed_events, armed_interrupts; /* as of the latest arm */
 
-	struct activity activity;
 	struct shmbell_group group;
 };
 
