@@ -126,3 +126,54 @@ CASE(one_rank_excludes_guests_and_host_from_each_other, MEMORY)
 	for (int guest = 0; guest < GUESTS; guest++)
 		SUCCEEDS(jobs[guest]);
 }
+
+#define STATIONS (GUESTS + 1)
+
+/* Tell the other stations @value, and give the sum of all three. */
+static int add_up(struct shmbell_group *g, int me, int value)
+{
+	int sum = value;
+
+	for (int i = 1; i < STATIONS; i++)
+		OK(shmbell_send(g, (me + i) % STATIONS, 0, &value, sizeof(value), PATIENCE));
+	for (int i = 1; i < STATIONS; i++) {
+		OK(shmbell_recv(g, (me + i) % STATIONS, 0, &value, sizeof(value), NULL, PATIENCE));
+		sum += value;
+	}
+	return sum;
+}
+
+/* Each station has a keyless rank to talk through, and tries another as a job of its own. */
+static void race_as_a_job(int me)
+{
+	const struct shmbell_config *config =
+		CONFIG(STATIONS + me, 2 * STATIONS, .timeout_ns = PATIENCE);
+	struct shmbell_group *g, *keyed;
+
+	SYS(unsetenv("SHMBELL_JOB_KEY"));
+	g = JOIN(me, 2 * STATIONS);
+	SYS(setenv("SHMBELL_JOB_KEY", text("job %d", me), 1));
+	for (int round = 0; round < WINS; round++) {
+		int result;
+
+		add_up(g, me, 0);
+		result = shmbell_join(address, config, &keyed);
+		if (result)
+			GIVES(-EACCES, result);
+		CHECK_EQ(add_up(g, me, !result), 1);
+		shmbell_leave(keyed);
+	}
+	leave(g);
+}
+
+CASE(of_three_jobs_on_three_stations_one_gets_in, MESSAGES)
+{
+	int jobs[GUESTS];
+
+	prepare_group(CONFIG(0, 2 * STATIONS));
+	for (int guest = 0; guest < GUESTS; guest++)
+		jobs[guest] = start_in(guest, race_as_a_job, guest);
+	race_as_a_job(GUESTS);
+	for (int guest = 0; guest < GUESTS; guest++)
+		SUCCEEDS(jobs[guest]);
+}

@@ -49,18 +49,23 @@ static void see_the_joiner_die(struct shmbell_group *g)
 	CHECK_EQ(info_of(g, JOINER).pid, board->value[1]);
 }
 
-/* Rank 0 leaves first in these, so that nobody else can mark the death. */
+/* Rank 0 leaves, so that nobody but the member can mark the joiner's death. */
+static pid_t join_behind(pid_t *member, uint32_t state_to_find)
+{
+	struct shmbell_group *g = jam(see_the_joiner_die, member);
+
+	board->value[0] = state_to_find;
+	board->value[1] = SPAWN(idle, JOINER, 3);
+	leave(g);
+	return (pid_t)board->value[1];
+}
+
 CASE(a_member_learns_of_a_death_that_it_was_never_connected_to, DEATHS | NAMES)
 {
-	struct shmbell_group *g;
-	pid_t member, joiner;
+	pid_t member;
 
 	NEEDS_A_SHORT_BACKLOG();
-	g = jam(see_the_joiner_die, &member);
-	board->value[1] = joiner = SPAWN(idle, JOINER, 3);
-	leave(g);
-	kill_rank(joiner);
-	board->value[0] = SHMBELL_PEER_DIED;
+	kill_rank(join_behind(&member, SHMBELL_PEER_DIED));
 	reach(1);
 	continue_rank(member);
 	reap(member);
@@ -68,15 +73,11 @@ CASE(a_member_learns_of_a_death_that_it_was_never_connected_to, DEATHS | NAMES)
 
 CASE(a_member_watches_a_joiner_that_has_yet_to_reach_it, DEATHS | NAMES)
 {
-	struct shmbell_group *g;
 	pid_t member, joiner;
 
 	NEEDS_A_SHORT_BACKLOG();
-	g = jam(see_the_joiner_die, &member);
-	board->value[1] = joiner = SPAWN(idle, JOINER, 3);
-	leave(g);
+	joiner = join_behind(&member, SHMBELL_PEER_HELD);
 	stop_rank(joiner);
-	board->value[0] = SHMBELL_PEER_HELD;
 	reach(1);
 	continue_rank(member);
 	await(2);

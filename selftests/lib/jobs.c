@@ -187,7 +187,7 @@ CASE(a_keyless_holder_inherits_no_key, DEATHS)
 	rank_2_gets(0, THEIRS);
 }
 
-CASE(a_death_that_no_member_has_seen_frees_the_address, DEATHS | LEADERLESS)
+CASE(a_death_frees_the_address_at_once, DEATHS | LEADERLESS)
 {
 	pid_t client = SPAWN(idle, 0, 3), holder = start(hold_rank_1, OURS);
 

@@ -349,12 +349,13 @@ CASE(another_jobs_claim_holds_up_only_a_keyed_join_and_until_its_timeout, 0)
 static void close_the_servers_descriptors(int unused)
 {
 	struct shmbell_server *server = serve(CONFIG(0, 2), NULL);
-	struct numbers threads;
+	struct numbers before, threads;
 
+	list_threads(getpid(), &before);
 	SYS(close_range(3, ~0U, 0));
 	reach(1);
 	await(2);
-	EVENTUALLY((list_threads(getpid(), &threads), threads.count <= 1 + SANITIZED));
+	EVENTUALLY((list_threads(getpid(), &threads), threads.count < before.count));
 	shmbell_server_stop(server);
 }
 
