@@ -32,7 +32,7 @@ $(foreach target,$(FUZZ_TARGETS), \
 	$(eval $(target): $(call fuzz_objects,selftests/fuzz/$(notdir $(target))/*.c)))
 
 $(FUZZ)/region: private WRAP := kernel_region_join kernel_observer clock_gettime nanosleep \
-	sched_getcpu sched_yield getrandom syscall private_intact \
+	ppoll sched_getcpu sched_yield getrandom syscall private_intact \
 	$(addprefix __sanitizer_cov_trace_,cmp4 cmp8 const_cmp4 const_cmp8)
 
 $(FUZZ)/text: $(call fuzz_objects,$(addprefix tools/shmbell/,units.c message.c collect/listener.c))

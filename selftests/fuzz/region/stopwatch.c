@@ -6,6 +6,8 @@
  */
 #include "region.h"
 
+#include <poll.h>
+
 #include "base/clock.h"
 
 #define READINGS_PER_TIMEOUT 8
@@ -51,6 +53,13 @@ int __wrap_nanosleep(const struct timespec *time, struct timespec *left UNUSED)
 {
 	now += time->tv_sec * SECOND + time->tv_nsec;
 	return 0;
+}
+
+/* Only pauses poll here, and for no descriptor. */
+int __wrap_ppoll(struct pollfd *fds UNUSED, nfds_t count UNUSED, const struct timespec *time,
+		 const sigset_t *mask UNUSED)
+{
+	return __wrap_nanosleep(time, NULL);
 }
 
 void stopwatch_count_load(void)
