@@ -295,6 +295,7 @@ CASE(a_wait_sleeps_after_a_copy_of_the_descriptor_was_closed, BELLS | POLL)
 	struct background job;
 
 	SYS(close(SYS(dup(shmbell_fd(g)))));
+	GIVES(info_of(g, 0).state == SHMBELL_PEER_DIED ? -ECONNRESET : -EAGAIN, wait_nothing(g, 0));
 	block(&job, wait_nothing, g);
 	shmbell_interrupt(g);
 	FINISHES(-ECANCELED, &job);
