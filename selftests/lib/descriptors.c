@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Programs that run without standard descriptors, or that close the library's. */
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <shmbell/attach.h>
 #include <shmbell/eventfd.h>
@@ -173,6 +173,7 @@ static void until_others_sleep(void)
 				   is_asleep(threads.at[i]));
 }
 
+/* This races with the library on purpose, so the calls go round TSan. */
 static void take_descriptors(enum fate fate)
 {
 	struct numbers all;
@@ -182,11 +183,12 @@ static void take_descriptors(enum fate fate)
 	for (int i = 0; i < all.count; i++) {
 		if (listed(&before, all.at[i]))
 			continue;
-		if (fate == CLOSED)
-			SYS(close(all.at[i]));
-		else
-			taken.at[taken.count++] =
-				SYS(dup2(fate == SOCKETS ? ends[0] : epoll, all.at[i]));
+		if (fate == CLOSED) {
+			SYS(syscall(SYS_close, all.at[i]));
+		} else {
+			SYS(syscall(SYS_dup3, fate == SOCKETS ? ends[0] : epoll, all.at[i], 0));
+			taken.at[taken.count++] = all.at[i];
+		}
 	}
 }
 
@@ -251,6 +253,7 @@ CASE(a_rank_whose_descriptors_were_closed_fails_and_touches_none, ALL_CALLS | PO
 	struct shmbell_group *g;
 
 	REQUIRE(has(MEMORY | DURABLE), "a vendor library does not survive losing its descriptors");
+	REQUIRE(!SANITIZED, "sanitizers mishandle the stack of a cancelled thread");
 	g = JOIN(0, 3);
 	for (int fate = 0; fate < FATES; fate++) {
 		pid_t pid = start(lose_rank_stirred, fate);
@@ -329,7 +332,8 @@ static void lose_loop(int fate)
 
 CASE(a_loop_whose_descriptors_were_closed_ends_and_touches_none, 0)
 {
-	for (int fate = 0; fate < FATES; fate++) {
+	/* TSan rightly reports the next file that gets a closed number. */
+	for (int fate = SANITIZED ? SOCKETS : CLOSED; fate < FATES; fate++) {
 		pid_t pid = start(lose_loop, fate);
 
 		stir(pid);
