@@ -31,7 +31,7 @@ FUZZ_TARGETS := $(addprefix $(FUZZ)/,region text telemetry sockets network smem)
 $(foreach target,$(FUZZ_TARGETS), \
 	$(eval $(target): $(call fuzz_objects,selftests/fuzz/$(notdir $(target))/*.c)))
 
-$(FUZZ)/region: private WRAP := kernel_region_join kernel_observer clock_gettime nanosleep \
+$(FUZZ)/region: private WRAP := kernel_region_join kernel_observer clock_gettime \
 	ppoll sched_getcpu sched_yield getrandom syscall private_intact \
 	$(addprefix __sanitizer_cov_trace_,cmp4 cmp8 const_cmp4 const_cmp8)
 

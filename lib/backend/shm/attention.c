@@ -16,6 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/await.h"
 #include "base/clock.h"
 #include "base/log.h"
 
@@ -180,12 +181,9 @@ void shm_heat(struct shm *shm, struct link *link, uint32_t arrivals)
 /* A filter may deny membarrier after we relied on it. Store buffers drain in far less time. */
 static void outwait_senders(struct shm *shm)
 {
-	struct timespec pause = clock_timespec(MILLISECOND);
-
 	log_at(SHMBELL_LOG_DEBUG, "%s: membarrier is denied", shm->group.address);
 	shm->unfenced = UINT32_MAX;
-	while (nanosleep(&pause, &pause) && errno == EINTR)
-		;
+	fd_await(-1, 0, clock_now() + MILLISECOND);
 }
 
 /*

@@ -49,17 +49,12 @@ int __wrap_clock_gettime(clockid_t clock UNUSED, struct timespec *time)
 	return 0;
 }
 
-int __wrap_nanosleep(const struct timespec *time, struct timespec *left UNUSED)
-{
-	now += time->tv_sec * SECOND + time->tv_nsec;
-	return 0;
-}
-
 /* Only pauses poll here, and for no descriptor. */
 int __wrap_ppoll(struct pollfd *fds UNUSED, nfds_t count UNUSED, const struct timespec *time,
 		 const sigset_t *mask UNUSED)
 {
-	return __wrap_nanosleep(time, NULL);
+	now += time->tv_sec * SECOND + time->tv_nsec;
+	return 0;
 }
 
 void stopwatch_count_load(void)
