@@ -15,6 +15,7 @@
 
 #define KEY_BYTES 256
 #define HASH_START 0xcbf29ce484222325
+#define SLURM_MACHINES "SLURM_STEP_NUM_NODES"
 /* Slurm numbers a batch script and an interactive shell as steps from here up. */
 #define SLURM_SPECIAL_STEPS 0xfffffff0
 
@@ -36,28 +37,24 @@ static const struct launcher {
 	const char *local_ranks; /* how many of the ranks are on this machine */
 	const char *sign; /* without this the variables are not this launcher's */
 } launchers[LAUNCHERS] = {
-	[OWN] = { "SHMBELL_RANK", "SHMBELL_RANKS", { "SHMBELL_RUN_ID" } },
-	/* The id is "none" unless the user gave one, but two jobs cannot share the port. */
-	[TORCHRUN] = { "RANK",
-		       "WORLD_SIZE",
-		       { "TORCHELASTIC_RUN_ID", "MASTER_PORT" },
-		       "LOCAL_WORLD_SIZE",
-		       "TORCHELASTIC_RUN_ID" },
-	[OPEN_MPI] = { "OMPI_COMM_WORLD_RANK",
-		       "OMPI_COMM_WORLD_SIZE",
-		       { "PMIX_NAMESPACE" },
-		       "OMPI_COMM_WORLD_LOCAL_SIZE" },
-	[MPICH] = { "PMI_RANK", "PMI_SIZE", { NULL }, "MPI_LOCALNRANKS" },
+	[OWN] = { "SHMBELL_RANK", "SHMBELL_RANKS", .job = { "SHMBELL_RUN_ID" } },
+	/* The id may be "none", but two jobs cannot share the port. */
+	[TORCHRUN] = { "RANK", "WORLD_SIZE", .job = { "TORCHELASTIC_RUN_ID", "MASTER_PORT" },
+		       .local_ranks = "LOCAL_WORLD_SIZE", .sign = "TORCHELASTIC_RUN_ID" },
+	[OPEN_MPI] = { "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", .job = { "PMIX_NAMESPACE" },
+		       .local_ranks = "OMPI_COMM_WORLD_LOCAL_SIZE" },
+	[MPICH] = { "PMI_RANK", "PMI_SIZE", .local_ranks = "MPI_LOCALNRANKS" },
 	/* With -pmi-port. That sets no size, so it only keeps an outer launcher from standing in. */
-	[MPICH_PORT] = { "PMI_ID", "PMI_SIZE", { NULL }, "MPI_LOCALNRANKS", "PMI_PORT" },
-	[SLURM] = { "SLURM_PROCID", "SLURM_NTASKS", { "SLURM_JOB_ID", "SLURM_STEP_ID" } },
+	[MPICH_PORT] = { "PMI_ID", "PMI_SIZE", .sign = "PMI_PORT" },
+	[SLURM] = { "SLURM_PROCID", "SLURM_NTASKS", .job = { "SLURM_JOB_ID", "SLURM_STEP_ID" } },
 	/* Other launchers, and scripts, that follow PyTorch's convention. */
-	[PLAIN] = { "RANK", "WORLD_SIZE", { "MASTER_PORT" }, "LOCAL_WORLD_SIZE" },
+	[PLAIN] = { "RANK", "WORLD_SIZE", .job = { "MASTER_PORT" },
+		    .local_ranks = "LOCAL_WORLD_SIZE" },
 };
 
-#define for_each_launcher(i, set)           \
-	for (int i = 0; i < LAUNCHERS; i++) \
-		if ((set) >> i & 1)
+#define for_each_launcher(i, set)                \
+	for (int(i) = 0; (i) < LAUNCHERS; (i)++) \
+		if ((set) >> (i)&1)
 
 static int first_of(unsigned int set)
 {
@@ -231,14 +228,16 @@ static uint64_t key_of(int i)
 	return hash_text(hash_text(HASH_START, variable(job[0])), variable(job[1]) ?: "");
 }
 
-static const char *spread_of(int i, int ranks)
+/* srun sets MPICH's variables too, but for the one that counts a machine's ranks. */
+static const char *spread_of(int i, int ranks, bool is_slurm_task)
 {
-	const char *name = i == SLURM ? "SLURM_STEP_NUM_NODES" : launchers[i].local_ranks;
 	uint64_t count;
 
-	if (!number_in(name, &count))
-		return NULL;
-	return (i == SLURM ? count > 1 : count < (uint64_t)ranks) ? name : NULL;
+	if (number_in(launchers[i].local_ranks, &count))
+		return count < (uint64_t)ranks ? launchers[i].local_ranks : NULL;
+	if (i != OWN && is_slurm_task && number_in(SLURM_MACHINES, &count))
+		return count > 1 ? SLURM_MACHINES : NULL;
+	return NULL;
 }
 
 static int read_variable(const char *name, uint64_t least, uint64_t most, int32_t *value)
@@ -283,11 +282,10 @@ int launcher_place(struct job *job, int32_t *rank, int32_t *ranks)
 		return ret;
 	job->placed = true;
 	job->key = job->key ?: key_of(inner);
-	/* Several may describe one job, as when srun sets MPICH's variables too. */
-	for_each_launcher(i, agreeing(set, inner)) {
+	/* Several may describe one job, as when a script copies one's variables to another's. */
+	set = agreeing(set, inner);
+	for_each_launcher(i, set)
 		job->key = job->key ?: key_of(i);
-		if (inner != OWN)
-			job->spread = job->spread ?: spread_of(i, *ranks);
-	}
+	job->spread = spread_of(inner, *ranks, set >> SLURM & 1);
 	return 0;
 }

@@ -207,6 +207,7 @@ CASE(a_job_that_spans_machines_needs_an_address_that_can, JOIN_ALONE)
 		{ OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_SIZE", 2, 1 },
 		{ MPICH, "MPI_LOCALNRANKS", 2, 1 },
 		{ TORCHRUN, "LOCAL_WORLD_SIZE", 2, 1 },
+		{ TORCHRUN " " SLURM " SLURM_STEP_NUM_NODES=2", "LOCAL_WORLD_SIZE", 2, 1 },
 		{ SLURM, "SLURM_STEP_NUM_NODES", 1, 2 },
 		{ SLURM " " MPICH, "SLURM_STEP_NUM_NODES", 1, 2 },
 	};
