@@ -279,7 +279,7 @@ static inline int shmbell_fw_look_past_ends(struct shmbell_fw *fw,
 {
 	const struct shmbell_fw_link *link = &fw->links[rank];
 
-	for (uint32_t tries = fw->layout.slots; tries; tries--) {
+	for (uint32_t tries = 0; tries <= fw->layout.slots; tries++) {
 		int ret = shmbell_fw_look(fw, receive, rank);
 
 		if (!shmbell_fw_is_end(ret) || !link->out.greeted ||

@@ -53,7 +53,11 @@ struct shmbell_config {
 	uint64_t common_bytes; /* one more area, for the whole region */
 	uint64_t store_bytes; /* private room for unmatched messages; default 64 MiB */
 	int64_t timeout_ns; /* for join itself; default 10 s */
-	uint32_t mode, gid; /* 0060 admits the group, 0006 all others; default: only this user */
+	/*
+	 * 0060 admits the group, 0006 all others. With mode 0 a new region admits only this user, and
+	 * one that exists is taken as it is. Another mode, or a gid, fails if the region admits more.
+	 */
+	uint32_t mode, gid;
 	uint64_t loan_bytes; /* room that each lender has for the buffers it borrows */
 	uint32_t lenders; /* only the ranks below this may borrow; default: all */
 	uint32_t reserved;
@@ -64,12 +68,14 @@ struct shmbell_config {
  * ranks, as far as SHMBELL_FEATURE_JOIN_ALONE and SHMBELL_FEATURE_LEADERLESS say. A NULL @address
  * means $SHMBELL_ADDRESS, and a NULL @config all defaults.
  *
- * -EINVAL: a bad address, sizes that differ from the region's, or a launcher's variables that give no
- * place at this address. -EBUSY: the rank is held. -EUSERS: SHMBELL_ANY_RANK found no free rank other
- * than 0. -ENOMEM: the memory cannot be had, or passes a cap. -EACCES: the owner or the device node
- * does not admit the caller, or another job holds a rank. -ENODEV: kernel: without the module or its
- * node. -ENOENT, -EEXIST: see the flags; another user's region is never created. -E2BIG: @config is
- * from a later version and sets a field that this one lacks.
+ * -EINVAL: a bad address; sizes that differ from the region's; a mode or gid stricter than its; an
+ * id that the user namespace does not map; or a launcher's variables that give no place at this
+ * address. -EBUSY: the rank is held. -EUSERS: SHMBELL_ANY_RANK found no free rank other than 0.
+ * -ENOMEM: the memory cannot be had, or passes a cap. -EACCES: the owner or the device node does
+ * not admit the caller, or another job holds a rank. -ENODEV: kernel: without the module or its
+ * node. -ENOENT, -EEXIST: see the flags; another user's region is never created. -EADDRINUSE, -EIO:
+ * on memfd:, nested user namespaces or one without /proc would make a second region. -E2BIG:
+ * @config is from a later version and sets a field that this one lacks.
  */
 SHMBELL_API int shmbell_join(const char *address, const struct shmbell_config *config,
 			     struct shmbell_group **group);
