@@ -231,10 +231,3 @@ int memory_allocate(uint64_t bytes, int64_t deadline, void **memory)
 	}
 	return ret;
 }
-
-int memory_check(uint64_t bytes)
-{
-	if (tighter(machine_limit(true), cgroup_limit()).room < with_overhead(bytes))
-		return refused(bytes, 0, true);
-	return 0;
-}

@@ -5,8 +5,6 @@
 
 #include <stdint.h>
 
-/* Gives -ENOMEM if the machine or the cgroup plainly lacks room for @bytes. */
-int memory_check(uint64_t bytes);
 /* Word a failure to get @bytes of RAM, with the limit that explains it. Gives -ENOMEM. */
 int memory_refused(uint64_t bytes);
 

@@ -32,6 +32,9 @@ static void check_still_closed(void)
 		bool written = write(fd, "a log line\n", 11) >= 0 || errno != EBADF;
 		char file[128] = "";
 
+		/* UCX may accept a connection at any time, so there the placeholders last. */
+		if (!written && scheme_is("ucx:") && (fcntl(fd, F_GETFL) & O_PATH))
+			continue;
 		while (!written && fcntl(fd, F_GETFD) >= 0 && now() < deadline)
 			nap(MS);
 		if (!written && now() < deadline)

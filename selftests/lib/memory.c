@@ -128,3 +128,8 @@ CASE(a_core_dump_leaves_the_region_out, MEMORY | DURABLE)
 		CHECK(is_left_out_of_dumps(shmbell_memory(g, areas[i], NULL)));
 	CHECK(!is_left_out_of_dumps(&g));
 }
+
+CASE(and_a_ranks_own_memory_where_no_other_is_mapped, PUT_GET)
+{
+	CHECK(is_left_out_of_dumps(shmbell_memory(JOIN(0, 1, .memory_bytes = MIB), 0, NULL)));
+}
