@@ -11,6 +11,13 @@
 
 static struct shmbell_group *exiting;
 
+/* UCX's destructor drops its table of handlers, and with it those of a rank that never left. */
+const char *__lsan_default_suppressions(void); /* NOLINT */
+const char *__lsan_default_suppressions(void) /* NOLINT */
+{
+	return "leak:libucs.so";
+}
+
 /* Small socket buffers leave most of a full window with the sender. */
 static struct shmbell_group *join_with_small_buffers(int rank, int ranks)
 {
@@ -176,6 +183,40 @@ CASE(an_exit_ends_beside_a_stopped_receiver_and_within_the_library, 0)
 	kill_rank(victim);
 	reap(sender);
 	reap(logger);
+}
+
+/* The C library flushes streams after all destructors, UCX's too. */
+static ssize_t dawdle(void *cookie, const char *data, size_t bytes)
+{
+	reach(2);
+	await(3);
+	nap(BRIEF);
+	GIVES(-ESHUTDOWN, recv_nothing(exiting, 1, PATIENCE));
+	CHECK(!((struct background *)cookie)->done);
+	return (ssize_t)bytes;
+}
+
+static void exit_slowly(struct shmbell_group *g)
+{
+	static struct background job;
+	FILE *stream = fopencookie(&job, "w", (cookie_io_functions_t){ .write = dawdle });
+
+	exiting = g;
+	CHECK(stream && fputc('x', stream) != EOF);
+	await(1);
+	block(&job, receive_in_vain, g);
+	exit(0);
+}
+
+CASE(a_death_during_an_exit_neither_aborts_it_nor_fails_other_threads, 0)
+{
+	pid_t slow = SPAWN(exit_slowly, 0, 2), victim = SPAWN(idle, 1, 2);
+
+	reach(1);
+	await(2);
+	kill_rank(victim);
+	reach(3);
+	reap(slow);
 }
 
 CASE(a_forked_childs_exit_leaves_the_group_alone, 0)

@@ -180,14 +180,17 @@ static void on_tick(int number)
 static void join_under_a_timer(int unused)
 {
 	const struct itimerval often = { { 0, 200 }, { 0, 200 } };
-	struct shmbell_group *leader;
+	struct shmbell_group *leader, *member;
 
 	SYS(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_tick }, NULL));
 	SYS(setitimer(ITIMER_REAL, &often, NULL));
 	GIVES(-ETIMEDOUT, TRY_JOIN(1, 2, .memory_bytes = LARGE, .timeout_ns = BRIEF));
 	leader = JOIN(0, 2, .memory_bytes = LARGE);
-	OK(put(JOIN(1, 2, .memory_bytes = LARGE), 0, 1, 100 * KIB));
+	member = JOIN(1, 2, .memory_bytes = LARGE);
+	OK(put(member, 0, 1, 100 * KIB));
 	OK(take(leader, 1, 1, 100 * KIB));
+	leave(member);
+	leave(leader);
 }
 
 CASE(a_join_finishes_or_times_out_under_a_fast_timer, 0)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/await.h"
+#include "base/error.h"
 #include "base/futex.h"
 
 #define FLUSH_NS (3 * SECOND) /* for the members to take what has yet to arrive */
@@ -16,8 +17,12 @@
 /* Guards @groups. An exit holds it while it waits, so that no group goes meanwhile. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list groups = { &groups, &groups };
-static pid_t groups_pid; /* tells a forked child, which must not touch those two */
-static uint32_t groups_flushed; /* a futex */
+static pid_t groups_pid; /* a forked child must not touch those two; 0 after the exit's flush */
+
+/* Between an exit and the groups' threads. One group may need another's confirmation. */
+static pthread_t exiting_thread;
+static uint32_t groups_flushed, groups_halted; /* futexes */
+static bool flushing_over;
 
 /* Whether the rank would lose something if this link ended now, for all we know. */
 static bool has_sent(const struct link *link)
@@ -91,7 +96,6 @@ void leave_say_goodbye(struct ucx *ucx)
 		ucx_await_links(ucx, check_sent, FLUSH_NS - COURTESY_NS);
 }
 
-/* The group stays usable: other threads may be inside, and later exit handlers may leave it. */
 void leave_begin_flush(struct ucx *ucx)
 {
 	ucx->exiting = true;
@@ -107,29 +111,54 @@ void leave_begin_flush(struct ucx *ucx)
 	}
 }
 
+/* The other threads are about to end, and an error might make them spoil the exit status. */
+static int report_exit(struct shmbell_group *group)
+{
+	if (!pthread_equal(pthread_self(), load_once(&exiting_thread)))
+		return 0;
+	return fail(ESHUTDOWN, "%s is closed: the process is exiting", group->address);
+}
+
 void leave_check_flush(struct ucx *ucx)
 {
-	/* A caller that is meant to poll may be the one whose signal handler called exit(). */
-	if (check_sent(ucx, NULL)) {
-		watch_alarm(ucx, clock_now() + MILLISECOND);
+	/* UCX's destructors come next, and after those a peer's end would make it abort. */
+	if (load_once(&flushing_over)) {
+		watch_halt(ucx, report_exit);
+		futex_count(&groups_halted);
 		return;
 	}
-	ucx->exiting = false;
-	futex_count(&groups_flushed);
+	if (!ucx->flushed && !check_sent(ucx, NULL)) {
+		ucx->flushed = true;
+		futex_count(&groups_flushed);
+	}
+	/* A caller that is meant to poll may be the one whose signal handler called exit(). */
+	watch_alarm(ucx, clock_now() + MILLISECOND);
+}
+
+static void await_groups(const uint32_t *count, uint32_t all, int64_t deadline)
+{
+	uint32_t seen;
+
+	/* Pairs with futex_count() in leave_check_flush(). */
+	while ((seen = load_acquire(count)) < all && clock_now() < deadline)
+		futex_sleep(count, seen, deadline);
 }
 
 /*
  * exit() may be called from a signal handler or the log callback, with any lock held. So the groups'
- * threads do the work, and this one only waits for them, up to a deadline.
+ * threads do the work, and this one only waits for them, up to a deadline. As a destructor it runs
+ * after the program's exit handlers, which may still send.
  */
-static void flush_at_exit(void)
+__attribute__((destructor)) static void flush_at_exit(void)
 {
 	int64_t deadline = clock_now() + FLUSH_NS;
-	uint32_t asked = 0, flushed;
+	uint32_t asked = 0;
 	struct ucx *ucx;
 
 	if (load_once(&groups_pid) != getpid())
 		return;
+	store_once(&groups_pid, 0);
+	store_once(&exiting_thread, pthread_self());
 	while (pthread_mutex_trylock(&lock)) {
 		if (clock_now() >= deadline)
 			return;
@@ -137,16 +166,13 @@ static void flush_at_exit(void)
 	}
 	list_for_each_entry(ucx, &groups, node)
 		asked += watch_ask_flush(ucx);
-	/* Pairs with futex_count() in leave_check_flush(). */
-	while ((flushed = load_acquire(&groups_flushed)) < asked && clock_now() < deadline)
-		futex_sleep(&groups_flushed, flushed, deadline);
+	await_groups(&groups_flushed, asked, deadline);
+	store_once(&flushing_over, true);
+	await_groups(&groups_halted, asked, clock_now() + COURTESY_NS);
 	pthread_mutex_unlock(&lock);
 }
 
-/*
- * Registered this early, it runs after the program's own exit handlers, which may still send. Unlike
- * a destructor, it also runs before those of a UCX that was loaded before us.
- */
+/* If we are opened after UCX, its destructors precede ours. This handler then precedes both. */
 __attribute__((constructor)) static void watch_exit(void)
 {
 	atexit(flush_at_exit);

@@ -49,22 +49,28 @@ void watch_close(struct ucx *ucx)
 	private_close(&ucx->alarm_fd);
 }
 
-static int report_loss(struct shmbell_group *group)
+/* Call UCX no more, and let the thread end. Calls give what @report does, and waits only sleep. */
+void watch_halt(struct ucx *ucx, int (*report)(struct shmbell_group *group))
 {
-	return fail(EBADF, "%s is lost: the program has closed the rank's descriptors",
-		    group->address);
-}
-
-/* UCX's descriptors will have gone with ours, and it aborts when it finds that. So stop calling it. */
-void watch_lose(struct ucx *ucx)
-{
-	ucx->group.lost = report_loss;
+	ucx->group.lost = report;
 	for (int rank = 0; rank < ucx->group.ranks; rank++)
 		ucx->links[rank].channel.ep = NULL;
 	match_event(&ucx->group.match);
 }
 
-/* Whether the program has left our descriptors alone. If not, the group is lost. */
+static int report_closed(struct shmbell_group *group)
+{
+	return fail(EBADF, "%s is lost: the program has closed the rank's descriptors",
+		    group->address);
+}
+
+/* UCX's descriptors will have gone with ours, and it aborts when it finds that. */
+void watch_lose(struct ucx *ucx)
+{
+	watch_halt(ucx, report_closed);
+}
+
+/* Whether the group goes on. It does not if the program has closed our descriptors. */
 bool watch_intact(struct ucx *ucx)
 {
 	if (!ucx->group.lost && !private_intact(ucx->epoll))
@@ -118,7 +124,7 @@ static bool arm_for_thread(struct ucx *ucx)
 /* Have the thread answer the next packet at once, unless a caller will. */
 void watch_give(struct ucx *ucx)
 {
-	if (!ucx->caller_watches && !arm_for_thread(ucx))
+	if (!ucx->caller_watches && !ucx->group.lost && !arm_for_thread(ucx))
 		watch_alarm(ucx, 1);
 }
 
@@ -198,6 +204,8 @@ static void take_turn(struct ucx *ucx, bool sockets, bool polled)
 		group_breathe(&ucx->group);
 	if (ucx->exiting)
 		leave_check_flush(ucx);
+	if (ucx->group.lost)
+		return;
 
 	if (ucx->ticking)
 		set_timer(ucx->tick_fd, 0, 0);
@@ -266,7 +274,7 @@ void thread_end(struct ucx *ucx)
 		return;
 	group_lock(&ucx->group);
 	ucx->stopping = true;
-	if (watch_intact(ucx) && private_intact(ucx->alarm_fd))
+	if (private_intact(ucx->epoll) && private_intact(ucx->alarm_fd))
 		watch_alarm(ucx, 1);
 	else
 		pthread_cancel(ucx->thread);

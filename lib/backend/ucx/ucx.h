@@ -156,7 +156,7 @@ struct ucx {
 	unsigned int arrivals, steps; /* count packets that came, and steps of sends */
 	bool greeting; /* a join or a leave waits for answers, so a link's every step is an event */
 	bool leaving;
-	bool exiting; /* the process waits for the thread to hand over what was sent */
+	bool exiting, flushed; /* an exit has asked the thread to hand over what was sent; it has */
 
 	struct hub *hub; /* rank 0's */
 	struct line leader; /* the others' connection to it */
@@ -333,7 +333,7 @@ static inline void ucx_tell_poller(struct ucx *ucx)
 		ucx_signal_poller(ucx);
 }
 
-/* wait.c. Gives what check() gave, or -EAGAIN, -ETIMEDOUT, -ECANCELED or -EBADF unworded. */
+/* wait.c. Gives what check() gave, or -EAGAIN, -ETIMEDOUT, -ECANCELED or -ESHUTDOWN unworded. */
 void ucx_wait_init(struct ucx *ucx);
 int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns);
 bool ucx_await_links(struct ucx *ucx, int (*check)(struct ucx *ucx, struct waiter *waiter),
@@ -345,6 +345,7 @@ int watch_open(struct ucx *ucx);
 void watch_close(struct ucx *ucx);
 int watch_set(struct ucx *ucx, int operation, int fd, uint32_t events, enum source source,
 	      unsigned int index);
+void watch_halt(struct ucx *ucx, int (*report)(struct shmbell_group *group));
 void watch_lose(struct ucx *ucx);
 bool watch_intact(struct ucx *ucx);
 void watch_serve(struct ucx *ucx);

@@ -116,7 +116,7 @@ static bool linger(struct ucx *ucx, const struct waiter *waiter, struct wait_sta
 		yield(ucx, now);
 	} else if (!group_unstall(&ucx->group, waiter->request, &tries)) {
 		group_tell(&ucx->group);
-		if (ucx->caller_watches)
+		if (ucx->caller_watches || ucx->group.lost)
 			sleep_on_futex(ucx, state);
 		else
 			sleep_on_worker(ucx, state, state->deadline - now);
@@ -159,8 +159,8 @@ int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns)
 		if (ret != -EINPROGRESS)
 			break;
 		work |= waiter->busy || events != group->match.events;
-		if (unlikely(group->lost)) {
-			ret = -EBADF;
+		if (unlikely(group->lost) && group->lost(group)) {
+			ret = -ESHUTDOWN;
 			break;
 		}
 		if (timeout_ns && load_once(&group->interrupts) && !ucx->leaving) {
@@ -177,7 +177,7 @@ int ucx_wait(struct ucx *ucx, struct waiter *waiter, int64_t timeout_ns)
 	}
 	if (!state.slept && timeout_ns && ucx->spin_ns < SPIN_MAX)
 		ucx->spin_ns += ucx->spin_ns / 8;
-	if (state.slept && !ucx->caller_watches && (group->sleepers || ucx->armed) && !group->lost)
+	if (state.slept && !ucx->caller_watches && (group->sleepers || ucx->armed))
 		hand_over(ucx);
 	activity_waited(group->activity, &group->waits, state.activity);
 	return ret;
