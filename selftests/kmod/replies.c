@@ -95,7 +95,8 @@ TEST(spoilt_dumps_are_refused)
 	const int region = SHMBELL_CMD_GET_REGION, rank = SHMBELL_CMD_GET_RANK;
 
 	member(1);
-	for (int type = SHMBELL_A_ID; type <= SHMBELL_A_MAX; type++) {
+	/* The attributes that every reply of its kind has. */
+	for (int type = SHMBELL_A_ID; type <= SHMBELL_A_SLEEPS; type++) {
 		int command = type < SHMBELL_A_RANK ? region : rank;
 
 		SAME(-EPROTO, inspect(command, MISSING, type, 0));
