@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* One pass over all that may need attention, and arming the descriptor when there is nothing. */
-#include "backend/shm/progress.h"
-
 #include "backend/shm/loan.h"
 #include "base/clock.h"
 #include "base/error.h"

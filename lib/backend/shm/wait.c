@@ -4,7 +4,7 @@
 
 #include <sched.h>
 
-#include "backend/shm/progress.h"
+#include "backend/shm/shm.h"
 #include "base/clock.h"
 #include "base/thread.h"
 
