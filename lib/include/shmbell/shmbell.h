@@ -10,6 +10,7 @@
  *   -ECANCELED   shmbell_interrupt() was called, and the timeout is not 0
  *   -EPROTO      shared memory holds nonsense, or another version's layout
  *   -ESTALE      the group's device was formatted again; -ENODEV if it was removed
+ *   -EBADF       the program closed one of the library's descriptors
  *   -ECHILD      the group was inherited through fork()
  *   -EOPNOTSUPP  the backend lacks the feature, or a flag is unknown
  *   -EINVAL      a bad argument
