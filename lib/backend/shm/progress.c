@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* One pass over all that may need attention, and arming the descriptor when there is nothing. */
 #include "backend/shm/loan.h"
+
 #include "base/clock.h"
 #include "base/error.h"
 

@@ -4,7 +4,6 @@
 
 #include <sched.h>
 
-#include "backend/shm/shm.h"
 #include "base/clock.h"
 #include "base/thread.h"
 
