@@ -156,8 +156,7 @@ static void abandon(struct output *output)
 
 bool output_close(struct output *output)
 {
-	if ((output->stale || output->created) && job_has_no_data(output) &&
-	    *output->job_failed) {
+	if ((output->stale || output->created) && job_has_no_data(output) && *output->job_failed) {
 		abandon(output);
 		return false;
 	}

@@ -12,6 +12,7 @@ struct buffer {
 
 struct producer {
 	int fd;
+	int unread; /* bytes that arrived before the stop, which waits for them */
 	struct trace *trace;
 	struct chooser *chooser;
 	struct trace_process process; /* has a name once the metadata has come */
@@ -23,10 +24,9 @@ struct producer {
 	bool ack_due;
 	uint64_t selections_due; /* one for each directory, and one to stop */
 	uint64_t selections_sent, selections_confirmed;
-	bool listed, sampled; /* a directory has come, and a capture */
 	uint64_t hidden_drops; /* that it reported, and the trace does not show */
+	bool listed, sampled; /* a directory has come, and a capture */
 	bool stopping;
-	int unread; /* bytes that arrived before the stop, which waits for them */
 	bool refused; /* and we have said why */
 	bool cut; /* it can send no more */
 };
