@@ -75,7 +75,8 @@ $(O)/selftests/tools/support/armnn: selftests/tools/support/armnn.cpp
 
 test-programs: $(PRODUCERS)
 
-# The second builds. gcc-12-multilib brings no asm headers, and the 64-bit ones serve for both.
+# The second builds. Line numbers are all the debug information that a report needs, and the rest takes
+# a third of the time to compile. gcc-12-multilib brings no asm headers; the 64-bit ones serve.
 TEST_VARIANT_asan := -fsanitize=address,undefined -fno-sanitize-recover=all
 TEST_VARIANT_tsan := -fsanitize=thread -Wno-tsan
 TEST_VARIANT_m32 := -m32 -Wno-psabi -idirafter /usr/include/x86_64-linux-gnu
@@ -89,10 +90,10 @@ test-32-bit: $(filter-out $(LIBNL_TESTS),$(KMOD_TESTS)) $(SUITE_PEER)
 	@:
 
 test-build-asan test-build-tsan: test-build-%:
-	$(Q)$(MAKE) O=$(O)/$* VARIANT='$(TEST_VARIANT_$*)' test-suite
+	$(Q)$(MAKE) O=$(O)/$* CFLAGS='-O1 -g1' VARIANT='$(TEST_VARIANT_$*)' test-suite
 
 test-build-m32:
-	$(Q)libmnl=$$(tools/vm/fetch libmnl i386) && $(MAKE) O=$(O)/m32 \
+	$(Q)libmnl=$$(tools/vm/fetch libmnl i386) && $(MAKE) O=$(O)/m32 CFLAGS='-O2 -g1' \
 		VARIANT='$(TEST_VARIANT_m32)' LDFLAGS="-L$$libmnl -Wl,-rpath,$$libmnl" test-32-bit
 
 test-programs: all $(SUITE) $(KMOD_TESTS) $(TOOL_TESTS) $(TEST_LIMIT) test-build-m32 \

@@ -35,7 +35,7 @@ $(COPROCESSOR)/support/mps2.elf: $(addprefix selftests/coprocessor/support/,mps2
 
 .PHONY: test-build-coprocessor-guest
 test-build-coprocessor-guest:
-	+$(Q)$(MAKE_ARM64) $(O)/arm64/selftests/coprocessor/guest/linux
+	+$(Q)$(MAKE_ARM64) CFLAGS='-O2 -g1' $(O)/arm64/selftests/coprocessor/guest/linux
 
 test-programs: $(COPROCESSOR_RIGS) $(addprefix $(COPROCESSOR)/,cortex_m layout support/virt) \
 	$(patsubst %,test-build-%-guest,$(call if_running,coprocessor))

@@ -46,7 +46,6 @@ memfd: lib/requests test_some_collects_what_is_complete
 memfd: lib/subscribers a_full_queue_holds_up_the_publisher_and_then_nobody_gets_it
 memfd: lib/telemetry the_most_counters_span_many_packets
 memfd: lib/telemetry values_fit_32_bits_and_sums_stay_exact
-memfd: vendor/buffers unwrap_and_close_release_the_buffers
 memfd: vendor/buffers wrap_and_sync_refuse_bad_arguments
 memfd: vendor/loader the_known_specs_are_sound
 memfd: vendor/loader the_path_is_the_real_one

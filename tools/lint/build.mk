@@ -12,19 +12,24 @@ $(O)/lint/lib/%: LINT_FLAGS = -Ilib -Iuapi
 $(O)/lint/tools/bench/peers/%: LINT_FLAGS = $(BENCH_LINT_FLAGS)
 $(O)/lint/selftests/%: LINT_FLAGS = $(TEST_LINT_FLAGS)
 
-# gcc finds some faults only while it optimises, which the tests are spared. The analyser follows
-# fewer paths through each function than by default: the last of them take most of its time.
+# gcc finds some faults only while it optimises. The analyser follows fewer paths through each function
+# than by default: the last of them take most of its time. Tests are spared both, and the second
+# compiler, since every line of them runs.
 LINT_GCC := -O2 -S -o /dev/null
-$(O)/lint/selftests/%: LINT_GCC := -fsyntax-only
+LINT_CLANG := clang
 LINT_ANALYSER := -Xclang -analyzer-config -Xclang max-nodes=50000
+$(O)/lint/selftests/%: LINT_GCC := -fsyntax-only
+$(O)/lint/selftests/%: LINT_CLANG := :
+$(O)/lint/selftests/%: LINT_CHECKS := '--checks=-clang-analyzer-*'
 
 $(O)/lint/%.ok: %.c .clang-tidy
 	$(call say,LINT)
 	@mkdir -p $(@D)
 	$(Q)gcc $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -MMD -MP -MT $@ -MF $(@:.ok=.d) \
 		$(LINT_GCC) $<
-	$(Q)clang $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -fsyntax-only $<
-	$(Q)clang-tidy --quiet $< -- $(LANGUAGE) $(LINT_FLAGS) $(LINT_ANALYSER) -fno-caret-diagnostics
+	$(Q)$(LINT_CLANG) $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -fsyntax-only $<
+	$(Q)clang-tidy --quiet $(LINT_CHECKS) $< -- $(LANGUAGE) $(LINT_FLAGS) $(LINT_ANALYSER) \
+		-fno-caret-diagnostics
 	@touch $@
 
 .PHONY: lint lint-text lint-sources
