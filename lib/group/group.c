@@ -46,6 +46,7 @@ int shmbell_join(const char *text, const struct shmbell_config *given, struct sh
 		return ret;
 	}
 	(*group)->leave_timeout_ns = job.placed ? config.timeout_ns : 0;
+	launcher_tell_joined(address.text, (*group)->rank);
 	group_add_counters(*group);
 	log_at(SHMBELL_LOG_INFO, "%s: joined as rank %d of %d", address.text, (*group)->rank,
 	       (*group)->ranks);

@@ -10,8 +10,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/rankset.h"
 #include "group/ancestors.h"
+#include "telemetry/endpoint.h"
 
 #define KEY_BYTES 256
 #define HASH_START 0xcbf29ce484222325
@@ -288,4 +290,21 @@ int launcher_place(struct job *job, int32_t *rank, int32_t *ranks)
 		job->key = job->key ?: key_of(i);
 	job->spread = spread_of(inner, *ranks, set >> SLURM & 1);
 	return 0;
+}
+
+void launcher_tell_joined(const char *address, int rank)
+{
+	const char *text = variable("SHMBELL_RUN_SOCKET");
+	const uint8_t byte = (uint8_t)rank;
+	struct endpoint launcher;
+	int fd;
+
+	if (!text || !same_text(address, variable("SHMBELL_ADDRESS")) ||
+	    endpoint_parse(text, &launcher))
+		return;
+	fd = endpoint_connect(&launcher);
+	if (fd < 0)
+		return;
+	send(fd, &byte, 1, MSG_NOSIGNAL);
+	private_close(&fd);
 }

@@ -17,4 +17,7 @@ int job_init(struct job *job);
 /* Ask the innermost launcher for the place, and for the key if @job has none. */
 int launcher_place(struct job *job, int32_t *rank, int32_t *ranks);
 
+/* Tell `shmbell run`, if it cannot see that for itself, that @rank has joined at @address. */
+void launcher_tell_joined(const char *address, int rank);
+
 #endif

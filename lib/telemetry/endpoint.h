@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Where a collector listens. */
+/* Where a collector, or `shmbell run`, listens. */
 #ifndef TELEMETRY_ENDPOINT_H
 #define TELEMETRY_ENDPOINT_H
 

@@ -71,6 +71,22 @@ in_torchruns_environment() {
 	greeted 4 ./*.out
 }
 
+# Rank 1 ends at once, and the others join later. Both then wait for it.
+a_rank_that_never_joins_is_named() {
+	shmbell run -n 3 --address "$meeting" \
+		sh -c '[ $SHMBELL_RANK = 1 ] || { sleep 0.5; exec "$0"; }' "$hello" 2>run.err &
+	await grep -q 'rank 1 (pid [0-9]*) exited with status 0 and never joined' run.err
+	kill $!
+	ends 143 $!
+	equal "$(grep -c 'never joined' run.err)" 1
+}
+
+one_that_joined_and_left_is_not() {
+	exits 0 shmbell run -n 2 --address "$meeting" \
+		sh -c '"$0" && { [ $SHMBELL_RANK = 1 ] || sleep 1; }' "$hello"
+	lacks err .
+}
+
 [ -n "${SHMBELL_TEST_NETNS-}" ] || {
 	check skip 'no network namespaces'
 	finish
@@ -84,4 +100,6 @@ check under_mpirun mpich PMI_RANK -launcher fork -hosts 127.0.0.1 -genv SHMBELL_
 check in_torchruns_environment GROUP_RANK LOCAL_WORLD_SIZE
 check in_torchruns_environment OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE
 check in_torchruns_environment SLURM_PROCID SLURM_NTASKS
+check a_rank_that_never_joins_is_named
+check one_that_joined_and_left_is_not
 finish

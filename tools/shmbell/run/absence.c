@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
  * Ranks that end without joining. The library cannot tell such a rank from one that is slow to start,
- * so the others would wait for it without a word. The keeper knows, and looks into their region.
+ * so the others would wait for it without a word. The keeper knows, and looks into their region,
+ * or else at the roll of those that have joined.
  */
-#include <errno.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -92,15 +92,43 @@ static void report(struct absence *absence, const struct shmbell_region_info *re
 	}
 }
 
+/* The roll does not tell what a rank waits for. */
+static void look_at_roll(struct absence *absence)
+{
+	const bool *joined = absence->roll.joined;
+	int running = -1, absent = 0;
+
+	roll_read(&absence->roll);
+	for (int rank = 0; rank < MAX_RANKS; rank++)
+		if (joined[rank] && !absence->ends[rank].pid && running < 0)
+			running = rank;
+	for (int rank = 0; rank < MAX_RANKS; rank++) {
+		if (joined[rank] || !absence->ends[rank].pid)
+			continue;
+		absent++;
+		if (running >= 0 && !absence->named[rank])
+			cli_error("%s and never joined the others; rank %d has, and may be waiting "
+				  "for it",
+				  failure_describe(&absence->ends[rank]).text, running);
+		absence->named[rank] |= running >= 0;
+	}
+	if (!absent || running >= 0)
+		absence->due_ns = SHMBELL_FOREVER;
+}
+
 void absence_look(struct absence *absence)
 {
 	struct shmbell_region_info region;
-	int error = shmbell_inspect(NULL, &region), absent;
+	int absent;
 
 	absence->pause_ns = MIN(2 * absence->pause_ns, LAST_PAUSE_NS);
-	absence->due_ns = error == -EOPNOTSUPP ? SHMBELL_FOREVER : cli_deadline(absence->pause_ns);
+	absence->due_ns = cli_deadline(absence->pause_ns);
+	if (absence->roll.address[0]) {
+		look_at_roll(absence);
+		return;
+	}
 	/* The others may be yet to join. */
-	if (error || (region.flags & SHMBELL_REGION_PARTIAL))
+	if (shmbell_inspect(NULL, &region) || (region.flags & SHMBELL_REGION_PARTIAL))
 		return;
 	absent = count_absent(absence, &region);
 	if (absent > absence->reported)

@@ -395,6 +395,7 @@ int job_run(const struct job_config *config, int signals, int relay)
 	};
 	struct pollfd fds[] = { { relay, POLLIN, 0 }, { signals, POLLIN, 0 } };
 
+	roll_open(&job.absence.roll);
 	while (job.phase != PHASE_OVER) {
 		if (poll(fds, ARRAY_SIZE(fds), cli_poll_ms(next_deadline(&job))) < 0)
 			continue;

@@ -16,6 +16,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "../collect/listener.h"
+
 #define MAX_RANKS 256
 
 #define EXIT_CANNOT_RUN 126
@@ -78,11 +80,28 @@ int failure_status(const struct failure *failure);
 /* Pick the likely cause among simultaneous failures, report them all, and return its status. */
 int failure_blame(const struct failure *failures, int count);
 
+/* roll.c */
+
+struct roll {
+	char address[64]; /* empty where $SHMBELL_ADDRESS can be inspected, and no roll is kept */
+	struct collect_config config;
+	struct listener listener;
+	bool joined[MAX_RANKS];
+};
+
+/* Call this before starting a rank. */
+void roll_open(struct roll *roll);
+
+/* Bring @joined up to date. */
+void roll_read(struct roll *roll);
+
 /* absence.c */
 
 struct absence {
+	struct roll roll;
 	struct failure ends[MAX_RANKS]; /* by rank; pid 0 unless it has ended for good */
 	int reported; /* how many were absent at the latest report */
+	bool named[MAX_RANKS]; /* reported from the roll */
 	int64_t due_ns; /* of the next look; starts as SHMBELL_FOREVER */
 	int64_t pause_ns;
 };
