@@ -46,6 +46,7 @@ tidy-module: $(patsubst %.c,$(MODULE_DIR)/%.ok,$(MODULE_TIDIED))
 
 $(MODULE_DIR)/%.ok: %.c $(MODULE_DIR)/shmbell.ko kmod/lint $(wildcard .clang-tidy kmod/.clang-tidy)
 	$(call say,TIDY)
-	$(Q)kmod/lint $(KDIR) $(MODULE_DIR) $< $(LINT_ANALYSER) \
+	$(Q)tools/lint/once '$< $(filter-out %.c,$(MODULE_SOURCES)) $(filter-out %.c %.ko,$^)' \
+		kmod/lint $(KDIR) $(MODULE_DIR) $< $(LINT_ANALYSER) \
 		$(if $(CROSS_COMPILE),--target=$(CROSS_COMPILE:-=))
 	$(Q)touch $@

@@ -319,8 +319,8 @@ CASE(a_message_over_4_gib_arrives_whole, MESSAGES)
 
 	REQUIRE(sizeof(size_t) == 8, "needs a 64-bit address space");
 	REQUIRE(!SANITIZED, "a sanitizer's shadow of 4 GiB cannot be aliased");
-	REQUIRE(access("/sys/kernel/debug/kmemleak", F_OK) || getenv("SHMBELL_TEST_SECONDS"),
-		"on the debug kernel, it needs a longer $SHMBELL_TEST_SECONDS");
+	REQUIRE(access("/.vm", F_OK) || getenv("SHMBELL_TEST_SECONDS"),
+		"in a guest, it needs a longer $SHMBELL_TEST_SECONDS");
 	g = JOIN(0, 2);
 	SPAWN(send_huge, 1, 2);
 	area = map_huge();

@@ -28,7 +28,8 @@ $(O)/lint/%.ok: %.c .clang-tidy
 	$(Q)gcc $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -MMD -MP -MT $@ -MF $(@:.ok=.d) \
 		$(LINT_GCC) $<
 	$(Q)$(LINT_CLANG) $(LANGUAGE) $(LINT_WARNINGS) $(LINT_FLAGS) -fsyntax-only $<
-	$(Q)clang-tidy --quiet $(LINT_CHECKS) $< -- $(LANGUAGE) $(LINT_FLAGS) $(LINT_ANALYSER) \
+	$(Q)tools/lint/once ".clang-tidy $< $$(sed -n 's/:$$//p' $(@:.ok=.d))" \
+		clang-tidy --quiet $(LINT_CHECKS) $< -- $(LANGUAGE) $(LINT_FLAGS) $(LINT_ANALYSER) \
 		-fno-caret-diagnostics
 	@touch $@
 
