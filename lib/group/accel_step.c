@@ -54,7 +54,7 @@ static int wait_for_bells(struct shmbell_accel *accel, const struct step *step, 
 	else if (step->bells)
 		ret = group->ops->hold(group, hold, step->timeout_ns);
 	*rung = hold->rung;
-	if (ret == -ECONNRESET || ret == -EPIPE)
+	if (is_end(ret))
 		return group_peer_failed(group, HOLDING, ret, step->peer);
 	if (!ret)
 		return 0;

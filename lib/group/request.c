@@ -255,7 +255,7 @@ static int run_claimed(struct shmbell_group *group, struct shmbell_request *requ
 {
 	int ret = request_run(group, request, status, timeout_ns);
 
-	if (!ret || ret == -ECONNRESET || ret == -EPIPE || ret == -ENOMSG || ret == -EPROTO)
+	if (!ret || is_end(ret) || ret == -ENOMSG || ret == -EPROTO)
 		*message = NULL;
 	return ret;
 }

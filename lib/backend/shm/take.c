@@ -320,7 +320,7 @@ int shm_take(struct shmbell_group *group, int from, struct frame *frame, int64_t
 		ret = wait_for_frame(shm, from, frame, timeout_ns);
 	if (likely(!ret))
 		return 0;
-	if (ret == -ECONNRESET || ret == -EPIPE || ret == -EPROTO)
+	if (is_end(ret) || ret == -EPROTO)
 		return group_peer_failed(group, "take", ret, frame->peer);
 	return group_wait_failed(group, "take", ret, timeout_ns,
 				 from < 0 ? "a frame from any rank" : group_label(group, from));
