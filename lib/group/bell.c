@@ -14,11 +14,14 @@ static int check_bells(const struct shmbell_group *group, const char *call, uint
 /* For shmbell_leave(). Gives @result, that of ringing @to. */
 static int note_ring(struct shmbell_group *group, shmbell_peer to, int result)
 {
-	if (!result && to != SHMBELL_ALL_RANKS)
+	if (result || !group->leave_timeout_ns)
+		return result;
+	if (to != SHMBELL_ALL_RANKS)
 		rankset_add(&group->rung, peer_rank(to));
-	for (int rank = 0; !result && to == SHMBELL_ALL_RANKS && rank < group->ranks; rank++)
-		rankset_add(&group->rung, rank);
-	return result;
+	else
+		for (int rank = 0; rank < group->ranks; rank++)
+			rankset_add(&group->rung, rank);
+	return 0;
 }
 
 int shmbell_ring(struct shmbell_group *group, shmbell_peer to, uint32_t bells)
