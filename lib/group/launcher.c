@@ -286,7 +286,7 @@ int launcher_place(struct job *job, int32_t *rank, int32_t *ranks)
 	job->key = job->key ?: key_of(inner);
 	/* Several may describe one job, as when a script copies one's variables to another's. */
 	set = agreeing(set, inner);
-	for_each_launcher(i, set)
+	for_each_launcher(i, set & ~(1U << inner))
 		job->key = job->key ?: key_of(i);
 	job->spread = spread_of(inner, *ranks, set >> SLURM & 1);
 	return 0;
