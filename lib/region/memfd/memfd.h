@@ -210,7 +210,7 @@ void memfd_add_peer(struct memfd_region *m, int fd, const struct memfd_greeting 
 void memfd_watch_peers(struct memfd_region *m);
 void memfd_retry(struct memfd_region *m);
 void memfd_starve(struct memfd_region *m, int error);
-void memfd_serve(struct memfd_region *m);
+bool memfd_serve(struct memfd_region *m);
 void memfd_mark_dead(struct memfd_region *m, int rank, uint32_t word);
 
 /* callers.c. These need the lock. */

@@ -148,8 +148,11 @@ static void handle(struct memfd_region *m, const struct epoll_event *event)
 	}
 }
 
-/* Gives whether anything was due. */
-static bool serve(struct memfd_region *m)
+/*
+ * Do what is due now, and give whether anything was. Callers that cannot wait for the thread to be
+ * scheduled use this too.
+ */
+bool memfd_serve(struct memfd_region *m)
 {
 	struct epoll_event
 		events[MAX_RANKS + MEMFD_CALLERS + MEMFD_MONITORS + SHMBELL_MAX_EVENTFDS + 2];
@@ -160,12 +163,6 @@ static bool serve(struct memfd_region *m)
 	for (int i = 0; i < count; i++)
 		handle(m, &events[i]);
 	return true;
-}
-
-/* Do what is due now, for callers that cannot wait for the thread to be scheduled. */
-void memfd_serve(struct memfd_region *m)
-{
-	serve(m);
 }
 
 /* Without a connection, the sign of a death is that the rank's name is free. */
@@ -217,7 +214,8 @@ static void *run(void *argument)
 		pthread_mutex_lock(&m->lock);
 		if (due[1].revents)
 			private_drain(m->stop_fd);
-		if (!serve(m) && !(private_intact(m->watch_fd) && private_intact(m->stop_fd))) {
+		if (!memfd_serve(m) &&
+		    !(private_intact(m->watch_fd) && private_intact(m->stop_fd))) {
 			log_at(SHMBELL_LOG_ERROR,
 			       "%s: the program has closed the rank's descriptors", m->address);
 			break;
