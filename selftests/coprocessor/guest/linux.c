@@ -266,15 +266,22 @@ TEST_F(doorbell, a_format_starts_both_sides_anew)
 
 TEST(a_mailbox_controller_takes_its_device_with_it)
 {
-	struct shmbell_group *g = begin_run("device:mbox-irq");
+	const char *at = "device:mbox-irq";
+	struct shmbell_group *g = begin_run(at);
 	char *memory = shmbell_memory(g, 0, NULL);
+	int result;
 
 	write_to(DRIVERS "test_mailbox/unbind", "9000000.mailbox-irq");
-	check_removed(g, memory, "device:mbox-irq");
+	check_removed(g, memory, at);
 	write_to(DRIVERS "test_mailbox/bind", "9000000.mailbox-irq");
-	if (access(DRIVERS "shmbell/mbox-irq", F_OK))
-		write_to("/sys/bus/platform/drivers_probe", "mbox-irq");
-	talk_echo(join("device:mbox-irq"), 1, 10);
+	/*
+	 * The kernel may be probing the device already, from a work queue. Then this write does not
+	 * wait, and sysfs shows the driver before its probe has ended, so only a join can tell.
+	 */
+	write_to("/sys/bus/platform/drivers_probe", "mbox-irq");
+	EVENTUALLY((result = shmbell_join(at, SIZES, &g)) != -ENODEV);
+	OK(result);
+	talk_echo(g, 1, 10);
 }
 
 int main(int argc, char **argv)
