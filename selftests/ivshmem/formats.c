@@ -52,7 +52,7 @@ static void wait_until_stale(int rank)
 	struct background job;
 
 	block(&job, wait_nothing, g);
-	OK(put(g, 0, READY, 0));
+	OK_OR(-ESTALE, put(g, 0, READY, 0));
 	FINISHES(-ESTALE, &job);
 	CHECK(mentions(job.error, "formatted again"));
 	GIVES(-ESTALE, put(g, 0, READY, 0));
@@ -290,7 +290,7 @@ static void carry_on_until_stale(int rank)
 	struct shmbell_group *g = JOIN(rank, 3), *other;
 
 	OK(shmbell_barrier(g, PATIENCE));
-	OK(put(g, 0, READY, 0));
+	OK_OR(-ESTALE, put(g, 0, READY, 0));
 	while (wait_nothing(g, MS) != -ESTALE) {
 		shmbell_ring(g, SHMBELL_ALL_RANKS, 1);
 		if (!shmbell_join(address, CONFIG(SHMBELL_ANY_RANK, 3), &other))

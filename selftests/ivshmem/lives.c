@@ -193,7 +193,7 @@ static void use_until_unplugged(int unused)
 	CHECK(g);
 	workout(g);
 	block(&job, wait_for_ever, g);
-	OK(put(g, 0, READY, 0));
+	OK_OR(-ENODEV, put(g, 0, READY, 0));
 	OK(pthread_join(job.thread, NULL));
 	CHECK_EQ(job.result, -ENODEV);
 	memset(shmbell_memory(g, 0, NULL), 0, MIB);

@@ -31,4 +31,11 @@ int start_in(int guest, void (*run)(int), int argument);
 int job_status(int job);
 #define SUCCEEDS(job) CHECK_EQ(job_status(job), 0)
 
+/* For a send that tells the host to end the run, which may happen before the send has returned. */
+#define OK_OR(loss, send)                                                  \
+	({                                                                 \
+		int sent_ = (send);                                        \
+		check_result(HERE, #send, 0, sent_ == (loss) ? 0 : sent_); \
+	})
+
 #endif /* SELFTESTS_GUESTS_H */
