@@ -94,15 +94,28 @@ CASE(a_failed_send_ends_that_peer_and_no_other, 0)
 	OK(take(c, 0, 2, 8));
 }
 
+static void receive_up_to_the_failure(int rank)
+{
+	struct shmbell_group *g = JOIN_WITH("FAIL_RECEIVE", "4", rank, 2);
+
+	OK(take_next(g, 0, 0, 8));
+	OK(take_next(g, 0, 1, 8));
+	GIVES(-ECONNRESET, take_next(g, 0, 2, 8));
+	leave(g);
+}
+
+/* The receiver is stopped for the sends, since its failure would fail the later ones. */
 CASE(a_failed_receive_leaves_no_gap_among_the_messages, 0)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN_WITH("FAIL_RECEIVE", "4", 1, 2);
+	struct shmbell_group *g = JOIN(0, 2);
+	pid_t receiver = start(receive_up_to_the_failure, 1);
 
+	until_state(g, 1, SHMBELL_PEER_HELD);
+	stop_rank(receiver);
 	for (int tag = 0; tag < 5; tag++)
-		OK(put(a, 1, tag, 8));
-	OK(take_next(b, 0, 0, 8));
-	OK(take_next(b, 0, 1, 8));
-	GIVES(-ECONNRESET, take_next(b, 0, 2, 8));
+		OK(put(g, 1, tag, 8));
+	continue_rank(receiver);
+	reap(receiver);
 }
 
 CASE(a_failure_half_way_delivers_nothing_and_gives_the_buffer_back, 0)
