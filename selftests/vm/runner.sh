@@ -86,7 +86,7 @@ killed_leaves_nothing() {
 }
 
 echo "TAP version 13"
-echo "1..21"
+echo "1..22"
 
 cat >"$work/the program" <<'END'
 #!/bin/sh
@@ -110,7 +110,10 @@ guest hang --timeout 1 sleep 60
 wait
 guest busy sh -c 'exec 3</dev/shmbell; sleep 60 &' &
 guest crash sh -c 'echo c >/proc/sysrq-trigger'
-guest warning --module "$root/selftests/vm/kernel/warn.c" true
+guest warning --module "$root/selftests/vm/kernel/warn.c" true &
+# The RTC follows the host's clock, in whole seconds.
+guest clock sh -c 'rtc=/sys/class/rtc/rtc0/since_epoch
+	began=$(cat $rtc) && sleep 3.1 && [ $(($(cat $rtc) - began)) -ge 3 ]'
 wait
 
 check "the exit status passes through" ended plain 42
@@ -120,6 +123,7 @@ check "a hang fails" ended hang 124 "still running after 1 s" "kernel log"
 check "a failed rmmod fails" ended busy 125 "rmmod failed" "kernel log"
 check "a crash fails" ended crash 125 "the guest crashed" "Kernel panic"
 check "a kernel warning fails" ended warning 125 "the kernel complained" "a warning on purpose"
+check "the clock is not fast" ended clock 0
 check "a killed runner leaves no process or file" killed_leaves_nothing
 check "a missing program is named" refused 127 "no-such-program" no-such-program
 check "a missing file is named" refused 125 "$work/none" --add "$work/none" true

@@ -2,12 +2,20 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # tools/vm/run sets and uses the variables
 # Part of tools/vm/run: the emulated hardware, as options for QEMU.
 
+# The guest's time stamp counter is an x86 host's own, whose BogoMIPS are twice its rate in MHz. A
+# kernel that measures the rate while QEMU is preempted can get a clock that is several times too fast.
+tsc_option() {
+	[ "$(uname -m)" != x86_64 ] ||
+		awk '$1 == "bogomips" { printf " tsc_early_khz=%d", $3 * 500; exit }' /proc/cpuinfo
+}
+
 # With only one processor, QEMU would leave out the fences that other stations rely on.
 choose_machine() {
 	machine="-accel tcg -nodefaults -nic none -display none -no-reboot -smp 2 -m $memory"
 	case $arch in
 	amd64)
-		emulator=qemu-system-x86_64 cross='' machine_options='tsc=reliable no_timer_check'
+		emulator=qemu-system-x86_64 cross=''
+		machine_options="tsc=reliable no_timer_check$(tsc_option)"
 		machine="$machine -M q35,sata=off,smbus=off"
 		machine="$machine -cpu qemu64,+rdtscp,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
 		[ -z "$device_tree" ] || die "--device-tree needs --arch arm64"
