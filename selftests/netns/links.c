@@ -177,9 +177,15 @@ static void outlast_a_cut(struct shmbell_group *g)
 	arrive(CUT);
 	await(MENDED);
 	OK(sum_ranks(g, PATIENCE));
-	for (int from = 0; rank == CUT_OFF && from < 4; from++)
-		if (from != rank)
-			OK(take_next(g, from, 2, 8));
+	/* This follows the withdrawal of the long message. A barrier may go by way of other ranks. */
+	if (rank != CUT_OFF)
+		OK(put(g, CUT_OFF, 5, 8));
+	for (int from = 0; rank == CUT_OFF && from < 4; from++) {
+		if (from == rank)
+			continue;
+		OK(take(g, from, 5, 8));
+		OK(take_next(g, from, 2, 8));
+	}
 	OK(shmbell_barrier(g, PATIENCE));
 	GIVES(-EAGAIN, recv_nothing(g, SHMBELL_ANY_RANK, 0));
 	OK(shmbell_barrier(g, PATIENCE));
