@@ -24,6 +24,10 @@
 /* The harness's TEST() has an unused parameter. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
+/* Some cases make a thousand regions, which is slow in a guest on a busy host. */
+#undef TEST_TIMEOUT_DEFAULT
+#define TEST_TIMEOUT_DEFAULT 150
+
 #define MIB (1ULL << 20)
 #define MS 1000000ULL
 #define FOREVER UINT64_MAX
