@@ -94,6 +94,7 @@ void shmbell_slot_mirror(struct shmbell_slot *slot, const struct shmbell_rank_st
 	smp_store_release(&slot->status->holder, holder->holder);
 	spin_unlock_irq(&slot->sleepers.lock);
 }
+EXPORT_SYMBOL_GPL(shmbell_slot_mirror);
 
 static bool target_reaches(const struct shmbell_target *target, u32 holder)
 {
@@ -145,6 +146,7 @@ unlock:
 	if (polled)
 		wake_up_poll(&slot->pollers, EPOLLIN | EPOLLRDNORM);
 }
+EXPORT_SYMBOL_GPL(shmbell_slot_ring);
 
 /* Return how many ranks @target names, at least one, or an error. */
 int shmbell_target_check(const struct shmbell_region *region, const struct shmbell_target *target)

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
-MODULE ?= $(O)/shmbell.ko
+MODULE_OUT ?= $(O)
 
-MODULE_SOURCES := Kbuild $(wildcard kmod/*.[ch]) uapi/linux/shmbell.h
+MODULE_SOURCES := Kbuild $(wildcard kmod/*.[ch] kmod/device/*.[ch]) uapi/linux/shmbell.h
 # Kbuild writes beside the sources, so each kernel gets a folder of links to them.
 MODULE_DIR := $(O)/kmod/$(firstword $(shell echo '$(realpath $(KDIR)) $(ARCH) $(CROSS_COMPILE)' | cksum))
 # O means something else to Kbuild. Type information for BPF is left out where pahole is missing.
@@ -13,17 +13,18 @@ MODULE_LINT := O=$(O)/lint-module KBUILD_CHECKS='W=1 C=1 KCFLAGS=-Werror CF=-Wsp
 
 .PHONY: module lint-module tidy-module
 
-module: $(MODULE_DIR)/shmbell.ko ## build the kernel module (KDIR, ARCH, CROSS_COMPILE)
-	$(Q)cp $< $(MODULE)
+module: $(MODULE_DIR)/shmbell.ko ## build the kernel modules (KDIR, ARCH, CROSS_COMPILE)
+	$(Q)cp $(<D)/*.ko $(MODULE_OUT)
 
 $(MODULE_DIR)/shmbell.ko: $(MODULE_SOURCES) $(wildcard $(KDIR)/Module.symvers)
 	@test -f $(KDIR)/Makefile || { \
 		echo "No kernel headers in $(KDIR). Install them (on Debian: apt-get install" \
 			"linux-headers-$$(uname -r)), or name them with KDIR=." >&2; exit 1; }
 	$(call say,KBUILD)
-	$(Q)mkdir -p $(@D)/kmod
+	$(Q)mkdir -p $(@D)/kmod/device
 	$(Q)ln -sf $(abspath Kbuild uapi) $(@D)
 	$(Q)ln -sf $(abspath $(wildcard kmod/*.[ch])) $(@D)/kmod
+	$(Q)ln -sf $(abspath $(wildcard kmod/device/*.[ch])) $(@D)/kmod/device
 	+$(Q)$(KBUILD) $(KBUILD_CHECKS) modules
 	$(Q)touch $@
 
@@ -37,10 +38,10 @@ lint-module:
 	$(Q)kdir=$$(tools/vm/fetch headers 6.1) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir module
 	$(Q)kdir=$$(tools/vm/fetch headers 6.12) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir tidy-module
 	$(Q)kdir=$$(tools/vm/fetch headers 6.12 arm64) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir \
-		ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- MODULE_TIDIED=kmod/dt.c tidy-module
+		ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- MODULE_TIDIED=kmod/device/dt.c tidy-module
 
 # Debian's x86 kernels have no device tree.
-MODULE_TIDIED := $(filter-out kmod/dt.c,$(wildcard kmod/*.c))
+MODULE_TIDIED := $(filter-out kmod/device/dt.c,$(filter %.c,$(MODULE_SOURCES)))
 
 tidy-module: $(patsubst %.c,$(MODULE_DIR)/%.ok,$(MODULE_TIDIED))
 

@@ -39,6 +39,7 @@ struct shmbell_quota;
 
 /**
  * struct shmbell_kind - where a region's memory comes from
+ * @owner: the module, which each region holds
  * @create: reserve shape.bytes and set @memory; may take long, holding only the region's own lock
  * @destroy: the last descriptor is gone; mappings may remain, and must stay safe
  * @mmap: map a range that lies within the memory; vm_pgoff counts from its start
@@ -49,6 +50,7 @@ struct shmbell_quota;
  * @forward: if another station holds the rank or nobody does, wake it there and return true
  */
 struct shmbell_kind {
+	struct module *owner;
 	int (*create)(struct shmbell_region *region);
 	void (*destroy)(struct shmbell_region *region);
 	int (*mmap)(struct shmbell_region *region, struct vm_area_struct *vma);
@@ -273,12 +275,6 @@ int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg);
 void shmbell_rank_untake(struct shmbell_rank *rank, u32 bells);
 __poll_t shmbell_rank_poll(struct file *file, poll_table *table);
 
-/* device.c */
-int shmbell_drivers_init(void);
-void shmbell_drivers_exit(void);
-int shmbell_device_join(struct file *file, struct shmbell_ioc_join *arg);
-int shmbell_device_format(struct shmbell_ioc_format __user *user);
-
 /* dmabuf.c */
 int shmbell_export(struct shmbell_region *region, const struct shmbell_ioc_export *arg);
 
@@ -290,6 +286,8 @@ int shmbell_input_unbind(struct shmbell_rank *rank, int fd);
 void shmbell_eventfds_unbind(struct shmbell_rank *rank);
 
 /* main.c */
+typedef int shmbell_enter_fn(struct file *node, struct file *file, struct shmbell_ioc_join *arg);
+int shmbell_join(struct file *node, void __user *user, shmbell_enter_fn *enter);
 bool shmbell_name_is_valid(const char name[SHMBELL_NAME_BYTES]);
 
 /* netlink.c */
@@ -322,7 +320,7 @@ struct shmbell_region *shmbell_region_alloc(const struct shmbell_shape *shape,
 void shmbell_region_tell(struct shmbell_region *region, const struct shmbell_slot *except);
 int shmbell_region_enter(struct shmbell_region *region, struct shmbell_rank *rank,
 			 struct shmbell_ioc_join *arg);
-int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg);
+shmbell_enter_fn shmbell_region_join;
 int shmbell_region_end(struct shmbell_rank *rank, u32 state);
 pid_t shmbell_region_pid(struct shmbell_region *region, u32 index, u32 generation);
 void shmbell_region_put(struct shmbell_region *region);

@@ -54,6 +54,7 @@ bool shmbell_name_is_valid(const char name[SHMBELL_NAME_BYTES])
 	return length && length < SHMBELL_NAME_BYTES &&
 	       !memchr_inv(name + length, 0, SHMBELL_NAME_BYTES - length);
 }
+EXPORT_SYMBOL_GPL(shmbell_name_is_valid);
 
 static bool join_is_valid(const struct shmbell_ioc_join *arg)
 {
@@ -65,16 +66,16 @@ static bool join_is_valid(const struct shmbell_ioc_join *arg)
 		return false;
 	if (arg->gid && !(arg->flags & SHMBELL_JOIN_GID))
 		return false;
-	if ((arg->flags & SHMBELL_JOIN_DEVICE) &&
-	    (arg->mode || (arg->flags & (SHMBELL_JOIN_OWNER | SHMBELL_JOIN_GID))))
-		return false;
 	if (arg->flags & SHMBELL_JOIN_ATTACH)
 		return !(arg->flags & SHMBELL_JOIN_EXCLUSIVE);
 	return shmbell_shape_is_valid(&arg->shape);
 }
 
-/* The others would see a failure after the join as a death, so all that can fail comes first. */
-static int node_join(void __user *user)
+/*
+ * SHMBELL_IOC_JOIN on @node, whose @enter finds the region and enters it with the rank's file. The
+ * others would see a failure after that as a death, so all that can fail comes first.
+ */
+int shmbell_join(struct file *node, void __user *user, shmbell_enter_fn *enter)
 {
 	struct shmbell_ioc_join arg;
 	struct file *file;
@@ -99,10 +100,7 @@ static int node_join(void __user *user)
 		goto put_fd;
 	}
 
-	if (arg.flags & SHMBELL_JOIN_DEVICE)
-		err = shmbell_device_join(file, &arg);
-	else
-		err = shmbell_region_join(file->private_data, &arg);
+	err = enter(node, file, &arg);
 	if (copy_to_user(user, &arg, JOIN_LEAST)) {
 		/* Another thread took the argument away. No table will flush this file. */
 		if (!err)
@@ -120,6 +118,7 @@ put_fd:
 	put_unused_fd(fd);
 	return err;
 }
+EXPORT_SYMBOL_GPL(shmbell_join);
 
 static long node_ioctl(struct file *file, unsigned int command, unsigned long arg)
 {
@@ -129,11 +128,9 @@ static long node_ioctl(struct file *file, unsigned int command, unsigned long ar
 	case SHMBELL_IOC_INFO:
 		return node_info(user);
 	case SHMBELL_IOC_JOIN:
-		return node_join(user);
+		return shmbell_join(file, user, shmbell_region_join);
 	case SHMBELL_IOC_OBSERVE:
 		return shmbell_observe(user);
-	case SHMBELL_IOC_FORMAT:
-		return shmbell_device_format(user);
 	default:
 		return -ENOTTY;
 	}
@@ -161,16 +158,9 @@ static int __init shmbell_init(void)
 	err = shmbell_netlink_init();
 	if (err)
 		return err;
-	err = shmbell_drivers_init();
-	if (err)
-		goto exit_netlink;
 	err = misc_register(&shmbell_node);
-	if (!err)
-		return 0;
-
-	shmbell_drivers_exit();
-exit_netlink:
-	shmbell_netlink_exit();
+	if (err)
+		shmbell_netlink_exit();
 	return err;
 }
 module_init(shmbell_init);
@@ -179,7 +169,6 @@ module_init(shmbell_init);
 static void __exit shmbell_exit(void)
 {
 	misc_deregister(&shmbell_node);
-	shmbell_drivers_exit();
 	shmbell_netlink_exit();
 }
 module_exit(shmbell_exit);

@@ -4,6 +4,7 @@
 #include <linux/cred.h>
 #include <linux/hashtable.h>
 #include <linux/jhash.h>
+#include <linux/module.h>
 #include <linux/nospec.h>
 #include <linux/pid.h>
 #include <linux/sched/signal.h>
@@ -26,6 +27,7 @@ static void region_free(struct kref *ref)
 		shmbell_slot_destroy(&region->slots[index]);
 	if (region->memory)
 		region->kind->destroy(region);
+	module_put(region->kind->owner);
 	kvfree(region->slots);
 	vfree(region->status);
 	mutex_destroy(&region->lock);
@@ -36,6 +38,7 @@ void shmbell_region_put(struct shmbell_region *region)
 {
 	kref_put(&region->ref, region_free);
 }
+EXPORT_SYMBOL_GPL(shmbell_region_put);
 
 /* Return the region of that name with a reference. If there is none, give the name to @fresh. */
 static struct shmbell_region *name_claim(kuid_t owner, const char *name,
@@ -120,6 +123,7 @@ void shmbell_region_tell(struct shmbell_region *region, const struct shmbell_slo
 		if (&region->slots[index] != except)
 			shmbell_slot_ring(&region->slots[index], &event, SHMBELL_RING_OWN);
 }
+EXPORT_SYMBOL_GPL(shmbell_region_tell);
 
 static void region_announce(struct shmbell_region *region, const struct shmbell_slot *slot)
 {
@@ -287,6 +291,7 @@ int shmbell_region_enter(struct shmbell_region *region, struct shmbell_rank *ran
 		shmbell_region_put(region);
 	return err;
 }
+EXPORT_SYMBOL_GPL(shmbell_region_enter);
 
 /* A region without memory or a name. */
 struct shmbell_region *shmbell_region_alloc(const struct shmbell_shape *shape,
@@ -299,6 +304,7 @@ struct shmbell_region *shmbell_region_alloc(const struct shmbell_shape *shape,
 		return NULL;
 	region->shape = *shape;
 	region->kind = kind;
+	__module_get(kind->owner);
 	kref_init(&region->ref);
 	mutex_init(&region->lock);
 	region->status = vmalloc_user(struct_size(region->status, rank, shape->ranks));
@@ -312,6 +318,7 @@ struct shmbell_region *shmbell_region_alloc(const struct shmbell_shape *shape,
 		shmbell_slot_init(&region->slots[index], &region->status->rank[index]);
 	return region;
 }
+EXPORT_SYMBOL_GPL(shmbell_region_alloc);
 
 /* The name is claimed before the memory, so of many joiners only one allocates. -EAGAIN: not us. */
 static int region_create(struct shmbell_rank *rank, struct shmbell_ioc_join *arg, kgid_t gid)
@@ -345,12 +352,15 @@ static int region_create(struct shmbell_rank *rank, struct shmbell_ioc_join *arg
 	return err;
 }
 
-int shmbell_region_join(struct shmbell_rank *rank, struct shmbell_ioc_join *arg)
+int shmbell_region_join(struct file *node, struct file *file, struct shmbell_ioc_join *arg)
 {
+	struct shmbell_rank *rank = file->private_data;
 	kuid_t owner = current_euid();
 	kgid_t gid = current_egid();
 	int err;
 
+	if (arg->flags & SHMBELL_JOIN_DEVICE)
+		return -ENODEV;
 	if (arg->flags & SHMBELL_JOIN_OWNER)
 		owner = shmbell_user(current_cred(), arg->owner);
 	if (arg->flags & SHMBELL_JOIN_GID)

@@ -211,57 +211,26 @@ bool kernel_module_loaded(void)
 	return fd >= 0;
 }
 
-static int node_refused(int error, bool for_device)
+/* Gives the descriptor, or fails and says why. */
+static int open_node(void)
 {
-	const char *instead = for_device ? "" : ", or give every rank a memfd: address";
+	int node = kernel_open_node(), error = errno;
 
+	if (node >= 0)
+		return node;
 	if (error == EMFILE || error == ENFILE || error == ENOMEM)
 		return fail(error, "cannot open " KERNEL_NODE ": %s", text_errno(error).s);
 	if (!kernel_module_loaded())
-		return fail(ENODEV, "the module behind " KERNEL_NODE " is not loaded; load it%s",
-			    for_device ? "" : ", or use memfd:");
+		return fail(ENODEV, "the module behind " KERNEL_NODE " is not loaded; load it, or use memfd:");
 	if (error == EACCES || error == EPERM)
 		return fail(EACCES,
 			    "the module is loaded, but user %u is denied " KERNEL_NODE
-			    "; grant access%s",
-			    geteuid(), instead);
+			    "; grant access, or give every rank a memfd: address",
+			    geteuid());
 	return fail(ENODEV,
 		    "the module is loaded, but its node " KERNEL_NODE " is missing (%s); "
-		    "provide it%s",
-		    text_errno(error).s, instead);
-}
-
-int device_check_name(const char *label)
-{
-	size_t length = strlen(label);
-
-	if (!length)
-		return fail(EINVAL, "the label is empty");
-	if (length >= SHMBELL_NAME_BYTES)
-		return fail(EINVAL, "the label has %zu bytes, and the limit is %d", length,
-			    SHMBELL_NAME_BYTES - 1);
-	return 0;
-}
-
-static int no_device(void)
-{
-	return fail(ENODEV,
-		    "no device has that name or label; /sys/module/shmbell/drivers/*/ lists "
-		    "the names, and the kernel's log says why any was refused");
-}
-
-int device_format(const char *label, struct shmbell_ioc_format *request)
-{
-	int node = kernel_open_node(), error;
-
-	if (node < 0)
-		return node_refused(errno, true);
-	memcpy(request->name, label, strlen(label));
-	error = ioctl(node, SHMBELL_IOC_FORMAT, request) ? errno : 0;
-	close(node);
-	if (error == ENODEV)
-		return no_device();
-	return error ? region_format_refused(request, error) : 0;
+		    "provide it, or give every rank a memfd: address",
+		    text_errno(error).s);
 }
 
 static int cap_refused(int node, uint64_t bytes)
@@ -294,7 +263,7 @@ static int join_refused(struct region_request *request, int node, int error,
 	case E2BIG:
 		return fail(EPROTO, "the loaded module is older than this library; load it again");
 	case ENODEV:
-		return no_device();
+		return device_missing();
 	case ENOTTY:
 		return fail(ENODEV, KERNEL_NODE " is not the module's node");
 	default:
@@ -330,10 +299,10 @@ static int take_rank(struct region_request *request, struct region *region)
 	};
 	int64_t deadline = clock_deadline(clock_now(), request->timeout_ns);
 	struct shmbell_ioc_info info = { .size = sizeof(info) };
-	int node = kernel_open_node(), ret = 0;
+	int node = request->device ? device_open_node(request->device) : open_node(), ret = 0;
 
 	if (node < 0)
-		return node_refused(errno, request->device);
+		return node;
 	name_region(request, &join);
 	region->exports = !request->device && !ioctl(node, SHMBELL_IOC_INFO, &info) &&
 			  (info.features & SHMBELL_INFO_DMABUF);

@@ -82,6 +82,10 @@ typedef int region_join_fn(struct region_request *request, struct region **regio
 region_join_fn kernel_region_join, memfd_region_join, ivshmem_region_join;
 
 int device_check_name(const char *label);
+/* Gives the descriptor of that device's node, or fails and says why. */
+int device_open_node(const char *label);
+/* Say that no device has the name that was asked for. */
+int device_missing(void);
 int ivshmem_check_name(const char *path);
 /* These word their failures, through the third. */
 int device_format(const char *label, struct shmbell_ioc_format *request);

@@ -4,7 +4,16 @@
 
 #include "genl.h"
 
-#define MODULE "/.vm/shmbell.ko"
+#define MODULES "/.vm/shmbell-modules"
+
+static int modules(const char *action)
+{
+	pid_t pid = spawn();
+
+	if (!pid)
+		_exit(execl(MODULES, MODULES, action, NULL));
+	return reap(pid);
+}
 
 static int unload(void)
 {
@@ -15,10 +24,11 @@ TEST(a_dump_delays_it_and_subscribers_are_told)
 {
 	struct nl_sock *subscriber = client(), *dumper = client();
 	struct shmbell_ioc_join arg = join_arg(0);
-	int module = open(MODULE, O_RDONLY | O_CLOEXEC), fd;
+	int fd;
 
-	if (module < 0)
+	if (access(MODULES, X_OK))
 		SKIP(return, "needs the guest of tools/vm/run");
+	SAME(0, modules("unload-drivers"));
 	OK(device = open("/dev/shmbell", O_RDWR | O_CLOEXEC));
 	arg.shape.ranks = SHMBELL_MAX_RANKS;
 	OK(fd = join_with(&arg));
@@ -31,7 +41,7 @@ TEST(a_dump_delays_it_and_subscribers_are_told)
 	nl_socket_free(dumper);
 	/* A closed socket is freed a little later. */
 	UNTIL(!unload());
-	OK(syscall(SYS_finit_module, module, "", 0));
+	SAME(0, modules("load"));
 	SAME(POLLERR, poll_in(nl_socket_get_fd(subscriber), 0));
 	SAME(-ENODEV, events(subscriber));
 	nl_socket_free(subscriber);

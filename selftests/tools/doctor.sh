@@ -4,7 +4,7 @@
 # shellcheck source=selftests/tools/common
 . "$(dirname "$0")/common"
 
-module=/.vm/shmbell.ko
+modules=/.vm/shmbell-modules
 parameters=/sys/module/shmbell/parameters
 
 # finds STATUS CHECK TEXT [FIX]
@@ -69,7 +69,7 @@ healthy() {
 }
 
 without_the_module() {
-	await rmmod shmbell
+	await $modules unload
 	status=0
 	(
 		doctor 0
@@ -79,7 +79,7 @@ without_the_module() {
 		on_own_dev 1 'touch /dev/shmbell'
 		finds fault node 'not a character device' 'rm /dev/shmbell'
 	) || status=$?
-	insmod $module
+	$modules load
 	return $status
 }
 
@@ -165,7 +165,7 @@ if [ "$scheme" = memfd: ]; then
 	check json_has_the_same_findings
 	check a_bad_setting_is_a_fault_and_stays_text
 	check few_descriptors
-elif [ -f $module ]; then
+elif [ -f $modules ]; then
 	check healthy
 	check without_the_module
 	check bad_node : missing

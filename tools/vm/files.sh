@@ -128,6 +128,7 @@ build_tree() {
 	fi
 	cp --remove-destination "$busybox" "$tree/bin/busybox"
 	cp "$here/init" "$tree/init"
+	cp "$here/shmbell-modules" "$tree/.vm"
 	printf '%s\n' root:x:0:0::/root:/bin/sh nobody:x:65534:65534::/:/bin/sh >"$tree/etc/passwd"
 	printf '%s\n' root:x:0: nogroup:x:65534: nobody:x:65534: >"$tree/etc/group"
 	echo "$timeout" >"$tree/.vm/timeout"

@@ -13,7 +13,7 @@ build_module() (
 	# Runs that start together build one after the other.
 	exec 9>"$O/kmod/lock"
 	flock 9
-	guest_make -j"$(nproc)" O="$O" KDIR="$kdir" MODULE="$tree/.vm/shmbell.ko" module
+	guest_make -j"$(nproc)" O="$O" KDIR="$kdir" MODULE_OUT="$tree/.vm" module
 )
 
 # Build source file $1 as the module $2. It may include what lies beside it.

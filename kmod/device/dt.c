@@ -249,7 +249,11 @@ static int dt_probe(struct platform_device *pdev)
 static const struct of_device_id dt_ids[] = { { .compatible = "shmbell,region" }, {} };
 MODULE_DEVICE_TABLE(of, dt_ids);
 
-struct platform_driver shmbell_dt_driver = {
+static struct platform_driver dt_driver = {
 	.driver = { .name = KBUILD_MODNAME, .of_match_table = dt_ids },
 	.probe = dt_probe,
 };
+module_platform_driver(dt_driver);
+
+MODULE_DESCRIPTION("shmbell on reserved memory that a coprocessor shares");
+MODULE_LICENSE("GPL");

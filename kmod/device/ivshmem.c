@@ -75,8 +75,12 @@ static const struct pci_device_id ivshmem_ids[] = {
 };
 MODULE_DEVICE_TABLE(pci, ivshmem_ids);
 
-struct pci_driver shmbell_ivshmem_driver = {
+static struct pci_driver ivshmem_driver = {
 	.name = KBUILD_MODNAME,
 	.id_table = ivshmem_ids,
 	.probe = ivshmem_probe,
 };
+module_pci_driver(ivshmem_driver);
+
+MODULE_DESCRIPTION("shmbell on QEMU's ivshmem-doorbell");
+MODULE_LICENSE("GPL");

@@ -75,8 +75,7 @@ void shmbell_run_follow(struct shmbell_region *region);
 void shmbell_run_lose(struct shmbell_region *region, int error);
 struct address_space *shmbell_run_mapping(struct shmbell_region *region);
 
-/* The drivers. Kbuild leaves out those whose bus the kernel lacks. */
-extern struct pci_driver shmbell_ivshmem_driver;
-extern struct platform_driver shmbell_dt_driver;
+int shmbell_device_join(struct file *file, struct shmbell_ioc_join *arg);
+int shmbell_device_format(struct shmbell_ioc_format __user *user);
 
 #endif /* SHMBELL_DEVICE_H */

@@ -3,8 +3,7 @@
 #include <linux/capability.h>
 #include <linux/device.h>
 #include <linux/io.h>
-#include <linux/pci.h>
-#include <linux/platform_device.h>
+#include <linux/module.h>
 #include <linux/rwsem.h>
 
 #include "device.h"
@@ -70,6 +69,7 @@ void shmbell_device_interrupt(struct shmbell_device *device)
 	}
 	rcu_read_unlock();
 }
+EXPORT_SYMBOL_GPL(shmbell_device_interrupt);
 
 /* The header's label comes last, since any station can write it. */
 static struct shmbell_device *device_find(const char *name)
@@ -235,25 +235,7 @@ int devm_shmbell_device_add(struct shmbell_device *device)
 	up_write(&devices_sem);
 	return devm_add_action_or_reset(dev, device_unlist, device);
 }
+EXPORT_SYMBOL_GPL(devm_shmbell_device_add);
 
-int shmbell_drivers_init(void)
-{
-	int err = 0;
-
-	if (IS_ENABLED(CONFIG_PCI_MSI))
-		err = pci_register_driver(&shmbell_ivshmem_driver);
-	if (err || !IS_ENABLED(CONFIG_OF_RESERVED_MEM))
-		return err;
-	err = platform_driver_register(&shmbell_dt_driver);
-	if (err && IS_ENABLED(CONFIG_PCI_MSI))
-		pci_unregister_driver(&shmbell_ivshmem_driver);
-	return err;
-}
-
-void shmbell_drivers_exit(void)
-{
-	if (IS_ENABLED(CONFIG_OF_RESERVED_MEM))
-		platform_driver_unregister(&shmbell_dt_driver);
-	if (IS_ENABLED(CONFIG_PCI_MSI))
-		pci_unregister_driver(&shmbell_ivshmem_driver);
-}
+MODULE_DESCRIPTION("shmbell regions on devices");
+MODULE_LICENSE("GPL");

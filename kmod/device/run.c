@@ -4,6 +4,7 @@
  * Files and mappings may outlast it, and then find two spare pages where the device was.
  */
 #include <linux/file.h>
+#include <linux/module.h>
 #include <linux/shmem_fs.h>
 #include <linux/slab.h>
 
@@ -169,6 +170,7 @@ static void run_destroy(struct shmbell_region *region)
 }
 
 static const struct shmbell_kind run_kind = {
+	.owner = THIS_MODULE,
 	.destroy = run_destroy,
 	.mmap = run_mmap,
 	.mmap_header = run_mmap_header,
