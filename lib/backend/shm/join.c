@@ -48,11 +48,6 @@ static void *shm_memory(struct shmbell_group *group, int rank, size_t *bytes)
 				    layout->memory + (uint64_t)rank * layout->memory_stride);
 }
 
-static int shm_fd(struct shmbell_group *group)
-{
-	return to_shm(group)->region->poll_fd;
-}
-
 static void shm_wake(struct shmbell_group *group, bool pollers_too)
 {
 	region_wake_self(to_shm(group)->region, pollers_too);

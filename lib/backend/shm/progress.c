@@ -191,3 +191,8 @@ int shm_arm(struct shmbell_group *group)
 	activity_armed(group->activity, 0);
 	return group_arm_refused(group);
 }
+
+int shm_fd(struct shmbell_group *group)
+{
+	return to_shm(group)->region->poll_fd;
+}

@@ -192,6 +192,7 @@ bool shm_note_closed(struct shm *shm);
 int shm_pass(struct shm *shm, const struct shmbell_request *until);
 int shm_progress(struct shmbell_group *group);
 int shm_arm(struct shmbell_group *group);
+int shm_fd(struct shmbell_group *group);
 
 /* Whether nobody has joined or ended since the latest refresh. */
 static inline bool shm_current(const struct shm *shm)
