@@ -3,11 +3,11 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 MODULE_OUT ?= $(O)
 
-MODULE_SOURCES := Kbuild $(wildcard kmod/*.[ch] kmod/device/*.[ch]) uapi/linux/shmbell.h
+MODULE_SOURCES := Kbuild $(wildcard kmod/*.[ch] kmod/device/*.[ch] uapi/linux/*.h)
 # Kbuild writes beside the sources, so each kernel gets a folder of links to them.
 MODULE_DIR := $(O)/kmod/$(firstword $(shell echo '$(realpath $(KDIR)) $(ARCH) $(CROSS_COMPILE)' | cksum))
-# O means something else to Kbuild. Type information for BPF is left out where pahole is missing.
-KBUILD = $(MAKE) $(if $(V),,-s) -C $(KDIR) M=$(abspath $(MODULE_DIR)) O= \
+# Type information for BPF is left out where pahole is missing.
+KBUILD = $(MAKE) $(if $(V),,-s) -C $(KDIR) M=$(abspath $(MODULE_DIR)) \
 	$(if $(shell command -v pahole),,CONFIG_DEBUG_INFO_BTF_MODULES=)
 MODULE_LINT := O=$(O)/lint-module KBUILD_CHECKS='W=1 C=1 KCFLAGS=-Werror CF=-Wsparse-error'
 
@@ -16,6 +16,8 @@ MODULE_LINT := O=$(O)/lint-module KBUILD_CHECKS='W=1 C=1 KCFLAGS=-Werror CF=-Wsp
 module: $(MODULE_DIR)/shmbell.ko ## build the kernel modules (KDIR, ARCH, CROSS_COMPILE)
 	$(Q)cp $(<D)/*.ko $(MODULE_OUT)
 
+# O means something else to Kbuild, even when empty.
+$(MODULE_DIR)/shmbell.ko: MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
 $(MODULE_DIR)/shmbell.ko: $(MODULE_SOURCES) $(wildcard $(KDIR)/Module.symvers)
 	@test -f $(KDIR)/Makefile || { \
 		echo "No kernel headers in $(KDIR). Install them (on Debian: apt-get install" \

@@ -1,46 +1,83 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * The module is written for the newest kernel. Each shim below names the release that makes it
- * unnecessary. They are macros, defined after the kernel's headers, so backports do not clash.
+ * unnecessary. Vendors backport, so Kbuild looks for each feature and defines its HAVE_ macro.
  */
 #ifndef SHMBELL_COMPAT_H
 #define SHMBELL_COMPAT_H
 
+#include <linux/dma-buf.h>
 #include <linux/eventfd.h>
+#include <linux/file.h>
 #include <linux/mm.h>
 #include <linux/version.h>
 
-#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 1, 0)
-#error "shmbell needs Linux 6.1 or later"
+#if LINUX_VERSION_CODE < KERNEL_VERSION(5, 10, 0) || !defined(CONFIG_SHMEM) || \
+	!defined(CONFIG_EVENTFD) || !defined(CONFIG_NET)
+#error "shmbell needs Linux 5.10 or later, with CONFIG_SHMEM, CONFIG_EVENTFD and CONFIG_NET"
 #endif
 
-#if !defined(CONFIG_SHMEM) || !defined(CONFIG_EVENTFD) || !defined(CONFIG_NET)
-#error "shmbell needs CONFIG_SHMEM, CONFIG_EVENTFD and CONFIG_NET"
+#ifndef HAVE_EVENTFD_CTX_DO_READ /* 5.11, and late 5.10 */
+/* How the private struct eventfd_ctx starts in every kernel that lacks the call. */
+struct compat_eventfd {
+	struct kref kref;
+	wait_queue_head_t wqh;
+	u64 count;
+	unsigned int flags;
+};
+
+static inline void compat_eventfd_read(struct compat_eventfd *eventfd, u64 *count)
+{
+	lockdep_assert_held(&eventfd->wqh.lock);
+	*count = eventfd->flags & EFD_SEMAPHORE ? !!eventfd->count : eventfd->count;
+	eventfd->count -= *count;
+}
+
+#define eventfd_ctx_do_read(ctx, count) compat_eventfd_read((void *)(ctx), count)
 #endif
 
-/* 6.3 */
-#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 3, 0)
+#ifndef HAVE_VMA_SET_FILE /* 5.11 */
+#define vma_set_file(vma, file) fput(xchg(&(vma)->vm_file, get_file(file)))
+#endif
+
+#ifndef HAVE_SK_ERROR_REPORT /* 5.14 */
+#define sk_error_report(sk) (sk)->sk_error_report(sk)
+#endif
+
+#ifndef HAVE_SG_ALLOC_TABLE_FROM_PAGES_SEGMENT /* 5.15 */
+#define sg_alloc_table_from_pages_segment(table, pages, count, offset, size, max, gfp) \
+	PTR_ERR_OR_ZERO(                                                               \
+		__sg_alloc_table_from_pages(table, pages, count, offset, size, max, NULL, 0, gfp))
+#endif
+
+#ifndef HAVE_FOLIO_MARK_DIRTY /* 5.16 */
+#undef page_folio
+#define page_folio compound_head
+#define folio_mark_dirty set_page_dirty
+#endif
+
+#ifdef __DMA_BUF_MAP_H__ /* 5.18 */
+#define iosys_map dma_buf_map
+#define iosys_map_set_vaddr dma_buf_map_set_vaddr
+#elif !defined(__IOSYS_MAP_H__) /* 5.11 */
+#define COMPAT_VMAP_BY_ADDRESS
+#endif
+
+#ifndef HAVE_VM_FLAGS_SET /* 6.3 */
 #define vm_flags_clear(vma, flags) ((vma)->vm_flags &= ~(flags))
 #define vm_flags_set(vma, flags) ((vma)->vm_flags |= (flags))
 #endif
 
-/* 6.5: io_uring stops insisting that a registered buffer has shmem's own vm_ops */
+/* 6.5: io_uring stops insisting on shmem's own vm_ops for a buffer. No header shows that. */
 #define COMPAT_NEEDS_SHMEM_VM_OPS (LINUX_VERSION_CODE < KERNEL_VERSION(6, 5, 0))
 
-/* 6.8 */
-#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 8, 0)
+#ifndef HAVE_VOID_EVENTFD_SIGNAL /* 6.8 */
 #define eventfd_signal(ctx) eventfd_signal(ctx, 1)
 #endif
 
-/* 6.13: a namespace is named by a string */
-#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 13, 0)
-#define MODULE_IMPORT_NS_DMA_BUF MODULE_IMPORT_NS(DMA_BUF)
-#else
-#define MODULE_IMPORT_NS_DMA_BUF MODULE_IMPORT_NS("DMA_BUF")
-#endif
+#define MODULE_IMPORT_NS_DMA_BUF MODULE_INFO(import_ns, "DMA_BUF")
 
-/* 7.0: shmem_file_setup() takes vma_flags_t */
-#ifndef mk_vma_flags
+#ifndef mk_vma_flags /* 7.0: shmem_file_setup() takes vma_flags_t */
 #define COMPAT_VMA_NORESERVE_BIT VM_NORESERVE
 #define mk_vma_flags(bit) COMPAT_##bit
 #endif

@@ -11,6 +11,16 @@
 
 #include "importer.h"
 
+/* Linux 5.10 passes the bare address. */
+#ifndef __IOSYS_MAP_H__
+struct iosys_map {
+	void *vaddr;
+};
+
+#define dma_buf_vmap(dmabuf, map) (((map)->vaddr = dma_buf_vmap(dmabuf)) ? 0 : -ENOMEM)
+#define dma_buf_vunmap(dmabuf, map) dma_buf_vunmap(dmabuf, (map)->vaddr)
+#endif
+
 struct import {
 	struct dma_buf *dmabuf;
 	struct dma_buf_attachment *attachment;
@@ -146,5 +156,5 @@ static int __init importer_init(void)
 module_init(importer_init);
 
 MODULE_DESCRIPTION("Imports a dma-buf and reads it");
-MODULE_IMPORT_NS(DMA_BUF);
+MODULE_INFO(import_ns, "DMA_BUF");
 MODULE_LICENSE("GPL");
