@@ -24,7 +24,7 @@ build_source_module() (
 	cp -- "$1" "$folder" || exit
 	# shellcheck disable=SC2016 # for make
 	printf 'obj-m := %s.o\nccflags-y := -Werror -I$(src)/beside\n' "$name" >"$folder/Kbuild"
-	guest_make -s -C "$kdir" M="$folder" O= CONFIG_DEBUG_INFO_BTF_MODULES= modules &&
+	guest_make -s -C "$kdir" M="$folder" CONFIG_DEBUG_INFO_BTF_MODULES= modules &&
 		cp "$folder/$name.ko" "$2"
 )
 
