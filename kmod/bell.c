@@ -3,14 +3,12 @@
 #include <linux/hrtimer.h>
 #include <linux/nsproxy.h>
 #include <linux/overflow.h>
-#include <linux/pid.h>
 #include <linux/sched/signal.h>
-#include <linux/sched/stat.h>
 #include <linux/time_namespace.h>
 
 #include "core.h"
-
-#define SPIN_MAX_NS (200 * NSEC_PER_USEC) /* as KVM polls before it halts a vCPU */
+#define CREATE_TRACE_POINTS
+#include "trace.h"
 
 struct sleeper {
 	struct wait_queue_entry entry;
@@ -20,18 +18,10 @@ struct sleeper {
 
 static void slot_work(struct work_struct *work)
 {
-	struct shmbell_slot *slot = container_of(to_delayed_work(work), struct shmbell_slot, work);
+	struct shmbell_slot *slot = container_of(work, struct shmbell_slot, work);
 
-	shmbell_output_signal(slot);
+	shmbell_output_signal(slot, true);
 	wake_up_poll(&slot->pollers, EPOLLIN | EPOLLRDNORM);
-}
-
-/* A cycle of eventfds and bells never stops by itself. Let it go round only once a tick. */
-static void slot_defer(struct shmbell_slot *slot)
-{
-	struct work_struct *running = current_work();
-
-	queue_delayed_work(system_highpri_wq, &slot->work, running && running->func == slot_work);
 }
 
 void shmbell_slot_init(struct shmbell_slot *slot, struct shmbell_rank_status *status)
@@ -39,16 +29,9 @@ void shmbell_slot_init(struct shmbell_slot *slot, struct shmbell_rank_status *st
 	slot->status = status;
 	init_waitqueue_head(&slot->sleepers);
 	init_waitqueue_head(&slot->pollers);
-	spin_lock_init(&slot->signal_lock);
+	mutex_init(&slot->outputs_lock);
 	INIT_LIST_HEAD(&slot->outputs);
-	INIT_DELAYED_WORK(&slot->work, slot_work);
-}
-
-void shmbell_slot_destroy(struct shmbell_slot *slot)
-{
-	cancel_delayed_work_sync(&slot->work);
-	put_pid(slot->pid[0]);
-	put_pid(slot->pid[1]);
+	INIT_WORK(&slot->work, slot_work);
 }
 
 void shmbell_slot_hold(struct shmbell_slot *slot, struct shmbell_rank *rank)
@@ -61,6 +44,7 @@ void shmbell_slot_hold(struct shmbell_slot *slot, struct shmbell_rank *rank)
 	holder = shmbell_status_succeed(status);
 	rank->slot = slot;
 	rank->table = current->files;
+	rank->generation = shmbell_holder_generation(holder);
 	rank->seen = status->events;
 	/* Pairs with the acquire with which user space reads it before died and history. */
 	smp_store_release(&status->holder, holder);
@@ -71,14 +55,13 @@ void shmbell_slot_vacate(struct shmbell_rank *rank, u32 state)
 {
 	struct shmbell_slot *slot = rank->slot;
 	struct shmbell_rank_status *status = slot->status;
-	u32 generation = shmbell_holder_generation(status->holder);
 
 	lockdep_assert_held(&rank->region->lock);
 	spin_lock_irq(&slot->sleepers.lock);
 	WRITE_ONCE(rank->table, NULL);
 	WRITE_ONCE(status->bells, 0);
 	/* Pairs with the acquire with which user space reads it before the rank's last writes. */
-	smp_store_release(&status->holder, shmbell_holder(generation, state));
+	smp_store_release(&status->holder, shmbell_holder(rank->generation, state));
 	wake_up_all_locked(&slot->sleepers);
 	spin_unlock_irq(&slot->sleepers.lock);
 	wake_up_all(&slot->pollers);
@@ -119,7 +102,8 @@ void shmbell_slot_ring(struct shmbell_slot *slot, const struct shmbell_target *t
 		goto unlock;
 	slot->rings += mode != SHMBELL_RING_OWN;
 	due = target->bells & slot->bound;
-	slot->due |= due;
+	if (due)
+		atomic_or((int)due, &slot->due);
 	if (due && due == target->bells)
 		goto unlock;
 
@@ -138,11 +122,11 @@ unlock:
 
 	if (mode == SHMBELL_RING_NESTED) {
 		if (due || polled)
-			slot_defer(slot);
+			queue_work(system_highpri_wq, &slot->work);
 		return;
 	}
 	if (due)
-		shmbell_output_signal(slot);
+		shmbell_output_signal(slot, false);
 	if (polled)
 		wake_up_poll(&slot->pollers, EPOLLIN | EPOLLRDNORM);
 }
@@ -183,19 +167,19 @@ void shmbell_target_ring(struct shmbell_region *region, const struct shmbell_tar
 		for (bits = target->ranks[word]; bits; bits &= bits - 1) {
 			u32 index = word * 64 + __ffs64(bits);
 
+			trace_shmbell_ring(region, &region->slots[index], target->bells);
 			if (!region->kind->forward || !region->kind->forward(region, index))
 				shmbell_slot_ring(&region->slots[index], target, mode);
 		}
 	}
 }
 
-/* Exact under the slot lock, else a hint. */
 static bool wait_is_over(const struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg)
 {
 	const struct shmbell_rank_status *status = rank->slot->status;
 
-	return (READ_ONCE(status->bells) & arg->bells) || shmbell_rank_error(rank) ||
-	       ((arg->flags & SHMBELL_WAIT_EVENTS) && READ_ONCE(status->events) != arg->events);
+	return (status->bells & arg->bells) || shmbell_rank_error(rank) ||
+	       ((arg->flags & SHMBELL_WAIT_EVENTS) && status->events != arg->events);
 }
 
 static int sleeper_wake(struct wait_queue_entry *entry, unsigned int mode, int sync, void *key)
@@ -207,50 +191,21 @@ static int sleeper_wake(struct wait_queue_entry *entry, unsigned int mode, int s
 	return default_wake_function(entry, mode, sync, key);
 }
 
-/* A deadline on the caller's clock as one on the host's, or KTIME_MAX. */
-static ktime_t host_deadline(u64 deadline_ns)
+/* Return false once the deadline, which is on the caller's clock, has passed. */
+static bool sleep_until(u64 deadline_ns)
 {
 	struct timespec64 offset = {};
 	ktime_t expires;
 
-	if (deadline_ns >= KTIME_MAX)
-		return KTIME_MAX;
 	/* timens_ktime_to_host() needs symbols that are not exported. */
 	timens_add_monotonic(&offset);
-	if (check_sub_overflow((s64)deadline_ns, timespec64_to_ns(&offset), &expires))
-		return KTIME_MAX;
-	return max_t(ktime_t, expires, 0);
-}
-
-/* Return false once the deadline has passed. The caller has set the task's state. */
-static bool sleep_until(u64 deadline_ns)
-{
-	ktime_t expires = host_deadline(deadline_ns);
-
-	if (expires != KTIME_MAX)
-		return schedule_hrtimeout_range(&expires, current->timer_slack_ns,
-						HRTIMER_MODE_ABS) != 0;
-	schedule();
-	return true;
-}
-
-/* While the peer has been answering soon, and nobody else wants this CPU, do not go idle. */
-static void spin_for_answer(struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg,
-			    ktime_t rung_at)
-{
-	ktime_t until =
-		min_t(ktime_t, rung_at + READ_ONCE(rank->spin_ns), host_deadline(arg->deadline_ns));
-
-	while (!wait_is_over(rank, arg) && single_task_running() && !need_resched() &&
-	       !signal_pending(current) && ktime_get() < until)
-		cpu_relax();
-}
-
-static void adapt_spin(struct shmbell_rank *rank, ktime_t rung_at)
-{
-	bool soon = ktime_get() - rung_at < SPIN_MAX_NS;
-
-	WRITE_ONCE(rank->spin_ns, soon ? SPIN_MAX_NS : READ_ONCE(rank->spin_ns) / 4);
+	if (deadline_ns >= KTIME_MAX ||
+	    check_sub_overflow((s64)deadline_ns, timespec64_to_ns(&offset), &expires)) {
+		schedule();
+		return true;
+	}
+	expires = max_t(ktime_t, expires, 0);
+	return schedule_hrtimeout_range(&expires, current->timer_slack_ns, HRTIMER_MODE_ABS) != 0;
 }
 
 /* Called with the slot lock, which it drops while asleep. */
@@ -276,23 +231,9 @@ static int wait_locked(struct shmbell_rank *rank, const struct shmbell_ioc_wait 
 		time_left = sleep_until(arg->deadline_ns);
 		spin_lock_irq(&queue->lock);
 		__remove_wait_queue(queue, &sleeper.entry);
+		trace_shmbell_wake(rank->region, rank->slot, rank->slot->status->bells);
 	}
 	return shmbell_rank_error(rank);
-}
-
-/* Return 1 if the caller now waits for one rank to answer, else 0 or an error. */
-static int wait_ring(struct shmbell_rank *rank, const struct shmbell_ioc_wait *arg)
-{
-	int count = shmbell_target_check(rank->region, &arg->target);
-	int err = count < 0 ? count : shmbell_rank_error(rank);
-	bool hand_over;
-
-	if (err)
-		return err;
-	hand_over = count == 1 && arg->deadline_ns && !wait_is_over(rank, arg);
-	shmbell_target_ring(rank->region, &arg->target,
-			    hand_over ? SHMBELL_RING_SYNC : SHMBELL_RING_PLAIN);
-	return hand_over;
 }
 
 /* Sets arg->rung and arg->events on success and on -ETIMEDOUT. */
@@ -300,18 +241,7 @@ int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg)
 {
 	struct shmbell_slot *slot = rank->slot;
 	struct shmbell_rank_status *status = slot->status;
-	ktime_t rung_at = 0;
 	int err;
-
-	if (arg->flags & SHMBELL_WAIT_RING) {
-		err = wait_ring(rank, arg);
-		if (err < 0)
-			return err;
-		if (err) {
-			rung_at = ktime_get();
-			spin_for_answer(rank, arg, rung_at);
-		}
-	}
 
 	spin_lock_irq(&slot->sleepers.lock);
 	err = wait_locked(rank, arg);
@@ -324,23 +254,7 @@ int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg)
 			rank->seen = arg->events;
 	}
 	spin_unlock_irq(&slot->sleepers.lock);
-	if (rung_at)
-		adapt_spin(rank, rung_at);
-
-	/* A restart would ring again. */
-	return err == -ERESTARTSYS && (arg->flags & SHMBELL_WAIT_RING) ? -EINTR : err;
-}
-
-/* Ring again the bells that a wait took and could not report. */
-void shmbell_rank_untake(struct shmbell_rank *rank, u32 bells)
-{
-	struct shmbell_target target = { .bells = bells };
-
-	/* Keeps a successor out. */
-	mutex_lock(&rank->region->lock);
-	if (!shmbell_rank_ended(rank))
-		shmbell_slot_ring(rank->slot, &target, SHMBELL_RING_OWN);
-	mutex_unlock(&rank->region->lock);
+	return err;
 }
 
 __poll_t shmbell_rank_poll(struct file *file, poll_table *table)

@@ -6,7 +6,7 @@
  * Locks nest in this order:
  *
  *   region->lock
- *     slot->signal_lock
+ *     slot->outputs_lock
  *       the wait queue locks of eventfds and of slot->pollers
  *         slot->sleepers.lock, "the slot lock"
  *
@@ -25,6 +25,7 @@
 #include <linux/mutex.h>
 #include <linux/poll.h>
 #include <linux/shmbell.h>
+#include <linux/seq_file.h>
 #include <linux/uaccess.h>
 #include <linux/uidgid.h>
 #include <linux/wait.h>
@@ -37,98 +38,59 @@
 struct shmbell_region;
 struct shmbell_quota;
 
-/**
- * struct shmbell_kind - where a region's memory comes from
- * @owner: the module, which each region holds
- * @create: reserve shape.bytes and set @memory; may take long, holding only the region's own lock
- * @destroy: the last descriptor is gone; mappings may remain, and must stay safe
- * @mmap: map a range that lies within the memory; vm_pgoff counts from its start
- * @mmap_header: likewise a device's header. This and the rest are NULL for RAM
- * @has_other_job: whether any station holds a rank under a key that conflicts; under region->lock
- * @claim: take a rank from the other stations, and bring its slot up to date; under region->lock
- * @vacate: tell them that the rank has ended as its slot says; under region->lock
- * @forward: if another station holds the rank or nobody does, wake it there and return true
- */
+/* Where a region's memory comes from. RAM has only @destroy and @mmap. */
 struct shmbell_kind {
-	struct module *owner;
-	int (*create)(struct shmbell_region *region);
+	struct module *owner; /* each region holds it */
+	/* The last descriptor is gone. Mappings may remain, and must stay safe. */
 	void (*destroy)(struct shmbell_region *region);
+	/* Map a range of the memory, or of a device's header. vm_pgoff counts from its start. */
 	int (*mmap)(struct shmbell_region *region, struct vm_area_struct *vma);
 	int (*mmap_header)(struct shmbell_region *region, struct vm_area_struct *vma);
-	bool (*has_other_job)(struct shmbell_region *region, u64 job);
-	int (*claim)(struct shmbell_region *region, u32 index, u64 job);
-	void (*vacate)(struct shmbell_region *region, u32 index);
+	/* If another station holds the rank or nobody does, wake it there and return true. */
 	bool (*forward)(struct shmbell_region *region, u32 index);
+	/* The rest is under region->lock. Whether any station holds a rank for another job. */
+	bool (*has_other_job)(struct shmbell_region *region, u64 job);
+	/* Take a rank from the other stations, and bring its slot up to date. */
+	int (*claim)(struct shmbell_region *region, u32 index, u64 job);
+	/* Tell them that the rank has ended as its slot says. */
+	void (*vacate)(struct shmbell_region *region, u32 index);
 };
 
-/**
- * struct shmbell_slot - the state of a rank that outlasts its generations
- * @sleepers: threads in SHMBELL_IOC_WAIT; its lock is the slot lock
- * @status: on the status page. The slot lock guards it, and @holder also needs region->lock
- * @bound: bells that go to eventfds; written under both @signal_lock and the slot lock
- * @due: those of @bound that were rung and not yet signalled; under the slot lock
- * @rings: counted under the slot lock, in the cache line that taking it has dirtied
- * @sleeps: likewise
- * @pollers: poll() on any generation
- * @signal_lock: guards @outputs
- * @outputs: the eventfds behind @bound
- * @work: signals @due and wakes @pollers for a ringer that may not
- * @pid: the last two holders in this kernel, by the parity of their generation; under region->lock
- * @pid_generation: which generations those are
- * @job: the key of the latest holder in this kernel; under region->lock
- */
+/* The state of a rank that outlasts its generations. */
 struct shmbell_slot {
-	wait_queue_head_t sleepers;
-	struct shmbell_rank_status *status;
-	u32 bound;
-	u32 due;
-	u64 rings;
-	u64 sleeps;
-	wait_queue_head_t pollers;
-	spinlock_t signal_lock; /* see above */
-	struct list_head outputs;
-	struct delayed_work work;
+	wait_queue_head_t sleepers; /* in SHMBELL_IOC_WAIT. Its lock guards the next four */
+	struct shmbell_rank_status *status; /* its holder word also needs region->lock */
+	u64 rings, sleeps; /* counted in the cache line that taking the lock has dirtied */
+	u32 bound; /* bells that go to eventfds; changing it also needs @outputs_lock */
+	atomic_t due; /* those of @bound that were rung and not yet signalled */
+	wait_queue_head_t pollers; /* of any generation */
+	struct mutex outputs_lock; /* guards @outputs */
+	struct list_head outputs; /* the eventfds behind @bound */
+	struct work_struct work; /* signals @due and wakes @pollers for a ringer that may not */
+	/* Under region->lock: the last two holders in this kernel, by their generation's parity. */
 	struct pid *pid[2];
 	u32 pid_generation[2];
-	u64 job;
+	u64 job; /* of the latest of them */
 } ____cacheline_aligned_in_smp;
 
-/**
- * struct shmbell_region - named memory and its ranks
- * @slots: one for each rank
- * @shape: fixed by the creator, like @name, @owner, @gid, @mode and @kind
- * @name: padded with NULs
- * @owner: the user to whom the name belongs
- * @gid: the group that @mode speaks of
- * @mode: who else may join
- * @kind: supplies @memory
- * @memory: belongs to @kind
- * @status: the status page
- * @ref: one for each rank file and each joiner
- * @node: in the table of names
- * @id: grows with each region that gets a name
- * @lock: serialises creation, joins, ends and eventfd inputs, and guards @holders
- * @holders: ranks held here. Whoever takes @lock and finds 0 in RAM has one that lost its name
- * @ready: it was created, and has had a holder
- * @changes: joins, leaves and deaths, by the state that they led to; under @lock
- */
+/* Named memory and its ranks. All before @ref is fixed by the creator. */
 struct shmbell_region {
-	struct shmbell_slot *slots;
+	struct shmbell_slot *slots; /* one for each rank */
 	struct shmbell_shape shape;
-	char name[SHMBELL_NAME_BYTES];
-	kuid_t owner;
+	char name[SHMBELL_NAME_BYTES]; /* padded with NULs */
+	kuid_t owner; /* of the name */
 	kgid_t gid;
-	u32 mode;
+	u32 mode; /* who else may join */
 	const struct shmbell_kind *kind;
-	void *memory;
+	void *memory; /* belongs to @kind */
 	struct shmbell_status_page *status;
-	struct kref ref;
-	struct hlist_node node;
-	u64 id;
-	struct mutex lock; /* see above */
-	unsigned int holders;
-	bool ready;
-	u64 changes[SHMBELL_HOLDER_STATE_MASK + 1];
+	u64 id; /* grows with each region */
+	struct kref ref; /* one for each file and each joiner */
+	struct hlist_node node; /* in the table of names */
+	struct mutex lock; /* serialises creation, joins, ends and bindings, and guards the rest */
+	unsigned int holders; /* in this kernel. In RAM, 0 means that it has lost its name */
+	bool ready; /* it was created, and has had a holder */
+	u64 changes[SHMBELL_HOLDER_STATE_MASK + 1]; /* joins and ends, by the state they led to */
 };
 
 /* A place in the table of names that stays good while regions come and go. It starts as zero. */
@@ -138,24 +100,19 @@ struct shmbell_cursor {
 	u32 rank;
 };
 
-/**
- * struct shmbell_rank - one generation
- * @region: NULL until the join succeeds
- * @slot: in @region
- * @table: the joiner's file table, only ever compared, or NULL once the generation has ended;
- *	written under both region->lock and the slot lock. The table cannot be freed without
- *	flushing this file, which clears the pointer, so a new table at that address never matches
- * @seen: the event count at the latest SHMBELL_WAIT_CLEAR; under the slot lock
- * @spin_ns: how long a ring-and-wait spins for the answer; a hint, under no lock
- * @inputs: eventfds that ring on this rank's behalf; under region->lock
- */
+/* One generation. */
 struct shmbell_rank {
-	struct shmbell_region *region;
+	struct shmbell_region *region; /* NULL until the join succeeds */
 	struct shmbell_slot *slot;
+	/*
+	 * The joiner's file table, only ever compared, or NULL once the generation has ended;
+	 * written under both region->lock and the slot lock. The table cannot be freed without
+	 * flushing this file, which clears the pointer, so a new table there never matches.
+	 */
 	fl_owner_t table;
-	u32 seen;
-	u32 spin_ns;
-	struct list_head inputs;
+	u32 generation;
+	u32 seen; /* the event count at the latest SHMBELL_WAIT_CLEAR; under the slot lock */
+	struct list_head inputs; /* eventfds that ring on its behalf; under region->lock */
 };
 
 enum shmbell_ring_mode {
@@ -262,7 +219,6 @@ static __always_inline int shmbell_copy_arg(void *arg, size_t size, const void _
 
 /* bell.c */
 void shmbell_slot_init(struct shmbell_slot *slot, struct shmbell_rank_status *status);
-void shmbell_slot_destroy(struct shmbell_slot *slot);
 void shmbell_slot_hold(struct shmbell_slot *slot, struct shmbell_rank *rank);
 void shmbell_slot_vacate(struct shmbell_rank *rank, u32 state);
 void shmbell_slot_mirror(struct shmbell_slot *slot, const struct shmbell_rank_status *holder);
@@ -272,16 +228,16 @@ int shmbell_target_check(const struct shmbell_region *region, const struct shmbe
 void shmbell_target_ring(struct shmbell_region *region, const struct shmbell_target *target,
 			 enum shmbell_ring_mode mode);
 int shmbell_rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg);
-void shmbell_rank_untake(struct shmbell_rank *rank, u32 bells);
 __poll_t shmbell_rank_poll(struct file *file, poll_table *table);
 
 /* dmabuf.c */
 int shmbell_export(struct shmbell_region *region, const struct shmbell_ioc_export *arg);
 
-/* eventfd.c */
+/* eventfd.c. All but the first need region->lock. */
+void shmbell_output_signal(struct shmbell_slot *slot, bool in_worker);
 int shmbell_output_bind(struct shmbell_rank *rank, int fd, u32 bells);
-void shmbell_output_signal(struct shmbell_slot *slot);
-int shmbell_input_bind(struct shmbell_rank *rank, int fd, const struct shmbell_target *target);
+int shmbell_input_bind(struct shmbell_rank *rank, int fd, const struct shmbell_target *target,
+		       int rings);
 int shmbell_input_unbind(struct shmbell_rank *rank, int fd);
 void shmbell_eventfds_unbind(struct shmbell_rank *rank);
 
@@ -300,12 +256,16 @@ int shmbell_observe(struct shmbell_ioc_observe __user *user);
 
 /* quota.c */
 void shmbell_quota_init(void);
-struct shmbell_quota *shmbell_quota_charge(kuid_t uid, u64 pages);
-void shmbell_quota_uncharge(struct shmbell_quota *quota, u64 pages);
+struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64 pages);
+void shmbell_quota_uncharge(struct shmbell_quota *quota, unsigned int regions, u64 pages);
+unsigned long shmbell_quota_turn(kuid_t uid, unsigned int ms);
 void shmbell_quota_report(kuid_t uid, struct shmbell_ioc_info *info);
 
 /* ram.c */
 extern const struct shmbell_kind shmbell_ram_kind;
+void shmbell_ram_init(void);
+void shmbell_ram_exit(void);
+int shmbell_ram_create(struct shmbell_region *region);
 
 /* rank.c */
 struct file *shmbell_rank_file(void);
@@ -322,7 +282,8 @@ int shmbell_region_enter(struct shmbell_region *region, struct shmbell_rank *ran
 			 struct shmbell_ioc_join *arg);
 shmbell_enter_fn shmbell_region_join;
 int shmbell_region_end(struct shmbell_rank *rank, u32 state);
-pid_t shmbell_region_pid(struct shmbell_region *region, u32 index, u32 generation);
+pid_t shmbell_slot_pid(const struct shmbell_slot *slot, u32 generation);
+void shmbell_region_show(struct seq_file *out, const struct shmbell_region *region);
 void shmbell_region_put(struct shmbell_region *region);
 
 #endif /* SHMBELL_CORE_H */

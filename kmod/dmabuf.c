@@ -3,21 +3,25 @@
 #include <linux/dma-buf.h>
 #include <linux/dma-mapping.h>
 #include <linux/file.h>
+#include <linux/mman.h>
 #include <linux/module.h>
-#include <linux/sched/signal.h>
-#include <linux/shmem_fs.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
 
 #include "core.h"
 
-MODULE_IMPORT_NS_DMA_BUF;
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 11, 0) && !defined(HAVE_MEMFD_PIN_FOLIOS)
+#define HAVE_MEMFD_PIN_FOLIOS
+#endif
+
+MODULE_INFO(import_ns, "DMA_BUF");
 
 struct range_export {
 	struct file *memory;
+	struct shmbell_quota *quota;
 	struct mutex lock; /* guards @mapped */
 	struct list_head mapped;
-	pgoff_t count;
+	pgoff_t count, pinned;
 	struct page *pages[];
 };
 
@@ -33,7 +37,7 @@ static struct sg_table *export_map(struct dma_buf_attachment *attachment,
 				   enum dma_data_direction direction)
 {
 	struct range_export *range = attachment->dmabuf->priv;
-	struct export_map *map = kzalloc(sizeof(*map), GFP_KERNEL);
+	struct export_map *map = kzalloc(sizeof(*map), GFP_KERNEL_ACCOUNT);
 	unsigned int segment;
 	int err;
 
@@ -43,7 +47,8 @@ static struct sg_table *export_map(struct dma_buf_attachment *attachment,
 	map->direction = direction;
 	segment = min_t(size_t, dma_max_mapping_size(map->dev), dma_get_max_seg_size(map->dev));
 	err = sg_alloc_table_from_pages_segment(&map->table, range->pages, range->count, 0,
-						attachment->dmabuf->size, segment, GFP_KERNEL);
+						attachment->dmabuf->size, segment,
+						GFP_KERNEL_ACCOUNT);
 	if (err)
 		goto free_map;
 	err = dma_map_sgtable(map->dev, &map->table, direction, 0);
@@ -130,6 +135,19 @@ static int export_mmap(struct dma_buf *dmabuf, struct vm_area_struct *vma)
 	return 0;
 }
 
+#ifdef COMPAT_VMAP_BY_ADDRESS
+static void *export_vmap(struct dma_buf *dmabuf)
+{
+	struct range_export *range = dmabuf->priv;
+
+	return vmap(range->pages, range->count, VM_MAP, PAGE_KERNEL);
+}
+
+static void export_vunmap(struct dma_buf *dmabuf, void *address)
+{
+	vunmap(address);
+}
+#else
 static int export_vmap(struct dma_buf *dmabuf, struct iosys_map *map)
 {
 	struct range_export *range = dmabuf->priv;
@@ -145,13 +163,20 @@ static void export_vunmap(struct dma_buf *dmabuf, struct iosys_map *map)
 {
 	vunmap(map->vaddr);
 }
+#endif
+
+/* What an export itself takes of its maker's cap: the list of pages, and a page for the rest. */
+static u64 export_cost(pgoff_t count)
+{
+	return DIV_ROUND_UP(count, PAGE_SIZE / sizeof(struct page *)) + 1;
+}
 
 static void export_free(struct range_export *range)
 {
-	while (range->count)
-		put_page(range->pages[--range->count]);
+	unpin_user_pages(range->pages, range->pinned);
 	fput(range->memory);
 	mutex_destroy(&range->lock);
+	shmbell_quota_uncharge(range->quota, 0, export_cost(range->count));
 	kvfree(range);
 }
 
@@ -171,27 +196,60 @@ static const struct dma_buf_ops export_ops = {
 	.release = export_release,
 };
 
-static struct range_export *export_create(struct file *memory, pgoff_t first, pgoff_t count)
+/*
+ * Pin up to @count pages from @at on, and return how many. A long-term pin first moves a page out
+ * of CMA and out of memory that can be taken offline.
+ */
+static long pin_some(struct file *memory, loff_t at, pgoff_t count, struct page **pages)
 {
-	struct range_export *range;
+#ifdef HAVE_MEMFD_PIN_FOLIOS
+	struct folio *folio;
+	pgoff_t offset;
+	long ret = memfd_pin_folios(memory, at, at + (loff_t)PAGE_SIZE - 1, &folio, 1, &offset);
 
+	if (ret > 0)
+		pages[0] = folio_page(folio, offset >> PAGE_SHIFT);
+#else
+	/* Only a mapping can be pinned. A caller that replaces it meanwhile exports its own page. */
+	unsigned long bytes = min_t(pgoff_t, count, PTRS_PER_PTE) << PAGE_SHIFT;
+	unsigned long address = vm_mmap(memory, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, at);
+	long ret = (long)address;
+
+	if (!IS_ERR_VALUE(address)) {
+		ret = pin_user_pages_fast(address, (int)(bytes >> PAGE_SHIFT),
+					  FOLL_WRITE | FOLL_LONGTERM, pages);
+		vm_munmap(address, bytes);
+	}
+#endif
+	return ret ?: -ENOMEM;
+}
+
+static struct range_export *export_create(struct file *memory, loff_t offset, pgoff_t count)
+{
+	struct shmbell_quota *quota = shmbell_quota_charge(current_euid(), 0, export_cost(count));
+	struct range_export *range;
+	long ret;
+
+	if (IS_ERR(quota))
+		return ERR_CAST(quota);
 	range = kvzalloc(struct_size(range, pages, count), GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
-	if (!range)
+	if (!range) {
+		shmbell_quota_uncharge(quota, 0, export_cost(count));
 		return ERR_PTR(-ENOMEM);
+	}
 	range->memory = get_file(memory);
+	range->quota = quota;
+	range->count = count;
 	mutex_init(&range->lock);
 	INIT_LIST_HEAD(&range->mapped);
 
-	/* A reference keeps a page from being migrated, and these are never swapped or dropped. */
-	while (range->count < count) {
-		struct page *page =
-			shmem_read_mapping_page(memory->f_mapping, first + range->count);
-
-		if (IS_ERR(page)) {
+	for (; range->pinned < count; range->pinned += ret) {
+		ret = pin_some(memory, offset + ((loff_t)range->pinned << PAGE_SHIFT),
+			       count - range->pinned, range->pages + range->pinned);
+		if (ret < 0) {
 			export_free(range);
-			return ERR_CAST(page);
+			return ERR_PTR(ret);
 		}
-		range->pages[range->count++] = page;
 		cond_resched();
 	}
 	return range;
@@ -209,8 +267,7 @@ int shmbell_export(struct shmbell_region *region, const struct shmbell_ioc_expor
 	if (!arg->bytes || !PAGE_ALIGNED(arg->offset | arg->bytes) || arg->offset > bytes ||
 	    arg->bytes > bytes - arg->offset)
 		return -EINVAL;
-	info.priv =
-		export_create(region->memory, arg->offset >> PAGE_SHIFT, arg->bytes >> PAGE_SHIFT);
+	info.priv = export_create(region->memory, (loff_t)arg->offset, arg->bytes >> PAGE_SHIFT);
 	if (IS_ERR(info.priv))
 		return PTR_ERR(info.priv);
 	info.ops = &export_ops;

@@ -13,21 +13,6 @@
 /* The shortest argument, and all that is written back. */
 #define JOIN_LEAST offsetofend(struct shmbell_ioc_join, pid)
 
-/* The same for 32-bit callers, which the selftests check. */
-static_assert(sizeof(struct shmbell_rank_status) == 32);
-static_assert(sizeof(struct shmbell_status_page) == 128);
-static_assert(sizeof(struct shmbell_ioc_info) == 40);
-static_assert(sizeof(struct shmbell_ioc_join) == 152);
-static_assert(sizeof(struct shmbell_ioc_ring) == 56);
-static_assert(sizeof(struct shmbell_ioc_wait) == 80);
-static_assert(sizeof(struct shmbell_ioc_eventfd_out) == 16);
-static_assert(sizeof(struct shmbell_ioc_eventfd_in) == 64);
-static_assert(sizeof(struct shmbell_ioc_pid) == 24);
-static_assert(sizeof(struct shmbell_ioc_leave) == 8);
-static_assert(sizeof(struct shmbell_ioc_observe) == 88);
-static_assert(sizeof(struct shmbell_ioc_format) == 136);
-static_assert(sizeof(struct shmbell_ioc_export) == 24);
-
 static int node_info(void __user *user)
 {
 	struct shmbell_ioc_info arg;
@@ -158,9 +143,12 @@ static int __init shmbell_init(void)
 	err = shmbell_netlink_init();
 	if (err)
 		return err;
+	shmbell_ram_init();
 	err = misc_register(&shmbell_node);
-	if (err)
+	if (err) {
+		shmbell_ram_exit();
 		shmbell_netlink_exit();
+	}
 	return err;
 }
 module_init(shmbell_init);
@@ -169,6 +157,7 @@ module_init(shmbell_init);
 static void __exit shmbell_exit(void)
 {
 	misc_deregister(&shmbell_node);
+	shmbell_ram_exit();
 	shmbell_netlink_exit();
 }
 module_exit(shmbell_exit);

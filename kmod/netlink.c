@@ -179,20 +179,28 @@ static int dump_next(struct sk_buff *skb, struct netlink_callback *cb)
 	return 0;
 }
 
-static int subscriber_add(struct subscriber *fresh)
+static int subscriber_add(struct subscriber *fresh, struct netlink_ext_ack *extack)
 {
 	unsigned int all = 0, own = 0;
 	struct subscriber *other;
 
 	lockdep_assert_held(&subscribers_lock);
 	list_for_each_entry(other, &subscribers, node) {
-		if (other->sock == fresh->sock)
+		if (other->sock == fresh->sock) {
+			NL_SET_ERR_MSG_MOD(extack, "this socket has subscribed already");
 			return -EEXIST;
+		}
 		own += uid_eq(other->viewer.cred->euid, fresh->viewer.cred->euid);
 		all++;
 	}
-	if (own >= SHMBELL_MAX_USER_SUBSCRIBERS || all >= SHMBELL_MAX_SUBSCRIBERS)
+	if (own >= SHMBELL_MAX_USER_SUBSCRIBERS) {
+		NL_SET_ERR_MSG_MOD(extack, "this user has too many subscribers");
 		return -ENOSPC;
+	}
+	if (all >= SHMBELL_MAX_SUBSCRIBERS) {
+		NL_SET_ERR_MSG_MOD(extack, "the machine has too many subscribers");
+		return -ENOSPC;
+	}
 	list_add(&fresh->node, &subscribers);
 	return 0;
 }
@@ -222,7 +230,7 @@ static int subscribe(struct sk_buff *request, struct genl_info *info)
 	sock_hold(subscriber->sock);
 
 	mutex_lock(&subscribers_lock);
-	err = subscriber_add(subscriber);
+	err = subscriber_add(subscriber, info->extack);
 	mutex_unlock(&subscribers_lock);
 	if (err)
 		subscriber_free(subscriber);
@@ -279,6 +287,7 @@ void shmbell_netlink_event(struct shmbell_region *region, u32 rank)
 	mutex_unlock(&subscribers_lock);
 }
 
+static const struct nla_policy empty_policy[2];
 static const struct nla_policy dump_policy[] = {
 	[SHMBELL_A_NAME] = { .type = NLA_NUL_STRING, .len = SHMBELL_NAME_BYTES - 1 },
 	[SHMBELL_A_OWNER] = { .type = NLA_U32 },
@@ -290,11 +299,10 @@ static const struct nla_policy dump_policy[] = {
 		.policy = dump_policy, .maxattr = ARRAY_SIZE(dump_policy) - 1,                 \
 	}
 
-/* A command without a policy refuses every attribute. */
 static const struct genl_ops ops[] = {
 	DUMP_OP(SHMBELL_CMD_GET_REGION),
 	DUMP_OP(SHMBELL_CMD_GET_RANK),
-	{ .cmd = SHMBELL_CMD_SUBSCRIBE, .doit = subscribe },
+	{ .cmd = SHMBELL_CMD_SUBSCRIBE, .doit = subscribe, .policy = empty_policy, .maxattr = 1 },
 };
 
 static struct genl_family family __ro_after_init = {
@@ -311,13 +319,7 @@ static struct notifier_block notifier = { .notifier_call = socket_closed };
 
 int __init shmbell_netlink_init(void)
 {
-	int err;
-
-	netlink_register_notifier(&notifier);
-	err = genl_register_family(&family);
-	if (err)
-		netlink_unregister_notifier(&notifier);
-	return err;
+	return genl_register_family(&family) ?: netlink_register_notifier(&notifier);
 }
 
 /* A dump holds the module, and a subscription does not. */

@@ -19,9 +19,15 @@ static int observer_release(struct inode *inode, struct file *file)
 	return 0;
 }
 
+static void observer_show_fdinfo(struct seq_file *out, struct file *file)
+{
+	shmbell_region_show(out, file->private_data);
+}
+
 static const struct file_operations observer_fops = {
 	.owner = THIS_MODULE,
 	.mmap = observer_mmap,
+	.show_fdinfo = observer_show_fdinfo,
 	.release = observer_release,
 };
 

@@ -1,30 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Caps on what one user may create. */
-#include <linux/hashtable.h>
+/* Caps on what one user may take. */
 #include <linux/moduleparam.h>
 #include <linux/slab.h>
+#include <linux/xarray.h>
 
 #include "core.h"
 
 static unsigned long long max_user_bytes;
 module_param(max_user_bytes, ullong, 0644);
-MODULE_PARM_DESC(max_user_bytes,
-		 "Memory in the regions that one user created (default: half of RAM)");
+MODULE_PARM_DESC(max_user_bytes, "Memory of one user's regions and exports (default: half of RAM)");
 
 static unsigned int max_user_regions = 4096;
 module_param(max_user_regions, uint, 0644);
 MODULE_PARM_DESC(max_user_regions, "Regions that one user created (default: 4096)");
 
-/* Exists while its user has a region. */
+/* Exists while its user is charged for anything. */
 struct shmbell_quota {
-	struct hlist_node node;
 	kuid_t uid;
 	unsigned int regions;
 	u64 pages;
+	u64 next_turn; /* in jiffies */
 };
 
-static DEFINE_HASHTABLE(quotas, 6);
-static DEFINE_SPINLOCK(quotas_lock); /* guards the table and its entries */
+static DEFINE_XARRAY(quotas); /* by uid */
+static DEFINE_MUTEX(quotas_lock); /* guards it and its entries; nests in all other mutexes */
 
 void shmbell_quota_init(void)
 {
@@ -32,53 +31,54 @@ void shmbell_quota_init(void)
 		max_user_bytes = (u64)(totalram_pages() / 2) << PAGE_SHIFT;
 }
 
-static struct shmbell_quota *quota_find(kuid_t uid)
+/* The sum cannot overflow: no count of pages is above 2^52. */
+struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64 pages)
 {
-	struct shmbell_quota *quota;
+	struct shmbell_quota *quota, *spare = kzalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT);
+	int err = -EDQUOT;
 
-	lockdep_assert_held(&quotas_lock);
-	hash_for_each_possible(quotas, quota, node, __kuid_val(uid))
-		if (uid_eq(quota->uid, uid))
-			return quota;
-	return NULL;
-}
-
-/* Charge one region. The sum cannot overflow: no count of pages is above 2^52. */
-struct shmbell_quota *shmbell_quota_charge(kuid_t uid, u64 pages)
-{
-	struct shmbell_quota *quota, *spare;
-
-	spare = kzalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT);
 	if (!spare)
 		return ERR_PTR(-ENOMEM);
 	spare->uid = uid;
 
-	spin_lock(&quotas_lock);
-	quota = quota_find(uid) ?: spare;
-	if (quota->regions >= READ_ONCE(max_user_regions) ||
-	    quota->pages + pages > READ_ONCE(max_user_bytes) >> PAGE_SHIFT) {
-		quota = ERR_PTR(-EDQUOT);
-	} else {
+	mutex_lock(&quotas_lock);
+	quota = xa_load(&quotas, __kuid_val(uid)) ?: spare;
+	if ((!regions || quota->regions < READ_ONCE(max_user_regions)) &&
+	    quota->pages + pages <= READ_ONCE(max_user_bytes) >> PAGE_SHIFT)
+		err = xa_err(xa_store(&quotas, __kuid_val(uid), quota, GFP_KERNEL));
+	if (!err) {
+		quota->regions += regions;
 		quota->pages += pages;
-		if (!quota->regions++)
-			hash_add(quotas, &quota->node, __kuid_val(uid));
 	}
-	spin_unlock(&quotas_lock);
+	mutex_unlock(&quotas_lock);
 
-	if (quota != spare)
+	if (err || quota != spare)
 		kfree(spare);
-	return quota;
+	return err ? ERR_PTR(err) : quota;
 }
 
-void shmbell_quota_uncharge(struct shmbell_quota *quota, u64 pages)
+void shmbell_quota_uncharge(struct shmbell_quota *quota, unsigned int regions, u64 pages)
 {
-	spin_lock(&quotas_lock);
+	mutex_lock(&quotas_lock);
+	quota->regions -= regions;
 	quota->pages -= pages;
-	if (!--quota->regions) {
-		hash_del(&quota->node);
-		kfree(quota);
-	}
-	spin_unlock(&quotas_lock);
+	if (!quota->pages)
+		kfree(xa_erase(&quotas, __kuid_val(quota->uid)));
+	mutex_unlock(&quotas_lock);
+}
+
+/* Book a turn of @ms after the others of @uid, who has a region. Return the jiffies until then. */
+unsigned long shmbell_quota_turn(kuid_t uid, unsigned int ms)
+{
+	u64 now = get_jiffies_64(), turn;
+	struct shmbell_quota *quota;
+
+	mutex_lock(&quotas_lock);
+	quota = xa_load(&quotas, __kuid_val(uid));
+	turn = max(now, quota->next_turn);
+	quota->next_turn = turn + msecs_to_jiffies(ms);
+	mutex_unlock(&quotas_lock);
+	return turn - now;
 }
 
 void shmbell_quota_report(kuid_t uid, struct shmbell_ioc_info *info)
@@ -88,9 +88,9 @@ void shmbell_quota_report(kuid_t uid, struct shmbell_ioc_info *info)
 	info->max_bytes = READ_ONCE(max_user_bytes);
 	info->max_regions = READ_ONCE(max_user_regions);
 
-	spin_lock(&quotas_lock);
-	quota = quota_find(uid);
+	mutex_lock(&quotas_lock);
+	quota = xa_load(&quotas, __kuid_val(uid));
 	info->used_bytes = quota ? quota->pages << PAGE_SHIFT : 0;
 	info->used_regions = quota ? quota->regions : 0;
-	spin_unlock(&quotas_lock);
+	mutex_unlock(&quotas_lock);
 }

@@ -8,12 +8,32 @@
  */
 #include <linux/file.h>
 #include <linux/module.h>
+#include <linux/mount.h>
 #include <linux/pagemap.h>
 #include <linux/rcupdate.h>
 #include <linux/sched/signal.h>
 #include <linux/shmem_fs.h>
+#include <linux/sizes.h>
 
 #include "core.h"
+
+#define HUGE_FROM_BYTES SZ_16M /* below, too many ranks' areas would share one huge page */
+
+/* A tmpfs of our own has huge pages whatever shmem_enabled says, short of "deny". */
+static struct vfsmount *huge_mount;
+
+void __init shmbell_ram_init(void)
+{
+	char options[] = "huge=within_size";
+
+	if (IS_ENABLED(CONFIG_TRANSPARENT_HUGEPAGE) && IS_ENABLED(CONFIG_TMPFS))
+		huge_mount = vfs_kern_mount(get_fs_type("tmpfs"), SB_KERNMOUNT, "tmpfs", options);
+}
+
+void shmbell_ram_exit(void)
+{
+	kern_unmount(huge_mount);
+}
 
 static vm_fault_t ram_fault(struct vm_fault *vmf)
 {
@@ -45,7 +65,7 @@ static void ram_empty(struct file *file)
 	struct inode *inode = file_inode(file);
 
 	shmem_truncate_range(inode, 0, -1);
-	shmbell_quota_uncharge(file->private_data, i_size_read(inode) >> PAGE_SHIFT);
+	shmbell_quota_uncharge(file->private_data, 1, i_size_read(inode) >> PAGE_SHIFT);
 	file->private_data = NULL;
 }
 
@@ -66,12 +86,17 @@ static const struct file_operations ram_fops = {
 static struct file *ram_file(const struct shmbell_region *region, u64 pages)
 {
 	char name[sizeof("shmbell:") + SHMBELL_NAME_BYTES];
+	u64 bytes = pages << PAGE_SHIFT;
 	struct file *file;
 
 	if (pages > (u64)si_mem_available())
 		return ERR_PTR(-ENOMEM);
 	snprintf(name, sizeof(name), "shmbell:%s", region->name);
-	file = shmem_file_setup(name, pages << PAGE_SHIFT, mk_vma_flags(VMA_NORESERVE_BIT));
+	if (bytes >= HUGE_FROM_BYTES && !IS_ERR_OR_NULL(huge_mount))
+		file = shmem_file_setup_with_mnt(huge_mount, name, bytes,
+						 mk_vma_flags(VMA_NORESERVE_BIT));
+	else
+		file = shmem_file_setup(name, bytes, mk_vma_flags(VMA_NORESERVE_BIT));
 	/* That is how shmem says that it could not allocate the inode. */
 	if (file == ERR_PTR(-ENOSPC))
 		return ERR_PTR(-ENOMEM);
@@ -108,19 +133,20 @@ static int ram_reserve(struct address_space *mapping, pgoff_t pages)
 	return 0;
 }
 
-static int ram_create(struct shmbell_region *region)
+/* May take long, and holds only the region's own lock. */
+int shmbell_ram_create(struct shmbell_region *region)
 {
 	u64 pages = ((region->shape.bytes - 1) >> PAGE_SHIFT) + 1;
 	struct shmbell_quota *quota;
 	struct file *file;
 	int err;
 
-	quota = shmbell_quota_charge(region->owner, pages);
+	quota = shmbell_quota_charge(region->owner, 1, pages);
 	if (IS_ERR(quota))
 		return PTR_ERR(quota);
 	file = ram_file(region, pages);
 	if (IS_ERR(file)) {
-		shmbell_quota_uncharge(quota, pages);
+		shmbell_quota_uncharge(quota, 1, pages);
 		return PTR_ERR(file);
 	}
 	file->private_data = quota; /* from here on, the file's release uncharges */
@@ -157,7 +183,6 @@ static int ram_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
 }
 
 const struct shmbell_kind shmbell_ram_kind = {
-	.create = ram_create,
 	.destroy = ram_destroy,
 	.mmap = ram_mmap,
 };

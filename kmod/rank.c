@@ -2,6 +2,7 @@
 /* The file that is a rank. */
 #include <linux/anon_inodes.h>
 #include <linux/module.h>
+#include <linux/nospec.h>
 #include <linux/sched.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
@@ -9,148 +10,138 @@
 #include "core.h"
 
 #define WAIT_FLAGS (SHMBELL_WAIT_EVENTS | SHMBELL_WAIT_RING | SHMBELL_WAIT_CLEAR)
+#define MEMORY_PAGE (SHMBELL_OFFSET_MEMORY >> PAGE_SHIFT)
 
-static bool target_is_zero(const struct shmbell_target *target)
-{
-	static const struct shmbell_target zero;
+union rank_arg {
+	struct shmbell_ioc_leave leave;
+	struct shmbell_ioc_ring ring;
+	struct shmbell_ioc_wait wait;
+	struct shmbell_ioc_eventfd_out out;
+	struct shmbell_ioc_eventfd_in in;
+	struct shmbell_ioc_pid pid;
+	struct shmbell_ioc_export export;
+};
 
-	return !memcmp(target, &zero, sizeof(zero));
-}
-
-static int rank_leave(struct shmbell_rank *rank, void __user *user)
+static int rank_leave(struct shmbell_rank *rank)
 {
 	fl_owner_t table = READ_ONCE(rank->table);
-	struct shmbell_ioc_leave arg;
-	int err;
 
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
-	if (err)
-		return err;
 	if (table && table != current->files)
 		return -ECHILD;
 	return shmbell_region_end(rank, SHMBELL_HOLDER_LEFT);
 }
 
-static int rank_ring(struct shmbell_rank *rank, void __user *user)
+/* A ringer that @will_sleep offers its CPU to the rank that it wakes, if that is only one. */
+static int rank_ring(struct shmbell_rank *rank, const struct shmbell_target *target,
+		     bool will_sleep)
 {
-	struct shmbell_ioc_ring arg;
-	int err;
+	int count = shmbell_target_check(rank->region, target);
+	int err = count < 0 ? count : shmbell_rank_error(rank);
 
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
-	if (err)
-		return err;
-	err = shmbell_target_check(rank->region, &arg.target);
-	if (err < 0)
-		return err;
-	err = shmbell_rank_error(rank);
 	if (!err)
-		shmbell_target_ring(rank->region, &arg.target, SHMBELL_RING_PLAIN);
+		shmbell_target_ring(rank->region, target,
+				    will_sleep && count == 1 ? SHMBELL_RING_SYNC :
+							       SHMBELL_RING_PLAIN);
 	return err;
 }
 
-static int rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait __user *user)
+static int rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg,
+		     struct shmbell_ioc_wait __user *user)
 {
-	struct shmbell_ioc_wait arg;
-	u64 reply;
+	bool rings = arg->flags & SHMBELL_WAIT_RING;
 	int err;
 
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, WAIT_FLAGS);
-	if (err)
-		return err;
-	if (arg.pad || (!(arg.flags & SHMBELL_WAIT_RING) && !target_is_zero(&arg.target)))
+	if (arg->pad || (!rings && memchr_inv(&arg->target, 0, sizeof(arg->target))))
 		return -EINVAL;
-	err = shmbell_rank_wait(rank, &arg);
+	/* Before any bells are taken, which a failure to report them would lose. */
+	if (put_user(0, &user->rung))
+		return -EFAULT;
+	err = rings ? rank_ring(rank, &arg->target, arg->deadline_ns) : 0;
+	err = err ?: shmbell_rank_wait(rank, arg);
+	if (err == -ERESTARTSYS && rings)
+		return -EINTR; /* a restart would ring again */
 	if (err && err != -ETIMEDOUT)
 		return err;
+	return put_user(arg->rung, &user->rung) ?: put_user(arg->events, &user->events) ?: err;
+}
 
-	/* The two results are neighbours, and leave in one store. */
-	memcpy(&reply, (char *)&arg + offsetof(typeof(arg), rung), sizeof(reply));
-	if (put_user(reply, (u64 __user *)&user->rung)) {
-		shmbell_rank_untake(rank, arg.rung);
-		return -EFAULT;
-	}
+static int rank_eventfd_in(struct shmbell_rank *rank, const struct shmbell_ioc_eventfd_in *arg)
+{
+	int count = shmbell_target_check(rank->region, &arg->target);
+	bool unbinds = arg->flags & SHMBELL_EVENTFD_UNBIND;
+
+	if (arg->pad || (unbinds && memchr_inv(&arg->target, 0, sizeof(arg->target))))
+		return -EINVAL;
+	if (unbinds)
+		return shmbell_input_unbind(rank, arg->fd);
+	return count < 0 ? count : shmbell_input_bind(rank, arg->fd, &arg->target, count);
+}
+
+/* The lock keeps the rank from ending meanwhile. */
+static int rank_eventfd(struct shmbell_rank *rank, bool in, const union rank_arg *arg)
+{
+	int err;
+
+	if (shmbell_region_on_device(rank->region))
+		return -EOPNOTSUPP;
+	mutex_lock(&rank->region->lock);
+	if (shmbell_rank_ended(rank))
+		err = -ESHUTDOWN;
+	else if (in)
+		err = rank_eventfd_in(rank, &arg->in);
+	else
+		err = arg->out.bells ? shmbell_output_bind(rank, arg->out.fd, arg->out.bells) :
+				       -EINVAL;
+	mutex_unlock(&rank->region->lock);
 	return err;
 }
 
-static int rank_eventfd_out(struct shmbell_rank *rank, void __user *user)
+static int rank_pid(struct shmbell_rank *rank, struct shmbell_ioc_pid *arg,
+		    struct shmbell_ioc_pid __user *user)
 {
-	struct shmbell_ioc_eventfd_out arg;
-	int err;
+	struct shmbell_region *region = rank->region;
+	u32 index = array_index_nospec(arg->rank, region->shape.ranks);
 
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
-	if (err)
-		return err;
-	if (shmbell_region_on_device(rank->region))
-		return -EOPNOTSUPP;
-	return arg.bells ? shmbell_output_bind(rank, arg.fd, arg.bells) : -EINVAL;
-}
-
-static int rank_eventfd_in(struct shmbell_rank *rank, void __user *user)
-{
-	struct shmbell_ioc_eventfd_in arg;
-	int err;
-
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, SHMBELL_EVENTFD_UNBIND);
-	if (err)
-		return err;
-	if (arg.pad)
-		return -EINVAL;
-	if (shmbell_region_on_device(rank->region))
-		return -EOPNOTSUPP;
-	if (arg.flags & SHMBELL_EVENTFD_UNBIND)
-		return target_is_zero(&arg.target) ? shmbell_input_unbind(rank, arg.fd) : -EINVAL;
-	err = shmbell_target_check(rank->region, &arg.target);
-	return err < 0 ? err : shmbell_input_bind(rank, arg.fd, &arg.target);
-}
-
-static int rank_pid(struct shmbell_rank *rank, struct shmbell_ioc_pid __user *user)
-{
-	struct shmbell_ioc_pid arg;
-	int err;
-
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
-	if (err)
-		return err;
-	if (arg.pad || arg.rank >= rank->region->shape.ranks)
+	if (arg->pad || arg->rank >= region->shape.ranks)
 		return -EINVAL;
 	if (shmbell_rank_ended(rank))
 		return -ESHUTDOWN;
-	arg.pid = shmbell_region_pid(rank->region, arg.rank, arg.generation);
-	return put_user(arg.pid, &user->pid);
+	mutex_lock(&region->lock);
+	arg->pid = shmbell_slot_pid(&region->slots[index], arg->generation);
+	mutex_unlock(&region->lock);
+	return put_user(arg->pid, &user->pid);
 }
 
-static int rank_export(struct shmbell_rank *rank, void __user *user)
-{
-	struct shmbell_ioc_export arg;
-	int err;
-
-	if (!IS_ENABLED(CONFIG_DMA_SHARED_BUFFER))
-		return -EOPNOTSUPP;
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, SHMBELL_EXPORT_READ_ONLY);
-	err = err ?: shmbell_rank_error(rank);
-	return err ?: shmbell_export(rank->region, &arg);
-}
-
-static long rank_ioctl(struct file *file, unsigned int command, unsigned long arg)
+static long rank_ioctl(struct file *file, unsigned int command, unsigned long address)
 {
 	struct shmbell_rank *rank = file->private_data;
-	void __user *user = (void __user *)arg;
+	void __user *user = (void __user *)address;
+	union rank_arg arg;
+	int err;
 
 	switch (command) {
 	case SHMBELL_IOC_WAIT:
-		return rank_wait(rank, user);
+		err = shmbell_copy_arg(&arg, sizeof(arg.wait), user, WAIT_FLAGS);
+		return err ?: rank_wait(rank, &arg.wait, user);
 	case SHMBELL_IOC_RING:
-		return rank_ring(rank, user);
+		err = shmbell_copy_arg(&arg, sizeof(arg.ring), user, 0);
+		return err ?: rank_ring(rank, &arg.ring.target, false);
 	case SHMBELL_IOC_LEAVE:
-		return rank_leave(rank, user);
+		return shmbell_copy_arg(&arg, sizeof(arg.leave), user, 0) ?: rank_leave(rank);
 	case SHMBELL_IOC_EVENTFD_OUT:
-		return rank_eventfd_out(rank, user);
+		err = shmbell_copy_arg(&arg, sizeof(arg.out), user, 0);
+		return err ?: rank_eventfd(rank, false, &arg);
 	case SHMBELL_IOC_EVENTFD_IN:
-		return rank_eventfd_in(rank, user);
+		err = shmbell_copy_arg(&arg, sizeof(arg.in), user, SHMBELL_EVENTFD_UNBIND);
+		return err ?: rank_eventfd(rank, true, &arg);
 	case SHMBELL_IOC_PID:
-		return rank_pid(rank, user);
+		err = shmbell_copy_arg(&arg, sizeof(arg.pid), user, 0);
+		return err ?: rank_pid(rank, &arg.pid, user);
 	case SHMBELL_IOC_EXPORT:
-		return rank_export(rank, user);
+		if (!IS_ENABLED(CONFIG_DMA_SHARED_BUFFER))
+			return -EOPNOTSUPP;
+		err = shmbell_copy_arg(&arg, sizeof(arg.export), user, SHMBELL_EXPORT_READ_ONLY);
+		return err ?: shmbell_rank_error(rank) ?: shmbell_export(rank->region, &arg.export);
 	default:
 		return -ENOTTY;
 	}
@@ -158,10 +149,9 @@ static long rank_ioctl(struct file *file, unsigned int command, unsigned long ar
 
 int shmbell_region_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
 {
-	const unsigned long first = SHMBELL_OFFSET_MEMORY >> PAGE_SHIFT;
 	const unsigned long header = SHMBELL_OFFSET_HEADER >> PAGE_SHIFT;
 
-	if (vma->vm_pgoff < first) {
+	if (vma->vm_pgoff < MEMORY_PAGE) {
 		if (vma->vm_flags & VM_WRITE)
 			return -EACCES;
 		/* Stops mprotect() and ptrace() too. The kernel relies on what the page holds. */
@@ -175,9 +165,9 @@ int shmbell_region_mmap(struct shmbell_region *region, struct vm_area_struct *vm
 	}
 
 	/* The caller has checked that the offset and the length do not overflow. */
-	if (vma->vm_pgoff - first + vma_pages(vma) > PAGE_ALIGN(region->shape.bytes) >> PAGE_SHIFT)
+	vma->vm_pgoff -= MEMORY_PAGE;
+	if (vma->vm_pgoff + vma_pages(vma) > PAGE_ALIGN(region->shape.bytes) >> PAGE_SHIFT)
 		return -EINVAL;
-	vma->vm_pgoff -= first;
 	return region->kind->mmap(region, vma);
 }
 
@@ -188,6 +178,27 @@ static int rank_mmap(struct file *file, struct vm_area_struct *vma)
 	if (!(vma->vm_flags & VM_SHARED))
 		return -EINVAL;
 	return shmbell_rank_error(rank) ?: shmbell_region_mmap(rank->region, vma);
+}
+
+#ifdef CONFIG_TRANSPARENT_HUGEPAGE
+/* Huge pages are aligned within the memory, and not within this file. */
+static unsigned long rank_get_unmapped_area(struct file *file, unsigned long address,
+					    unsigned long bytes, unsigned long page,
+					    unsigned long flags)
+{
+	return thp_get_unmapped_area(file, address, bytes, page - MEMORY_PAGE, flags);
+}
+#else
+#define rank_get_unmapped_area NULL
+#endif
+
+static void rank_show_fdinfo(struct seq_file *out, struct file *file)
+{
+	const struct shmbell_rank *rank = file->private_data;
+
+	shmbell_region_show(out, rank->region);
+	seq_printf(out, "shmbell-rank:\t%td\nshmbell-generation:\t%u\nshmbell-ended:\t%d\n",
+		   rank->slot - rank->region->slots, rank->generation, shmbell_rank_ended(rank));
 }
 
 /* Forked children and mappings put off the release, so a rank dies here. */
@@ -218,6 +229,8 @@ static const struct file_operations rank_fops = {
 	.compat_ioctl = compat_ptr_ioctl,
 	.poll = shmbell_rank_poll,
 	.mmap = rank_mmap,
+	.get_unmapped_area = rank_get_unmapped_area,
+	.show_fdinfo = rank_show_fdinfo,
 	.flush = rank_flush,
 	.release = rank_release,
 };

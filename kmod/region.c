@@ -12,19 +12,23 @@
 #include <linux/vmalloc.h>
 
 #include "core.h"
+#include "trace.h"
 
 /* Regions that are held or being created. Their holders or creator keep them alive. */
 static DEFINE_HASHTABLE(names, 10);
-static u64 last_id;
-static DEFINE_SPINLOCK(names_lock); /* guards both; nests in region->lock */
+static DEFINE_SPINLOCK(names_lock); /* guards the table; nests in region->lock */
+static atomic64_t last_id;
 
 static void region_free(struct kref *ref)
 {
 	struct shmbell_region *region = container_of(ref, struct shmbell_region, ref);
 	u32 index;
 
-	for (index = 0; region->slots && index < region->shape.ranks; index++)
-		shmbell_slot_destroy(&region->slots[index]);
+	for (index = 0; region->slots && index < region->shape.ranks; index++) {
+		cancel_work_sync(&region->slots[index].work);
+		put_pid(region->slots[index].pid[0]);
+		put_pid(region->slots[index].pid[1]);
+	}
 	if (region->memory)
 		region->kind->destroy(region);
 	module_put(region->kind->owner);
@@ -51,12 +55,10 @@ static struct shmbell_region *name_claim(kuid_t owner, const char *name,
 	hash_for_each_possible(names, region, node, hash)
 		if (uid_eq(region->owner, owner) && !strcmp(region->name, name))
 			break;
-	if (region) {
+	if (region)
 		kref_get(&region->ref);
-	} else if (fresh) {
-		fresh->id = ++last_id;
+	else if (fresh)
 		hash_add(names, &fresh->node, hash);
-	}
 	spin_unlock(&names_lock);
 	return region;
 }
@@ -86,9 +88,9 @@ struct shmbell_region *shmbell_region_seek(struct shmbell_cursor *at)
 
 	spin_lock(&names_lock);
 	for (; at->bucket < HASH_SIZE(names); at->bucket++, at->id = 0) {
-		/* A bucket has the newest first. */
 		hlist_for_each_entry(region, &names[at->bucket], node)
-			if (region->id >= at->id && region_is_ready(region))
+			if (region->id >= at->id && (!found || region->id < found->id) &&
+			    region_is_ready(region))
 				found = region;
 		if (found) {
 			if (found->id != at->id)
@@ -145,7 +147,7 @@ static int region_claim(struct shmbell_region *region, u32 index, u64 job)
 	return 0;
 }
 
-static pid_t slot_pid(const struct shmbell_slot *slot, u32 generation)
+pid_t shmbell_slot_pid(const struct shmbell_slot *slot, u32 generation)
 {
 	if (slot->pid_generation[generation & 1] != generation)
 		return 0;
@@ -176,7 +178,7 @@ static int region_choose(struct shmbell_region *region, struct shmbell_ioc_join 
 	slot = &region->slots[index];
 	err = region_claim(region, index, arg->job);
 	if (err == -EBUSY && shmbell_holder_state(slot->status->holder) == SHMBELL_HOLDER_HELD)
-		arg->pid = slot_pid(slot, shmbell_holder_generation(slot->status->holder));
+		arg->pid = shmbell_slot_pid(slot, shmbell_holder_generation(slot->status->holder));
 	return err;
 }
 
@@ -189,11 +191,12 @@ static void region_hold(struct shmbell_region *region, struct shmbell_rank *rank
 	rank->region = region;
 	region->holders++;
 	shmbell_slot_hold(slot, rank);
-	arg->generation = shmbell_holder_generation(slot->status->holder);
+	arg->generation = rank->generation;
 	put_pid(slot->pid[arg->generation & 1]);
 	slot->pid[arg->generation & 1] = get_pid(task_tgid(current));
 	slot->pid_generation[arg->generation & 1] = arg->generation;
 	slot->job = arg->job;
+	trace_shmbell_join(region, slot, 0);
 	region_announce(region, slot);
 }
 
@@ -303,6 +306,7 @@ struct shmbell_region *shmbell_region_alloc(const struct shmbell_shape *shape,
 	if (!region)
 		return NULL;
 	region->shape = *shape;
+	region->id = atomic64_inc_return(&last_id);
 	region->kind = kind;
 	__module_get(kind->owner);
 	kref_init(&region->ref);
@@ -337,7 +341,7 @@ static int region_create(struct shmbell_rank *rank, struct shmbell_ioc_join *arg
 	mutex_lock(&region->lock);
 	rival = name_claim(region->owner, region->name, region);
 	if (!rival) {
-		err = region_choose(region, arg) ?: region->kind->create(region);
+		err = region_choose(region, arg) ?: shmbell_ram_create(region);
 		if (err)
 			name_release(region);
 		else
@@ -393,6 +397,7 @@ int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 		shmbell_slot_vacate(rank, state);
 		if (region->kind->vacate)
 			region->kind->vacate(region, rank->slot - region->slots);
+		trace_shmbell_end(region, rank->slot, 0);
 		region_announce(region, rank->slot);
 		/* Last, so that this end is reported before the name's next join. */
 		if (!--region->holders)
@@ -403,13 +408,9 @@ int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 	return err;
 }
 
-pid_t shmbell_region_pid(struct shmbell_region *region, u32 index, u32 generation)
+/* For fdinfo. The name is the user's text, so it is escaped. */
+void shmbell_region_show(struct seq_file *out, const struct shmbell_region *region)
 {
-	struct shmbell_slot *slot = &region->slots[array_index_nospec(index, region->shape.ranks)];
-	pid_t pid;
-
-	mutex_lock(&region->lock);
-	pid = slot_pid(slot, generation);
-	mutex_unlock(&region->lock);
-	return pid;
+	seq_printf(out, "shmbell-region:\t%*pE\nshmbell-id:\t%llu\n", (int)strlen(region->name),
+		   region->name, region->id);
 }

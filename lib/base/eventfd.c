@@ -82,6 +82,7 @@ int binding_refused(const char *address, int fd, int error)
 			  error == -EBUSY  ? "it is bound already" :
 			  error == -ENOENT ? "it is not bound" :
 			  error == -ENOSPC ? "the rank has bound 64 others" :
+			  error == -EMLINK ? "its bindings would together ring over 1024 ranks" :
 					     other.s;
 
 	return fail(-error, "binding descriptor %d on %s: %s", fd, address, why);

@@ -11,6 +11,7 @@
 #include "raw.h"
 
 #define PAGE ((size_t)getpagesize())
+#define COST (2 * PAGE) /* of a small export, in its maker's cap */
 
 /* DRM's, whose header libc lacks. */
 struct prime_handle {
@@ -152,7 +153,7 @@ TEST(it_keeps_the_memory_but_not_the_name)
 	close(dmabuf);
 	close(rank);
 	SAME(-ENOENT, join_flags(0, SHMBELL_JOIN_ATTACH));
-	SAME(BYTES, info().used_bytes);
+	SAME(BYTES + COST, info().used_bytes);
 
 	OK(rank = join_flags(0, SHMBELL_JOIN_EXCLUSIVE));
 	fill(map_memory(rank, BYTES), BYTES, 2);
@@ -176,7 +177,7 @@ TEST(vgem_imports_it_and_hands_it_on)
 	munmap(memory, BYTES);
 	close(prime.fd);
 	close(rank);
-	SAME(BYTES, info().used_bytes);
+	SAME(BYTES + COST, info().used_bytes);
 
 	OK(call(vgem, PRIME_HANDLE_TO_FD, &prime));
 	memory = must_map(PAGE, PROT_READ, MAP_SHARED, prime.fd, 0);
@@ -214,6 +215,104 @@ TEST(without_a_free_descriptor_nothing_is_kept)
 	SAME(-EMFILE, export(rank, 0, BYTES));
 	close(rank);
 	SAME(0, info().used_bytes);
+}
+
+FIXTURE(cap)
+{
+	uint64_t before;
+};
+
+FIXTURE_SETUP(cap)
+{
+	self->before = info().max_bytes;
+}
+
+FIXTURE_TEARDOWN(cap)
+{
+	become(0, 0, 0);
+	write_number(PARAMETERS "max_user_bytes", self->before);
+}
+
+TEST_F(cap, exports_count_against_their_maker)
+{
+	const uint64_t bytes = 16 * MIB, cost = bytes / PAGE * 8 + PAGE;
+	int rank = join_bytes(0, bytes), last = -1;
+
+	OK(write_number(PARAMETERS "max_user_bytes", bytes + 10 * cost));
+	for (int i = 0; i < 10; i++)
+		OK(last = export(rank, 0, bytes));
+	SAME(-EDQUOT, export(rank, 0, PAGE));
+	SAME(bytes + 10 * cost, info().used_bytes);
+	SAME(1, info().used_regions);
+	close(last);
+	OK(export(rank, 0, bytes));
+
+	become(1000, 1000, 1000);
+	OK(last = export(rank, 0, bytes));
+	SAME(cost, info().used_bytes);
+	SAME(0, info().used_regions);
+	close(last);
+	SAME(0, info().used_bytes);
+}
+
+/* The first page frame of ZONE_MOVABLE, which is the last zone that has RAM; or 0. */
+static uint64_t first_movable_frame(void)
+{
+	FILE *file = fopen("/proc/zoneinfo", "re");
+	bool movable = false;
+	uint64_t frame = 0;
+	char line[128];
+
+	while (!frame && fgets(line, sizeof(line), file)) {
+		if (!strncmp(line, "Node ", 5))
+			movable = strstr(line, "Movable");
+		else if (movable && strstr(line, "start_pfn:"))
+			frame = strtoull(strchr(line, ':') + 1, NULL, 10);
+	}
+	fclose(file);
+	return frame;
+}
+
+static size_t pages_from(uint64_t frame, const volatile char *memory, size_t bytes)
+{
+	int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	size_t count = 0;
+	uint64_t entry;
+
+	for (size_t at = 0; at < bytes; at += PAGE) {
+		(void)memory[at];
+		if (pread(pagemap, &entry, 8, (off_t)((uintptr_t)&memory[at] / PAGE * 8)) != 8)
+			abort();
+		count += (entry & ((1ULL << 55) - 1)) >= frame;
+	}
+	close(pagemap);
+	return count;
+}
+
+TEST(its_pages_leave_the_memory_that_can_go_offline)
+{
+	const size_t sizes[] = { MIB, 16 * MIB }; /* of small pages, and of huge ones */
+	uint64_t movable = first_movable_frame();
+
+	if (!movable)
+		SKIP(return, "needs movablecore= on the kernel's command line");
+	if (kernel_is_before("5.13"))
+		SKIP(return, "before Linux 5.13, a long-term pin moves pages only out of CMA");
+	for (int i = 0; i < 2; i++) {
+		const size_t bytes = sizes[i], offset = bytes / 2 + PAGE, length = bytes - offset;
+		int rank = join_bytes(0, bytes), dmabuf, importer;
+		char *memory = map_memory(rank, bytes);
+
+		fill(memory, bytes, 1);
+		ASSERT_LT(0, pages_from(movable, memory + offset, length));
+		OK(dmabuf = export(rank, offset, length));
+		SAME(0, pages_from(movable, memory + offset, length));
+		SAME(1 << 24 | offset / 4, *(uint32_t *)(memory + offset));
+		fill(memory, bytes, 2);
+		OK(importer = import(dmabuf, IMPORTER_ATTACH));
+		SAME(true, reads(importer, memory + offset, length));
+		close(rank);
+	}
 }
 
 static struct shmbell_group *join_group(const char *address)
@@ -272,6 +371,15 @@ TEST(the_librarys_export_takes_no_standard_descriptor)
 
 	OK(close(STDIN_FILENO));
 	ASSERT_LT(STDERR_FILENO, shmbell_export(group, shmbell_memory(group, 1, NULL), PAGE, 0));
+}
+
+TEST_F(cap, the_library_names_it)
+{
+	struct shmbell_group *group = join_group("kernel:dmabuf");
+
+	OK(write_number(PARAMETERS "max_user_bytes", info().used_bytes));
+	REFUSED(ENOMEM, "max_user_bytes",
+		shmbell_export(group, shmbell_memory(group, 1, NULL), PAGE, 0));
 }
 
 TEST(the_library_says_why_it_refuses)

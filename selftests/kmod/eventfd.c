@@ -217,6 +217,126 @@ TEST_F(pair, a_cycle_keeps_running_and_hangs_nothing)
 		SAME(2, take(self->fd[1], 2, FOREVER));
 }
 
+TEST_F(pair, a_semaphores_count_is_consumed)
+{
+	int in = eventfd(3, EFD_NONBLOCK | EFD_SEMAPHORE);
+
+	for (int rank = 0; rank < 2; rank++) {
+		OK(bind_in(self->fd[rank], in, target(rank, 1)));
+		SAME(0, poll_in(in, 0));
+		OK(eventfd_write(in, SHMBELL_MAX_EVENTFD_COUNT));
+		SAME(0, poll_in(in, 0));
+		OK(eventfd_write(in, 1));
+		SAME(0, poll_in(in, 0));
+		SAME(1, take(self->fd[rank], ~0U, 0));
+	}
+	OK(eventfd_write(in, SHMBELL_MAX_EVENTFD_COUNT + 1));
+	SAME(1, drain(in));
+	SAME(0, drain(in));
+	/* Consuming this would take centuries. */
+	OK(eventfd_write(in, 1ULL << 63));
+	SAME(1, take(self->fd[0], ~0U, 0));
+}
+
+static int join_crowd(char name, uint32_t rank)
+{
+	struct shmbell_ioc_join arg = join_arg(rank);
+
+	arg.name[0] = name;
+	arg.shape.ranks = SHMBELL_MAX_RANKS;
+	return join_with(&arg);
+}
+
+static struct shmbell_target everybody(uint32_t bells)
+{
+	struct shmbell_target to = { .bells = bells };
+
+	memset(to.ranks, 0xff, sizeof(to.ranks));
+	return to;
+}
+
+TEST(one_eventfd_rings_a_bounded_number_of_ranks_in_all_regions)
+{
+	int in = new_eventfd(), last = -1, other = join(0);
+
+	for (int i = 0; i < SHMBELL_MAX_EVENTFD_RINGS / SHMBELL_MAX_RANKS; i++)
+		OK(bind_in(last = join_crowd((char)('a' + i), 0), in, everybody(1)));
+	SAME(-EMLINK, bind_in(other, in, target(0, 1)));
+	OK(bind_in(other, new_eventfd(), target(0, 2)));
+	OK(eventfd_write(in, 1));
+	SAME(1, take(last, ~0U, 0));
+	SAME(-ETIMEDOUT, take(other, ~0U, 0));
+
+	OK(unbind_in(last, in));
+	OK(bind_in(other, in, target(0, 1)));
+	SAME(-EMLINK, bind_in(last, in, everybody(1)));
+	OK(leave(other));
+	OK(bind_in(last, in, everybody(1)));
+}
+
+/* Each turn rings bell 1 of every rank, which signals the eventfd again, and bell 2. Gives rank 0. */
+static int start_cycle(int ranks)
+{
+	int loop = new_eventfd(), fd = -1;
+
+	while (ranks--) {
+		fd = join_crowd('c', ranks);
+		if (bind_out(fd, loop, 1) || bind_in(fd, loop, target(ranks, 3)))
+			return -1;
+	}
+	return eventfd_write(loop, 1) ?: fd;
+}
+
+/* A slow machine only makes fewer turns. */
+TEST(a_cycle_through_many_ranks_rings_one_rank_a_millisecond)
+{
+	const int ranks = 64;
+	uint64_t began = now_ns();
+	int fd = start_cycle(ranks);
+	const volatile struct shmbell_status_page *status = map_status(fd);
+	uint32_t turns;
+
+	/* The others' joins were events too. */
+	UNTIL((turns = status->rank[0].events - (ranks - 1)) >= 8);
+	/* The write made one, the first relay waited for none, and a jiffy may have been under way. */
+	ASSERT_LE(turns, 3 + (now_ns() - began) / MS / ranks);
+}
+
+TEST(a_cycle_holds_up_no_other_users_relays_and_goes_with_its_process)
+{
+	volatile int *running = map_scratch();
+	int fds[4], rank;
+	pid_t pid;
+
+	IN_CHILD(pid)
+	{
+		OK(rank = start_cycle(SHMBELL_MAX_RANKS));
+		SAME(2, take(rank, 2, FOREVER));
+		SAME(2, take(rank, 2, FOREVER));
+		*running = 1;
+		pause();
+	}
+	UNTIL(*running);
+
+	/* Behind that user's turns, each of these rounds would take two minutes. */
+	become(1000, 1000, 1000);
+	OK(rank = join(0));
+	for (int i = 0; i < 4; i++)
+		fds[i] = new_eventfd();
+	for (int i = 0; i < 3; i++) {
+		OK(bind_in(rank, fds[i], target(0, 1U << i)));
+		OK(bind_out(rank, fds[i + 1], 1U << i));
+	}
+	for (int round = 0; round < 5; round++) {
+		OK(eventfd_write(fds[0], 1));
+		SAME(POLLIN, poll_in(fds[3], -1));
+		SAME(1, drain(fds[3]));
+	}
+	become(0, 0, 0);
+	SAME(SIGKILL, kill_and_reap(pid));
+	UNTIL(!info().used_regions);
+}
+
 /* An AIO poll signals its eventfd from within the rank's own wake-up. */
 TEST_F(pair, a_poller_may_signal_an_eventfd_that_rings)
 {

@@ -25,6 +25,7 @@ static struct {
 	struct entry entry[MAX_ENTRIES];
 	int count, packets, error;
 	bool done;
+	char why[80]; /* the extended error */
 } got;
 
 static int family;
@@ -89,6 +90,12 @@ static inline int on_done(struct nl_msg *message, void *unused)
 
 static inline int on_error(struct sockaddr_nl *from, struct nlmsgerr *error, void *unused)
 {
+	struct nlmsghdr *header = (struct nlmsghdr *)error - 1;
+	int echo = header->nlmsg_flags & NLM_F_CAPPED ? 0 : nlmsg_datalen(&error->msg);
+	struct nlattr *why = nlmsg_find_attr(header, (int)sizeof(*error) + echo, NLMSGERR_ATTR_MSG);
+
+	if (why)
+		nla_strlcpy(got.why, why, sizeof(got.why));
 	got.error = error->error;
 	got.done = true;
 	return NL_STOP;
@@ -125,6 +132,7 @@ static inline struct nl_sock *client(void)
 	if (family < 0 || nl_socket_set_nonblocking(sock))
 		abort();
 	nl_socket_disable_seq_check(sock);
+	setsockopt(nl_socket_get_fd(sock), SOL_NETLINK, NETLINK_EXT_ACK, &(int){ 1 }, sizeof(int));
 	callbacks = nl_socket_get_cb(sock);
 	nl_cb_set(callbacks, NL_CB_VALID, NL_CB_CUSTOM, on_message, NULL);
 	nl_cb_set(callbacks, NL_CB_FINISH, NL_CB_CUSTOM, on_done, NULL);
@@ -139,6 +147,7 @@ static inline void forget(void)
 {
 	got.count = got.packets = got.error = 0;
 	got.done = false;
+	got.why[0] = 0;
 }
 
 /* Read one packet, and say whether more may follow. */

@@ -5,32 +5,7 @@
 
 #include "raw.h"
 
-#define PARAMETERS "/sys/module/shmbell/parameters/"
 #define CGROUP "/sys/fs/cgroup/shmbell-limits"
-
-static int write_number(const char *path, unsigned long long number)
-{
-	char text[24];
-
-	snprintf(text, sizeof(text), "%llu", number);
-	return write_text(path, text);
-}
-
-/* The number after @key at the start of a line, or -1. */
-static long long read_number(const char *path, const char *key)
-{
-	FILE *file = fopen(path, "re");
-	long long number = -1;
-	char line[128];
-
-	if (!file)
-		return -1;
-	while (number < 0 && fgets(line, sizeof(line), file))
-		if (!strncmp(line, key, strlen(key)))
-			number = strtoll(line + strlen(key), NULL, 10);
-	fclose(file);
-	return number;
-}
 
 static int create(char name, uint64_t bytes)
 {

@@ -2,6 +2,7 @@
 /* Mapping the memory and the status page. */
 #include <linux/io_uring.h>
 #include <semaphore.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
@@ -132,6 +133,33 @@ TEST_F(pair, carries_futexes)
 	UNTIL(task_state(pid) == 'S');
 	OK(sem_post(semaphore));
 	SAME(0, reap(pid));
+}
+
+static long faults(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_minflt + usage.ru_majflt;
+}
+
+TEST(a_large_one_has_huge_pages_wherever_the_kernel_maps_it)
+{
+	const size_t bytes = 32 * MIB;
+	char *memory;
+	long before;
+
+	if (access("/sys/kernel/mm/transparent_hugepage", F_OK))
+		SKIP(return, "this kernel has no transparent huge pages");
+	if (sizeof(long) < 8 || kernel_is_before("5.18"))
+		SKIP(return,
+			   "the kernel aligns mappings only from Linux 5.18, for 64-bit programs");
+	OK(write_text("/proc/sys/vm/compact_memory", "1"));
+	memory = map_memory(join_bytes(0, bytes + 1), bytes + 1);
+	before = faults();
+	memset(memory, 1, bytes);
+	ASSERT_GT(100, faults() - before);
+	SAME(bytes + getpagesize(), info().used_bytes);
 }
 
 TEST(goes_with_the_last_mapping)

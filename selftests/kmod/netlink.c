@@ -435,6 +435,7 @@ TEST(bad_attributes_are_refused)
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_OWNER, 2, 0));
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_OWNER, 8, 0));
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_ID, 8, 0));
+		ASSERT_STRNE("", got.why);
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_RANK, 4, 0));
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_MAX + 1, 4, 0));
 	}
@@ -444,14 +445,22 @@ TEST(bad_attributes_are_refused)
 	SAME(0, events(sock));
 }
 
-TEST(bad_commands_are_refused)
+TEST(bad_headers_are_refused)
 {
 	struct nl_sock *sock = client();
 	struct nl_msg *message = request(SHMBELL_CMD_SUBSCRIBE, 0);
 
+	if (kernel_is_before("6.1"))
+		SKIP(return, "generic netlink checks headers from Linux 6.1");
 	genlmsg_hdr(nlmsg_hdr(message))->reserved = 1;
 	SAME(-EINVAL, ask(sock, message));
 	SAME(-EINVAL, ask(sock, request(SHMBELL_CMD_SUBSCRIBE, NLM_F_CREATE)));
+}
+
+TEST(bad_commands_are_refused)
+{
+	struct nl_sock *sock = client();
+
 	SAME(-EOPNOTSUPP, ask(sock, request(SHMBELL_CMD_SUBSCRIBE, NLM_F_DUMP)));
 	SAME(-EOPNOTSUPP, ask(sock, request(SHMBELL_CMD_GET_REGION, 0)));
 	SAME(-EOPNOTSUPP, ask(sock, request(SHMBELL_CMD_GET_RANK, 0)));
@@ -459,6 +468,7 @@ TEST(bad_commands_are_refused)
 	SAME(-EOPNOTSUPP, ask(sock, request(0, 0)));
 	SAME(0, subscribe(sock));
 	SAME(-EEXIST, subscribe(sock));
+	ASSERT_STREQ("shmbell: this socket has subscribed already", got.why);
 	OK(join(0));
 	SAME(1, events(sock));
 }
@@ -473,10 +483,12 @@ TEST(subscribers_are_bounded_and_go_with_their_socket)
 		for (int i = 0; i < SHMBELL_MAX_USER_SUBSCRIBERS; i++)
 			SAME(0, subscribe(last = client()));
 		SAME(-ENOSPC, subscribe(extra = client()));
+		ASSERT_STREQ("shmbell: this user has too many subscribers", got.why);
 		nl_socket_free(extra);
 	}
 	become(TEAM, TEAM, TEAM);
 	SAME(-ENOSPC, subscribe(extra = client()));
+	ASSERT_STREQ("shmbell: the machine has too many subscribers", got.why);
 	nl_socket_free(last);
 	SAME(0, subscribe(extra));
 }

@@ -15,6 +15,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -33,6 +34,7 @@
 #define FOREVER UINT64_MAX
 #define RANKS 4
 #define BYTES 65536
+#define PARAMETERS "/sys/module/shmbell/parameters/"
 
 #define HELD(generation) ((generation) << SHMBELL_HOLDER_SHIFT | SHMBELL_HOLDER_HELD)
 #define LEFT(generation) ((generation) << SHMBELL_HOLDER_SHIFT | SHMBELL_HOLDER_LEFT)
@@ -296,6 +298,37 @@ static inline int write_text(const char *path, const char *text)
 	err = write(fd, text, strlen(text)) < 0 ? -errno : 0;
 	close(fd);
 	return err;
+}
+
+static inline int write_number(const char *path, unsigned long long number)
+{
+	char text[24];
+
+	snprintf(text, sizeof(text), "%llu", number);
+	return write_text(path, text);
+}
+
+/* The number after @key at the start of a line, or -1. */
+static inline long long read_number(const char *path, const char *key)
+{
+	FILE *file = fopen(path, "re");
+	long long number = -1;
+	char line[128];
+
+	if (!file)
+		return -1;
+	while (number < 0 && fgets(line, sizeof(line), file))
+		if (!strncmp(line, key, strlen(key)))
+			number = strtoll(line + strlen(key), NULL, 10);
+	fclose(file);
+	return number;
+}
+
+static inline bool kernel_is_before(const char *release)
+{
+	struct utsname system;
+
+	return !uname(&system) && strverscmp(system.release, release) < 0;
 }
 
 /* Act as that user, with one supplementary group, until the next call. */

@@ -117,6 +117,28 @@ CASE(a_signal_rings_and_is_consumed, BOUND)
 	GIVES(-EAGAIN, wait_nothing(b, 0));
 }
 
+CASE(a_semaphore_is_consumed_too, BOUND)
+{
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
+	int fd = SYS(eventfd(2, EFD_SEMAPHORE));
+
+	OK(shmbell_eventfd_in(a, fd, 1, 4));
+	SYS(eventfd_write(fd, 100));
+	CHECK_EQ(bells_rung(b), 4);
+	EVENTUALLY(!readable(fd, 0));
+}
+
+CASE(one_eventfd_rings_only_so_many_ranks, BOUND)
+{
+	int fd = new_eventfd();
+
+	REQUIRE(scheme_is("kernel:"), "only the module rings with interrupts off");
+	for (int rank = 0; rank < 1024 / 32; rank++)
+		OK(shmbell_eventfd_in(JOIN(rank, 33), fd, SHMBELL_ALL_RANKS, 1));
+	GIVES(-EMLINK, shmbell_eventfd_in(JOIN(32, 33), fd, 0, 1));
+	SAYS("over 1024 ranks");
+}
+
 CASE(a_signal_wakes_a_sleeper_and_an_armed_descriptor, BOUND | POLL)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);

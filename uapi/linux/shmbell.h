@@ -84,7 +84,7 @@ struct shmbell_status_page {
  * @size: sizeof(struct shmbell_ioc_info)
  * @flags: none yet
  * @features: out: SHMBELL_INFO_*
- * @max_bytes: out: the cap on the memory of all regions that one user created
+ * @max_bytes: out: the cap on the memory of all regions and exports that one user created
  * @used_bytes: out: how much of it the caller's user has used
  * @max_regions: out: the cap on the number of regions that one user created
  * @used_regions: out: how many of them the caller's user has
@@ -311,8 +311,7 @@ struct shmbell_ioc_ring {
  * call without SHMBELL_WAIT_RING. The kernel never restarts a call that rang: it gives EINTR, even
  * after SIGSTOP or with SA_RESTART. @rung and @events are also written on ETIMEDOUT.
  *
- * After ringing one rank, it spins for up to 200 us if answers have been coming that soon and no
- * other task wants the CPU.
+ * After ringing one rank, it offers that rank its CPU.
  *
  * poll() reports POLLIN while bells are pending, or the rank's event count differs from what the
  * latest call with SHMBELL_WAIT_CLEAR saw, or the device is lost; and POLLHUP once the generation
@@ -355,8 +354,14 @@ struct shmbell_ioc_eventfd_out {
  * @pad: zero
  * @target: whom each signal rings; zero with SHMBELL_EVENTFD_UNBIND
  *
- * Fails with EBUSY if this rank has bound @fd already, ENOSPC beyond SHMBELL_MAX_EVENTFDS, and
- * ENOENT when unbinding one that is not bound. Bindings go when the generation ends.
+ * Each signal rings once. With EFD_SEMAPHORE it consumes up to SHMBELL_MAX_EVENTFD_COUNT, and leaves
+ * the rest to the next. Bindings go when the generation ends.
+ *
+ *   EBUSY   this rank has bound @fd already
+ *   ENOSPC  this rank has bound SHMBELL_MAX_EVENTFDS
+ *   EMLINK  all bindings of the eventfd, in any region, would together ring more ranks than
+ *           SHMBELL_MAX_EVENTFD_RINGS
+ *   ENOENT  unbinding one that is not bound
  */
 struct shmbell_ioc_eventfd_in {
 	__u32 size;
@@ -368,6 +373,8 @@ struct shmbell_ioc_eventfd_in {
 
 #define SHMBELL_EVENTFD_UNBIND (1U << 0)
 #define SHMBELL_MAX_EVENTFDS 64
+#define SHMBELL_MAX_EVENTFD_RINGS 1024
+#define SHMBELL_MAX_EVENTFD_COUNT 16384
 
 /**
  * struct shmbell_ioc_pid - the process behind a generation
@@ -454,8 +461,9 @@ struct shmbell_ioc_format {
  * @bytes: likewise, and not 0
  *
  * Returns the dma-buf, close-on-exec. It keeps the memory, which counts against the owner's caps
- * meanwhile, but neither the name nor the rank. EOPNOTSUPP: the region is on a device, or the
- * kernel has no dma-buf.
+ * meanwhile, but neither the name nor the rank. Its pages are pinned for the long term. Its own list
+ * of them, and one page more, count against the caller's cap on memory, and EDQUOT says that they do
+ * not fit. EOPNOTSUPP: the region is on a device, or the kernel has no dma-buf.
  */
 struct shmbell_ioc_export {
 	__u32 size;
@@ -484,8 +492,8 @@ struct shmbell_ioc_export {
  * The generic netlink family, the same in every network namespace. A socket sees the regions that
  * whoever opened it could observe, with uids and gids in the opener's user namespace and pids in
  * the requester's pid namespace. Numbers are only ever added; skip the ones that you do not know.
- * A request with an attribute that its command does not take gives EINVAL. Any reply or event may
- * have UNMAPPED.
+ * A request with an attribute that its command does not take gives EINVAL. With NETLINK_EXT_ACK,
+ * a refusal also says why. Any reply or event may have UNMAPPED.
  *
  * SHMBELL_CMD_GET_REGION, only as a dump: one message for each region
  *   request: NAME and OWNER, each optional, keep only the regions that match

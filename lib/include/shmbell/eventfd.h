@@ -25,6 +25,7 @@ SHMBELL_API int shmbell_eventfd_out(struct shmbell_group *group, int fd, uint32_
  * @bells 0 unbinds @fd, and ignores @to.
  *
  * -EBUSY: @fd is bound already. -ENOENT: it is not bound. -ENOSPC: the rank has bound 64.
+ * -EMLINK: on kernel:, all bindings of @fd, in any group, would together ring over 1024 ranks.
  */
 SHMBELL_API int shmbell_eventfd_in(struct shmbell_group *group, int fd, shmbell_peer to,
 				   uint32_t bells);
