@@ -29,31 +29,59 @@ their_files_work() {
 	says "$root/lib/udev/rules.d/70-shmbell.rules" 'GROUP="shmbell", MODE="0660"'
 }
 
-# The guest swaps its module for this one, with the sample's options.
-dkms_builds_a_module_that_loads() {
-	kdir=$("$source/tools/vm/fetch" headers "$1")
-	release=$(cat "$kdir/../../../release")
+# dkms_build STATUS RELEASE KDIR [VARIABLE=VALUE]
+dkms_build() {
 	mkdir tree
 	# Without pahole, Kbuild could not add type information.
-	exits 0 env CONFIG_DEBUG_INFO_BTF_MODULES= MAKEFLAGS=CONFIG_DEBUG_INFO_BTF_MODULES= \
-		dkms build "shmbell/$version" -k "$release" --kernelsourcedir "$kdir" \
+	exits "$1" env CONFIG_DEBUG_INFO_BTF_MODULES= MAKEFLAGS="CONFIG_DEBUG_INFO_BTF_MODULES= ${4-}" \
+		dkms build "shmbell/$version" -k "$2" --kernelsourcedir "$3" \
 		--sourcetree "$root/usr/src" --dkmstree "$PWD/tree"
-	xz -dcf "tree/shmbell/$version/$release"/*/module/shmbell.ko* >shmbell.ko
+}
+
+# build_modules KERNEL [arm64]: leaves them in modules/.
+build_modules() {
+	kdir=$("$source/tools/vm/fetch" headers "$@")
+	release=$(cat "$kdir/../../../release")
+	dkms_build 0 "$release" "$kdir" ${2:+CROSS_COMPILE=aarch64-linux-gnu-}
+	mkdir modules
+	for module in "tree/shmbell/$version/$release"/*/module/*; do
+		xz -dcf "$module" >"modules/$(basename "$module" .xz)"
+	done
+}
+
+# The guest swaps its modules for these, with the sample's options.
+dkms_builds_modules_that_load() {
+	build_modules "$1"
+	equal "$(cd modules && echo *)" 'shmbell.ko shmbell_device.ko shmbell_ivshmem.ko'
 	options=$(sed -n 's/^options shmbell //p' \
 		"$root/usr/share/doc/shmbell-dkms/examples/modprobe.d/shmbell.conf")
 	blocks sh "$source/docs/containers.md" >containers.sh
-	exits 0 "$source/tools/vm/run" --kernel "$1" --add shmbell.ko --add "$O/shmbell" \
-		--add "$(command -v unshare)" --add containers.sh sh -ec "rmmod shmbell
-			insmod shmbell.ko $options
+	exits 0 "$source/tools/vm/run" --kernel "$1" --add modules --add "$O/shmbell" \
+		--add "$(command -v unshare)" --add containers.sh sh -ec "/.vm/shmbell-modules unload
+			insmod modules/shmbell.ko $options
+			insmod modules/shmbell_device.ko
+			insmod modules/shmbell_ivshmem.ko
 			cat /sys/module/shmbell/parameters/max_user_regions
 			. ./containers.sh
 			wait \$!"
 	equal "$(xargs <out)" '1024 through the wall'
 }
 
+dkms_builds_the_device_tree_driver() {
+	build_modules "$1" arm64
+	equal "$(cd modules && echo *)" 'shmbell.ko shmbell_device.ko shmbell_dt.ko shmbell_ivshmem.ko'
+}
+
+dkms_passes_over() {
+	dkms_build 77 "$1" "$("$source/tools/vm/fetch" headers 5.10)"
+}
+
 check they_build
 check lintian_accepts_them
 check their_files_work
-check dkms_builds_a_module_that_loads 6.1
-check dkms_builds_a_module_that_loads 6.12
+for kernel in 5.10 6.1 6.12 newest; do
+	check dkms_builds_modules_that_load $kernel
+done
+check dkms_builds_the_device_tree_driver 5.10
+check dkms_passes_over 5.9.0
 finish
