@@ -86,7 +86,7 @@ killed_leaves_nothing() {
 }
 
 echo "TAP version 13"
-echo "1..22"
+echo "1..23"
 
 cat >"$work/the program" <<'END'
 #!/bin/sh
@@ -128,6 +128,7 @@ check "a killed runner leaves no process or file" killed_leaves_nothing
 check "a missing program is named" refused 127 "no-such-program" no-such-program
 check "a missing file is named" refused 125 "$work/none" --add "$work/none" true
 check "an unknown kernel is named" refused 125 "'5.4'" --kernel 5.4 true
+check "the newest kernel needs amd64" refused 125 "only for amd64" --kernel newest --arch arm64 true
 check "a bad number is named" refused 125 "'1x'" --timeout 1x true
 check "a bad variable is named" refused 125 "'A'" --env A true
 check "an unknown machine is named" refused 125 "'vax'" --arch vax true
