@@ -67,7 +67,7 @@ static long importer_ioctl(struct file *file, unsigned int command, unsigned lon
 	return err;
 }
 
-/* Gives at most one segment. The guests have no IOMMU, so a bus address is a physical one. */
+/* Gives at most one page. The guests have no IOMMU, so a bus address is a physical one. */
 static ssize_t importer_read(struct file *file, char __user *to, size_t bytes, loff_t *position)
 {
 	struct import *import = file->private_data;
@@ -81,6 +81,8 @@ static ssize_t importer_read(struct file *file, char __user *to, size_t bytes, l
 					       import->dmabuf->size);
 	if (!import->table)
 		return -EINVAL;
+	/* Hardened usercopy refuses a copy that spans two folios. */
+	bytes = min_t(size_t, bytes, PAGE_SIZE - offset_in_page(*position));
 	for_each_sgtable_dma_sg(import->table, segment, i)
 	{
 		if (within >= sg_dma_len(segment)) {
