@@ -18,22 +18,20 @@
 #endif
 
 #ifndef HAVE_EVENTFD_CTX_DO_READ /* 5.11, and late 5.10 */
-/* How the private struct eventfd_ctx starts in every kernel that lacks the call. */
-struct compat_eventfd {
-	struct kref kref;
-	wait_queue_head_t wqh;
-	u64 count;
-	unsigned int flags;
-};
-
-static inline void compat_eventfd_read(struct compat_eventfd *eventfd, u64 *count)
+#define eventfd_ctx_do_read compat_eventfd_ctx_do_read
+static inline void eventfd_ctx_do_read(struct eventfd_ctx *ctx, u64 *count)
 {
-	lockdep_assert_held(&eventfd->wqh.lock);
+	/* The structure is private, but starts like this in every kernel that lacks the call. */
+	struct {
+		struct kref kref;
+		wait_queue_head_t wqh;
+		u64 count;
+		unsigned int flags;
+	} *eventfd = (void *)ctx;
+
 	*count = eventfd->flags & EFD_SEMAPHORE ? !!eventfd->count : eventfd->count;
 	eventfd->count -= *count;
 }
-
-#define eventfd_ctx_do_read(ctx, count) compat_eventfd_read((void *)(ctx), count)
 #endif
 
 #ifndef HAVE_VMA_SET_FILE /* 5.11 */
@@ -74,8 +72,6 @@ static inline void compat_eventfd_read(struct compat_eventfd *eventfd, u64 *coun
 #ifndef HAVE_VOID_EVENTFD_SIGNAL /* 6.8 */
 #define eventfd_signal(ctx) eventfd_signal(ctx, 1)
 #endif
-
-#define MODULE_IMPORT_NS_DMA_BUF MODULE_INFO(import_ns, "DMA_BUF")
 
 #ifndef mk_vma_flags /* 7.0: shmem_file_setup() takes vma_flags_t */
 #define COMPAT_VMA_NORESERVE_BIT VM_NORESERVE
