@@ -39,7 +39,11 @@ static inline void eventfd_ctx_do_read(struct eventfd_ctx *ctx, u64 *count)
 #endif
 
 #ifndef HAVE_SK_ERROR_REPORT /* 5.14 */
-#define sk_error_report(sk) (sk)->sk_error_report(sk)
+#include <net/sock.h>
+static inline void sk_error_report(struct sock *sk)
+{
+	sk->sk_error_report(sk);
+}
 #endif
 
 #ifndef HAVE_SG_ALLOC_TABLE_FROM_PAGES_SEGMENT /* 5.15 */
