@@ -9,7 +9,10 @@ source=$(realpath "$(dirname "$0")/../..")
 # The stand-in is 6.12, but calls itself 5.15 and has that release's name for struct iosys_map.
 a_backported_kernel_is_known_by_its_features() {
 	kdir=$("$source/tools/vm/fetch" headers 6.12)
-	mkdir linux
+	# Always in the same place, so that ccache can help.
+	rm -rf "$O/backports"
+	mkdir -p "$O/backports/linux"
+	cd "$O/backports"
 	sed "s/\(LINUX_VERSION_CODE\) .*/\1 $((5 << 16 | 15 << 8))/" \
 		"$kdir/include/generated/uapi/linux/version.h" >linux/version.h
 	for header in dma-buf.h iosys-map.h; do
