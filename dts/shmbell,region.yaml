@@ -61,8 +61,16 @@ properties:
     items:
       - description:
           Interrupts the other side. If it is the only one, it also receives.
-          Its messages must be one 32-bit word, or empty.
       - description: Receives.
+
+  shmbell,mailbox-message:
+    $ref: /schemas/types.yaml#/definitions/string
+    enum: [ pointer, value ]
+    description:
+      How the mailbox controller's driver takes a message. With "pointer" it
+      reads at most eight 32-bit words from there, or ignores the message. With
+      "value" the word is in the pointer itself. Needed unless the driver knows
+      the controller, and ignored if it does.
 
   shmbell,doorbell-value:
     $ref: /schemas/types.yaml#/definitions/uint32
@@ -94,6 +102,7 @@ oneOf:
 
 dependencies:
   shmbell,ack-value: [ reg ]
+  shmbell,mailbox-message: [ mboxes ]
 
 additionalProperties: false
 

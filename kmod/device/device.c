@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The devices that the drivers have found: their names, joining them, and formatting them. */
-#include <linux/capability.h>
+/* The devices that the drivers have found: joining them, and formatting them. */
 #include <linux/device.h>
 #include <linux/io.h>
 #include <linux/module.h>
-#include <linux/rwsem.h>
 
 #include "device.h"
 
@@ -13,9 +11,6 @@ static_assert(offsetof(struct shmbell_header, epoch) == 0x1000);
 static_assert(offsetof(struct shmbell_header, station) == 0x4000);
 static_assert(sizeof(struct shmbell_header) == 0x8000);
 static_assert(SHMBELL_HEADER_BYTES % PAGE_SIZE == 0);
-
-static LIST_HEAD(devices);
-static DECLARE_RWSEM(devices_sem); /* guards the list, and keeps its devices there */
 
 static struct shmbell_region *device_region(struct shmbell_device *device)
 {
@@ -71,43 +66,14 @@ void shmbell_device_interrupt(struct shmbell_device *device)
 }
 EXPORT_SYMBOL_GPL(shmbell_device_interrupt);
 
-/* The header's label comes last, since any station can write it. */
-static struct shmbell_device *device_find(const char *name)
+/* Take the lock for a join or a format. */
+static int device_begin(struct shmbell_device *device)
 {
-	struct shmbell_device *device;
-	struct shmbell_header_format format;
+	int err = mutex_lock_killable(&device->lock);
 
-	list_for_each_entry(device, &devices, node)
-		if (!strcmp(dev_name(device->dev), name) || !strcmp(device->label ?: "", name))
-			return device;
-	list_for_each_entry(device, &devices, node)
-		if (!shmbell_header_read(device, &format) && !strcmp(format.label, name))
-			return device;
-	return NULL;
-}
-
-/* Return the device, locked, or an error. */
-static struct shmbell_device *device_open(const char *name)
-{
-	struct shmbell_device *device;
-	int err = down_read_killable(&devices_sem);
-
-	if (err)
-		return ERR_PTR(err);
-	device = device_find(name);
-	err = device ? mutex_lock_killable(&device->lock) : -ENODEV;
-	if (err) {
-		up_read(&devices_sem);
-		return ERR_PTR(err);
-	}
-	device->pauses = 0;
-	return device;
-}
-
-static void device_close(struct shmbell_device *device)
-{
-	mutex_unlock(&device->lock);
-	up_read(&devices_sem);
+	if (!err)
+		device->pauses = 0;
+	return err;
 }
 
 static int device_enter(struct shmbell_device *device, struct file *file,
@@ -137,65 +103,62 @@ static int device_enter(struct shmbell_device *device, struct file *file,
 	return 0;
 }
 
-int shmbell_device_join(struct file *file, struct shmbell_ioc_join *arg)
+int shmbell_device_join(struct shmbell_device *device, struct file *file,
+			struct shmbell_ioc_join *arg)
 {
-	struct shmbell_device *device = device_open(arg->name);
-	int err;
+	int err = device_begin(device);
 
-	if (IS_ERR(device))
-		return PTR_ERR(device);
+	if (err)
+		return err;
 	err = device_enter(device, file, arg);
-	device_close(device);
+	mutex_unlock(&device->lock);
 	return err;
 }
 
+/*
+ * Only force overwrites what is neither zero nor within the last run. Without a header of ours,
+ * data anywhere in the memory shows that it is somebody else's.
+ */
 static int device_format(struct shmbell_device *device, struct shmbell_ioc_format *arg)
 {
+	size_t wanted = SHMBELL_HEADER_BYTES + arg->shape.bytes, ours = 0;
+	bool force = arg->flags & SHMBELL_FORMAT_FORCE;
 	struct shmbell_header_format format;
+	int err;
+
+	if (shmbell_header_recall(device, &format))
+		ours = SHMBELL_HEADER_BYTES + format.shape.bytes;
+	else
+		memset(&format, 0, sizeof(format));
+	err = force ? 0 : shmbell_header_check_blank(device, ours, ours ? wanted : device->bytes);
+	err = err ?: shmbell_header_seize(device, force, &arg->rank);
+	if (err)
+		return err;
+	device_lose_region(device, -ESTALE);
+	format.shape = arg->shape;
+	/* All of the last run, or a later and larger one would find data that it does not know. */
+	shmbell_header_write(device, &format, max(wanted, ours));
+	return 0;
+}
+
+int shmbell_device_format(struct shmbell_device *device, struct shmbell_ioc_format *arg)
+{
 	int err;
 
 	arg->capacity = device->bytes - SHMBELL_HEADER_BYTES;
 	if (arg->shape.bytes > arg->capacity)
 		return -ENOSPC;
-	if (shmbell_header_read(device, &format))
-		memset(&format, 0, sizeof(format));
-	err = shmbell_header_seize(device, arg->flags & SHMBELL_FORMAT_FORCE, &arg->rank);
+	err = device_begin(device);
 	if (err)
 		return err;
-	device_lose_region(device, -ESTALE);
-	format.shape = arg->shape;
-	shmbell_header_write(device, &format);
-	return 0;
+	err = device_format(device, arg);
+	mutex_unlock(&device->lock);
+	return err;
 }
 
-int shmbell_device_format(struct shmbell_ioc_format __user *user)
-{
-	struct shmbell_ioc_format arg;
-	struct shmbell_device *device;
-	int err;
-
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, SHMBELL_FORMAT_FORCE);
-	if (err)
-		return err;
-	if (arg.pad || !shmbell_name_is_valid(arg.name) || !shmbell_shape_is_valid(&arg.shape))
-		return -EINVAL;
-	if ((arg.flags & SHMBELL_FORMAT_FORCE) && !capable(CAP_SYS_ADMIN))
-		return -EPERM;
-	device = device_open(arg.name);
-	if (IS_ERR(device))
-		return PTR_ERR(device);
-	err = device_format(device, &arg);
-	device_close(device);
-	return copy_to_user(user, &arg, sizeof(arg)) ? -EFAULT : err;
-}
-
-static void device_unlist(void *data)
+static void device_stop(void *data)
 {
 	struct shmbell_device *device = data;
-
-	down_write(&devices_sem);
-	list_del(&device->node);
-	up_write(&devices_sem);
 
 	mutex_lock(&device->lock);
 	device_lose_region(device, -ENODEV);
@@ -204,10 +167,16 @@ static void device_unlist(void *data)
 	mutex_destroy(&device->lock);
 }
 
+static void device_hide(void *device)
+{
+	shmbell_node_remove(device);
+}
+
 int devm_shmbell_device_add(struct shmbell_device *device)
 {
 	struct device *dev = device->dev;
 	struct shmbell_header_format format;
+	const char *state;
 	int err;
 
 	if (IS_ENABLED(CONFIG_CPU_BIG_ENDIAN))
@@ -215,9 +184,6 @@ int devm_shmbell_device_add(struct shmbell_device *device)
 	if (!PAGE_ALIGNED(device->base) || !PAGE_ALIGNED(device->bytes) ||
 	    device->bytes <= SHMBELL_HEADER_BYTES)
 		return dev_err_probe(dev, -EINVAL, "the memory must be whole pages, over 64 KiB\n");
-	if (device->station >= SHMBELL_MAX_STATIONS)
-		return dev_err_probe(dev, -EINVAL, "station %u is not below %u\n", device->station,
-				     SHMBELL_MAX_STATIONS);
 	device->header = devm_memremap(dev, device->base, device->bytes, MEMREMAP_WB);
 	if (IS_ERR(device->header))
 		return dev_err_probe(dev, PTR_ERR(device->header), "cannot map the memory\n");
@@ -227,15 +193,18 @@ int devm_shmbell_device_add(struct shmbell_device *device)
 	err = shmbell_header_read(device, &format);
 	if (!err)
 		shmbell_header_restart(device, format.shape.ranks);
-	dev_info(dev, "station %u, %llu KiB, %s\n", device->station, (u64)device->bytes >> 10,
-		 err ? "not formatted" : "formatted");
+	state = err ? "not formatted" : "formatted";
 
-	down_write(&devices_sem);
-	list_add_tail(&device->node, &devices);
-	up_write(&devices_sem);
-	return devm_add_action_or_reset(dev, device_unlist, device);
+	err = devm_add_action_or_reset(dev, device_stop, device);
+	if (err)
+		return err;
+	err = shmbell_node_add(device);
+	if (err)
+		return dev_err_probe(dev, err, "cannot make its node\n");
+	dev_info(dev, "station %u, %llu KiB, %s\n", device->station, (u64)device->bytes >> 10,
+		 state);
+	return devm_add_action_or_reset(dev, device_hide, device);
 }
 EXPORT_SYMBOL_GPL(devm_shmbell_device_add);
 
-MODULE_DESCRIPTION("shmbell regions on devices");
-MODULE_LICENSE("GPL");
+#include "node.c"

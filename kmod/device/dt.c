@@ -6,37 +6,13 @@
 #include <linux/interrupt.h>
 #include <linux/io.h>
 #include <linux/irq.h>
-#include <linux/mailbox_client.h>
-#include <linux/mailbox_controller.h>
 #include <linux/module.h>
 #include <linux/of.h>
 #include <linux/of_address.h>
 #include <linux/of_reserved_mem.h>
 #include <linux/platform_device.h>
 
-#include "device.h"
-
-/**
- * struct dt_region - one node
- * @device: for the core
- * @doorbell_value: written to @doorbell, or sent through @tx
- * @doorbell: interrupts the other stations
- * @ack_value: written to @ack
- * @ack: lowers our interrupt, or NULL
- * @client: of both mailbox channels
- * @tx: interrupts the other stations
- * @queued: a message waits in @tx's queue, and will serve for any ring until it is sent
- */
-struct dt_region {
-	struct shmbell_device device;
-	u32 doorbell_value;
-	void __iomem *doorbell;
-	u32 ack_value;
-	void __iomem *ack;
-	struct mbox_client client;
-	struct mbox_chan *tx;
-	atomic_t queued;
-};
+#include "dt.h"
 
 static void dt_register_ring(struct shmbell_device *device, u32 station)
 {
@@ -96,75 +72,13 @@ static int dt_get_registers(struct dt_region *dt, struct platform_device *pdev)
 	return devm_request_irq(dev, irq, dt_interrupt, 0, dev_name(dev), dt);
 }
 
-/* Rings merge, so that the channel's short queue cannot overflow while the other side is slow. */
-static void dt_mailbox_ring(struct shmbell_device *device, u32 station)
+static int dt_get_doorbell(struct dt_region *dt, struct platform_device *pdev)
 {
-	struct dt_region *dt = container_of(device, struct dt_region, device);
-
-	/* Pairs with dt_mailbox_prepare(): the message that we leave this to is sent later. */
-	if (atomic_xchg(&dt->queued, 1))
-		return;
-	if (mbox_send_message(dt->tx, &dt->doorbell_value) < 0)
-		atomic_set(&dt->queued, 0);
-	if (dt->client.knows_txdone)
-		mbox_client_txdone(dt->tx, 0);
-}
-
-static void dt_mailbox_prepare(struct mbox_client *client, void *message)
-{
-	/* Pairs with dt_mailbox_ring(). */
-	atomic_xchg(&container_of(client, struct dt_region, client)->queued, 0);
-}
-
-static void dt_mailbox_receive(struct mbox_client *client, void *message)
-{
-	shmbell_device_interrupt(&container_of(client, struct dt_region, client)->device);
-}
-
-static void dt_put_channel(void *channel)
-{
-	mbox_free_channel(channel);
-}
-
-static struct mbox_chan *dt_get_channel(struct dt_region *dt, int index)
-{
-	struct mbox_chan *channel = mbox_request_channel(&dt->client, index);
-	struct device *dev = dt->client.dev;
-	int err;
-
-	if (IS_ERR(channel))
-		err = dev_err_probe(dev, PTR_ERR(channel), "cannot have mailbox %d\n", index);
-	else
-		err = devm_add_action_or_reset(dev, dt_put_channel, channel);
-	return err ? ERR_PTR(err) : channel;
-}
-
-/* The first channel sends. The second receives, or the first if it is the only one. */
-static int dt_get_mailboxes(struct dt_region *dt, struct platform_device *pdev)
-{
-	struct device *dev = &pdev->dev;
-	int count = of_count_phandle_with_args(dev->of_node, "mboxes", "#mbox-cells");
-
-	if (!IS_ENABLED(CONFIG_MAILBOX))
-		return dev_err_probe(dev, -ENODEV, "mboxes needs CONFIG_MAILBOX\n");
+	if (!device_property_present(&pdev->dev, "mboxes"))
+		return dt_get_registers(dt, pdev);
 	if (platform_get_resource(pdev, IORESOURCE_MEM, 0))
-		return dev_err_probe(dev, -EINVAL, "has both registers and mboxes\n");
-	if (count != 1 && count != 2)
-		return dev_err_probe(dev, -EINVAL, "mboxes must name one or two channels\n");
-	dt->client.dev = dev;
-	dt->client.tx_prepare = dt_mailbox_prepare;
-	dt->client.rx_callback = dt_mailbox_receive;
-	dt->device.ring = dt_mailbox_ring;
-	dt->tx = dt_get_channel(dt, 0);
-	/* Some controllers need the client to end each message, which it must say when it asks. */
-	if (!IS_ERR(dt->tx) && !dt->tx->mbox->txdone_irq && !dt->tx->mbox->txdone_poll) {
-		devm_release_action(dev, dt_put_channel, dt->tx);
-		dt->client.knows_txdone = true;
-		dt->tx = dt_get_channel(dt, 0);
-	}
-	if (IS_ERR(dt->tx))
-		return PTR_ERR(dt->tx);
-	return count == 2 ? PTR_ERR_OR_ZERO(dt_get_channel(dt, 1)) : 0;
+		return dev_err_probe(&pdev->dev, -EINVAL, "has both registers and mboxes\n");
+	return shmbell_dt_get_mailboxes(dt);
 }
 
 /* Why the memory of @node cannot be shared, or NULL. */
@@ -210,6 +124,17 @@ static int dt_get_number(struct device *dev, const char *name, u32 *value)
 	return 0;
 }
 
+/* Firmware knows no station that lacks a claim of its own. */
+static int dt_get_station(struct device *dev, u32 *station)
+{
+	int err = dt_get_number(dev, "shmbell,station", station);
+
+	if (!err && *station >= SHMBELL_MAX_STATIONS)
+		return dev_err_probe(dev, -EINVAL, "station %u is not below %u\n", *station,
+				     SHMBELL_MAX_STATIONS);
+	return err;
+}
+
 static int dt_get_label(struct dt_region *dt, struct device *dev)
 {
 	const char **label = &dt->device.label;
@@ -235,15 +160,11 @@ static int dt_probe(struct platform_device *pdev)
 	dt->doorbell_value = 1;
 	dt->ack_value = 1;
 	err = dt_get_label(dt, dev);
-	err = err ?: dt_get_number(dev, "shmbell,station", &dt->device.station);
+	err = err ?: dt_get_station(dev, &dt->device.station);
 	err = err ?: dt_get_number(dev, "shmbell,doorbell-value", &dt->doorbell_value);
 	err = err ?: dt_get_number(dev, "shmbell,ack-value", &dt->ack_value);
 	err = err ?: dt_get_memory(dt, dev);
-	if (device_property_present(dev, "mboxes"))
-		err = err ?: dt_get_mailboxes(dt, pdev);
-	else
-		err = err ?: dt_get_registers(dt, pdev);
-	return err ?: devm_shmbell_device_add(&dt->device);
+	return err ?: dt_get_doorbell(dt, pdev) ?: devm_shmbell_device_add(&dt->device);
 }
 
 static const struct of_device_id dt_ids[] = { { .compatible = "shmbell,region" }, {} };
@@ -257,3 +178,5 @@ module_platform_driver(dt_driver);
 
 MODULE_DESCRIPTION("shmbell on reserved memory that a coprocessor shares");
 MODULE_LICENSE("GPL");
+
+#include "mailbox.c"

@@ -6,8 +6,8 @@
  * The barriers are the mandatory ones: other stations run even if this kernel has one CPU.
  */
 #include <linux/delay.h>
-#include <linux/nospec.h>
 #include <linux/random.h>
+#include <linux/sched/signal.h>
 #include <linux/sizes.h>
 
 #include "device.h"
@@ -26,21 +26,28 @@ static u32 format_check(const struct shmbell_header_format *format)
 	return check;
 }
 
-int shmbell_header_read(const struct shmbell_device *device, struct shmbell_header_format *format)
+/* Copy the format, and say if it is ours. Its run may have ended, which clears only the magic. */
+bool shmbell_header_recall(const struct shmbell_device *device,
+			   struct shmbell_header_format *format)
 {
 	const struct shmbell_shape *shape = &format->shape;
 
+	memcpy(format, &device->header->format, sizeof(*format));
+	barrier(); /* what is checked is the copy */
+	return (!format->magic || format->magic == SHMBELL_MAGIC) &&
+	       format->check == format_check(format) && format->version == SHMBELL_HEADER_VERSION &&
+	       shmbell_shape_is_valid(shape) &&
+	       shape->bytes <= device->bytes - SHMBELL_HEADER_BYTES &&
+	       !format->label[SHMBELL_NAME_BYTES - 1];
+}
+
+int shmbell_header_read(const struct shmbell_device *device, struct shmbell_header_format *format)
+{
 	if (READ_ONCE(device->header->format.magic) != SHMBELL_MAGIC)
 		return -ENOMEDIUM;
 	/* Pairs with the barrier before a formatter stores the magic. */
 	rmb();
-	memcpy(format, &device->header->format, sizeof(*format));
-	barrier(); /* what is checked is the copy */
-	if (format->check != format_check(format) || format->version != SHMBELL_HEADER_VERSION ||
-	    !shmbell_shape_is_valid(shape) || shape->bytes > device->bytes - SHMBELL_HEADER_BYTES ||
-	    format->label[SHMBELL_NAME_BYTES - 1])
-		return -EUCLEAN;
-	return 0;
+	return shmbell_header_recall(device, format) ? 0 : -EUCLEAN;
 }
 
 bool shmbell_header_has_run(const struct shmbell_device *device, const u32 run[2])
@@ -74,15 +81,13 @@ static int station_of(const struct shmbell_device *device, u32 index)
 	/* As in shmbell_header_holder(). */
 	rmb();
 	station = READ_ONCE(device->header->station[index]);
-	if (station >= SHMBELL_MAX_STATIONS)
-		return -1;
-	return array_index_nospec(station, SHMBELL_MAX_STATIONS);
+	return station <= SHMBELL_LAST_STATION ? station : -1;
 }
 
 /* Give the epoch a value, and ring each other station that holds a rank. Return if there is one. */
 static bool announce(struct shmbell_device *device, u32 ranks, u32 epoch)
 {
-	DECLARE_BITMAP(rung, SHMBELL_MAX_STATIONS) = {};
+	int rung = -1;
 	u32 index;
 
 	/* Pairs with a member's acquire of the epoch, before it reads what has changed. */
@@ -93,11 +98,13 @@ static bool announce(struct shmbell_device *device, u32 ranks, u32 epoch)
 	for (index = 0; index < ranks; index++) {
 		int station = station_of(device, index);
 
-		if (station >= 0 && (u32)station != device->station &&
-		    !__test_and_set_bit(station, rung))
-			device->ring(device, station);
+		/* A ring too many does no harm, so only repeats in a row are left out. */
+		if (station < 0 || (u32)station == device->station || station == rung)
+			continue;
+		device->ring(device, station);
+		rung = station;
 	}
-	return !bitmap_empty(rung, SHMBELL_MAX_STATIONS);
+	return rung >= 0;
 }
 
 void shmbell_header_set(struct shmbell_device *device, u32 ranks, u32 index, u32 holder)
@@ -146,11 +153,16 @@ bool shmbell_header_has_other_job(const struct shmbell_device *device, u32 ranks
 	return false;
 }
 
+static u32 own_claim(const struct shmbell_device *device)
+{
+	return device->station % SHMBELL_MAX_STATIONS;
+}
+
 static void claim_drop(struct shmbell_device *device)
 {
 	/* Pairs with the last barrier in claim_raise(): who misses the claim sees its outcome. */
 	mb();
-	WRITE_ONCE(device->header->claim[device->station], 0);
+	WRITE_ONCE(device->header->claim[own_claim(device)], 0);
 }
 
 /* -EBUSY if @station's claim is to the same rank, and -EAGAIN if it is for another job. */
@@ -160,7 +172,7 @@ static int claim_compare(const struct shmbell_header *header, u32 station, u32 c
 
 	if (!other)
 		return 0;
-	/* Pairs with the barrier between the key and the claim in claim_raise(). */
+	/* Pairs with a host process, which stores its key before its claim. */
 	rmb();
 	if (shmbell_jobs_conflict(job, key_load(header->claim_key[station])))
 		return -EAGAIN;
@@ -173,17 +185,17 @@ static int claim_compare(const struct shmbell_header *header, u32 station, u32 c
 static int claim_raise(struct shmbell_device *device, u32 claim, u64 job)
 {
 	struct shmbell_header *header = device->header;
-	u32 station;
+	u32 own = own_claim(device), station;
 	int err = 0;
 
-	key_store(header->claim_key[device->station], job);
-	/* Pairs with claim_compare(). */
-	wmb();
-	WRITE_ONCE(header->claim[device->station], claim);
-	/* Pairs with itself: of two claims, at least one sees the other. */
+	/* A server other than ours may give two live stations the same claim. They take turns. */
+	if (cmpxchg(&header->claim[own], 0, claim))
+		return -EBUSY;
+	key_store(header->claim_key[own], job);
+	/* Pairs with itself: of two claims, at least one sees the other, and its key. */
 	mb();
 	for (station = 0; !err && station < SHMBELL_MAX_STATIONS; station++)
-		if (station != device->station)
+		if (station != own)
 			err = claim_compare(header, station, claim, job);
 	if (err)
 		claim_drop(device);
@@ -296,13 +308,28 @@ int shmbell_header_seize(struct shmbell_device *device, bool force, u32 *held)
 	return 0;
 }
 
-/* Start a run with @format's shape and label. */
-void shmbell_header_write(struct shmbell_device *device, struct shmbell_header_format *format)
+/* -ENOTEMPTY unless those bytes of the memory are zero. */
+int shmbell_header_check_blank(const struct shmbell_device *device, size_t from, size_t to)
 {
-	size_t done, bytes = SHMBELL_HEADER_BYTES + format->shape.bytes;
+	for (; from < to; from += SZ_1M) {
+		if (memchr_inv((void *)device->header + from, 0, min_t(size_t, to - from, SZ_1M)))
+			return -ENOTEMPTY;
+		if (fatal_signal_pending(current))
+			return -EINTR;
+		cond_resched();
+	}
+	return 0;
+}
 
-	for (done = 0; done < bytes; done += SZ_1M) {
-		memset((void *)device->header + done, 0, min_t(size_t, bytes - done, SZ_1M));
+/* Zero the first @clear bytes, and start a run with @format's shape and label. */
+void shmbell_header_write(struct shmbell_device *device, struct shmbell_header_format *format,
+			  size_t clear)
+{
+	size_t done;
+
+	/* The old format stays meanwhile, so that the memory is still ours if a reset comes now. */
+	for (done = sizeof(*format); done < clear; done += SZ_1M) {
+		memset((void *)device->header + done, 0, min_t(size_t, clear - done, SZ_1M));
 		cond_resched();
 	}
 	format->magic = 0;

@@ -57,6 +57,9 @@ static int ivshmem_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	ivshmem->device.bytes = pci_resource_len(pdev, IVSHMEM_BAR_MEMORY);
 	ivshmem->device.station = readl(ivshmem->registers + IVSHMEM_POSITION);
 	ivshmem->device.ring = ivshmem_ring;
+	if (ivshmem->device.station > SHMBELL_LAST_STATION)
+		return dev_err_probe(dev, -EINVAL, "%#x is no peer's id\n",
+				     ivshmem->device.station);
 	if (!devm_request_mem_region(dev, ivshmem->device.base, ivshmem->device.bytes,
 				     KBUILD_MODNAME))
 		return dev_err_probe(dev, -EBUSY, "cannot reserve the memory\n");

@@ -3,6 +3,7 @@
  * Regions on a device. One lasts for a run: from a format until the next, or until the device goes.
  * Files and mappings may outlast it, and then find two spare pages where the device was.
  */
+#include <linux/device.h>
 #include <linux/file.h>
 #include <linux/module.h>
 #include <linux/shmem_fs.h>
@@ -106,6 +107,17 @@ struct address_space *shmbell_run_mapping(struct shmbell_region *region)
 	return run->anchor->f_mapping;
 }
 
+/* Show a holder that is not in this kernel. */
+static void mirror_holder(struct shmbell_slot *slot, const struct shmbell_rank_status *holder)
+{
+	spin_lock_irq(&slot->sleepers.lock);
+	WRITE_ONCE(slot->status->died, holder->died);
+	WRITE_ONCE(slot->status->history, holder->history);
+	/* Pairs with a member's acquire of the holder word, before it reads the other two. */
+	smp_store_release(&slot->status->holder, holder->holder);
+	spin_unlock_irq(&slot->sleepers.lock);
+}
+
 static bool run_has_other_job(struct shmbell_region *region, u64 job)
 {
 	return shmbell_header_has_other_job(run_device(region), region->shape.ranks, job);
@@ -124,7 +136,7 @@ static int run_claim(struct shmbell_region *region, u32 index, u64 job)
 	err = shmbell_header_claim(device, &run->format, index, job, &before);
 	if (err)
 		return err;
-	shmbell_slot_mirror(&region->slots[index], &before);
+	mirror_holder(&region->slots[index], &before);
 	set_bit(index, run->local);
 	return 0;
 }
@@ -189,6 +201,7 @@ struct shmbell_region *shmbell_run_create(struct shmbell_device *device,
 	if (!region)
 		return NULL;
 	region->mode = 0666; /* the node decides */
+	strscpy(region->name, dev_name(device->dev), sizeof(region->name));
 	run = kzalloc(sizeof(*run), GFP_KERNEL);
 	region->memory = run;
 	if (run) {
@@ -238,7 +251,7 @@ void shmbell_run_follow(struct shmbell_region *region)
 		if (test_bit(index, run->local) ||
 		    holder.holder == region->status->rank[index].holder)
 			continue;
-		shmbell_slot_mirror(&region->slots[index], &holder);
+		mirror_holder(&region->slots[index], &holder);
 		changed = true;
 	}
 	if (changed)

@@ -124,6 +124,9 @@ int region_format_refused(const struct shmbell_ioc_format *request, int error)
 		if (request->rank < MAX_RANKS)
 			return fail(error, "it is in use: rank %u is held", request->rank);
 		return fail(error, "it is in use: somebody is joining or formatting it");
+	case ENOTEMPTY:
+		return fail(error, "its memory holds unknown data: another program's, or noise "
+				   "after a power-on");
 	case EPERM:
 		return fail(error, "forcing takes CAP_SYS_ADMIN");
 	default:

@@ -27,6 +27,7 @@ it_refuses_each_fault() {
 	variant three-channels mailbox 's/<&mailbox 1>/&, <\&mailbox 2>/'
 	variant high-station mailbox 's/station = <0>/station = <512>/'
 	variant misspelt mailbox 's/shmbell,station/shmbell,rank/'
+	variant no-such-form mailbox 's/"pointer"/"structure"/'
 	variant no-interrupt register '/interrupts/d'
 	variant unnamed register '/reg-names/d'
 	variant both register 's/dma-coherent;/& mboxes = <\&mailbox 0>;/'

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 
 IVSHMEM := $(O)/selftests/ivshmem
-IVSHMEM_CASES := $(addprefix $(IVSHMEM)/,formats lives removal sharing)
+IVSHMEM_CASES := $(addprefix $(IVSHMEM)/,formats lives nodes removal sharing)
 IVSHMEM_TOOLS := $(addprefix $(IVSHMEM)/support/,jobs on)
 
 $(IVSHMEM_CASES:=.o) $(IVSHMEM)/ioctls.o: override CFLAGS += -O0

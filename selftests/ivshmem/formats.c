@@ -13,10 +13,11 @@
 /* A label is part of the header, so it goes with that. */
 #define BY_NAME "device:" PCI_NAME
 #define READY 1
+#define DEVICE_BYTES (128 * MIB)
 #define SIZES .common_bytes = (64 * KIB)
 
-/* The server's third message brings the memory. The connection makes this a station. */
-static struct shmbell_header *map_header(int *station)
+/* The server's third message brings the memory. The connection gives us a @claim. */
+static struct shmbell_header *map_header(int *claim)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
 	int connection = SYS(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)), memory;
@@ -36,11 +37,11 @@ static struct shmbell_header *map_header(int *station)
 	snprintf(name.sun_path, sizeof(name.sun_path), "%s", strchr(address, '/'));
 	SYS(connect(connection, (struct sockaddr *)&name, sizeof(name)));
 	CHECK_EQ(recv(connection, numbers, sizeof(numbers), MSG_WAITALL), sizeof(numbers));
-	*station = (int)numbers[1];
+	*claim = (int)(numbers[1] % SHMBELL_MAX_STATIONS);
 	CHECK_EQ(recvmsg(connection, &message, 0), sizeof(*numbers));
 	CHECK_EQ(control.header.cmsg_type, SCM_RIGHTS);
 	memcpy(&memory, CMSG_DATA(&control.header), sizeof(memory));
-	header = mmap(NULL, SHMBELL_HEADER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+	header = mmap(NULL, DEVICE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
 	CHECK(header != MAP_FAILED);
 	return header;
 }
@@ -214,7 +215,8 @@ static void is_refused(int damage)
 
 static void format_cures(int unused)
 {
-	OK(shmbell_format(BY_NAME, CONFIG(0, 1), 0));
+	GIVES(-ENOTEMPTY, shmbell_format(BY_NAME, CONFIG(0, 1), 0));
+	OK(shmbell_format(BY_NAME, CONFIG(0, 1), SHMBELL_FORMAT_FORCE));
 	workout(JOIN_AT(BY_NAME, 0, 1));
 }
 
@@ -235,24 +237,109 @@ static void try_each_damage(struct shmbell_header *header, const struct shmbell_
 }
 
 /* In a child, so that the later tests get their label back even if this one fails. */
-CASE(stale_and_random_content_is_refused_until_a_format, ALL_CALLS)
+static void with_header(void (*run)(struct shmbell_header *, const struct shmbell_header *good))
 {
 	static struct shmbell_header good;
 	struct shmbell_header *header;
-	int station, status;
+	int claim, status;
 	pid_t child;
 
 	prepare_group(CONFIG(0, 2));
-	header = map_header(&station);
+	header = map_header(&claim);
 	good = *header;
 	child = SYS(fork());
 	if (!child) {
-		try_each_damage(header, &good);
+		run(header, &good);
 		_exit(0);
 	}
 	SYS(waitpid(child, &status, 0));
+	memset(header, 0, DEVICE_BYTES);
 	*header = good;
 	CHECK_EQ(status, 0);
+}
+
+CASE(stale_and_random_content_is_refused_until_a_forced_format, ALL_CALLS)
+{
+	with_header(try_each_damage);
+}
+
+static void plain_format_gives(int result)
+{
+	GIVES(result, shmbell_format(BY_NAME, CONFIG(0, 2), 0));
+}
+
+static void larger_format_gives(int result)
+{
+	GIVES(result, shmbell_format(BY_NAME, CONFIG(0, 2, .common_bytes = 4 * MIB), 0));
+}
+
+static void nothing_writes_it(int unused)
+{
+	unbind_device();
+	restore_device();
+	GIVES(-ENOMEDIUM, try_join(BY_NAME, CONFIG(0, 2)));
+	plain_format_gives(-ENOTEMPTY);
+	SAYS("unknown data");
+}
+
+static void try_unknown_data(struct shmbell_header *header, const struct shmbell_header *good)
+{
+	char *bytes = (char *)header;
+	size_t end = SHMBELL_HEADER_BYTES + good->format.shape.bytes;
+
+	memset(header, 0, DEVICE_BYTES);
+	bytes[DEVICE_BYTES - 1] = 1;
+	SUCCEEDS(start_in(0, plain_format_gives, -ENOTEMPTY));
+	bytes[DEVICE_BYTES - 1] = 0;
+	SUCCEEDS(start_in(1, plain_format_gives, 0));
+
+	/* Beyond the run, until a run has covered it. */
+	bytes[end] = 1;
+	SUCCEEDS(start_in(0, plain_format_gives, 0));
+	SUCCEEDS(start_in(0, larger_format_gives, -ENOTEMPTY));
+	CHECK(bytes[end]);
+	bytes[end] = 0;
+	SUCCEEDS(start_in(0, larger_format_gives, 0));
+	bytes[end] = 1;
+	SUCCEEDS(start_in(1, plain_format_gives, 0));
+	SUCCEEDS(start_in(1, larger_format_gives, 0));
+
+	/* As a format that was cut off leaves it. */
+	header->format.magic = 0;
+	header->claim[0] = SHMBELL_CLAIM_ALL;
+	bytes[end] = 1;
+	SUCCEEDS(start_in(0, plain_format_gives, 0));
+
+	pattern_fill(bytes, 128 * KIB, 1);
+	SUCCEEDS(start_in(1, nothing_writes_it, 0));
+	CHECK(pattern_holds(bytes, 128 * KIB, 1));
+}
+
+CASE(a_plain_format_in_a_guest_overwrites_only_what_is_blank_or_ours, 0)
+{
+	with_header(try_unknown_data);
+}
+
+/* The control group has more ranks than this one. */
+static void reaches_the_control_group(int unused)
+{
+	GIVES(-EBUSY, try_join("device:" CONTROL_PCI_NAME,
+			       CONFIG(JOBS_RANK(0), 0, .flags = SHMBELL_ATTACH)));
+	mount_only_node(PCI_NODE, PCI_NODE, 0600);
+	GIVES(-ENODEV, try_join("device:" CONTROL_PCI_NAME, CONFIG(0, 2)));
+	SAYS("missing");
+}
+
+static void borrow_a_name(struct shmbell_header *header, const struct shmbell_header *good)
+{
+	strcpy(header->format.label, CONTROL_PCI_NAME);
+	seal(&header->format);
+	SUCCEEDS(start_in(0, reaches_the_control_group, 0));
+}
+
+CASE(a_label_in_a_header_does_not_pass_for_another_device, 0)
+{
+	with_header(borrow_a_name);
 }
 
 static void gives_way(int claim)
@@ -272,15 +359,15 @@ CASE(a_guest_gives_way_to_another_stations_claim, DEATHS)
 {
 	const uint32_t claims[GUESTS] = { 1 + 1, SHMBELL_CLAIM_ALL };
 	struct shmbell_header *header;
-	int station;
+	int own;
 
 	prepare_group(CONFIG(0, 3));
-	header = map_header(&station);
+	header = map_header(&own);
 	for (int guest = 0; guest < GUESTS; guest++) {
-		header->claim[station] = claims[guest];
+		header->claim[own] = claims[guest];
 		SUCCEEDS(start_in(guest, gives_way, (int)claims[guest]));
 	}
-	header->claim[station] = 0;
+	header->claim[own] = 0;
 	SUCCEEDS(start_in(0, takes_first_generation, 1));
 }
 
@@ -303,10 +390,10 @@ CASE(rubbish_among_the_holders_harms_no_guest, ALL_CALLS)
 {
 	struct shmbell_group *g = JOIN(0, 3);
 	struct shmbell_header *header;
-	int station, jobs[GUESTS];
+	int claim, jobs[GUESTS];
 	uint32_t stations[3];
 
-	header = map_header(&station);
+	header = map_header(&claim);
 	for (int guest = 0; guest < GUESTS; guest++)
 		jobs[guest] = start_in(guest, carry_on_until_stale, guest + 1);
 	OK(shmbell_barrier(g, PATIENCE));

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* In a guest: the module's ioctls on a device, without the library. */
+#include <linux/shmbell_device.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include "../kmod/raw.h"
 #include "support/device.h"
@@ -8,6 +10,8 @@
 #define LABEL "group"
 #define CAPACITY (128 * MIB - SHMBELL_HEADER_BYTES)
 #define NOBODY 65534
+
+static int node; /* the device's */
 
 static struct shmbell_ioc_format format_arg(uint32_t flags)
 {
@@ -21,7 +25,7 @@ static struct shmbell_ioc_format format_arg(uint32_t flags)
 
 static int format_with(struct shmbell_ioc_format *arg)
 {
-	return call(device, SHMBELL_IOC_FORMAT, arg);
+	return call(node, SHMBELL_IOC_FORMAT, arg);
 }
 
 static int format(uint32_t flags)
@@ -40,11 +44,16 @@ static struct shmbell_ioc_join device_arg(uint32_t rank)
 	return arg;
 }
 
+static int join_node(struct shmbell_ioc_join *arg)
+{
+	return call(node, SHMBELL_IOC_JOIN, arg);
+}
+
 static int join_device(uint32_t rank)
 {
 	struct shmbell_ioc_join arg = device_arg(rank);
 
-	return join_with(&arg);
+	return join_node(&arg);
 }
 
 /* A good argument, but for one change. */
@@ -52,7 +61,7 @@ static int join_device(uint32_t rank)
 	do {                                                 \
 		struct shmbell_ioc_join arg = device_arg(1); \
 		change;                                      \
-		SAME(result, join_with(&arg));               \
+		SAME(result, join_node(&arg));               \
 	} while (0)
 #define FORMAT_GIVES(result, change)                                              \
 	do {                                                                      \
@@ -81,6 +90,7 @@ FIXTURE(run)
 FIXTURE_SETUP(run)
 {
 	restore_device();
+	OK(node = open_device_node());
 	OK(format(SHMBELL_FORMAT_FORCE));
 	OK(self->fd = join_device(0));
 	self->status = map_status(self->fd);
@@ -103,7 +113,7 @@ TEST_F(run, the_header_follows_joins_and_ends)
 	arg.flags |= SHMBELL_JOIN_ATTACH | SHMBELL_JOIN_ANY_RANK;
 	arg.shape.ranks = 0;
 	strcpy(arg.name, PCI_NAME);
-	OK(fd = join_with(&arg));
+	OK(fd = join_node(&arg));
 	SAME(RANKS, arg.shape.ranks);
 	SAME(HELD(1), header->rank[1].holder);
 	SAME(SHMBELL_EPOCH(1, HELD(1)), header->epoch);
@@ -113,7 +123,37 @@ TEST_F(run, the_header_follows_joins_and_ends)
 	OK(leave(join_device(1)));
 	SAME(LEFT(2), header->rank[1].holder);
 	SAME(DIED(1), header->rank[1].died);
-	SAME(0, header->claim[header->station[0]]);
+	SAME(0, header->claim[header->station[0] % SHMBELL_MAX_STATIONS]);
+}
+
+TEST_F(run, only_its_own_node_reaches_a_device)
+{
+	struct shmbell_ioc_format wipe = format_arg(SHMBELL_FORMAT_FORCE);
+	struct shmbell_ioc_join enter = device_arg(1);
+
+	SAME(-ENODEV, call(device, SHMBELL_IOC_JOIN, &enter));
+	SAME(-ENOTTY, call(device, SHMBELL_IOC_FORMAT, &wipe));
+	JOIN_GIVES(-ENODEV, strcpy(arg.name, CONTROL_PCI_NAME));
+	FORMAT_GIVES(-ENODEV, strcpy(arg.name, CONTROL_PCI_NAME));
+	JOIN_GIVES(-EINVAL, arg.flags = 0);
+	SAME(0, self->status->lost);
+}
+
+TEST_F(run, a_node_tells_its_devices_names)
+{
+	struct shmbell_ioc_names arg;
+
+	memset(&arg, 'x', sizeof(arg));
+	arg.size = sizeof(arg);
+	SAME(-EOPNOTSUPP, call(node, SHMBELL_IOC_NAMES, &arg));
+	arg.flags = 0;
+	OK(call(node, SHMBELL_IOC_NAMES, &arg));
+	SAME(0, memcmp(arg.name,
+		       (char[SHMBELL_DEVICE_NAMES][SHMBELL_NAME_BYTES]){ PCI_NAME, "", LABEL },
+		       sizeof(arg.name)));
+	arg.size--;
+	SAME(-EINVAL, call(node, SHMBELL_IOC_NAMES, &arg));
+	SAME(-EFAULT, call(node, SHMBELL_IOC_NAMES, NULL));
 }
 
 TEST_F(run, the_header_has_each_holders_job)
@@ -123,7 +163,7 @@ TEST_F(run, the_header_has_each_holders_job)
 	int fd;
 
 	ours.job = 5ULL << 32 | 6;
-	OK(fd = join_with(&ours));
+	OK(fd = join_node(&ours));
 	SAME(HELD(1), header->job[2].holder);
 	SAME(6, header->job[2].key[0]);
 	SAME(5, header->job[2].key[1]);
@@ -131,7 +171,7 @@ TEST_F(run, the_header_has_each_holders_job)
 	SAME(0, header->rank[1].holder);
 	close(fd);
 	ours.job = 6;
-	OK(join_with(&ours));
+	OK(join_node(&ours));
 }
 
 TEST_F(run, a_bad_join_is_refused_and_disturbs_nobody)
@@ -149,7 +189,7 @@ TEST_F(run, a_bad_join_is_refused_and_disturbs_nobody)
 	JOIN_GIVES(-EBADFD, arg.shape.params[3]++);
 	JOIN_GIVES(-ERANGE, arg.rank = RANKS);
 	JOIN_GIVES(-EBUSY, arg.rank = 0);
-	JOIN_GIVES(-ENOENT, arg.flags = SHMBELL_JOIN_ATTACH);
+	JOIN_GIVES(-EINVAL, arg.flags = SHMBELL_JOIN_ATTACH);
 	SAME(epoch, self->status->epoch);
 	for (int rank = 1; rank < RANKS; rank++)
 		OK(join_device(rank));
@@ -302,6 +342,24 @@ TEST_F(run, so_does_unbinding)
 TEST_F(run, so_does_removal)
 {
 	is_lost(_metadata, self->fd, remove_device, ENODEV);
+}
+
+TEST_F(run, a_device_comes_back_with_its_number_but_not_to_nodes_that_were_open)
+{
+	struct shmbell_ioc_names names = { .size = sizeof(names) };
+	struct stat before, after;
+
+	OK(fstat(node, &before));
+	remove_device();
+	SAME(-1, open_device_node());
+	restore_device();
+	SAME(-ENODEV, join_device(1));
+	SAME(-ENODEV, format(0));
+	SAME(-ENODEV, call(node, SHMBELL_IOC_NAMES, &names));
+	OK(node = open_device_node());
+	OK(fstat(node, &after));
+	SAME(before.st_rdev, after.st_rdev);
+	OK(join_device(1));
 }
 
 TEST_HARNESS_MAIN

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What the others see when a guest's process or device goes, or the guest itself. */
-#include <shmbell/device.h>
-
-#include "../lib/suite.h"
+#include "../server/serving.h"
 #include "support/device.h"
 #include "support/guests.h"
 #include "support/qemu.h"
@@ -200,16 +198,17 @@ static void use_until_unplugged(int unused)
 	shmbell_leave(g);
 }
 
+/* It gets one of the last ids that there are, and its peer another. */
 CASE(a_device_can_be_plugged_in_and_out, DEATHS)
 {
 	const struct shmbell_config config = *CONFIG(0, 2, .memory_bytes = MIB);
-	char at[SHMBELL_ADDRESS_BYTES];
-	struct shmbell_server *server;
+	struct shmbell_server *server =
+		serve(&config, OPTIONS(.clients = SEATS, .label = "plugged"));
+	const char *at = own_address();
 	struct shmbell_group *g;
 	int job;
 
-	snprintf(at, sizeof(at), "ivshmem:%s", scratch_path("plugged.sock"));
-	OK(shmbell_server_start(at, &config, NULL, &server));
+	use_up_numbers(2);
 	OK(shmbell_join(at, &config, &g));
 	job = start_in(0, use_until_unplugged, 0);
 	qemu_do(0, "chardev-add",

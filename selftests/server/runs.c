@@ -213,8 +213,65 @@ CASE(stale_or_random_content_is_refused, 0)
 	GIVES(-ENOMEDIUM, TRY_MEMBER(0, 2));
 	vm.header->format.magic = SHMBELL_MAGIC;
 	GIVES(-EPROTO, TRY_MEMBER(0, 2));
-	OK(shmbell_format(own_address(), CONFIG(0, 2), 0));
+	OK(shmbell_format(own_address(), CONFIG(0, 2), SHMBELL_FORMAT_FORCE));
 	OK(TRY_MEMBER(0, 2));
+	shmbell_server_stop(server);
+}
+
+#define FORMAT(...) shmbell_format(own_address(), CONFIG(0, 2, __VA_ARGS__), 0)
+
+CASE(nothing_but_force_writes_to_unknown_data, 0)
+{
+	struct shmbell_server *server = serve_roomy(2);
+	struct station vm = plug_in();
+	char *bytes = (char *)vm.header;
+
+	pattern_fill(bytes, vm.bytes, 1);
+	GIVES(-ENOMEDIUM, TRY_MEMBER(0, 2));
+	GIVES(-ENOTEMPTY, FORMAT());
+	SAYS("unknown data");
+	plug_in(); /* so the server has dropped those two */
+	CHECK(pattern_holds(bytes, vm.bytes, 1));
+
+	memset(bytes, 0, vm.bytes - 1);
+	bytes[vm.bytes - 1] = 1;
+	GIVES(-ENOTEMPTY, FORMAT());
+	bytes[vm.bytes - 1] = 0;
+	OK(FORMAT());
+	shmbell_server_stop(server);
+}
+
+CASE(a_run_grows_only_over_what_is_blank_or_was_ours, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), OPTIONS(.bytes = 16 * MIB));
+	struct station vm = plug_in();
+	char *beyond = (char *)vm.header + SHMBELL_HEADER_BYTES + vm.header->format.shape.bytes;
+
+	*beyond = 1;
+	OK(FORMAT());
+	GIVES(-ENOTEMPTY, FORMAT(.common_bytes = MIB));
+	CHECK(*beyond);
+	*beyond = 0;
+	OK(FORMAT(.common_bytes = MIB));
+	*beyond = 1;
+	OK(FORMAT());
+	OK(FORMAT(.common_bytes = MIB));
+	shmbell_server_stop(server);
+}
+
+CASE(a_format_that_was_cut_off_is_repeated_without_force, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2, .common_bytes = MIB), NULL);
+	struct station vm = plug_in();
+	char *last = (char *)vm.header + SHMBELL_HEADER_BYTES + vm.header->format.shape.bytes - 1;
+
+	vm.header->format.magic = 0;
+	vm.header->claim[vm.number] = SHMBELL_CLAIM_ALL;
+	*last = 1;
+	GIVES(-ENOMEDIUM, TRY_MEMBER(0, 2));
+	OK(FORMAT());
+	CHECK(!*last);
+	CHECK(!strcmp(vm.header->format.label, region_name));
 	shmbell_server_stop(server);
 }
 

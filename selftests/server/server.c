@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The ivshmem server: its socket, its greeting, and clients that come and go. */
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include "serving.h"
@@ -39,10 +40,91 @@ CASE(the_greeting_has_every_doorbell_and_our_own_last, 0)
 		SYS(close(fd));
 	}
 	CHECK_EQ(number, second.number);
-	/* QEMU cannot take a number again once it has heard that it went. */
-	SYS(close(first.connection));
-	CHECK_EQ(plug_in().number, first.number);
-	CHECK(!readable(second.connection, 0));
+	shmbell_server_stop(server);
+}
+
+/* Read the rest of the greeting, and give the client's own doorbell. */
+static int own_doorbell(const struct station *station)
+{
+	int fd;
+
+	while (hear(station->connection, &fd) != station->number)
+		SYS(close(fd));
+	return fd;
+}
+
+/* QEMU cannot take a number again once it has heard that it went. */
+CASE(a_disconnection_is_announced_and_its_number_never_comes_back, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), OPTIONS(.clients = 2));
+	struct station vm = plug_in(), peer = plug_in();
+	int64_t next;
+	int fd;
+
+	own_doorbell(&vm);
+	for (int round = 0; round < 3; round++) {
+		SYS(close(peer.connection));
+		CHECK_EQ(hear(vm.connection, &fd), peer.number);
+		CHECK_EQ(fd, -1);
+		next = hear(vm.connection, &fd);
+		CHECK_GE(next, peer.number + 1);
+		peer = plug_in();
+		CHECK_EQ(peer.number, next);
+		SYS(eventfd_write(fd, 1));
+		SYS(eventfd_read(own_doorbell(&peer), &(eventfd_t){ 0 }));
+	}
+	SYS(close(peer.connection));
+	SYS(close(vm.connection));
+	CHECK_EQ(plug_in().number, 0);
+	shmbell_server_stop(server);
+}
+
+CASE(a_ring_that_a_slow_client_could_not_make_is_made_up_for, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), OPTIONS(.clients = 2));
+	struct station slow = plug_in(), peer;
+	int doorbell, fd;
+
+	own_doorbell(&slow);
+	SYS(close(plug_in().connection));
+	peer = plug_in();
+	doorbell = own_doorbell(&peer);
+	CHECK(!readable(doorbell, BRIEF));
+	while (hear(slow.connection, &fd) != peer.number)
+		;
+	CHECK(readable(doorbell, PATIENCE));
+	shmbell_server_stop(server);
+}
+
+static void ring_back(int unused)
+{
+	struct shmbell_group *g = MEMBER(1, 2);
+
+	OK(shmbell_ring(g, 0, 1));
+	CHECK_EQ(bells_rung(g), 2);
+	die(g);
+}
+
+CASE(members_work_under_the_last_numbers_which_then_stay, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), OPTIONS(.clients = SEATS));
+	struct shmbell_group *g;
+	struct station vm;
+
+	use_up_numbers(2);
+	vm = plug_in();
+	SYS(close(vm.connection));
+	g = MEMBER(0, 2);
+	for (int round = 0; round < 3; round++) {
+		pid_t peer = start(ring_back, 0);
+
+		CHECK_EQ(bells_rung(g), 1);
+		OK(shmbell_ring(g, 1, 2));
+		reap_killed(peer);
+		GIVES(-ECONNRESET, wait_nothing(g, PATIENCE));
+	}
+	for (int rank = 0; rank < 2; rank++)
+		CHECK_EQ(vm.header->station[rank] / 64, 65535 / 64);
 	shmbell_server_stop(server);
 }
 
@@ -106,6 +188,19 @@ CASE(so_has_one_that_was_cut_off_before_its_announcement, 0)
 	vm.header->rank[1].holder = 1 << SHMBELL_HOLDER_SHIFT | SHMBELL_HOLDER_DIED;
 	SYS(close(vm.connection));
 	GIVES(-ECONNRESET, recv_nothing(g, 1, PATIENCE));
+	shmbell_server_stop(server);
+}
+
+CASE(a_member_that_leaves_is_announced_once, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), OPTIONS(.clients = 2));
+	struct station vm = plug_in();
+	int fd;
+
+	own_doorbell(&vm);
+	OK(TRY_MEMBER(1, 2));
+	CHECK_EQ(hear(vm.connection, &fd), vm.header->station[1]);
+	CHECK_EQ(vm.header->epoch, SHMBELL_EPOCH(1, vm.header->rank[1].holder));
 	shmbell_server_stop(server);
 }
 
@@ -234,6 +329,41 @@ static int join_and_leave(struct shmbell_group *unused, int64_t timeout)
 	return TRY_MEMBER(0, 2, .timeout_ns = timeout);
 }
 
+static void relay(int from, int to)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	int64_t number;
+	struct msghdr message = {
+		.msg_iov = &(struct iovec){ &number, sizeof(number) },
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = sizeof(control),
+	};
+
+	CHECK_EQ(recvmsg(from, &message, 0), sizeof(number));
+	CHECK_EQ(sendmsg(to, &message, 0), sizeof(number));
+}
+
+/* The case relays the server's greeting, and so would get whatever the member sent. */
+CASE(a_member_sends_nothing, 0)
+{
+	struct shmbell_server *server = serve(CONFIG(0, 2), OPTIONS(.clients = 1));
+	int upstream = own_socket(connect), listener, member;
+	struct background job;
+	char byte;
+
+	SYS(unlink(own_path()));
+	listener = own_socket(bind);
+	SYS(listen(listener, 1));
+	background(&job, join_and_leave, NULL);
+	member = SYS(accept(listener, NULL, NULL));
+	for (int i = 0; i < 4; i++)
+		relay(upstream, member);
+	FINISHES(0, &job);
+	CHECK_EQ(read(member, &byte, 1), 0);
+	shmbell_server_stop(server);
+}
+
 CASE(another_programs_socket_is_refused, 0)
 {
 	static const struct {
@@ -241,9 +371,13 @@ CASE(another_programs_socket_is_refused, 0)
 		size_t bytes;
 		int result;
 	} greetings[] = {
-		{ { 0 }, 0, -ECONNRESET },  { { 0 }, 3, -EPROTO },
-		{ { 1 }, 8, -EPROTO },	    { { 0, 512 }, 16, -EPROTO },
-		{ { 0, -1 }, 16, -EPROTO }, { { 0, 0, -1 }, 24, -EPROTO },
+		{ { 0 }, 0, -ECONNRESET },
+		{ { 0 }, 3, -EPROTO },
+		{ { 1 }, 8, -EPROTO },
+		{ { 0, 65536 }, 16, -EPROTO },
+		{ { 0, 65535 }, 16, -ECONNRESET },
+		{ { 0, -1 }, 16, -EPROTO },
+		{ { 0, 0, -1 }, 24, -EPROTO },
 	};
 	int listener = own_socket(bind);
 	struct background job;

@@ -3,6 +3,7 @@
 #ifndef SELFTESTS_SERVING_H
 #define SELFTESTS_SERVING_H
 
+#include <endian.h>
 #include <linux/shmbell.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -73,7 +74,7 @@ static inline int64_t hear(int connection, int *fd)
 	*fd = -1;
 	if (message.msg_controllen)
 		memcpy(fd, CMSG_DATA(&control.header), sizeof(*fd));
-	return number;
+	return (int64_t)le64toh(number);
 }
 
 struct station {
@@ -99,6 +100,25 @@ static inline struct station plug_in(void)
 		mmap(NULL, station.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, station.memory, 0);
 	CHECK(station.header != MAP_FAILED);
 	return station;
+}
+
+#define SEATS 33 /* so a seat's numbers are 64 apart */
+
+/* Let clients come and go until the server's only @spare free seats each have their last number. */
+static inline void use_up_numbers(int spare)
+{
+	int64_t number = 0;
+
+	for (int i = spare; i < SEATS; i++)
+		SYS(shutdown(own_socket(connect), SHUT_RD));
+	while (number < 65536 - 64) {
+		int connection = own_socket(connect), fd;
+
+		CHECK_EQ(hear(connection, &fd), 0);
+		number = hear(connection, &fd);
+		CHECK(number >= 0 && number < 65536);
+		SYS(close(connection));
+	}
 }
 
 #endif /* SELFTESTS_SERVING_H */

@@ -63,7 +63,7 @@ few_descriptors() {
 
 healthy() {
 	doctor 0
-	equal "$(awk '{ print $1, $2 }' out | xargs)" \
+	equal "$(awk '$2 != "device" { print $1, $2 }' out | xargs)" \
 		'ok module ok node ok permissions ok user-bytes ok user-regions ok memory ok descriptors ok kernel ok memfd'
 	finds ok user-regions 'has 0 of'
 }
@@ -78,6 +78,31 @@ without_the_module() {
 		lacks out '^[a-z]+ +(node|kernel) '
 		on_own_dev 1 'touch /dev/shmbell'
 		finds fault node 'not a character device' 'rm /dev/shmbell'
+	) || status=$?
+	$modules load
+	return $status
+}
+
+devices() {
+	[ -e /dev/shmbell-0000_00_10.0 ] || skip 'needs the device of selftests/debug/with-device'
+	doctor 0
+	finds ok device '/dev/shmbell-0000_00_10.0 grants device:0000:00:10.0 or device:group'
+	on_own_dev 0 "$node"
+	finds note device 'No such file' '--device /dev/shmbell-0000_00_10.0'
+	exits 1 sh -c "$as_nobody"
+	finds note device 'user 65534 cannot open /dev/shmbell-0000_00_10.0' 70-shmbell.rules
+}
+
+# Its node is open meanwhile.
+without_the_driver() {
+	[ -e /dev/shmbell-0000_00_10.0 ] || skip 'needs the device of selftests/debug/with-device'
+	rmmod shmbell_ivshmem 3<>/dev/shmbell-0000_00_10.0
+	status=0
+	(
+		doctor 0
+		finds note device '0000:00:10.0 has no driver' 'modprobe shmbell_ivshmem'
+		exits 1 shmbell format -n 2 device:group
+		says err 'no driver is loaded; load shmbell_ivshmem'
 	) || status=$?
 	$modules load
 	return $status
@@ -168,6 +193,8 @@ if [ "$scheme" = memfd: ]; then
 elif [ -f $modules ]; then
 	check healthy
 	check without_the_module
+	check devices
+	check without_the_driver
 	check bad_node : missing
 	check bad_node 'touch /dev/shmbell' 'not a character device'
 	check bad_node 'mknod /dev/shmbell c 1 3' 'another device'

@@ -9,12 +9,12 @@
 extern "C" {
 #endif
 
-#define SHMBELL_FORMAT_FORCE (1U << 0) /* even if ranks are held; their calls then give -ESTALE */
+#define SHMBELL_FORMAT_FORCE (1U << 0) /* even over unknown data, or held ranks: they go stale */
 
 /*
  * Clear the memory of device:LABEL or ivshmem:SOCKET, and fix the ranks and sizes in @config.
- * -EBUSY: a rank is held. -ENOSPC: the device is too small. -EPERM: forcing a device: takes
- * CAP_SYS_ADMIN.
+ * -EBUSY: a rank is held. -ENOTEMPTY: the memory holds data that is not shmbell's. -ENOSPC: the
+ * device is too small. -EPERM: forcing a device: takes CAP_SYS_ADMIN.
  */
 SHMBELL_API int shmbell_format(const char *address, const struct shmbell_config *config,
 			       uint32_t flags);

@@ -2,6 +2,7 @@
 /* Connecting to a server, and reading its greeting: the station, the memory and the doorbells. */
 #include "region/ivshmem/ivshmem.h"
 
+#include <endian.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -27,7 +28,8 @@ void ivshmem_init(struct ivshmem *device)
 	device->header = NULL;
 	device->job = 0;
 	device->pauses = 0;
-	device->station = SHMBELL_MAX_STATIONS;
+	device->station = UINT32_MAX;
+	device->seat_mask = SHMBELL_MAX_STATIONS - 1;
 	for (size_t i = 0; i < ARRAY_SIZE(device->doorbells); i++)
 		device->doorbells[i] = -1;
 }
@@ -97,12 +99,13 @@ static int next(struct greeting *greeting, bool with_fd)
 			    text_errno((int)-greeting->bytes).s);
 	if (greeting->bytes != sizeof(greeting->number) || (greeting->fd >= 0) != with_fd)
 		return not_a_server();
+	greeting->number = (int64_t)le64toh((uint64_t)greeting->number);
 	return 0;
 }
 
 static bool names_station(const struct greeting *greeting)
 {
-	return greeting->number >= 0 && greeting->number < SHMBELL_MAX_STATIONS;
+	return greeting->number >= 0 && greeting->number <= SHMBELL_LAST_STATION;
 }
 
 static int read_station(struct ivshmem *device, struct greeting *greeting)
@@ -140,20 +143,36 @@ static int read_memory(struct ivshmem *device, struct greeting *greeting)
 	return ret;
 }
 
-/* Our own comes last. */
+/* Move *@fd to the seat of @station, which must have none yet. */
+static int seat_doorbell(struct ivshmem *device, uint32_t station, int *fd)
+{
+	if (ivshmem_doorbell(device, station) >= 0)
+		return not_a_server();
+	device->doorbells[station & device->seat_mask] = *fd;
+	*fd = -1;
+	return 0;
+}
+
+/* Our own comes last. Only then is it known how many bits of a station's number are its seat. */
 static int read_doorbells(struct ivshmem *device, struct greeting *greeting)
 {
-	while (device->doorbells[device->station] < 0) {
-		int ret = next(greeting, true);
+	uint32_t seats = 0;
+	int ret;
 
+	do {
+		ret = next(greeting, true);
+		if (!ret && !names_station(greeting))
+			ret = not_a_server();
+		ret = ret ?: seat_doorbell(device, (uint32_t)greeting->number, &greeting->fd);
 		if (ret)
 			return ret;
-		if (!names_station(greeting) || device->doorbells[greeting->number] >= 0)
-			return not_a_server();
-		device->doorbells[greeting->number] = greeting->fd;
-		greeting->fd = -1;
-	}
-	return 0;
+		seats++;
+	} while (greeting->number != device->station);
+	device->seat_mask = ivshmem_seat_mask(seats);
+	for (uint32_t i = device->seat_mask + 1; !ret && i < SHMBELL_MAX_STATIONS; i++)
+		if (device->doorbells[i] >= 0)
+			ret = seat_doorbell(device, i, &device->doorbells[i]);
+	return ret;
 }
 
 static int reach(struct greeting *greeting, const struct sockaddr_un *address)

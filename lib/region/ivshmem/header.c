@@ -17,6 +17,7 @@
 
 #define CLAIM_PAUSES 8 /* in one attempt to join, however many ranks it tries */
 #define FORMAT_GRACE (100 * MILLISECOND)
+#define SIGNED_OFF UINT64_MAX /* in the claim_key of a station that has no claim */
 
 union format_words {
 	struct shmbell_header_format format;
@@ -33,24 +34,29 @@ static uint32_t format_check(const union format_words *words)
 	return check;
 }
 
-int header_read(const struct ivshmem *device, struct shmbell_header_format *format)
+/* Copy the format, and say if it is ours. Its run may have ended, which clears only the magic. */
+static bool recall(const struct ivshmem *device, struct shmbell_header_format *format)
 {
 	const union format_words *shared = (const void *)device->header;
 	const struct shmbell_shape *shape = &format->shape;
 	union format_words copy;
 
-	/* Pairs with the release in header_write(). */
-	if (load_acquire(&shared->format.magic) != SHMBELL_MAGIC)
-		return -ENOMEDIUM;
 	for (size_t i = 0; i < ARRAY_SIZE(copy.word); i++)
 		copy.word[i] = load_once(&shared->word[i]);
 	*format = copy.format;
-	if (format->check != format_check(&copy) || format->version != SHMBELL_HEADER_VERSION ||
-	    !shape->ranks || shape->ranks > MAX_RANKS || !shape->bytes ||
-	    shape->bytes > device->bytes - SHMBELL_HEADER_BYTES ||
-	    format->label[SHMBELL_NAME_BYTES - 1])
-		return -EUCLEAN;
-	return 0;
+	return (!format->magic || format->magic == SHMBELL_MAGIC) &&
+	       format->check == format_check(&copy) && format->version == SHMBELL_HEADER_VERSION &&
+	       shape->ranks && shape->ranks <= MAX_RANKS && shape->bytes &&
+	       shape->bytes <= device->bytes - SHMBELL_HEADER_BYTES &&
+	       !format->label[SHMBELL_NAME_BYTES - 1];
+}
+
+int header_read(const struct ivshmem *device, struct shmbell_header_format *format)
+{
+	/* Pairs with the release in header_write(). */
+	if (load_acquire(&device->header->format.magic) != SHMBELL_MAGIC)
+		return -ENOMEDIUM;
+	return recall(device, format) ? 0 : -EUCLEAN;
 }
 
 static uint32_t holder_of(const struct ivshmem *device, uint32_t rank)
@@ -67,13 +73,15 @@ static int station_of(const struct ivshmem *device, uint32_t rank)
 	if (!word_held(holder_of(device, rank)))
 		return -1;
 	station = load_once(&device->header->station[rank]);
-	return station < SHMBELL_MAX_STATIONS ? (int)station : -1;
+	return station <= SHMBELL_LAST_STATION ? (int)station : -1;
 }
 
 static void ring(const struct ivshmem *device, int station)
 {
-	if (device->doorbells[station] >= 0)
-		private_signal(device->doorbells[station]);
+	int doorbell = ivshmem_doorbell(device, (uint32_t)station);
+
+	if (doorbell >= 0)
+		private_signal(doorbell);
 }
 
 /* Give the epoch a value, and ring each other station that holds a rank. Gives whether any does. */
@@ -88,10 +96,11 @@ static bool announce(struct ivshmem *device, uint32_t ranks, uint32_t epoch)
 	for (uint32_t rank = 0; rank < ranks; rank++) {
 		int station = station_of(device, rank);
 
-		if (station < 0 || (uint32_t)station == device->station || rung[station])
+		if (station < 0 || (uint32_t)station == device->station ||
+		    rung[station & device->seat_mask])
 			continue;
 		ring(device, station);
-		rung[station] = true;
+		rung[station & device->seat_mask] = true;
 		any = true;
 	}
 	return any;
@@ -138,10 +147,16 @@ bool header_has_other_job(const struct ivshmem *device, uint32_t ranks)
 	return false;
 }
 
+/* Our server never gives two live stations the same one. */
+static uint32_t claim_of(uint32_t station)
+{
+	return station % SHMBELL_MAX_STATIONS;
+}
+
 static void claim_drop(struct ivshmem *device, uint32_t station)
 {
 	/* Pairs with the acquire in claim_compare(): who misses the claim sees its outcome. */
-	store_release(&device->header->claim[station], 0);
+	store_release(&device->header->claim[claim_of(station)], 0);
 }
 
 /* -EBUSY if @station's claim is to the same rank, and -EAGAIN if it is for another job. */
@@ -149,7 +164,7 @@ static int claim_compare(const struct ivshmem *device, uint32_t station, uint32_
 {
 	uint32_t other = load_acquire(&device->header->claim[station]);
 
-	if (!other || station == device->station)
+	if (!other || station == claim_of(device->station))
 		return 0;
 	if (jobs_conflict(device->job, key_load(device->header->claim_key[station])))
 		return -EAGAIN;
@@ -163,9 +178,9 @@ static int claim_raise(struct ivshmem *device, uint32_t claim)
 {
 	int ret = 0;
 
-	key_store(device->header->claim_key[device->station], device->job);
+	key_store(device->header->claim_key[claim_of(device->station)], device->job);
 	/* Pairs with the acquire in claim_compare(), which then reads the key. */
-	store_release(&device->header->claim[device->station], claim);
+	store_release(&device->header->claim[claim_of(device->station)], claim);
 	/* Pairs with itself: of two claims, at least one sees the other. */
 	full_fence();
 	for (uint32_t station = 0; !ret && station < SHMBELL_MAX_STATIONS; station++)
@@ -252,12 +267,21 @@ int header_claim(struct ivshmem *device, const struct shmbell_header_format *for
 	return ret;
 }
 
-void header_evict(struct ivshmem *device, uint32_t station, bool orderly)
+void header_sign_off(struct ivshmem *device)
 {
-	struct shmbell_header_format format;
-	uint32_t ranks = header_read(device, &format) ? 0 : format.shape.ranks;
-	bool left = false;
+	key_store(device->header->claim_key[claim_of(device->station)], SIGNED_OFF);
+}
 
+void header_evict(struct ivshmem *device, uint32_t station)
+{
+	uint32_t *key = device->header->claim_key[claim_of(station)], ranks;
+	struct shmbell_header_format format;
+	bool left = false, orderly;
+
+	if (header_read(device, &format))
+		return;
+	ranks = format.shape.ranks;
+	orderly = key_load(key) == SIGNED_OFF;
 	for (uint32_t rank = 0; rank < ranks; rank++) {
 		uint32_t holder = holder_of(device, rank);
 
@@ -269,6 +293,7 @@ void header_evict(struct ivshmem *device, uint32_t station, bool orderly)
 			left = true;
 	}
 	claim_drop(device, station);
+	key_store(key, 0);
 	/* It may have been killed between a holder word and its announcement. */
 	if (left && !orderly)
 		announce(device, ranks, SHMBELL_EPOCH_FORMATTED(clock_now()));
@@ -334,21 +359,43 @@ static int claim_all(struct ivshmem *device, uint32_t ranks, uint32_t *held)
 	return 0;
 }
 
+static bool is_blank(const struct ivshmem *device, uint64_t from, uint64_t to)
+{
+	const char *bytes = (const char *)device->header + from;
+
+	return from >= to || (!*bytes && !memcmp(bytes, bytes + 1, to - from - 1));
+}
+
+/*
+ * Only force overwrites what is neither zero nor within the last run. Without a header of ours,
+ * data anywhere in the memory shows that it is somebody else's.
+ */
 int header_format(struct ivshmem *device, struct shmbell_ioc_format *request)
 {
+	uint64_t wanted = SHMBELL_HEADER_BYTES + request->shape.bytes, ours = 0;
+	bool force = request->flags & SHMBELL_FORMAT_FORCE;
 	struct shmbell_header_format format;
+	uint32_t ranks;
 
 	request->capacity = device->bytes - SHMBELL_HEADER_BYTES;
 	if (request->shape.bytes > request->capacity)
 		return -ENOSPC;
-	if (header_read(device, &format))
+	if (recall(device, &format))
+		ours = SHMBELL_HEADER_BYTES + format.shape.bytes;
+	else
 		format = (struct shmbell_header_format){ 0 };
-	else if (!(request->flags & SHMBELL_FORMAT_FORCE) &&
-		 claim_all(device, format.shape.ranks, &request->rank))
+	if (!force && !is_blank(device, ours, ours ? wanted : device->bytes))
+		return -ENOTEMPTY;
+	ranks = format.magic ? format.shape.ranks : 0;
+	if (!force && ranks && claim_all(device, ranks, &request->rank))
 		return -EBUSY;
-	if (header_revoke(device, format.shape.ranks))
+	if (header_revoke(device, ranks))
 		pause_for(FORMAT_GRACE);
 	format.shape = request->shape;
-	memset(device->header, 0, SHMBELL_HEADER_BYTES + format.shape.bytes);
+	/*
+	 * All of the last run, or a later and larger one would find data that it does not know. The
+	 * old format stays meanwhile, so that the memory is still ours if we are killed.
+	 */
+	memset((char *)device->header + sizeof(format), 0, max_u64(wanted, ours) - sizeof(format));
 	return header_write(device, &format);
 }

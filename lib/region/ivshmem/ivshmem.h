@@ -1,34 +1,45 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The host's side of ivshmem. A server owns the memory and one eventfd for each station, and hands
- * them all to whoever connects: QEMU, or a member. A station lasts as long as its connection.
+ * The host's side of ivshmem. A server owns the memory and a fixed number of seats, each with an
+ * eventfd, and hands them all to whoever connects: QEMU, or a member. A client takes a seat, and is
+ * a station for as long as its connection lasts. The low bits of a station's number are its seat.
  */
 #ifndef REGION_IVSHMEM_IVSHMEM_H
 #define REGION_IVSHMEM_IVSHMEM_H
 
 #include <fcntl.h>
+#include <linux/shmbell_device.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "region/header.h"
 
-/* A message is a 64-bit number, with at most one descriptor. */
+/* Only the server sends. A message is 64 little-endian bits, with at most one descriptor. */
 #define IVSHMEM_VERSION 0
 #define IVSHMEM_MEMORY (-1)
 #define IVSHMEM_FULL (-2) /* in place of the station. QEMU fails to start on it */
-/* One byte, the only one that a client ever sends: a member that has left says so. */
-#define IVSHMEM_GOODBYE 'L'
 #define IVSHMEM_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
 /* The memory and the doorbells, as the server or one station has them. */
 struct ivshmem {
 	struct shmbell_header *header;
 	uint64_t bytes;
-	uint32_t station; /* SHMBELL_MAX_STATIONS in the server */
+	uint32_t station; /* UINT32_MAX in the server */
+	uint32_t seat_mask;
 	uint64_t job; /* the key under which it takes a rank */
 	unsigned int pauses; /* how often it has waited for a rival's claim */
-	int doorbells[SHMBELL_MAX_STATIONS]; /* -1 beyond the server's stations */
+	int doorbells[SHMBELL_MAX_STATIONS]; /* by seat; -1 beyond the server's */
 };
+
+static inline uint32_t ivshmem_seat_mask(uint32_t seats)
+{
+	return seats > 1 ? UINT32_MAX >> __builtin_clz(seats - 1) : 0;
+}
+
+static inline int ivshmem_doorbell(const struct ivshmem *device, uint32_t station)
+{
+	return device->doorbells[station & device->seat_mask];
+}
 
 /* client.c */
 void ivshmem_init(struct ivshmem *device);
@@ -44,8 +55,10 @@ bool header_has_other_job(const struct ivshmem *device, uint32_t ranks);
 int header_claim(struct ivshmem *device, const struct shmbell_header_format *format, uint32_t rank,
 		 uint32_t *holder);
 void header_set(struct ivshmem *device, uint32_t ranks, uint32_t rank, uint32_t holder);
-/* End all that @station has in the header. If @orderly, it has announced all that it did. */
-void header_evict(struct ivshmem *device, uint32_t station, bool orderly);
+/* Note that this station has announced all that it did, and will do no more. */
+void header_sign_off(struct ivshmem *device);
+/* End all that @station has in the header. */
+void header_evict(struct ivshmem *device, uint32_t station);
 void header_wake(struct ivshmem *device, uint32_t rank);
 int header_pid(const struct ivshmem *device, uint32_t rank, uint32_t generation);
 /* End the run. Gives whether any other station has yet to notice. */

@@ -59,16 +59,28 @@ static bool check_lost(struct member *m)
 /* Needs the lock. */
 static void answer_doorbell(struct member *m)
 {
-	if (private_drain(m->device.doorbells[m->device.station]))
+	if (private_drain(ivshmem_doorbell(&m->device, m->device.station)))
 		wake_self(m, true);
+}
+
+/*
+ * The server tells of each station that goes, and of its successor's number and doorbell. That is
+ * the seat's doorbell, which we have, and deaths come through the header. So nothing is kept.
+ */
+static void skip_notifications(int connection)
+{
+	int64_t numbers[8];
+
+	while (recv(connection, numbers, sizeof(numbers), MSG_DONTWAIT) > 0)
+		;
 }
 
 static void *listen_for_rings(void *argument)
 {
 	struct member *m = argument;
 	struct pollfd fds[] = {
-		{ .fd = m->device.doorbells[m->device.station], .events = POLLIN },
-		{ .fd = m->connection, .events = POLLRDHUP },
+		{ .fd = ivshmem_doorbell(&m->device, m->device.station), .events = POLLIN },
+		{ .fd = m->connection, .events = POLLIN | POLLRDHUP },
 	};
 	bool done = false;
 
@@ -78,9 +90,11 @@ static void *listen_for_rings(void *argument)
 		/* The program has closed them, which ends this rank and no other. */
 		if (!private_intact(fds[0].fd) || !private_intact(fds[1].fd))
 			break;
+		if (fds[1].revents)
+			skip_notifications(m->connection);
 		pthread_mutex_lock(&m->lock);
 		/* Without a server nobody would hear of deaths, so the run ends for all. */
-		if (fds[1].revents && !m->leaving && !check_lost(m))
+		if ((fds[1].revents & ~POLLIN) && !m->leaving && !check_lost(m))
 			header_revoke(&m->device, m->format.shape.ranks);
 		answer_doorbell(m);
 		done = m->leaving || check_lost(m);
@@ -92,22 +106,21 @@ static void *listen_for_rings(void *argument)
 static void member_leave(struct region *region)
 {
 	struct member *m = to_member(region);
-	const char goodbye = IVSHMEM_GOODBYE;
 	/* If not, the server has ended the rank, which may have a successor. */
 	bool connected = m->connection >= 0 && private_intact(m->connection);
 
 	pthread_mutex_lock(&m->lock);
-	if (m->held && !check_lost(m) && connected)
+	if (m->held && !check_lost(m) && connected) {
 		header_set(&m->device, m->format.shape.ranks, (uint32_t)region->rank,
 			   holder_word(region->generation, SHMBELL_HOLDER_LEFT));
+		header_sign_off(&m->device);
+	}
 	m->leaving = true;
 	pthread_mutex_unlock(&m->lock);
-	if (connected) {
-		send(m->connection, &goodbye, sizeof(goodbye), MSG_NOSIGNAL);
+	if (connected)
 		shutdown(m->connection, SHUT_RD);
-	} else if (m->running) {
+	else if (m->running)
 		pthread_cancel(m->thread);
-	}
 	if (m->running)
 		pthread_join(m->thread, NULL);
 

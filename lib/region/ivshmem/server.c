@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: MIT
 /*
- * The ivshmem server. All stations' doorbells exist from the start, and each client gets them all at
- * once. So a joiner can be rung before anybody has heard of it, and QEMU is never told that a peer
- * went, after which it cannot take the same number again.
+ * The ivshmem server. Every seat has a doorbell and a station's number from the start, and each
+ * client is told of them all, taken or not. So a joiner can be rung as soon as it is there.
+ *
+ * When a client goes, the others are told so, and then of the seat's next number. It must be a new
+ * one: QEMU frees what it keeps for a peer that has gone, and would write there if that came back.
  */
 #include "region/ivshmem/server.h"
 
+#include <endian.h>
 #include <limits.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,9 +30,10 @@
 #include "region/memory.h"
 #include "region/passing.h"
 
-#define RETRY_MS 10 /* while descriptors are short */
+#define RETRY_MS 10 /* while waiting for what cannot be polled for */
+#define NOBODY (-1)
 
-/* A greeting: these, then the other stations' doorbells, then the client's own. */
+/* A greeting: these, then the other seats' doorbells, then the client's own. */
 enum {
 	SAY_VERSION,
 	SAY_STATION,
@@ -51,70 +57,153 @@ struct shmbell_server {
 	char *path; /* absolute, once the socket is bound */
 	struct stat inode;
 	pthread_t thread;
-	bool starved; /* something waits for descriptors, which cannot be polled for */
-	struct client {
-		int fd;
+	bool retry; /* something waits for descriptors, or for a client to read */
+	uint64_t departures; /* of clients; the clock by which news is dated */
+	struct seat {
+		int32_t station; /* its client's number, or its next one's */
+		uint64_t numbered_at;
+		int fd; /* its client's connection, or -1. The rest is about that client */
 		uint32_t said; /* messages of the greeting */
-	} clients[SHMBELL_MAX_STATIONS];
+		bool has_news; /* @known may be out of date */
+		uint64_t read_at; /* when it was last found to have read all */
+		bool behind; /* a station came before it had read of that number */
+		int32_t *known; /* by seat: the station that it was told of, or NOBODY */
+	} seats[SHMBELL_MAX_STATIONS];
+	int32_t known[]; /* a row for each seat */
 };
+
+#define for_each_seat(each, server)                  \
+	for (struct seat * (each) = (server)->seats; \
+	     (each) < (server)->seats + (server)->options.clients; (each)++)
 
 static int say(int connection, int64_t number, int fd)
 {
-	return pass_send(connection, &number, sizeof(number), fd);
+	uint64_t message = htole64((uint64_t)number);
+
+	return pass_send(connection, &message, sizeof(message), fd);
 }
 
-static int say_next(const struct shmbell_server *server, uint32_t station)
+static int introduce(const struct shmbell_server *server, struct seat *to, uint32_t other)
 {
-	const struct client *client = &server->clients[station];
-	uint32_t other;
+	int32_t station = server->seats[other].station;
+	int ret = say(to->fd, station, server->device.doorbells[other]);
 
-	switch (client->said) {
+	if (!ret)
+		to->known[other] = station;
+	return ret;
+}
+
+static int say_next(const struct shmbell_server *server, struct seat *seat)
+{
+	uint32_t own = (uint32_t)(seat - server->seats);
+
+	switch (seat->said) {
 	case SAY_VERSION:
-		return say(client->fd, IVSHMEM_VERSION, -1);
+		return say(seat->fd, IVSHMEM_VERSION, -1);
 	case SAY_STATION:
-		return say(client->fd, station, -1);
+		return say(seat->fd, seat->station, -1);
 	case SAY_MEMORY:
-		return say(client->fd, IVSHMEM_MEMORY, server->memory);
+		return say(seat->fd, IVSHMEM_MEMORY, server->memory);
 	default:
-		other = (station + 1 + client->said - SAY_DOORBELLS) % server->options.clients;
-		return say(client->fd, other, server->device.doorbells[other]);
+		return introduce(server, seat,
+				 (own + 1 + seat->said - SAY_DOORBELLS) % server->options.clients);
 	}
 }
 
-static bool greeted(const struct shmbell_server *server, const struct client *client)
+static int greet(const struct shmbell_server *server, struct seat *seat)
 {
-	return client->said == SAY_DOORBELLS + server->options.clients;
-}
+	for (; seat->said < SAY_DOORBELLS + server->options.clients; seat->said++) {
+		int ret = say_next(server, seat);
 
-/* Gives what to poll the client for. */
-static short greet(struct shmbell_server *server, uint32_t station)
-{
-	struct client *client = &server->clients[station];
-
-	while (client->fd >= 0 && !greeted(server, client)) {
-		int ret = say_next(server, station);
-
-		if (ret == -EAGAIN)
-			return POLLOUT;
-		/* Too many descriptors are in flight, or the client has gone and will be swept. */
-		if (ret) {
-			server->starved = true;
-			break;
-		}
-		client->said++;
+		if (ret)
+			return ret;
 	}
 	return 0;
 }
 
-static void drop(struct shmbell_server *server, uint32_t station)
+/* A slow reader is not told of stations that came and went meanwhile, so nothing piles up here. */
+static int notify(const struct shmbell_server *server, struct seat *seat)
 {
-	struct client *client = &server->clients[station];
-	char last = 0;
+	for (uint32_t other = 0; seat->has_news && other < server->options.clients; other++) {
+		int32_t *known = &seat->known[other];
+		int ret;
 
-	recv(client->fd, &last, sizeof(last), 0);
-	header_evict(&server->device, station, last == IVSHMEM_GOODBYE);
-	private_close(&client->fd);
-	log_at(SHMBELL_LOG_INFO, "station %u has gone", station);
+		if (*known == server->seats[other].station)
+			continue;
+		ret = *known == NOBODY ? 0 : say(seat->fd, *known, -1);
+		if (ret)
+			return ret;
+		*known = NOBODY;
+		ret = introduce(server, seat, other);
+		if (ret)
+			return ret;
+	}
+	seat->has_news = false;
+	return 0;
+}
+
+static bool has_read_all(const struct seat *seat)
+{
+	int unread = 0;
+
+	ioctl(seat->fd, SIOCOUTQ, &unread);
+	return !seat->has_news && !unread;
+}
+
+/* QEMU drops a ring for a number that it has not read of. Once it has, make up for any such. */
+static void make_up_rings(struct shmbell_server *server, struct seat *ringer)
+{
+	if (!has_read_all(ringer)) {
+		server->retry = true;
+		return;
+	}
+	ringer->behind = false;
+	for_each_seat(seat, server)
+		if (seat != ringer && seat->fd >= 0)
+			private_signal(ivshmem_doorbell(&server->device, (uint32_t)seat->station));
+}
+
+/* Gives what to poll the client for. */
+static short tell(struct shmbell_server *server, struct seat *seat)
+{
+	int ret = greet(server, seat) ?: notify(server, seat);
+
+	if (ret == -EAGAIN)
+		return POLLOUT;
+	/* Too many descriptors are in flight, or the client has gone and will be swept. */
+	if (ret)
+		server->retry = true;
+	else if (seat->behind)
+		make_up_rings(server, seat);
+	return 0;
+}
+
+/*
+ * A seat that has run out of numbers keeps its last, and so its clients go unannounced. Numbers
+ * start again when nobody is left who has heard them.
+ */
+static void renumber(struct shmbell_server *server, struct seat *vacated)
+{
+	int32_t next = vacated->station + (int32_t)server->device.seat_mask + 1;
+	bool empty = true;
+
+	if (next <= SHMBELL_LAST_STATION)
+		vacated->station = next;
+	vacated->numbered_at = ++server->departures;
+	for_each_seat(seat, server) {
+		seat->has_news = true;
+		empty &= seat->fd < 0;
+	}
+	for (uint32_t index = 0; empty && index < server->options.clients; index++)
+		server->seats[index].station = (int32_t)index;
+}
+
+static void drop(struct shmbell_server *server, struct seat *seat)
+{
+	header_evict(&server->device, (uint32_t)seat->station);
+	private_close(&seat->fd);
+	log_at(SHMBELL_LOG_INFO, "station %d has gone", seat->station);
+	renumber(server, seat);
 }
 
 /* Only a full hang-up counts: a client that has merely shut one direction may still be writing. */
@@ -122,33 +211,53 @@ static void sweep(struct shmbell_server *server)
 {
 	struct pollfd fds[SHMBELL_MAX_STATIONS];
 
-	for (uint32_t station = 0; station < server->options.clients; station++)
-		fds[station] = (struct pollfd){ .fd = server->clients[station].fd };
+	for (uint32_t index = 0; index < server->options.clients; index++)
+		fds[index] = (struct pollfd){ .fd = server->seats[index].fd };
 	if (poll(fds, server->options.clients, 0) <= 0)
 		return;
-	for (uint32_t station = 0; station < server->options.clients; station++)
-		if (fds[station].revents)
-			drop(server, station);
+	for (uint32_t index = 0; index < server->options.clients; index++)
+		if (fds[index].revents)
+			drop(server, &server->seats[index]);
+}
+
+/* The one with the lowest number, so that the seats use up theirs evenly. */
+static struct seat *free_seat(struct shmbell_server *server)
+{
+	struct seat *best = NULL;
+
+	for_each_seat(seat, server)
+		if (seat->fd < 0 && (!best || seat->station < best->station))
+			best = seat;
+	return best;
 }
 
 static void admit(struct shmbell_server *server, int fd)
 {
+	struct seat *taken = free_seat(server);
 	struct ucred peer = { 0 };
 	socklen_t length = sizeof(peer);
 
 	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
-	for (uint32_t station = 0; station < server->options.clients; station++) {
-		if (server->clients[station].fd < 0) {
-			server->clients[station] = (struct client){ .fd = fd };
-			log_at(SHMBELL_LOG_INFO, "station %u is pid %d", station, peer.pid);
-			return;
-		}
+	if (!taken) {
+		log_at(SHMBELL_LOG_WARNING, "pid %d is refused: %u clients are connected already",
+		       peer.pid, server->options.clients);
+		say(fd, IVSHMEM_VERSION, -1);
+		say(fd, IVSHMEM_FULL, -1);
+		private_close(&fd);
+		return;
 	}
-	log_at(SHMBELL_LOG_WARNING, "pid %d is refused: %u clients are connected already", peer.pid,
-	       server->options.clients);
-	say(fd, IVSHMEM_VERSION, -1);
-	say(fd, IVSHMEM_FULL, -1);
-	private_close(&fd);
+	for_each_seat(seat, server) {
+		if (seat->fd >= 0 && has_read_all(seat))
+			seat->read_at = server->departures;
+		seat->behind |= seat->read_at < taken->numbered_at;
+	}
+	*taken = (struct seat){
+		.station = taken->station,
+		.fd = fd,
+		.read_at = server->departures,
+		.known = taken->known,
+	};
+	log_at(SHMBELL_LOG_INFO, "station %d is pid %d", taken->station, peer.pid);
 }
 
 static void *serve(void *argument)
@@ -166,18 +275,20 @@ static void *serve(void *argument)
 		int fd = private_fd(
 			accept4(server->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 
-		server->starved = fd < 0 && errno != EAGAIN;
-		fds[POLL_LISTENER].fd = server->starved ? -1 : server->listener;
+		server->retry = fd < 0 && errno != EAGAIN;
+		fds[POLL_LISTENER].fd = server->retry ? -1 : server->listener;
 		/* In this order, a successor never finds its dead predecessor holding the rank. */
 		sweep(server);
 		if (fd >= 0)
 			admit(server, fd);
-		for (uint32_t station = 0; station < server->options.clients; station++) {
-			fds[POLL_CLIENTS + station].events = greet(server, station);
-			fds[POLL_CLIENTS + station].fd = server->clients[station].fd;
+		for (uint32_t index = 0; index < server->options.clients; index++) {
+			struct seat *seat = &server->seats[index];
+
+			fds[POLL_CLIENTS + index].events = seat->fd < 0 ? 0 : tell(server, seat);
+			fds[POLL_CLIENTS + index].fd = seat->fd;
 		}
 		poll_cancellably(fds, POLL_CLIENTS + server->options.clients,
-				 server->starved ? RETRY_MS : -1);
+				 server->retry ? RETRY_MS : -1);
 	}
 	return NULL;
 }
@@ -268,8 +379,8 @@ static void destroy(struct shmbell_server *server)
 		unlink(server->path);
 	free(server->path);
 	private_close(&server->listener);
-	for (size_t station = 0; station < ARRAY_SIZE(server->clients); station++)
-		private_close(&server->clients[station].fd);
+	for_each_seat(seat, server)
+		private_close(&seat->fd);
 	private_close(&server->stop);
 	private_close(&server->memory);
 	ivshmem_close(&server->device);
@@ -279,7 +390,8 @@ static void destroy(struct shmbell_server *server)
 int ivshmem_serve(const struct region_request *request,
 		  const struct shmbell_server_options *options, struct shmbell_server **result)
 {
-	struct shmbell_server *server = malloc(sizeof(*server));
+	size_t seats = options->clients;
+	struct shmbell_server *server = malloc(sizeof(*server) + seats * seats * sizeof(int32_t));
 	int ret;
 
 	if (!server)
@@ -294,12 +406,17 @@ int ivshmem_serve(const struct region_request *request,
 	memcpy(server->format.label, options->label, strlen(options->label));
 	server->options.label = server->format.label;
 	ivshmem_init(&server->device);
-	for (size_t station = 0; station < ARRAY_SIZE(server->clients); station++)
-		server->clients[station].fd = -1;
+	server->device.seat_mask = ivshmem_seat_mask(options->clients);
+	for (size_t index = 0; index < seats; index++)
+		server->seats[index] = (struct seat){
+			.station = (int32_t)index,
+			.fd = -1,
+			.known = server->known + index * seats,
+		};
 
 	ret = fork_mark_init(&server->mark) ?: make_memory(server) ?: make_eventfd(&server->stop);
-	for (uint32_t station = 0; !ret && station < options->clients; station++)
-		ret = make_eventfd(&server->device.doorbells[station]);
+	for (size_t index = 0; !ret && index < seats; index++)
+		ret = make_eventfd(&server->device.doorbells[index]);
 	ret = ret ?: make_listener(server, request);
 	ret = ret ?: thread_start(&server->thread, "shmbell-serve", serve, server);
 	if (ret)

@@ -6,10 +6,11 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/klog.h>
+#include <sys/syscall.h>
 
 #include <kselftest_harness.h>
 
-#include <linux/shmbell.h>
+#include <linux/shmbell_device.h>
 #include <shmbell/device.h>
 
 #include "../../lib/support/case.h"
@@ -113,6 +114,11 @@ TEST(trees_that_cannot_work_are_refused_with_the_reason)
 		{ "both", "has both registers and mboxes" },
 		{ "three-channels", "mboxes must name one or two channels" },
 		{ "no-such-channel", "cannot have mailbox 0" },
+		{ "unlisted", "this mailbox controller needs shmbell,mailbox-message" },
+		{ "own-protocol", "carries only messages of its own protocol" },
+		{ "imx-backwards", "the first mailbox cannot send" },
+		{ "tegra-one-way", "the last mailbox cannot receive" },
+		{ "omap-zero", "cannot send 0" },
 		{ "high-station", "station 512 is not below 512" },
 		{ "empty-station", "shmbell,station must be one cell" },
 		{ "long-label", "label must have 1 to 63 bytes" },
@@ -214,7 +220,7 @@ TEST_F(doorbell, survives_a_burst_of_rings)
 	};
 	struct shmbell_ioc_ring ring = { .size = sizeof(ring),
 					 .target.ranks = { 1 << SERVICE_RANK } };
-	int node = SYS(open("/dev/shmbell", O_RDWR)), rank;
+	int node = SYS(open(text("/dev/shmbell-%s", variant->name), O_RDWR)), rank;
 
 	shmbell_leave(self->g);
 	snprintf(arg.name, sizeof(arg.name), "%s", variant->name);
@@ -242,10 +248,10 @@ TEST_F(doorbell, can_be_unbound_while_it_is_mapped)
 	struct shmbell_group *g;
 
 	pattern_fill(memory, 64 * KIB, 1);
-	write_to(DRIVERS "shmbell/unbind", variant->name);
+	write_to(DRIVERS "shmbell_dt/unbind", variant->name);
 	check_removed(self->g, memory, self->at);
 
-	write_to(DRIVERS "shmbell/bind", variant->name);
+	write_to(DRIVERS "shmbell_dt/bind", variant->name);
 	g = join(self->at);
 	CHECK_EQ(talk_report(g).deaths, deaths + 1);
 	CHECK(pattern_holds(shmbell_memory(g, 0, NULL), 64 * KIB, 1));
@@ -262,6 +268,40 @@ TEST_F(doorbell, a_format_starts_both_sides_anew)
 	GIVES(-ESTALE, recv_nothing(self->g, SERVICE_RANK, PATIENCE));
 	talk_echo(g, 2, 10);
 	shmbell_leave(g);
+}
+
+/* Each echo takes a doorbell. The second time, the framework has had the channel back. */
+TEST(a_channel_may_end_messages_its_own_way_and_take_them_by_value)
+{
+	static const char *const names[] = { "like-omap", "like-tegra" };
+
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(names); i++) {
+		const char *name = names[i / 2];
+		struct shmbell_group *g = begin_run(text("device:%s", name));
+
+		for (uint64_t tag = 1; tag <= 10; tag++)
+			talk_echo(g, tag, 10);
+		shmbell_leave(g);
+		write_to(DRIVERS "shmbell_dt/unbind", name);
+		write_to(DRIVERS "shmbell_dt/bind", name);
+	}
+	CHECK(!strstr(kernel_log(), "TX ticker"));
+}
+
+TEST(the_driver_unloads_under_an_open_node_and_a_rank)
+{
+	int node = SYS(open("/dev/shmbell-9000000.edge", O_RDWR));
+	struct shmbell_ioc_names names = { .size = sizeof(names) };
+	struct shmbell_group *g = begin_run(DSP);
+	char *memory = shmbell_memory(g, 0, NULL);
+
+	SYS(ioctl(node, SHMBELL_IOC_NAMES, &names));
+	CHECK(!strcmp(names.name[SHMBELL_DEVICE_LABEL], "dsp"));
+	SYS(syscall(SYS_delete_module, "shmbell_dt", O_NONBLOCK));
+	check_removed(g, memory, DSP);
+	CHECK(ioctl(node, SHMBELL_IOC_NAMES, &names) && errno == ENODEV);
+	SYS(syscall(SYS_finit_module, SYS(open("/.vm/shmbell_dt.ko", O_RDONLY)), "", 0));
+	talk_echo(join(DSP), 1, 10);
 }
 
 TEST(a_mailbox_controller_takes_its_device_with_it)

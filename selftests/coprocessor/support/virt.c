@@ -22,7 +22,7 @@
 
 #include "service.h"
 
-#define DEVICES 5
+#define DEVICES 7
 #define DEVICE_BYTES 0x400000
 #define FIRST_OFFSET 0x18000000 /* in the RAM, which starts at 0x40000000 */
 
@@ -31,8 +31,8 @@
 /* Unmask the PL031's alarm and set the clock to its time; twice, as a second may end meanwhile. */
 #define LEVEL "writel 0x09010010 1\nwritel 0x09010008 0\nwritel 0x09010008 0\n"
 
-static const char *const interrupts[DEVICES] = { EDGE(132), LEVEL, EDGE(133), EDGE(134),
-						 EDGE(135) };
+static const char *const interrupts[DEVICES] = { EDGE(132), LEVEL,     EDGE(133), EDGE(134),
+						 EDGE(135), EDGE(136), EDGE(137) };
 static int doorbells[DEVICES], ram, qtest, device;
 static pid_t pids[DEVICES];
 

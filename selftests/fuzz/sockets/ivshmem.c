@@ -114,7 +114,7 @@ static void be_member(struct input *input, const struct shmbell_config *config)
 		uint32_t choice = take_below(input, 8);
 
 		if (choice == 7)
-			header_evict(&server, take_below(input, STATIONS), take_bool(input));
+			header_evict(&server, take_below(input, STATIONS));
 		else if (choice >= 4 || !group)
 			scribble(input);
 		else
@@ -129,7 +129,7 @@ static void be_formatter(struct input *input)
 
 	request.flags = take_bool(input) ? SHMBELL_FORMAT_FORCE : 0;
 	expect_result(ivshmem_format("unused", &request, JOIN_TIMEOUT), EBUSY, ECONNRESET, ENOSPC,
-		      EPROTO, ETIMEDOUT, EUSERS);
+		      ENOTEMPTY, EPROTO, ETIMEDOUT, EUSERS);
 }
 
 void fuzz_ivshmem(struct input *input)

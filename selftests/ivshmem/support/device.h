@@ -9,8 +9,10 @@
 #include <unistd.h>
 
 #define PCI_NAME "0000:00:10.0" /* with-guests puts it there */
+#define CONTROL_PCI_NAME "0000:00:11.0"
 #define PCI_DEVICE "/sys/bus/pci/devices/" PCI_NAME
-#define PCI_DRIVER "/sys/bus/pci/drivers/shmbell"
+#define PCI_DRIVER "/sys/bus/pci/drivers/shmbell_ivshmem"
+#define PCI_NODE "/dev/shmbell-0000_00_10.0"
 
 static inline void write_sysfs(const char *path, const char *value)
 {
@@ -40,6 +42,12 @@ static inline void restore_device(void)
 		write_sysfs("/sys/bus/pci/rescan", "1");
 	if (access(PCI_DEVICE "/driver", F_OK))
 		write_sysfs(PCI_DRIVER "/bind", PCI_NAME);
+}
+
+/* A descriptor lasts only as long as the binding. */
+static inline int open_device_node(void)
+{
+	return open(PCI_NODE, O_RDWR | O_CLOEXEC);
 }
 
 #endif /* SELFTESTS_DEVICE_H */

@@ -38,14 +38,19 @@ void mount_empty(const char *path)
 	SYS(mount("none", path, "tmpfs", 0, NULL));
 }
 
-void private_device_node(mode_t mode)
+void mount_only_node(const char *from, const char *path, mode_t mode)
 {
 	struct stat node;
 
-	SYS(stat(DEVICE_NODE, &node));
+	SYS(stat(from, &node));
 	mount_empty("/dev");
-	SYS(mknod(DEVICE_NODE, S_IFCHR, node.st_rdev));
-	SYS(chmod(DEVICE_NODE, mode));
+	SYS(mknod(path, S_IFCHR, node.st_rdev));
+	SYS(chmod(path, mode));
+}
+
+void private_device_node(mode_t mode)
+{
+	mount_only_node(DEVICE_NODE, DEVICE_NODE, mode);
 }
 
 void become(uid_t uid, gid_t gid, gid_t extra_gid)

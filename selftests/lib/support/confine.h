@@ -17,7 +17,9 @@ bool can_unshare(int flags);
 /* From now on the caller alone sees an empty @path. */
 void mount_empty(const char *path);
 
-/* From now on the caller alone sees a /dev with nothing but the module's node, with @mode. */
+/* From now on the caller alone sees a /dev with nothing but the node @from, at @path with @mode. */
+void mount_only_node(const char *from, const char *path, mode_t mode);
+/* The same for the module's node. */
 void private_device_node(mode_t mode);
 
 /* Become a user who may open the module's node, with one supplementary group. */

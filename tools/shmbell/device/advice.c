@@ -53,7 +53,7 @@ void advice_print(const char *path, const struct shmbell_config *config,
 	printf("'/>\n"
 	       "    <msi vectors='1' ioeventfd='on'/>\n"
 	       "  </shmem>\n"
-	       "\nIn a guest:\n  SHMBELL_ADDRESS=");
+	       "\nIn a guest that has loaded shmbell_ivshmem:\n  SHMBELL_ADDRESS=");
 	print_word("device:", options->label, false);
 	printf("\nOn this host:\n  SHMBELL_ADDRESS=");
 	print_word("ivshmem:", path, false);

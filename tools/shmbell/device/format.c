@@ -8,7 +8,8 @@
 static const char usage[] =
 	"Usage: shmbell format -n RANKS [OPTION...] ADDRESS\n"
 	"Clear the memory of device:LABEL or ivshmem:SOCKET, and fix its ranks and sizes.\n"
-	"\n" SIZES_USAGE "      --force         even if ranks are held; their calls then fail\n"
+	"\n" SIZES_USAGE
+	"      --force         even if ranks are held, or the memory holds unknown data\n"
 	"  -h, --help          show this text\n";
 
 int format_main(int argc, char **argv)
@@ -40,6 +41,8 @@ int format_main(int argc, char **argv)
 	error = shmbell_format(address, &config, flags);
 	if (error)
 		cli_fail("%s%s", shmbell_last_error(),
-			 error == -EBUSY ? "; --force formats it all the same" : "");
+			 error == -EBUSY || error == -ENOTEMPTY ?
+				 "; --force formats it all the same" :
+				 "");
 	return EXIT_SUCCESS;
 }

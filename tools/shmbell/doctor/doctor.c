@@ -88,7 +88,7 @@ bool read_number(const char *folder, const char *name, const char *key, uint64_t
 static int help(void)
 {
 	printf("Usage: shmbell doctor [--json]\n"
-	       "Check the module, its node, permissions and limits, try a join on each scheme,\n"
+	       "Check the module, its nodes, permissions and limits, try a join on each scheme,\n"
 	       "and say how to fix what is wrong. Run it as the user whose programs fail.\n\n"
 	       "      --json  write the findings as JSON\n"
 	       "  -h, --help  show this text\n\n"
@@ -128,6 +128,7 @@ int doctor_main(int argc, char **argv)
 	}
 
 	kernel = check_module();
+	check_devices();
 	check_memory();
 	check_descriptors();
 	if (kernel)

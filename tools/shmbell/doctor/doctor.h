@@ -32,6 +32,10 @@ bool read_number(const char *folder, const char *name, const char *key, uint64_t
 /* The module, its node, the caller's access and the caps. Says whether kernel: can be tried. */
 bool check_module(void);
 
+/* devices.c */
+
+void check_devices(void);
+
 /* limits.c */
 
 void check_memory(void);
