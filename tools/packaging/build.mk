@@ -7,13 +7,14 @@ INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 MANDIR ?= $(DATADIR)/man
 DOCDIR ?= $(DATADIR)/doc/shmbell
-# DKMS and udev look only in these, whatever the prefix.
+# DKMS, udev and container engines look only in these, whatever the prefix.
 DKMSDIR ?= /usr/src
 UDEVDIR ?= /lib/udev
+CDIDIR ?= /etc/cdi
 
 quote = '$(subst ','\'',$(1))'
 MANIFEST = $(foreach name,O VERSION DESTDIR PREFIX BINDIR LIBDIR INCLUDEDIR DATADIR MANDIR DOCDIR \
-	DKMSDIR UDEVDIR,$(name)=$(call quote,$($(name)))) tools/packaging/manifest
+	DKMSDIR UDEVDIR CDIDIR,$(name)=$(call quote,$($(name)))) tools/packaging/manifest
 
 .PHONY: install uninstall install-dkms uninstall-dkms dist deb
 
@@ -23,7 +24,7 @@ install: all ## install the library, the command and the manual (PREFIX, LIBDIR,
 uninstall: ## remove what install put there, given the same variables
 	$(Q)$(MANIFEST) uninstall user_space
 
-install-dkms: ## install the module's source for DKMS, and its udev rule (DESTDIR)
+install-dkms: ## install the module's source for DKMS, its udev rule and its CDI file (DESTDIR)
 	$(Q)$(MANIFEST) install module
 
 uninstall-dkms: ## remove those
