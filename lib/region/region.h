@@ -24,6 +24,7 @@ struct region_request {
 	const char *address; /* for messages; outlives the region */
 	uint32_t flags; /* SHMBELL_JOIN_*, but for SHMBELL_JOIN_OWNER */
 	struct shmbell_shape shape; /* replaced by the region's on -EBADFD */
+	uint64_t sparse_bytes; /* at the start of the memory; few of their pages get touched */
 	uint32_t rank, mode, gid;
 	uint64_t job; /* see base/job.h */
 	int64_t timeout_ns;
