@@ -80,14 +80,15 @@ static int bind_bell(struct attachment *a, int number)
 static int set_up(struct attachment *a)
 {
 	struct shmbell_group *group = a->group;
-	int ret = shmbell_hook_create(a->loop, attachment_serve, a, &a->hook);
+	int ret = shmbell_hook_create(a->loop, attachment_serve, a, &a->hook), fd;
 
 	for (int number = 0; !ret && number < BELLS; number++)
 		if (((a->callbacks.bells >> number) & 1) && attachment_binds(a))
 			ret = bind_bell(a, number);
-	ret = ret   ?:
-		      shmbell_watch_create(a->loop, shmbell_fd(group), POLLIN, group_readable, a,
-					   &a->watch);
+	fd = ret ?: shmbell_fd(group);
+	if (fd < 0)
+		return fd;
+	ret = shmbell_watch_create(a->loop, fd, POLLIN, group_readable, a, &a->watch);
 	if (ret)
 		return ret;
 	group_lock(group);

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/await.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
@@ -18,13 +18,13 @@
 #include "region/memory.h"
 
 #define CPUS_PER_STATION 16 /* a guess; CPU numbers are only hints */
-#define DEAF_SLEEP (50 * MILLISECOND) /* of a rank that nothing can wake */
 
 struct kernel_region {
 	struct region region;
 	const struct shmbell_status_page *page;
 	const struct shmbell_header *header; /* of a device */
 	uint32_t run[2];
+	int program_fd; /* -1 until it is asked for */
 };
 
 static struct kernel_region *to_kernel(struct region *region)
@@ -49,8 +49,30 @@ static void kernel_leave(struct region *region)
 		munmap((void *)k->page, status_bytes(region));
 	if (k->header)
 		munmap((void *)k->header, sizeof(*k->header));
+	private_close(&k->program_fd);
 	private_close(&region->poll_fd);
 	free(k);
+}
+
+/* Closing a copy of the rank's descriptor would end the rank, so a program gets an epoll of it. */
+static int kernel_program_fd(struct region *region)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+	int *known = &to_kernel(region)->program_fd;
+	/* Pairs with the exchange below: whoever gets the epoll finds the rank in it. */
+	int first = load_acquire(known), fd;
+
+	if (first >= 0)
+		return first;
+	if (!private_intact(region->poll_fd))
+		return fail(EBADF, "the program has closed the rank's descriptor");
+	fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
+	if (fd < 0 || epoll_ctl(fd, EPOLL_CTL_ADD, region->poll_fd, &event))
+		first = fail_errno("make the group's descriptor");
+	else if (compare_exchange(known, &first, fd))
+		return fd;
+	private_close(&fd);
+	return first;
 }
 
 static void kernel_ring(struct region *region, const struct shmbell_target *target)
@@ -78,11 +100,7 @@ static void kernel_sleep(struct region *region, uint32_t events, int64_t deadlin
 		.events = events,
 	};
 
-	if (!ioctl(region->poll_fd, SHMBELL_IOC_WAIT, &wait) || errno == ETIMEDOUT ||
-	    errno == EINTR || load_once(&to_kernel(region)->page->lost))
-		return;
-	/* The program has closed the descriptor, or a copy of it. */
-	fd_await(-1, 0, (int64_t)min_u64(clock_now() + DEAF_SLEEP, deadline));
+	ioctl(region->poll_fd, SHMBELL_IOC_WAIT, &wait);
 }
 
 static void kernel_clear(struct region *region)
@@ -146,6 +164,14 @@ static int kernel_export_dmabuf(struct region *region, uint64_t offset, uint64_t
 	return fd < 0 ? -errno : fd;
 }
 
+/* The module ends a rank whose process closes the descriptor, or any copy of it. */
+static int kernel_lost(struct region *region)
+{
+	uint32_t holder = load_once(&to_kernel(region)->page->rank[region->rank].holder);
+
+	return holder == holder_word(region->generation, SHMBELL_HOLDER_HELD) ? 0 : -EBADF;
+}
+
 static int device_lost(struct region *region)
 {
 	struct kernel_region *k = to_kernel(region);
@@ -153,7 +179,7 @@ static int device_lost(struct region *region)
 
 	/* Pairs with the module, which says why before it makes the header blank. */
 	full_fence();
-	return -(int)load_once(&k->page->lost) ?: lasts ? 0 : -ESTALE;
+	return -(int)load_once(&k->page->lost) ?: lasts ? kernel_lost(region) : -ESTALE;
 }
 
 static const struct region_ops device_ops = {
@@ -161,6 +187,7 @@ static const struct region_ops device_ops = {
 	.wake = kernel_wake,
 	.sleep = kernel_sleep,
 	.clear = kernel_clear,
+	.program_fd = kernel_program_fd,
 	.pid = kernel_pid,
 	.lost = device_lost,
 };
@@ -170,12 +197,14 @@ static const struct region_ops kernel_ops = {
 	.wake = kernel_wake,
 	.sleep = kernel_sleep,
 	.clear = kernel_clear,
+	.program_fd = kernel_program_fd,
 	.ring = kernel_ring,
 	.take_bells = kernel_take_bells,
 	.eventfd_out = kernel_eventfd_out,
 	.eventfd_in = kernel_eventfd_in,
 	.pid = kernel_pid,
 	.export_dmabuf = kernel_export_dmabuf,
+	.lost = kernel_lost,
 };
 
 int kernel_open_node(void)
@@ -221,7 +250,8 @@ static int open_node(void)
 	if (error == EMFILE || error == ENFILE || error == ENOMEM)
 		return fail(error, "cannot open " KERNEL_NODE ": %s", text_errno(error).s);
 	if (!kernel_module_loaded())
-		return fail(ENODEV, "the module behind " KERNEL_NODE " is not loaded; load it, or use memfd:");
+		return fail(ENODEV, "the module behind " KERNEL_NODE
+				    " is not loaded; load it, or use memfd:");
 	if (error == EACCES || error == EPERM)
 		return fail(EACCES,
 			    "the module is loaded, but user %u is denied " KERNEL_NODE
@@ -288,6 +318,23 @@ static void name_region(const struct region_request *request, struct shmbell_ioc
 	}
 }
 
+/* Never gives a number that private_fd() would move, since closing the old one ends the rank. */
+static int call_join(int node, struct shmbell_ioc_join *join)
+{
+	int next = fcntl(node, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), fd, error;
+
+	if (!private_recorded(next)) {
+		if (next >= 0)
+			close(next);
+		return private_fd(ioctl(node, SHMBELL_IOC_JOIN, join));
+	}
+	fd = call_join(node, join);
+	error = errno;
+	close(next);
+	errno = error;
+	return fd;
+}
+
 static int take_rank(struct region_request *request, struct region *region)
 {
 	struct shmbell_ioc_join join = {
@@ -307,7 +354,7 @@ static int take_rank(struct region_request *request, struct region *region)
 	region->exports = !request->device && !ioctl(node, SHMBELL_IOC_INFO, &info) &&
 			  (info.features & SHMBELL_INFO_DMABUF);
 	do
-		region->poll_fd = private_fd(ioctl(node, SHMBELL_IOC_JOIN, &join));
+		region->poll_fd = call_join(node, &join);
 	while (region->poll_fd < 0 &&
 	       (errno == EINTR || (errno == EAGAIN && clock_now() < deadline)));
 	if (region->poll_fd < 0)
@@ -358,6 +405,7 @@ int kernel_region_join(struct region_request *request, struct region **result)
 
 	if (!k)
 		return fail(ENOMEM, "out of memory");
+	k->program_fd = -1;
 	k->region.ops = request->device ? &device_ops : &kernel_ops;
 	ret = take_rank(request, &k->region);
 	if (ret) {

@@ -59,6 +59,8 @@ struct region_ops {
 	void (*sleep)(struct region *region, uint32_t events, int64_t deadline);
 	/* Make poll_fd quiet until the next wake, ring, join or end. */
 	void (*clear)(struct region *region);
+	/* Optional, where poll_fd is not safe to duplicate. Gives one that is, or fails and says why. */
+	int (*program_fd)(struct region *region);
 	/* Optional. Do now what the region's thread would, for a caller that may be starving it. */
 	void (*serve)(struct region *region);
 
@@ -74,7 +76,10 @@ struct region_ops {
 	/* Gives a descriptor, or fails unworded. */
 	int (*export_dmabuf)(struct region *region, uint64_t offset, uint64_t bytes,
 			     bool read_only);
-	/* Only for devices: 0, -ESTALE or -ENODEV. The epoch changes before this does. */
+	/*
+	 * Optional. 0; -ESTALE or -ENODEV for a device, whose epoch changes before this does; or
+	 * -EBADF if the rank was ended.
+	 */
 	int (*lost)(struct region *region);
 };
 

@@ -66,11 +66,13 @@ static void misuse_descriptor(int fd)
 CASE(nor_with_a_ranks_own_descriptor, MESSAGES | DEATHS | POLL)
 {
 	struct shmbell_group *g = JOIN(0, 2);
-	int copy = SYS(dup(shmbell_fd(JOIN(1, 2)))), status;
+	int copy, status;
 	pid_t child;
 
 	REQUIRE(scheme_is("kernel:") && !geteuid(),
 		"needs kernel:, and root to become another user");
+	JOIN(1, 2);
+	copy = SYS(dup(rank_descriptor()));
 	child = SYS(fork());
 	if (!child) {
 		misuse_descriptor(copy);

@@ -275,6 +275,75 @@ CASE(a_rank_whose_descriptors_were_closed_fails_and_touches_none, ALL_CALLS | PO
 	}
 }
 
+/* Asio, Go and Python do this with a descriptor that they do not own. */
+CASE(a_copy_of_the_groups_descriptor_works_and_may_be_closed, MESSAGES | POLL)
+{
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
+	int copy = SYS(dup(shmbell_fd(a)));
+
+	SYS(close(SYS(dup(shmbell_fd(a)))));
+	settle(a);
+	OK(put(b, 0, 1, 8));
+	EVENTUALLY(readable(copy, 0));
+	SYS(close(copy));
+	OK(take(a, 1, 1, 8));
+	OK(put(a, 1, 2, 8));
+	OK(take(b, 0, 2, 8));
+}
+
+#define IN_THE_MODULE()                                       \
+	REQUIRE(scheme_is("kernel:") || scheme_is("device:"), \
+		"only the module has such descriptors")
+
+CASE(a_rank_is_told_that_closing_a_copy_of_its_own_descriptor_ended_it, ALL_CALLS | POLL | DEATHS)
+{
+	struct shmbell_group *peer, *g;
+	struct background job;
+
+	IN_THE_MODULE();
+	peer = JOIN(0, 2);
+	for (int call = 0; call < 5; call++) {
+		g = JOIN(1, 2);
+		settle(g);
+		if (call == 0)
+			block(&job, wait_nothing, g);
+		SYS(close(SYS(dup(rank_descriptor()))));
+		CHECK(readable(shmbell_fd(g), 0));
+		if (call == 0)
+			FINISHES(-EBADF, &job);
+		GIVES(-EBADF, call <= 1 ? put(g, 0, 1, 8) :
+			      call == 2 ? recv_nothing(g, 0, PATIENCE) :
+			      call == 3 ? shmbell_barrier(g, PATIENCE) :
+					  shmbell_arm(g));
+		SAYS("or a copy");
+		CHECK_EQ(info_of(peer, 1).state, SHMBELL_PEER_DIED);
+		leave(g);
+	}
+}
+
+static void join_after_closing(int unused)
+{
+	struct shmbell_group *old, *new;
+
+	make_own_descriptors();
+	old = JOIN(1, 3);
+	CHECK_GE(shmbell_fd(old), 0);
+	take_descriptors(CLOSED);
+	new = JOIN(2, 3);
+	leave(old);
+	OK(put(new, 0, 1, 8));
+}
+
+CASE(a_rank_that_joins_after_that_lives, MESSAGES | POLL | DEATHS)
+{
+	struct shmbell_group *g;
+
+	IN_THE_MODULE();
+	g = JOIN(0, 3);
+	reap(start(join_after_closing, 0));
+	OK(take(g, 2, 1, 8));
+}
+
 static void fork_after_closing(int unused)
 {
 	struct shmbell_loop *loop;

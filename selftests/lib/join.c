@@ -288,19 +288,6 @@ CASE(leave_waits_for_no_peer, MESSAGES | COLLECTIVES)
 	CHECK_LE(now() - began, 5 * SECOND);
 }
 
-/* On kernel: and device: that ends the rank, and then nothing can wake it. */
-CASE(a_wait_sleeps_after_a_copy_of_the_descriptor_was_closed, BELLS | POLL)
-{
-	struct shmbell_group *g = JOIN(0, 1);
-	struct background job;
-
-	SYS(close(SYS(dup(shmbell_fd(g)))));
-	GIVES(info_of(g, 0).state == SHMBELL_PEER_DIED ? -ECONNRESET : -EAGAIN, wait_nothing(g, 0));
-	block(&job, wait_nothing, g);
-	shmbell_interrupt(g);
-	FINISHES(-ECANCELED, &job);
-}
-
 CASE(a_config_may_grow_but_not_shrink, 0)
 {
 	struct {

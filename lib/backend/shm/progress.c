@@ -33,10 +33,9 @@ static bool note_loss(struct shm *shm)
 
 bool shm_note_closed(struct shm *shm)
 {
-	if (private_intact(shm->region->poll_fd))
-		return false;
-	lose(shm, -EBADF);
-	return true;
+	if (!note_loss(shm) && !private_intact(shm->region->poll_fd))
+		lose(shm, -EBADF);
+	return shm->lost;
 }
 
 int shm_lost(struct shmbell_group *group)
@@ -48,7 +47,8 @@ int shm_lost(struct shmbell_group *group)
 	if ((shm->epoch && shm_current(shm)) || !note_loss(shm))
 		return 0;
 	return fail(-shm->lost, "%s is lost: %s; leave it, and join again", group->address,
-		    shm->lost == -EBADF	 ? "the program has closed the rank's descriptors" :
+		    shm->lost == -EBADF ?
+			    "the program has closed the rank's descriptors, or a copy" :
 		    shm->lost == -ENODEV ? "the device was removed" :
 					   "it was formatted again, or its server has stopped");
 }
@@ -194,5 +194,7 @@ int shm_arm(struct shmbell_group *group)
 
 int shm_fd(struct shmbell_group *group)
 {
-	return to_shm(group)->region->poll_fd;
+	struct region *region = to_shm(group)->region;
+
+	return region->ops->program_fd ? region->ops->program_fd(region) : region->poll_fd;
 }

@@ -187,7 +187,7 @@ int shm_describe_request(struct region_request *request, const struct shmbell_co
 /* progress.c */
 void shm_refresh_changed(struct shm *shm);
 int shm_lost(struct shmbell_group *group);
-/* Whether the program has closed the rank's descriptor, which loses the group. One system call. */
+/* Whether the group is lost, as when the program has closed the rank's descriptor. A system call. */
 bool shm_note_closed(struct shm *shm);
 int shm_pass(struct shm *shm, const struct shmbell_request *until);
 int shm_progress(struct shmbell_group *group);

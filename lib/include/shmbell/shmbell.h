@@ -168,7 +168,10 @@ SHMBELL_API int shmbell_allgather(struct shmbell_group *group, const void *mine,
 /* Wait until every rank is held and has regrouped, and forget the ends before that. */
 SHMBELL_API int shmbell_regroup(struct shmbell_group *group, int64_t timeout_ns);
 
-/* A descriptor to poll for reading after shmbell_arm(). The group owns it: do not read or close. */
+/*
+ * A descriptor to poll for reading after shmbell_arm(). The group owns it: do not read or close it.
+ * A duplicate is the caller's to close. The first call may make it, and so fail with -EMFILE.
+ */
 SHMBELL_API int shmbell_fd(struct shmbell_group *group);
 
 /*

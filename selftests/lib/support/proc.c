@@ -89,6 +89,17 @@ int count_descriptors(void)
 	return descriptors.count;
 }
 
+int rank_descriptor(void)
+{
+	struct numbers all;
+
+	list_descriptors(&all);
+	while (all.count--)
+		if (*proc_field(text("/proc/self/fdinfo/%d", all.at[all.count]), "shmbell-rank"))
+			return all.at[all.count];
+	return -1;
+}
+
 bool listed(const struct numbers *numbers, int number)
 {
 	for (int i = 0; i < numbers->count; i++)

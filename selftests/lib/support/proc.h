@@ -24,6 +24,8 @@ struct numbers {
 void list_threads(pid_t pid, struct numbers *threads);
 void list_descriptors(struct numbers *descriptors);
 int count_descriptors(void);
+/* The newest descriptor that is a rank of the module, or -1. */
+int rank_descriptor(void);
 bool listed(const struct numbers *numbers, int number);
 
 /* The caller's shared mappings, other than the harness's and the board's anonymous ones. */
