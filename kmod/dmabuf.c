@@ -10,10 +10,6 @@
 
 #include "core.h"
 
-#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 11, 0) && !defined(HAVE_MEMFD_PIN_FOLIOS)
-#define HAVE_MEMFD_PIN_FOLIOS
-#endif
-
 MODULE_INFO(import_ns, "DMA_BUF");
 
 struct range_export {

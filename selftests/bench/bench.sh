@@ -182,7 +182,7 @@ make_up_samples() {
 	samples rate:8 ucx 5000000 5000000 5000000
 	samples rate:8 ucx/blocking 10000000 10000000 10000000
 	samples barrier:2 one-thread 70
-	samples module ioctl 11000 12000 13000
+	samples module one-thread 11000 12000 13000
 	samples module eventfd 10000 10000 10000
 	# Judged by itself, not against the futex.
 	samples cpu:5ms one-thread 0.5 4 2
@@ -203,7 +203,7 @@ report_is_right() {
 | 4 MiB latency | 500 µs |  |  |  | 1.00 ms (copy) |  | 0.50× (0.50–0.50) | 0.5× met | 0.3× **missed** |
 | 8 B message rate | 30.0 M/s |  | 10.0 M/s (blocking) |  |  |  | 3.00× (2.00–4.50) | 2× met | 4× **missed** |
 | Barrier, 2 ranks | 70.0 ns |  |  |  |  |  |  | 0.7× unmeasured | 0.4× unmeasured |
-| The module's ring-and-wait (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) | 1.0× **missed** | 0.8× **missed** |
+| A bell on kernel: (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) | 1.0× **missed** | 0.8× **missed** |
 | Receiver's CPU at 200 messages a second | 2.00% |  |  |  |  | 0.10% (futex) |  | 3% met | 1% **missed** |
 | ucx: over TCP, bandwidth at 4 MiB | 1.90 GB/s |  | 2.00 GB/s |  |  |  | 0.95× (0.95–0.95) | 0.9× met | 1.0× **missed** |
 | ucx: over TCP, barrier of 4 | 50.0 µs |  |  | 40.0 µs |  |  | 1.25× (1.25–1.25) |  |  |

@@ -15,7 +15,6 @@ bench_mpi_includes = $(patsubst -I%,-isystem %,$(call bench_mpi,cflags,$(1)))
 BENCH_ICEORYX = $(addprefix -isystem ,$(wildcard /usr/include/iceoryx/v*))
 BENCH_LINT_FLAGS = -Iuapi $(BENCH_ICEORYX) $(call bench_mpi_includes,openmpi)
 
-$(BENCH_PEERS)/module.o: PART_FLAGS := -Iuapi
 $(BENCH_PEERS)/loan.o: PART_FLAGS = $(BENCH_ICEORYX)
 
 $(BENCH_MEASURE): $(patsubst %,$(BENCH_PEERS)/%.o,measure crowd loan module sparse) \

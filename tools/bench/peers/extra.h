@@ -20,7 +20,6 @@ double sparse_futex_wake(const struct member *member);
 double sparse_futex_cpu(const struct member *member);
 
 /* module.c */
-double module_ring_and_wait(const struct member *member);
 int module_open_eventfds(int fds[2]);
 double module_eventfd_pair(const struct member *member);
 

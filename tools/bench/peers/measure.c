@@ -29,7 +29,7 @@ static const char usage[] =
 	"  lateness        ns          only one-thread and timerfd\n"
 	"  drift           ns          only one-thread and first-periods\n"
 	"  hooks           ns          only one-thread and none\n"
-	"  module          ns          only ioctl and eventfd\n";
+	"  module          ns          eventfd\n";
 
 static const struct work extra_works[] = {
 	{ "fresh", "one-thread", .run = group_fresh_latency, .join_flags = SHMBELL_ONE_THREAD },
@@ -64,7 +64,8 @@ static const struct work extra_works[] = {
 	{ "drift", "first-periods", .run = loop_first_periods, .traits = WORK_ALONE },
 	{ "hooks", "one-thread", .run = loop_idle_hooks, .traits = WORK_ALONE },
 	{ "hooks", "none", .run = loop_no_idle_hooks, .traits = WORK_ALONE },
-	{ "module", "ioctl", .run = module_ring_and_wait },
+	{ "module", "one-thread", .run = group_bell, .join_flags = SHMBELL_ONE_THREAD },
+	{ "module", "thread-safe", .run = group_bell },
 	{ "module", "eventfd", .run = module_eventfd_pair, .open_fds = module_open_eventfds },
 	{ 0 },
 };
@@ -88,8 +89,7 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 		job->silence_ns = cli_parse_time(kind, argument, 1, NS_PER_S);
 	else if (!strcmp(kind, "sampled") || !strcmp(kind, "stalled"))
 		job->silence_ns = cli_parse_time(kind, argument, NS_PER_MS / 10, NS_PER_S);
-	else if (strcmp(row, "bell") != 0 && strcmp(row, "module") != 0 &&
-		 !work_find(extra_works, row, "one-thread"))
+	else if (strcmp(row, "bell") != 0 && !work_find(extra_works, row, "one-thread"))
 		cli_usage_error("unknown row '%s'", row);
 }
 

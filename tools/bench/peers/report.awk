@@ -41,7 +41,7 @@ function format(value, unit) {
 }
 
 function is_ours(subject) {
-	return subject == "one-thread" || subject == "thread-safe" || subject == "ioctl"
+	return subject == "one-thread" || subject == "thread-safe"
 }
 
 function figure(row, subject) {
@@ -91,7 +91,7 @@ function target_cell(targets_of_kind, row, value) {
 function print_row(row,    ours, list, value, ratio) {
 	unit = unit_of(row)
 	sense = unit ~ /\/s$/ ? -1 : 1
-	ours = (row, "ioctl") in series ? "ioctl" : "one-thread"
+	ours = "one-thread"
 	value = ratio = ""
 	if (unit == "%") {
 		if ((row, ours) in series)
