@@ -14,7 +14,7 @@ extern "C" {
 /*
  * Give a dma-buf descriptor, close-on-exec, for whole pages of a rank's memory, the common memory
  * or a loan. It keeps the region's memory alive, but neither its name nor the rank. Needs
- * SHMBELL_FEATURE_DMABUF.
+ * SHMBELL_FEATURE_DMABUF. -ENOMEM: its list of pages does not fit under the module's cap.
  */
 SHMBELL_API int shmbell_export(struct shmbell_group *group, const void *data, size_t bytes,
 			       uint32_t flags);
