@@ -7,9 +7,9 @@ obj-$(if $(CONFIG_OF_RESERVED_MEM),m) += shmbell_dt.o
 shmbell-y := $(addprefix kmod/,bell.o eventfd.o main.o netlink.o observer.o quota.o ram.o rank.o \
 	region.o)
 shmbell-$(CONFIG_DMA_SHARED_BUFFER) += kmod/dmabuf.o
-shmbell_device-y := $(addprefix kmod/device/,device.o header.o run.o)
+shmbell_device-y := $(addprefix kmod/device/,device.o header.o node.o run.o)
 shmbell_ivshmem-y := kmod/device/ivshmem.o
-shmbell_dt-y := kmod/device/dt.o
+shmbell_dt-y := kmod/device/dt.o kmod/device/mailbox.o
 ccflags-y := -I$(src)/uapi -I$(src)/kmod
 
 # Vendors backport, so look at what the kernel has and not at its version. See kmod/compat.h.

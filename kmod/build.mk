@@ -40,10 +40,11 @@ lint-module:
 	$(Q)kdir=$$(tools/vm/fetch headers 6.1) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir module
 	$(Q)kdir=$$(tools/vm/fetch headers 6.12) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir tidy-module
 	$(Q)kdir=$$(tools/vm/fetch headers 6.12 arm64) && $(MAKE) $(MODULE_LINT) KDIR=$$kdir \
-		ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- MODULE_TIDIED=kmod/device/dt.c tidy-module
+		ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- MODULE_TIDIED='$(MODULE_OF)' tidy-module
 
 # Debian's x86 kernels have no device tree.
-MODULE_TIDIED := $(filter-out kmod/device/dt.c,$(filter %.c,$(MODULE_SOURCES)))
+MODULE_OF := kmod/device/dt.c kmod/device/mailbox.c
+MODULE_TIDIED := $(filter-out $(MODULE_OF),$(filter %.c,$(MODULE_SOURCES)))
 
 tidy-module: $(patsubst %.c,$(MODULE_DIR)/%.ok,$(MODULE_TIDIED))
 

@@ -206,5 +206,3 @@ int devm_shmbell_device_add(struct shmbell_device *device)
 	return devm_add_action_or_reset(dev, device_hide, device);
 }
 EXPORT_SYMBOL_GPL(devm_shmbell_device_add);
-
-#include "node.c"

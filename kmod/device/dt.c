@@ -178,5 +178,3 @@ module_platform_driver(dt_driver);
 
 MODULE_DESCRIPTION("shmbell on reserved memory that a coprocessor shares");
 MODULE_LICENSE("GPL");
-
-#include "mailbox.c"

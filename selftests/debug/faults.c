@@ -27,12 +27,15 @@ static int enter(void)
 	return closed(join(1));
 }
 
+static int node; /* the device's */
+
 static int enter_device(void)
 {
 	struct shmbell_ioc_format format = format_arg(0);
 	struct shmbell_ioc_join arg = device_join_arg(1);
 
-	return call(device, SHMBELL_IOC_FORMAT, &format) ?: closed(join_with(&arg));
+	return call(node, SHMBELL_IOC_FORMAT, &format) ?:
+							 closed(call(node, SHMBELL_IOC_JOIN, &arg));
 }
 
 static int map_at(int fd, off_t offset)
@@ -168,6 +171,7 @@ FIXTURE_SETUP(each_fault)
 	OK(write_text(KNOBS "failslab/verbose", "0"));
 	OK(write_text(KNOBS "fail_page_alloc/verbose", "0"));
 	OK(write_text(KNOBS "fail_usercopy/verbose", "0"));
+	OK(node = open_device_node());
 	OK(member = join(0));
 	OK(event = eventfd(0, EFD_NONBLOCK));
 }

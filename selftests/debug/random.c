@@ -55,6 +55,15 @@ static int spoilt(int fd, unsigned long command, const void *value, size_t bytes
 	return call(fd, command, &arg);
 }
 
+/* Another thread may unbind the device at any step. */
+static int spoilt_on_node(unsigned long command, const void *value, size_t bytes)
+{
+	int node = open_device_node(), result = spoilt(node, command, value, bytes);
+
+	close(node);
+	return result;
+}
+
 static struct shmbell_target any_target(void)
 {
 	struct shmbell_target to = { .bells = below(4), .ranks = { 1 + below((1 << RANKS) - 1) } };
@@ -71,10 +80,13 @@ static int do_join(void)
 {
 	struct shmbell_ioc_join arg =
 		below(4) ? join_arg(below(RANKS)) : device_join_arg(below(RANKS));
+	bool on_device = arg.flags;
 
-	if (!arg.flags)
+	if (!on_device)
 		arg.name[0] += below(2);
 	arg.flags |= below(2) ? 0 : 1U << below(3);
+	if (on_device)
+		return keep(ranks, spoilt_on_node(SHMBELL_IOC_JOIN, &arg, sizeof(arg)));
 	return keep(ranks, SPOILT(device, SHMBELL_IOC_JOIN, arg));
 }
 
@@ -191,7 +203,9 @@ static int do_fork(void)
 
 static int do_format(void)
 {
-	return below(8) ? -EAGAIN : SPOILT(device, SHMBELL_IOC_FORMAT, format_arg(below(2)));
+	struct shmbell_ioc_format arg = format_arg(below(2));
+
+	return below(8) ? -EAGAIN : spoilt_on_node(SHMBELL_IOC_FORMAT, &arg, sizeof(arg));
 }
 
 static int do_rebind(void)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Every installed header. */
 #include <linux/shmbell.h>
+#include <linux/shmbell_device.h>
 #include <shmbell/accel.h>
 #include <shmbell/access.h>
 #include <shmbell/attach.h>
