@@ -16,8 +16,8 @@ ccflags-y := -I$(src)/uapi -I$(src)/kmod
 shmbell_exports = $(shell grep -qw $(1) $(objtree)/Module.symvers && echo -DHAVE_$(1) | tr a-z A-Z)
 shmbell_declares = $(shell grep -q '$(2)' $(srctree)/include/linux/$(1) && echo -DHAVE_$(3))
 
-ccflags-y += $(foreach symbol,eventfd_ctx_do_read folio_mark_dirty memfd_pin_folios \
-	sg_alloc_table_from_pages_segment sk_error_report vma_set_file, \
+ccflags-y += $(foreach symbol,eventfd_ctx_do_read memfd_pin_folios \
+	sg_alloc_table_from_pages_segment vma_set_file, \
 	$(call shmbell_exports,$(symbol)))
 ccflags-y += $(call shmbell_declares,eventfd.h,void eventfd_signal\>,VOID_EVENTFD_SIGNAL)
 ccflags-y += $(call shmbell_declares,mm.h,void vm_flags_set,VM_FLAGS_SET)

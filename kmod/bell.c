@@ -67,18 +67,6 @@ void shmbell_slot_vacate(struct shmbell_rank *rank, u32 state)
 	wake_up_all(&slot->pollers);
 }
 
-/* Show a holder that is not in this kernel. */
-void shmbell_slot_mirror(struct shmbell_slot *slot, const struct shmbell_rank_status *holder)
-{
-	spin_lock_irq(&slot->sleepers.lock);
-	WRITE_ONCE(slot->status->died, holder->died);
-	WRITE_ONCE(slot->status->history, holder->history);
-	/* As in shmbell_slot_hold(). */
-	smp_store_release(&slot->status->holder, holder->holder);
-	spin_unlock_irq(&slot->sleepers.lock);
-}
-EXPORT_SYMBOL_GPL(shmbell_slot_mirror);
-
 static bool target_reaches(const struct shmbell_target *target, u32 holder)
 {
 	/* A rank that was never held stands for its first holder. */

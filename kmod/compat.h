@@ -38,24 +38,10 @@ static inline void eventfd_ctx_do_read(struct eventfd_ctx *ctx, u64 *count)
 #define vma_set_file(vma, file) fput(xchg(&(vma)->vm_file, get_file(file)))
 #endif
 
-#ifndef HAVE_SK_ERROR_REPORT /* 5.14 */
-#include <net/sock.h>
-static inline void sk_error_report(struct sock *sk)
-{
-	sk->sk_error_report(sk);
-}
-#endif
-
 #ifndef HAVE_SG_ALLOC_TABLE_FROM_PAGES_SEGMENT /* 5.15 */
 #define sg_alloc_table_from_pages_segment(table, pages, count, offset, size, max, gfp) \
 	PTR_ERR_OR_ZERO(                                                               \
 		__sg_alloc_table_from_pages(table, pages, count, offset, size, max, NULL, 0, gfp))
-#endif
-
-#ifndef HAVE_FOLIO_MARK_DIRTY /* 5.16 */
-#undef page_folio
-#define page_folio compound_head
-#define folio_mark_dirty set_page_dirty
 #endif
 
 #ifdef __DMA_BUF_MAP_H__ /* 5.18 */

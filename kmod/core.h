@@ -221,7 +221,6 @@ static __always_inline int shmbell_copy_arg(void *arg, size_t size, const void _
 void shmbell_slot_init(struct shmbell_slot *slot, struct shmbell_rank_status *status);
 void shmbell_slot_hold(struct shmbell_slot *slot, struct shmbell_rank *rank);
 void shmbell_slot_vacate(struct shmbell_rank *rank, u32 state);
-void shmbell_slot_mirror(struct shmbell_slot *slot, const struct shmbell_rank_status *holder);
 void shmbell_slot_ring(struct shmbell_slot *slot, const struct shmbell_target *target,
 		       enum shmbell_ring_mode mode);
 int shmbell_target_check(const struct shmbell_region *region, const struct shmbell_target *target);

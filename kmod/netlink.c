@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The generic netlink family: dumps of regions and ranks, and events. */
-#include <linux/cred.h>
 #include <linux/pid_namespace.h>
 #include <net/genetlink.h>
 #include <net/sock.h>
@@ -215,7 +214,7 @@ static void subscriber_free(struct subscriber *subscriber)
 static void subscriber_fail(struct subscriber *subscriber, int error)
 {
 	WRITE_ONCE(subscriber->sock->sk_err, error);
-	sk_error_report(subscriber->sock);
+	subscriber->sock->sk_error_report(subscriber->sock);
 }
 
 static int subscribe(struct sk_buff *request, struct genl_info *info)

@@ -2,7 +2,6 @@
 /* The file that maps a region for reading, and holds neither a rank nor the name. */
 #include <linux/anon_inodes.h>
 #include <linux/capability.h>
-#include <linux/cred.h>
 #include <linux/module.h>
 
 #include "core.h"

@@ -126,7 +126,7 @@ static int ram_reserve(struct address_space *mapping, pgoff_t pages)
 		if (IS_ERR(page))
 			return -ENOMEM;
 		/* A clean page counts as a hole that may be dropped. */
-		folio_mark_dirty(page_folio(page));
+		set_page_dirty(page);
 		put_page(page);
 		cond_resched();
 	}

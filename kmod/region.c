@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Regions: their names, who may join them, and who holds which rank. */
 #include <linux/capability.h>
-#include <linux/cred.h>
 #include <linux/hashtable.h>
 #include <linux/jhash.h>
 #include <linux/module.h>

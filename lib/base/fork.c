@@ -194,6 +194,16 @@ int private_end(int fd)
 	return fd < 0 ? -1 : fd;
 }
 
+bool private_recorded(int fd)
+{
+	bool recorded;
+
+	pthread_mutex_lock(&lock);
+	recorded = (size_t)fd < fd_count && uses[fd] != NOT_OURS;
+	pthread_mutex_unlock(&lock);
+	return recorded;
+}
+
 void private_close(int *fd)
 {
 	enum use use;

@@ -44,6 +44,9 @@ int private_end(int fd);
  */
 bool private_intact(int fd);
 
+/* Whether the number is recorded as ours. If a new descriptor gets it, private_fd() moves that. */
+bool private_recorded(int fd);
+
 /* Close a private descriptor, unless it is -1 or not intact, and set it to -1. */
 void private_close(int *fd);
 

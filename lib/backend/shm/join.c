@@ -112,6 +112,11 @@ static int shm_export(struct shmbell_group *group, const void *data, size_t byte
 			    group->address, page);
 	fd = shm->region->ops->export_dmabuf(shm->region, offset, bytes,
 					     flags & SHMBELL_EXPORT_READ_ONLY);
+	if (fd == -EDQUOT)
+		return fail(ENOMEM,
+			    "export on %s: its list of pages does not fit under the module's limit "
+			    "for a user, max_user_bytes",
+			    group->address);
 	return fd < 0 ? fail(-fd, "export on %s: %s", group->address, text_errno(-fd).s) : fd;
 }
 
