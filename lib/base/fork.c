@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/huge.h"
 #include "base/stdfd.h"
 
 /*
@@ -242,13 +243,29 @@ void private_advise(void *memory, size_t bytes)
 	madvise(memory, bytes, MADV_DONTDUMP);
 }
 
+/* Where @bytes were free a moment ago, at the start of a huge page. Else NULL. */
+static void *find_huge_gap(size_t bytes)
+{
+	char *gap = mmap(NULL, bytes + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (gap == MAP_FAILED)
+		return NULL;
+	munmap(gap, bytes + HUGE_PAGE);
+	return gap + -(uintptr_t)gap % HUGE_PAGE;
+}
+
 void *private_map(int fd, off_t offset, size_t bytes, int protection)
 {
 	int flags = fd == -1 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
 	void *memory;
 
 	fork_hold();
-	memory = mmap(NULL, bytes, protection, flags, fd, offset);
+	do {
+		void *at = suits_huge_pages(bytes) ? find_huge_gap(bytes) : NULL;
+
+		memory = mmap(at, bytes, protection, at ? flags | MAP_FIXED_NOREPLACE : flags, fd,
+			      offset);
+	} while (memory == MAP_FAILED && errno == EEXIST); /* another thread took the gap */
 	if (memory != MAP_FAILED)
 		private_advise(memory, bytes);
 	else if (errno == EAGAIN) /* over RLIMIT_MEMLOCK; our callers take it for "would wait" */

@@ -57,7 +57,7 @@ bool private_drain(int fd);
 
 /*
  * A mapping that neither children nor core dumps get, or NULL and errno. It is shared, or anonymous
- * if @fd is -1.
+ * if @fd is -1. A large one is aligned for huge pages.
  */
 void *private_map(int fd, off_t offset, size_t bytes, int protection);
 /* Make a mapping that was made under fork_hold() such a one. */

@@ -6,6 +6,10 @@
  * go of it in small steps while the pages take its place.
  *
  * That needs Linux 5.16 and cgroup v2. Elsewhere the cgroups' files are read, as the machine's are.
+ *
+ * Linux gives a memfd huge pages only where the administrator has turned them on, but MADV_COLLAPSE
+ * makes one regardless, and never wakes the OOM killer. It copies the small pages that are there
+ * and needs at least one. Whatever comes of it, the steps that follow reserve what is missing.
  */
 #include "region/memory.h"
 
@@ -21,11 +25,16 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/huge.h"
 #include "region/limit.h"
 #include "region/map.h"
 
 #ifndef SO_RESERVE_MEM /* in the headers of Linux 5.16 and later */
 #define SO_RESERVE_MEM 73
+#endif
+
+#ifndef MADV_COLLAPSE /* Linux 6.1, and glibc 2.37 */
+#define MADV_COLLAPSE 25
 #endif
 
 #define STEP (256 * KIB)
@@ -35,6 +44,8 @@
 #define SPARE MIB /* must be free beside a batch, for other processes and the rest of the join */
 #define PAUSES 6 /* of up to 65 ms each, before a refusal is final */
 #define STALL (SECOND / 2) /* a step that takes longer has been waiting */
+#define COLLAPSE_TRIES 3
+#define SEED_STRIDE 521 /* pages; a prime, so that interleaving gives each node its turn */
 
 struct reservation {
 	uint64_t bytes, done;
@@ -43,6 +54,8 @@ struct reservation {
 	int (*take)(const struct reservation *r, uint64_t bytes);
 	int fd;
 	char *memory;
+	char *window; /* maps @fd, if it is to get huge pages */
+	uint64_t sparse; /* a huge page must reach beyond this */
 	int socket; /* -1 if it cannot reserve */
 };
 
@@ -134,6 +147,43 @@ static bool await_batch(struct reservation *r, int64_t deadline)
 	return true;
 }
 
+static int fill_file(int fd, uint64_t offset, uint64_t bytes)
+{
+	int ret = fallocate(fd, 0, (off_t)offset, (off_t)bytes);
+	sigset_t all, old;
+
+	if (!ret || errno != EINTR)
+		return ret;
+	/* On older kernels any signal undoes the call, and a fast timer would undo every one. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	ret = fallocate(fd, 0, (off_t)offset, (off_t)bytes) ? errno : 0;
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	errno = ret;
+	return ret ? -1 : 0;
+}
+
+/* Try for a huge page at r->done. It lands on the node of the small page that it grows from. */
+static void make_huge_page(const struct reservation *r)
+{
+	uint64_t seed = r->done + r->done / HUGE_PAGE * SEED_STRIDE * 4 * KIB % HUGE_PAGE;
+
+	if (r->done % HUGE_PAGE || r->done + HUGE_PAGE <= r->sparse ||
+	    r->done + HUGE_PAGE > r->bytes)
+		return;
+	/* It needs room beside the claim: what we let go of for it, a rival could take. */
+	if (r->socket >= 0) {
+		if (!hold(r->socket, r->claimed - r->done + HUGE_PAGE + SPARE))
+			return;
+		hold(r->socket, r->claimed - r->done);
+	}
+	if (fill_file(r->fd, seed, 1))
+		return;
+	for (int tries = COLLAPSE_TRIES; tries; tries--)
+		if (!madvise(r->window + r->done, HUGE_PAGE, MADV_COLLAPSE) || errno != EAGAIN)
+			return;
+}
+
 /* Gives 0 or a positive errno. */
 static int take_step(struct reservation *r, int64_t deadline)
 {
@@ -141,6 +191,8 @@ static int take_step(struct reservation *r, int64_t deadline)
 
 	if (!(r->done % BATCH) && !await_batch(r, deadline))
 		return ENOMEM;
+	if (r->window)
+		make_huge_page(r);
 	if (r->socket >= 0)
 		hold(r->socket, r->claimed - end);
 	if (r->take(r, end - r->done))
@@ -179,30 +231,31 @@ static int reserve(struct reservation *r, int64_t deadline)
 
 static int extend_file(const struct reservation *r, uint64_t bytes)
 {
-	int ret = fallocate(r->fd, 0, (off_t)r->done, (off_t)bytes);
-	sigset_t all, old;
-
-	if (!ret || errno != EINTR)
-		return ret;
-	/* On older kernels any signal undoes the call, and a fast timer would undo every one. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &old);
-	ret = fallocate(r->fd, 0, (off_t)r->done, (off_t)bytes) ? errno : 0;
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
-	errno = ret;
-	return ret ? -1 : 0;
+	return fill_file(r->fd, r->done, bytes);
 }
 
-int memory_reserve(int fd, uint64_t bytes, int64_t deadline)
+int memory_reserve_huge(int fd, uint64_t bytes, uint64_t sparse, int64_t deadline)
 {
-	struct reservation r = { .bytes = bytes, .take = extend_file, .fd = fd };
+	struct reservation r = { .bytes = bytes, .take = extend_file, .fd = fd, .sparse = sparse };
 	struct rlimit limit;
+	int ret;
 
 	/* Growing a file beyond this limit raises a signal. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < bytes)
 		return fail(ENOMEM, "cannot reserve %s: the file size limit (ulimit -f) is %s",
 			    text_bytes(bytes).s, text_bytes(limit.rlim_cur).s);
-	return reserve(&r, deadline);
+	/* After mlockall(), a mapping that allows any access would take all the pages at once. */
+	if (sparse < bytes && bytes <= PTRDIFF_MAX && !ftruncate(fd, (off_t)bytes))
+		r.window = private_map(fd, 0, bytes, PROT_NONE);
+	ret = reserve(&r, deadline);
+	if (r.window)
+		munmap(r.window, bytes);
+	return ret;
+}
+
+int memory_reserve(int fd, uint64_t bytes, int64_t deadline)
+{
+	return memory_reserve_huge(fd, bytes, bytes, deadline);
 }
 
 static int touch_pages(const struct reservation *r, uint64_t bytes)

@@ -3,7 +3,10 @@
 #ifndef REGION_MEMORY_H
 #define REGION_MEMORY_H
 
-#include <stdint.h>
+#include "base/macros.h"
+
+/* A memfd: region's memory starts this far into its file. */
+#define MEMFD_MEMORY_OFFSET (64 * KIB)
 
 /* Word a failure to get @bytes of RAM, with the limit that explains it. Gives -ENOMEM. */
 int memory_refused(uint64_t bytes);
@@ -13,6 +16,8 @@ int memory_refused(uint64_t bytes);
  * way. -ETIMEDOUT: @deadline has passed, and the memory has stopped coming.
  */
 int memory_reserve(int fd, uint64_t bytes, int64_t deadline);
+/* Likewise, and try for huge pages for all but the first @sparse bytes. That zeroes them at once. */
+int memory_reserve_huge(int fd, uint64_t bytes, uint64_t sparse, int64_t deadline);
 /* Likewise for memory of this process alone. munmap() frees it. */
 int memory_allocate(uint64_t bytes, int64_t deadline, void **memory);
 

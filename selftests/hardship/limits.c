@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Under a limit on memory, a joiner gets what fits. Otherwise it is told why, and nobody is killed. */
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/swap.h>
 
+#include "../lib/pages.h"
 #include "guest.h"
 
 #define ROOT "/sys/fs/cgroup"
@@ -59,6 +61,37 @@ CASE(a_cgroups_limit_fails_the_join_even_if_it_is_hidden, MEMORY | NAMES)
 		reap(start(ask_for_too_much, hidden));
 		remove_cgroups();
 	}
+}
+
+static void ask_with_memory_locked(int unused)
+{
+	enter(false);
+	SYS(mlockall(MCL_FUTURE));
+	GIVES(-ENOMEM, TRY_JOIN(0, 1, .common_bytes = 48 * MIB));
+}
+
+CASE(and_even_if_each_mapping_takes_its_pages_at_once, MEMORY | NAMES)
+{
+	IN_A_GUEST();
+	make_cgroups("memory.max", "32M");
+	reap(start(ask_with_memory_locked, 0));
+	remove_cgroups();
+}
+
+static void write_within_the_limit(int unused)
+{
+	enter(false);
+	board->value[0] = faults_of_writing(JOIN(0, 1, .common_bytes = 20 * MIB), SHMBELL_COMMON);
+}
+
+CASE(a_limit_that_leaves_room_allows_huge_pages, MEMORY | NAMES)
+{
+	IN_A_GUEST();
+	need_huge_pages();
+	make_cgroups("memory.max", "32M");
+	reap(start(write_within_the_limit, 0));
+	remove_cgroups();
+	were_huge(board->value[0]);
 }
 
 static void race(int index)

@@ -10,7 +10,9 @@
 #include "backend/shm/loan.h"
 #include "backend/shm/queue.h"
 #include "base/error.h"
+#include "base/huge.h"
 #include "region/memory.h"
+#include "region/numa.h"
 
 #define COMMON_FEATURES                                                                \
 	(SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_BELLS | SHMBELL_FEATURE_MESSAGES |   \
@@ -95,11 +97,16 @@ static void shm_cancel(struct shmbell_group *group, struct shmbell_request *requ
 		match_cancel(&group->match, request);
 }
 
-/* What lies before the arenas is the library's own. */
+/* What lies before this offset is the library's own. */
+static uint64_t first_area(const struct shm_layout *layout)
+{
+	return layout->arenas ?: layout->common;
+}
+
 static int shm_export(struct shmbell_group *group, const void *data, size_t bytes, uint32_t flags)
 {
 	const struct shm *shm = to_shm(group);
-	uint64_t first = group->lenders ? shm->layout.arenas : shm->layout.common;
+	uint64_t first = first_area(&shm->layout);
 	uint64_t offset = (uintptr_t)data - (uintptr_t)shm->region->memory;
 	long page = sysconf(_SC_PAGESIZE);
 	int fd;
@@ -179,6 +186,7 @@ int shm_describe_request(struct region_request *request, const struct shmbell_co
 		return memory_refused(max_u64(max_u64(config->memory_bytes, config->common_bytes),
 					      config->loan_bytes));
 	request->shape.bytes = layout.bytes;
+	request->sparse_bytes = first_area(&layout);
 	return 0;
 }
 
@@ -240,14 +248,30 @@ static void link_inherit(struct shm *shm, struct link *link)
 	link->in.credited = link->in.head;
 }
 
+/*
+ * The queues, pools and stages stay where they are. Each has its writer and its reader in different
+ * ranks, and moving them would slow down every join.
+ */
+static void move_own_areas(const struct shm *shm)
+{
+	const struct shm_layout *layout = &shm->layout;
+	uint64_t rank = (uint64_t)shm->group.rank;
+
+	numa_move_here(shm->region, layout->memory + rank * layout->memory_stride,
+		       layout->memory_stride);
+	if (shm->group.rank < shm->group.lenders)
+		numa_move_here(shm->region, layout->arenas + rank * layout->arena_stride,
+			       layout->arena_stride);
+}
+
 static int set_up(struct shm *shm)
 {
 	const struct region *region = shm->region;
 	int ranks = (int)region->shape.ranks;
-	bool inherited;
+	bool in_ram = shm->group.features & SHMBELL_FEATURE_NAMES, inherited;
 
 	if (!shm_layout_init(&shm->layout, &region->shape) ||
-	    shm->layout.bytes != region->shape.bytes)
+	    shm->layout.bytes != region->shape.bytes || (shm->layout.padding && !in_ram))
 		return shapes_differ(&region->shape, &region->shape);
 	shm->links = aligned_alloc(LINE, (size_t)ranks * sizeof(*shm->links));
 	if (!shm->links)
@@ -257,6 +281,8 @@ static int set_up(struct shm *shm)
 	shm->group.rank = region->rank;
 	shm->group.ranks = ranks;
 	shm->group.lenders = (int)region->shape.params[PARAM_LENDERS];
+	if (in_ram)
+		move_own_areas(shm);
 	shm->slot_mask = shm->layout.slots - 1;
 	shm->epoch_word = &region->status->epoch;
 	/* As in shm_refresh_changed(). */
@@ -302,6 +328,15 @@ static int name_request(struct shm *shm, struct region_request *request, const c
 	return 0;
 }
 
+/* Have a large region's last area end where a huge page does. Its file has @offset bytes before it. */
+static void fill_last_huge_page(struct region_request *request, uint64_t offset)
+{
+	struct shmbell_shape *shape = &request->shape;
+
+	if (suits_huge_pages(shape->bytes) && shape->bytes > request->sparse_bytes)
+		shape->bytes = align_up(offset + shape->bytes, HUGE_PAGE) - offset;
+}
+
 static int join(region_join_fn *region_join, uint64_t features, const char *address,
 		const char *name, const struct shmbell_config *config, uint64_t job,
 		struct shmbell_group **group)
@@ -319,6 +354,9 @@ static int join(region_join_fn *region_join, uint64_t features, const char *addr
 	ret = group_init(&shm->group, address, config);
 	ret = ret ?: name_request(shm, &request, name);
 	ret = ret ?: shm_describe_request(&request, config);
+	if (!request.device)
+		fill_last_huge_page(&request,
+				    region_join == memfd_region_join ? MEMFD_MEMORY_OFFSET : 0);
 	shape = request.shape;
 	ret = ret ?: region_join(&request, &shm->region);
 	if (ret == -EBADFD)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "backend/shm/layout.h"
 
+#include "base/huge.h"
+
 #define AREA_ALIGN (64 * KIB) /* the largest page size */
 #define MAX_AREA_BYTES (1ULL << 52) /* keeps every sum below from overflowing */
 
@@ -35,6 +37,19 @@ static void place_loans(struct shm_layout *layout, uint64_t lenders, uint64_t lo
 	layout->frames = place(layout, lenders * layout->ranks, layout->frames_stride);
 	layout->bytes = align_up(layout->bytes, AREA_ALIGN);
 	layout->arenas = place(layout, lenders, layout->arena_stride);
+}
+
+/* Where the region ends with a huge page, areas of whole huge pages then start with one too. */
+static void pad(struct shm_layout *layout, uint64_t bytes)
+{
+	uint64_t padding = bytes - layout->bytes;
+
+	if (padding >= HUGE_PAGE || padding % AREA_ALIGN)
+		return;
+	layout->padding = padding;
+	layout->common += padding;
+	layout->memory += padding;
+	layout->bytes += padding;
 }
 
 bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape)
@@ -79,5 +94,6 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 	layout->bytes = align_up(layout->bytes, AREA_ALIGN);
 	layout->common = place(layout, 1, align_up(shape->params[PARAM_COMMON_BYTES], AREA_ALIGN));
 	layout->memory = place(layout, ranks, layout->memory_stride);
+	pad(layout, shape->bytes);
 	return true;
 }

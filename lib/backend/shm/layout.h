@@ -168,10 +168,11 @@ struct shm_layout {
 	uint64_t steps, cpus, rank, pairs, stages, pools, common, memory;
 	uint64_t subscriptions, buffers, frames, arenas;
 	uint64_t pair_stride, stage_stride, memory_stride, frames_stride, arena_stride;
+	uint64_t padding; /* before the common memory; a device has none */
 	uint64_t bytes;
 };
 
-/* False if the sizes are absurd. Does not read shape->bytes. */
+/* False if the sizes are absurd. Pads to shape->bytes, if that takes less than a huge page. */
 bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape);
 
 static inline uint32_t record_slots(uint32_t bytes)

@@ -18,12 +18,12 @@
 #include <sys/un.h>
 
 #include "region/memfd/ids.h"
+#include "region/memory.h"
 #include "region/region.h"
 
 /* The memfd holds a status page, these slots, a card, and then the region's memory. */
 #define MEMFD_SLOTS_OFFSET (16 * KIB)
 #define MEMFD_CARD_OFFSET (32 * KIB)
-#define MEMFD_MEMORY_OFFSET (64 * KIB)
 
 struct memfd_slot {
 	uint64_t rung; /* the generation that was rung << 32 | its pending bells */

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/huge.h"
 #include "region/map.h"
 #include "region/memory.h"
 
@@ -208,6 +209,17 @@ static int write_card(const struct memfd_region *m, const struct region_request 
 	return 0;
 }
 
+static int reserve(const struct memfd_region *m, const struct region_request *request,
+		   int64_t deadline)
+{
+	uint64_t bytes = MEMFD_MEMORY_OFFSET + request->shape.bytes;
+
+	if (!suits_huge_pages(request->shape.bytes))
+		return memory_reserve(m->memfd, bytes, deadline);
+	return memory_reserve_huge(m->memfd, bytes, MEMFD_MEMORY_OFFSET + request->sparse_bytes,
+				   deadline);
+}
+
 static int create(struct memfd_region *m, const struct region_request *request, int64_t deadline)
 {
 	char label[sizeof(MEMFD_NAMES) + SHMBELL_NAME_BYTES];
@@ -221,7 +233,7 @@ static int create(struct memfd_region *m, const struct region_request *request, 
 		return region_refused(request, errno, NULL, 0);
 	if (fchmod(m->memfd, mode_granted(request->mode) | 0600))
 		return fail_errno("set the region's mode");
-	ret = memory_reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shape.bytes, deadline);
+	ret = reserve(m, request, deadline);
 	ret = ret ?: write_card(m, request);
 	if (ret)
 		return ret;

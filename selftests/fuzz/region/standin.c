@@ -49,7 +49,7 @@ static void open_device(struct ivshmem *device, uint32_t station)
 
 void world_create(const struct shmbell_config *config)
 {
-	struct region_request request = { 0 };
+	struct region_request request = { .device = world.device ? "fuzz" : NULL };
 	struct ivshmem device;
 
 	if (!world.header) {
@@ -80,10 +80,12 @@ static void standin_leave(struct region *region)
 {
 	struct standin *standin = to_standin(region);
 
-	if (!world.dying)
+	if (!world.dying) {
 		header_set(&standin->device, region->shape.ranks, (uint32_t)region->rank,
 			   holder_word(region->generation, SHMBELL_HOLDER_LEFT));
-	header_evict(&standin->device, standin->device.station, !world.dying);
+		header_sign_off(&standin->device);
+	}
+	header_evict(&standin->device, standin->device.station);
 	free(standin);
 }
 
@@ -252,7 +254,7 @@ ssize_t __wrap_getrandom(void *data, size_t bytes, unsigned int flags UNUSED)
 
 long __wrap_syscall(long number, ...)
 {
-	EXPECT(number == SYS_membarrier);
+	EXPECT(number == SYS_membarrier || number == SYS_get_mempolicy);
 	errno = EPERM;
-	return world.membarrier ? 0 : -1;
+	return number == SYS_membarrier && world.membarrier ? 0 : -1;
 }

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Which mappings are worth huge pages. See docs/memory.md. */
+#ifndef BASE_HUGE_H
+#define BASE_HUGE_H
+
+#include <unistd.h>
+
+#include "base/macros.h"
+
+#define HUGE_PAGE (2 * MIB)
+
+/* The module has the same threshold. With larger pages than 4 KiB, a huge one is 32 MiB or more. */
+static inline bool suits_huge_pages(uint64_t bytes)
+{
+	return bytes >= 16 * MIB && getpagesize() == 4 * KIB;
+}
+
+#endif
