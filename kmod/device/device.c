@@ -184,6 +184,8 @@ int devm_shmbell_device_add(struct shmbell_device *device)
 	if (!PAGE_ALIGNED(device->base) || !PAGE_ALIGNED(device->bytes) ||
 	    device->bytes <= SHMBELL_HEADER_BYTES)
 		return dev_err_probe(dev, -EINVAL, "the memory must be whole pages, over 64 KiB\n");
+	if (!devm_request_mem_region(dev, device->base, device->bytes, dev_name(dev)))
+		return dev_err_probe(dev, -EBUSY, "the memory is in use\n");
 	device->header = devm_memremap(dev, device->base, device->bytes, MEMREMAP_WB);
 	if (IS_ERR(device->header))
 		return dev_err_probe(dev, PTR_ERR(device->header), "cannot map the memory\n");

@@ -16,7 +16,7 @@
  * struct shmbell_device - what a driver hands to the core; the rest starts as zero
  * @dev: gives the device its name
  * @label: a second name, or NULL
- * @base: of memory that is cache-coherent with the other stations', and reserved by the driver
+ * @base: of memory that is cache-coherent with the other stations'
  * @bytes: its size
  * @station: this kernel's number
  * @ring: interrupt @station, which is at most SHMBELL_LAST_STATION. Must not sleep, and may run on

@@ -109,8 +109,6 @@ static int dt_get_memory(struct dt_region *dt, struct device *dev)
 	/* Programs map it cacheable, and nobody cleans or invalidates. */
 	if (!of_dma_is_coherent(dev->of_node))
 		return dev_err_probe(dev, -EINVAL, "the memory must be dma-coherent\n");
-	if (!devm_request_mem_region(dev, res.start, resource_size(&res), dev_name(dev)))
-		return dev_err_probe(dev, -EBUSY, "memory-region is in use\n");
 	dt->device.base = res.start;
 	dt->device.bytes = resource_size(&res);
 	return 0;

@@ -60,9 +60,6 @@ static int ivshmem_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	if (ivshmem->device.station > SHMBELL_LAST_STATION)
 		return dev_err_probe(dev, -EINVAL, "%#x is no peer's id\n",
 				     ivshmem->device.station);
-	if (!devm_request_mem_region(dev, ivshmem->device.base, ivshmem->device.bytes,
-				     KBUILD_MODNAME))
-		return dev_err_probe(dev, -EBUSY, "cannot reserve the memory\n");
 
 	pci_set_master(pdev);
 	err = pci_alloc_irq_vectors(pdev, 1, 1, PCI_IRQ_MSIX);

@@ -4,6 +4,7 @@
  * is. A wrong guess would send bits of a kernel address, or have the controller follow wild
  * pointers, so a controller is used only if it is listed here or the tree says what it takes.
  */
+#include <linux/device.h>
 #include <linux/mailbox_controller.h>
 #include <linux/of.h>
 #include <linux/property.h>
@@ -218,6 +219,9 @@ static struct mbox_chan *mailbox_get(struct dt_region *dt, int index)
 		err = dev_err_probe(dev, PTR_ERR(channel), "cannot have mailbox %d\n", index);
 	else
 		err = devm_add_action_or_reset(dev, mailbox_put, channel);
+	/* A controller that goes frees its channels, so we must go first. fw_devlink may be off. */
+	if (!err && !device_link_add(dev, channel->mbox->dev, DL_FLAG_AUTOPROBE_CONSUMER))
+		err = dev_err_probe(dev, -EINVAL, "cannot link to mailbox %d\n", index);
 	return err ? ERR_PTR(err) : channel;
 }
 

@@ -105,7 +105,7 @@ TEST(trees_that_cannot_work_are_refused_with_the_reason)
 		{ "cma", "memory-region must be no-map, and not reusable" },
 		{ "too-small", "the memory must be whole pages, over 64 KiB" },
 		{ "part-of-a-page", "the memory must be whole pages, over 64 KiB" },
-		{ "taken", "memory-region is in use" },
+		{ "taken", "the memory is in use" },
 		{ "incoherent", "the memory must be dma-coherent" },
 		{ "no-doorbell", "needs a doorbell register, or mboxes" },
 		{ "no-interrupt", "a doorbell register needs an interrupt" },
