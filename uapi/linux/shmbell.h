@@ -101,8 +101,8 @@ struct shmbell_ioc_info {
 
 #define SHMBELL_INFO_RAM (1U << 0) /* regions in RAM */
 #define SHMBELL_INFO_DMABUF (1U << 1)
-#define SHMBELL_INFO_IVSHMEM (1U << 2)
-#define SHMBELL_INFO_DEVICE_TREE (1U << 3)
+#define SHMBELL_INFO_IVSHMEM (1U << 2) /* the kernel has what that driver needs */
+#define SHMBELL_INFO_DEVICE_TREE (1U << 3) /* likewise */
 
 /**
  * struct shmbell_shape - what a region's first joiner fixes
@@ -172,10 +172,12 @@ struct shmbell_header_job {
  * @pad2: zero
  * @station: the station of each rank's latest holder; stored before the holder word
  * @wake: set to 1 by whoever then rings the rank's station, which clears it
- * @claim: by station: 0, the rank that it is taking plus 1, or SHMBELL_CLAIM_ALL to format
+ * @claim: by station % SHMBELL_MAX_STATIONS: 0, the rank that it is taking plus 1, or
+ *	SHMBELL_CLAIM_ALL to format
  * @process: by rank and the parity of the generation: a host process's pid and the inode of its
  *	pid namespace, else 0
- * @claim_key: by station: the key of the job for which it claims; stored before @claim
+ * @claim_key: likewise: the key of the job for which it claims, or all ones once a host process has
+ *	left
  * @job: by rank
  *
  * A station is whatever has a doorbell of its own: a kernel, a host process or firmware. Stations
@@ -201,7 +203,7 @@ struct shmbell_header {
 #define SHMBELL_EPOCH_FORMATTED(run) ((__u32)(run) << 3 | 4)
 
 /**
- * struct shmbell_ioc_join - create or join a region (on /dev/shmbell)
+ * struct shmbell_ioc_join - create or join a region (on /dev/shmbell, or a device's node)
  * @size: sizeof(struct shmbell_ioc_join)
  * @flags: SHMBELL_JOIN_*
  * @name: not empty, padded with at least one NUL
@@ -232,11 +234,12 @@ struct shmbell_header {
  *   EDQUOT  the user's cap on memory or regions would be passed
  *   ENOMEM  the memory cannot be had
  *
- * With SHMBELL_JOIN_DEVICE, @name is a device's name or label, and nothing is ever created. Its
- * ranks take rings without bells and no eventfds (EOPNOTSUPP). EBUSY also means that another
- * station is claiming the rank. There are more errors:
+ * SHMBELL_JOIN_DEVICE is for a device's node, which requires it; see <linux/shmbell_device.h>. @name
+ * is then one of that device's names, and nothing is ever created. Its ranks take rings without
+ * bells and no eventfds (EOPNOTSUPP). EBUSY also means that another station is claiming the rank.
+ * There are more errors:
  *
- *   ENODEV     no such device
+ *   ENODEV     the node is not that of a device with this name, or its device has gone
  *   ENOMEDIUM  its memory is not formatted
  *   EUCLEAN    its header is damaged, of another version, or too large for it
  *   EAGAIN     another station is claiming a rank for another job
@@ -430,7 +433,7 @@ struct shmbell_ioc_observe {
 };
 
 /**
- * struct shmbell_ioc_format - clear a device's memory and write its header (on /dev/shmbell)
+ * struct shmbell_ioc_format - clear a device's memory and write its header (on its node)
  * @size: sizeof(struct shmbell_ioc_format)
  * @flags: SHMBELL_FORMAT_*
  * @name: the device's name or label, which stays; padded with at least one NUL
@@ -439,7 +442,8 @@ struct shmbell_ioc_observe {
  * @rank: out: on EBUSY a rank that is held, or SHMBELL_MAX_RANKS if another station is claiming
  * @pad: zero
  *
- * Fails with ENODEV, ENOSPC, EBUSY, or EPERM if forced without CAP_SYS_ADMIN.
+ * Fails with ENODEV, ENOSPC, EBUSY, ENOTEMPTY if it would overwrite data that is neither zero nor of
+ * the last run, or EPERM if forced without CAP_SYS_ADMIN.
  */
 struct shmbell_ioc_format {
 	__u32 size;
@@ -451,7 +455,7 @@ struct shmbell_ioc_format {
 	__u32 pad;
 };
 
-#define SHMBELL_FORMAT_FORCE (1U << 0) /* even if ranks are held */
+#define SHMBELL_FORMAT_FORCE (1U << 0) /* even over held ranks or unknown data */
 
 /**
  * struct shmbell_ioc_export - a range of a region in RAM as a dma-buf
