@@ -155,7 +155,7 @@ void shmbell_target_ring(struct shmbell_region *region, const struct shmbell_tar
 		for (bits = target->ranks[word]; bits; bits &= bits - 1) {
 			u32 index = word * 64 + __ffs64(bits);
 
-			trace_shmbell_ring(region, &region->slots[index], target->bells);
+			trace_shmbell_ring(region, index, target->bells);
 			if (!region->kind->forward || !region->kind->forward(region, index))
 				shmbell_slot_ring(&region->slots[index], target, mode);
 		}
@@ -219,7 +219,7 @@ static int wait_locked(struct shmbell_rank *rank, const struct shmbell_ioc_wait 
 		time_left = sleep_until(arg->deadline_ns);
 		spin_lock_irq(&queue->lock);
 		__remove_wait_queue(queue, &sleeper.entry);
-		trace_shmbell_wake(rank->region, rank->slot, rank->slot->status->bells);
+		trace_shmbell_wake(rank->region, rank->index, rank->slot->status->bells);
 	}
 	return shmbell_rank_error(rank);
 }

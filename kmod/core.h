@@ -43,7 +43,7 @@ struct shmbell_kind {
 	struct module *owner; /* each region holds it */
 	/* The last descriptor is gone. Mappings may remain, and must stay safe. */
 	void (*destroy)(struct shmbell_region *region);
-	/* Map a range of the memory, or of a device's header. vm_pgoff counts from its start. */
+	/* Map a range of the memory, counting vm_pgoff from its start; or a device's header. */
 	int (*mmap)(struct shmbell_region *region, struct vm_area_struct *vma);
 	int (*mmap_header)(struct shmbell_region *region, struct vm_area_struct *vma);
 	/* If another station holds the rank or nobody does, wake it there and return true. */
@@ -110,7 +110,7 @@ struct shmbell_rank {
 	 * flushing this file, which clears the pointer, so a new table there never matches.
 	 */
 	fl_owner_t table;
-	u32 generation;
+	u32 index, generation;
 	u32 seen; /* the event count at the latest SHMBELL_WAIT_CLEAR; under the slot lock */
 	struct list_head inputs; /* eventfds that ring on its behalf; under region->lock */
 };

@@ -45,22 +45,17 @@ static struct sg_table *export_map(struct dma_buf_attachment *attachment,
 	err = sg_alloc_table_from_pages_segment(&map->table, range->pages, range->count, 0,
 						attachment->dmabuf->size, segment,
 						GFP_KERNEL_ACCOUNT);
-	if (err)
-		goto free_map;
-	err = dma_map_sgtable(map->dev, &map->table, direction, 0);
-	if (err)
-		goto free_table;
+	err = err ?: dma_map_sgtable(map->dev, &map->table, direction, 0);
+	if (err) {
+		sg_free_table(&map->table);
+		kfree(map);
+		return ERR_PTR(err);
+	}
 
 	mutex_lock(&range->lock);
 	list_add(&map->node, &range->mapped);
 	mutex_unlock(&range->lock);
 	return &map->table;
-
-free_table:
-	sg_free_table(&map->table);
-free_map:
-	kfree(map);
-	return ERR_PTR(err);
 }
 
 static void export_unmap(struct dma_buf_attachment *attachment, struct sg_table *table,
@@ -206,7 +201,7 @@ static long pin_some(struct file *memory, loff_t at, pgoff_t count, struct page 
 	if (ret > 0)
 		pages[0] = folio_page(folio, offset >> PAGE_SHIFT);
 #else
-	/* Only a mapping can be pinned. A caller that replaces it meanwhile exports its own page. */
+	/* Only a mapping can be pinned. A caller that replaces it exports its own pages. */
 	unsigned long bytes = min_t(pgoff_t, count, PTRS_PER_PTE) << PAGE_SHIFT;
 	unsigned long address = vm_mmap(memory, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, at);
 	long ret = (long)address;

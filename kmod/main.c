@@ -20,13 +20,10 @@ static int node_info(void __user *user)
 	err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
 	if (err)
 		return err;
-	arg.features = SHMBELL_INFO_RAM;
-	if (IS_ENABLED(CONFIG_DMA_SHARED_BUFFER))
-		arg.features |= SHMBELL_INFO_DMABUF;
-	if (IS_ENABLED(CONFIG_PCI_MSI))
-		arg.features |= SHMBELL_INFO_IVSHMEM;
-	if (IS_ENABLED(CONFIG_OF_RESERVED_MEM))
-		arg.features |= SHMBELL_INFO_DEVICE_TREE;
+	arg.features = SHMBELL_INFO_RAM |
+		       (IS_ENABLED(CONFIG_DMA_SHARED_BUFFER) ? SHMBELL_INFO_DMABUF : 0) |
+		       (IS_ENABLED(CONFIG_PCI_MSI) ? SHMBELL_INFO_IVSHMEM : 0) |
+		       (IS_ENABLED(CONFIG_OF_RESERVED_MEM) ? SHMBELL_INFO_DEVICE_TREE : 0);
 	shmbell_quota_report(current_euid(), &arg);
 	return copy_to_user(user, &arg, sizeof(arg)) ? -EFAULT : 0;
 }

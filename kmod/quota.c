@@ -40,7 +40,6 @@ struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64
 	if (!spare)
 		return ERR_PTR(-ENOMEM);
 	spare->uid = uid;
-
 	mutex_lock(&quotas_lock);
 	quota = xa_load(&quotas, __kuid_val(uid)) ?: spare;
 	if ((!regions || quota->regions < READ_ONCE(max_user_regions)) &&

@@ -13,11 +13,10 @@
 #include <linux/rcupdate.h>
 #include <linux/sched/signal.h>
 #include <linux/shmem_fs.h>
-#include <linux/sizes.h>
 
 #include "core.h"
 
-#define HUGE_FROM_BYTES SZ_16M /* below, too many ranks' areas would share one huge page */
+#define HUGE_FROM_BYTES (16 << 20) /* below, too many ranks' areas would share one huge page */
 
 /* A tmpfs of our own has huge pages whatever shmem_enabled says, short of "deny". */
 static struct vfsmount *huge_mount;

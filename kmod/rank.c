@@ -10,6 +10,7 @@
 #include "core.h"
 
 #define WAIT_FLAGS (SHMBELL_WAIT_EVENTS | SHMBELL_WAIT_RING | SHMBELL_WAIT_CLEAR)
+#define HEADER_PAGE (SHMBELL_OFFSET_HEADER >> PAGE_SHIFT)
 #define MEMORY_PAGE (SHMBELL_OFFSET_MEMORY >> PAGE_SHIFT)
 
 union rank_arg {
@@ -149,19 +150,14 @@ static long rank_ioctl(struct file *file, unsigned int command, unsigned long ad
 
 int shmbell_region_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
 {
-	const unsigned long header = SHMBELL_OFFSET_HEADER >> PAGE_SHIFT;
-
 	if (vma->vm_pgoff < MEMORY_PAGE) {
 		if (vma->vm_flags & VM_WRITE)
 			return -EACCES;
 		/* Stops mprotect() and ptrace() too. The kernel relies on what the page holds. */
 		vm_flags_clear(vma, VM_MAYWRITE);
-		if (vma->vm_pgoff != header || !region->kind->mmap_header)
-			return remap_vmalloc_range(vma, region->status, vma->vm_pgoff);
-		if (vma->vm_end - vma->vm_start > SHMBELL_HEADER_BYTES)
-			return -EINVAL;
-		vma->vm_pgoff = 0;
-		return region->kind->mmap_header(region, vma);
+		if (vma->vm_pgoff == HEADER_PAGE && region->kind->mmap_header)
+			return region->kind->mmap_header(region, vma);
+		return remap_vmalloc_range(vma, region->status, vma->vm_pgoff);
 	}
 
 	/* The caller has checked that the offset and the length do not overflow. */
@@ -197,8 +193,8 @@ static void rank_show_fdinfo(struct seq_file *out, struct file *file)
 	const struct shmbell_rank *rank = file->private_data;
 
 	shmbell_region_show(out, rank->region);
-	seq_printf(out, "shmbell-rank:\t%td\nshmbell-generation:\t%u\nshmbell-ended:\t%d\n",
-		   rank->slot - rank->region->slots, rank->generation, shmbell_rank_ended(rank));
+	seq_printf(out, "shmbell-rank:\t%u\nshmbell-generation:\t%u\nshmbell-ended:\t%d\n",
+		   rank->index, rank->generation, shmbell_rank_ended(rank));
 }
 
 /* Forked children and mappings put off the release, so a rank dies here. */

@@ -137,13 +137,16 @@ static void region_announce(struct shmbell_region *region, const struct shmbell_
 	shmbell_netlink_event(region, slot - region->slots);
 }
 
+static bool slot_is_held(const struct shmbell_slot *slot)
+{
+	return shmbell_holder_state(slot->status->holder) == SHMBELL_HOLDER_HELD;
+}
+
 static int region_claim(struct shmbell_region *region, u32 index, u64 job)
 {
 	if (shmbell_region_on_device(region))
 		return region->kind->claim(region, index, job);
-	if (shmbell_holder_state(region->status->rank[index].holder) == SHMBELL_HOLDER_HELD)
-		return -EBUSY;
-	return 0;
+	return slot_is_held(&region->slots[index]) ? -EBUSY : 0;
 }
 
 pid_t shmbell_slot_pid(const struct shmbell_slot *slot, u32 generation)
@@ -176,7 +179,7 @@ static int region_choose(struct shmbell_region *region, struct shmbell_ioc_join 
 	arg->rank = index;
 	slot = &region->slots[index];
 	err = region_claim(region, index, arg->job);
-	if (err == -EBUSY && shmbell_holder_state(slot->status->holder) == SHMBELL_HOLDER_HELD)
+	if (err == -EBUSY && slot_is_held(slot))
 		arg->pid = shmbell_slot_pid(slot, shmbell_holder_generation(slot->status->holder));
 	return err;
 }
@@ -188,6 +191,7 @@ static void region_hold(struct shmbell_region *region, struct shmbell_rank *rank
 	struct shmbell_slot *slot = &region->slots[arg->rank];
 
 	rank->region = region;
+	rank->index = arg->rank;
 	region->holders++;
 	shmbell_slot_hold(slot, rank);
 	arg->generation = rank->generation;
@@ -195,7 +199,7 @@ static void region_hold(struct shmbell_region *region, struct shmbell_rank *rank
 	slot->pid[arg->generation & 1] = get_pid(task_tgid(current));
 	slot->pid_generation[arg->generation & 1] = arg->generation;
 	slot->job = arg->job;
-	trace_shmbell_join(region, slot, 0);
+	trace_shmbell_join(region, rank->index, 0);
 	region_announce(region, slot);
 }
 
@@ -236,17 +240,13 @@ static bool region_is_wider(const struct shmbell_region *region, const struct sh
 
 static bool region_has_other_job(struct shmbell_region *region, u64 job)
 {
-	u32 index;
+	const struct shmbell_slot *slot;
 
 	if (shmbell_region_on_device(region))
 		return region->kind->has_other_job(region, job);
-	for (index = 0; index < region->shape.ranks; index++) {
-		const struct shmbell_slot *slot = &region->slots[index];
-
-		if (shmbell_holder_state(slot->status->holder) == SHMBELL_HOLDER_HELD &&
-		    shmbell_jobs_conflict(job, slot->job))
+	for (slot = region->slots; slot < region->slots + region->shape.ranks; slot++)
+		if (slot_is_held(slot) && shmbell_jobs_conflict(job, slot->job))
 			return true;
-	}
 	return false;
 }
 
@@ -395,8 +395,8 @@ int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 		shmbell_eventfds_unbind(rank);
 		shmbell_slot_vacate(rank, state);
 		if (region->kind->vacate)
-			region->kind->vacate(region, rank->slot - region->slots);
-		trace_shmbell_end(region, rank->slot, 0);
+			region->kind->vacate(region, rank->index);
+		trace_shmbell_end(region, rank->index, 0);
 		region_announce(region, rank->slot);
 		/* Last, so that this end is reported before the name's next join. */
 		if (!--region->holders)

@@ -10,24 +10,25 @@
 #include "core.h"
 
 /* clang-format off */
-DECLARE_EVENT_CLASS(shmbell_slot,
-	TP_PROTO(const struct shmbell_region *region, const struct shmbell_slot *slot, u32 bells),
-	TP_ARGS(region, slot, bells),
-	TP_STRUCT__entry(__field(u64, region) __field(u32, rank) __field(u32, holder)
-			 __field(u32, bells)),
-	TP_fast_assign(__entry->region = region->id;
-		       __entry->rank = slot - region->slots;
-		       __entry->holder = READ_ONCE(slot->status->holder);
-		       __entry->bells = bells;),
-	TP_printk("region=%llu rank=%u generation=%u state=%s bells=0x%x", __entry->region,
-		  __entry->rank, __entry->holder >> SHMBELL_HOLDER_SHIFT,
-		  __print_symbolic(__entry->holder & SHMBELL_HOLDER_STATE_MASK,
-				   { 0, "never-held" }, { 1, "held" }, { 2, "left" }, { 3, "died" }),
-		  __entry->bells));
+DECLARE_EVENT_CLASS(shmbell_rank,
+		    TP_PROTO(const struct shmbell_region *region, u32 rank, u32 bells),
+		    TP_ARGS(region, rank, bells),
+		    TP_STRUCT__entry(__field(u64, region) __field(u32, rank) __field(u32, holder)
+				     __field(u32, bells)),
+		    TP_fast_assign(__entry->region = region->id;
+				   __entry->rank = rank;
+				   __entry->holder = READ_ONCE(region->status->rank[rank].holder);
+				   __entry->bells = bells;),
+		    TP_printk("region=%llu rank=%u generation=%u state=%s bells=0x%x",
+			      __entry->region, __entry->rank,
+			      __entry->holder >> SHMBELL_HOLDER_SHIFT,
+			      __print_symbolic(__entry->holder & SHMBELL_HOLDER_STATE_MASK,
+					       { 0, "never-held" }, { 1, "held" }, { 2, "left" },
+					       { 3, "died" }), __entry->bells));
 
-#define SHMBELL_EVENT(name) DEFINE_EVENT(shmbell_slot, name,					\
-	TP_PROTO(const struct shmbell_region *region, const struct shmbell_slot *slot, u32 bells), \
-	TP_ARGS(region, slot, bells))
+#define SHMBELL_EVENT(name) DEFINE_EVENT(shmbell_rank, name,				\
+	TP_PROTO(const struct shmbell_region *region, u32 rank, u32 bells),		\
+	TP_ARGS(region, rank, bells))
 /* clang-format on */
 
 SHMBELL_EVENT(shmbell_join);

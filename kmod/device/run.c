@@ -85,9 +85,9 @@ static const struct vm_operations_struct run_vm_ops = {
 };
 
 /* Cacheable like RAM, so that arm64 allows unaligned accesses and DC ZVA. */
-static int run_mmap_header(struct shmbell_region *region, struct vm_area_struct *vma)
+static int map_from(struct shmbell_region *region, struct vm_area_struct *vma, pgoff_t page)
 {
-	vma->vm_pgoff += FIRST_PAGE;
+	vma->vm_pgoff = FIRST_PAGE + page;
 	vm_flags_set(vma, VM_PFNMAP | VM_IO | VM_DONTEXPAND | VM_DONTDUMP);
 	vma->vm_ops = &run_vm_ops;
 	vma->vm_private_data = region; /* which the rank's file holds */
@@ -96,8 +96,12 @@ static int run_mmap_header(struct shmbell_region *region, struct vm_area_struct 
 
 static int run_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
 {
-	vma->vm_pgoff += HEADER_PAGES;
-	return run_mmap_header(region, vma);
+	return map_from(region, vma, HEADER_PAGES + vma->vm_pgoff);
+}
+
+static int run_mmap_header(struct shmbell_region *region, struct vm_area_struct *vma)
+{
+	return vma_pages(vma) > HEADER_PAGES ? -EINVAL : map_from(region, vma, 0);
 }
 
 struct address_space *shmbell_run_mapping(struct shmbell_region *region)

@@ -16,7 +16,7 @@ cd "$work"
 boot() {
 	exec "$here/../../tools/vm/run" --arch arm64 --kernel "${SHMBELL_TEST_KERNEL:-6.12}" \
 		--memory 512 --timeout 280 --device-tree "$here/guest/tree.dts" \
-		--module "$here/kernel/test_mailbox.c" \
+		--module "$here/kernel/test_mailbox.c" --append fw_devlink=permissive \
 		--qemu '-object memory-backend-file,id=ram,size=512M,share=on,mem-path=ram' \
 		--qemu '-M memory-backend=ram' --qemu '-serial pipe:uart' \
 		--qemu '-qtest pipe:qtest' --qemu '-qtest-log none' \

@@ -234,10 +234,10 @@ struct shmbell_header {
  *   EDQUOT  the user's cap on memory or regions would be passed
  *   ENOMEM  the memory cannot be had
  *
- * SHMBELL_JOIN_DEVICE is for a device's node, which requires it; see <linux/shmbell_device.h>. @name
- * is then one of that device's names, and nothing is ever created. Its ranks take rings without
- * bells and no eventfds (EOPNOTSUPP). EBUSY also means that another station is claiming the rank.
- * There are more errors:
+ * SHMBELL_JOIN_DEVICE is for a device's node, which requires it; see <linux/shmbell_device.h>.
+ * @name is then one of that device's names, and nothing is ever created. Its ranks take rings
+ * without bells and no eventfds (EOPNOTSUPP). EBUSY also means that another station is claiming the
+ * rank. There are more errors:
  *
  *   ENODEV     the node is not that of a device with this name, or its device has gone
  *   ENOMEDIUM  its memory is not formatted
@@ -357,8 +357,8 @@ struct shmbell_ioc_eventfd_out {
  * @pad: zero
  * @target: whom each signal rings; zero with SHMBELL_EVENTFD_UNBIND
  *
- * Each signal rings once. With EFD_SEMAPHORE it consumes up to SHMBELL_MAX_EVENTFD_COUNT, and leaves
- * the rest to the next. Bindings go when the generation ends.
+ * Each signal rings once. With EFD_SEMAPHORE it consumes up to SHMBELL_MAX_EVENTFD_COUNT, and
+ * leaves the rest to the next. Bindings go when the generation ends.
  *
  *   EBUSY   this rank has bound @fd already
  *   ENOSPC  this rank has bound SHMBELL_MAX_EVENTFDS
@@ -442,8 +442,8 @@ struct shmbell_ioc_observe {
  * @rank: out: on EBUSY a rank that is held, or SHMBELL_MAX_RANKS if another station is claiming
  * @pad: zero
  *
- * Fails with ENODEV, ENOSPC, EBUSY, ENOTEMPTY if it would overwrite data that is neither zero nor of
- * the last run, or EPERM if forced without CAP_SYS_ADMIN.
+ * Fails with ENODEV, ENOSPC, EBUSY, ENOTEMPTY if it would overwrite data that is neither zero nor
+ * of the last run, or EPERM if forced without CAP_SYS_ADMIN.
  */
 struct shmbell_ioc_format {
 	__u32 size;
@@ -465,9 +465,9 @@ struct shmbell_ioc_format {
  * @bytes: likewise, and not 0
  *
  * Returns the dma-buf, close-on-exec. It keeps the memory, which counts against the owner's caps
- * meanwhile, but neither the name nor the rank. Its pages are pinned for the long term. Its own list
- * of them, and one page more, count against the caller's cap on memory, and EDQUOT says that they do
- * not fit. EOPNOTSUPP: the region is on a device, or the kernel has no dma-buf.
+ * meanwhile, but neither the name nor the rank. Its pages are pinned for the long term. Its list of
+ * them, and one page more, count against the caller's cap on memory; EDQUOT says that they do not
+ * fit. EOPNOTSUPP: the region is on a device, or the kernel has no dma-buf.
  */
 struct shmbell_ioc_export {
 	__u32 size;
