@@ -318,19 +318,35 @@ static void name_region(const struct region_request *request, struct shmbell_ioc
 	}
 }
 
-/* Never gives a number that private_fd() would move, since closing the old one ends the rank. */
+/*
+ * private_fd() would move a descriptor that gets a recorded number, and closing the old one would
+ * end the rank. So copies of the node fill such numbers meanwhile.
+ */
 static int call_join(int node, struct shmbell_ioc_join *join)
 {
-	int next = fcntl(node, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), fd, error;
+	int *copies = NULL, fd = -1, error;
+	size_t count = 0;
 
-	if (!private_recorded(next)) {
-		if (next >= 0)
+	for (;;) {
+		int *grown = reallocarray(copies, count + 1, sizeof(*copies)), next;
+
+		if (!grown)
+			break;
+		copies = grown;
+		next = fcntl(node, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+		if (next < 0)
+			break;
+		if (!private_recorded(next)) {
 			close(next);
-		return private_fd(ioctl(node, SHMBELL_IOC_JOIN, join));
+			fd = private_fd(ioctl(node, SHMBELL_IOC_JOIN, join));
+			break;
+		}
+		copies[count++] = next;
 	}
-	fd = call_join(node, join);
 	error = errno;
-	close(next);
+	while (count)
+		close(copies[--count]);
+	free(copies);
 	errno = error;
 	return fd;
 }

@@ -304,7 +304,7 @@ TEST(its_pages_leave_the_memory_that_can_go_offline)
 		char *memory = map_memory(rank, bytes);
 
 		fill(memory, bytes, 1);
-		ASSERT_LT(0, pages_from(movable, memory + offset, length));
+		SAME(true, pages_from(movable, memory + offset, length) > 0);
 		OK(dmabuf = export(rank, offset, length));
 		SAME(0, pages_from(movable, memory + offset, length));
 		SAME(1 << 24 | offset / 4, *(uint32_t *)(memory + offset));

@@ -435,7 +435,7 @@ TEST(bad_attributes_are_refused)
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_OWNER, 2, 0));
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_OWNER, 8, 0));
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_ID, 8, 0));
-		ASSERT_STRNE("", got.why);
+		SAME(true, strlen(got.why) > 0);
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_RANK, 4, 0));
 		SAME(-EINVAL, with_attribute(sock, command, SHMBELL_A_MAX + 1, 4, 0));
 	}
@@ -483,7 +483,7 @@ TEST(subscribers_are_bounded_and_go_with_their_socket)
 		for (int i = 0; i < SHMBELL_MAX_USER_SUBSCRIBERS; i++)
 			SAME(0, subscribe(last = client()));
 		SAME(-ENOSPC, subscribe(extra = client()));
-		ASSERT_STREQ("shmbell: this user has too many subscribers", got.why);
+		SAME(0, strcmp("shmbell: this user has too many subscribers", got.why));
 		nl_socket_free(extra);
 	}
 	become(TEAM, TEAM, TEAM);
