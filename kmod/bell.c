@@ -132,9 +132,7 @@ int shmbell_target_check(const struct shmbell_region *region, const struct shmbe
 	for (word = 0; word < ARRAY_SIZE(target->ranks); word++) {
 		u64 bits = target->ranks[word];
 
-		if (!bits)
-			continue;
-		if (word * 64 + fls64(bits) > region->shape.ranks)
+		if (bits && word * 64 + fls64(bits) > region->shape.ranks)
 			return -EINVAL;
 		count += hweight64(bits);
 	}

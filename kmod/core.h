@@ -14,7 +14,7 @@
  * rings a bell. So neither is done under the slot lock, and a ring that comes from an eventfd
  * takes only the slot lock and leaves the rest to slot->work.
  *
- * No lock is held while user memory is touched, since a user can stall a page fault for ever.
+ * None of them is held while user memory is touched, since a user can stall a page fault for ever.
  */
 #ifndef SHMBELL_CORE_H
 #define SHMBELL_CORE_H
@@ -206,9 +206,7 @@ static __always_inline int shmbell_copy_grown_arg(void *arg, size_t least, size_
 		err = -E2BIG;
 	else
 		err = copy_struct_from_user(arg, size, user, user_size);
-	if (err)
-		return err;
-	return ((u32 *)arg)[1] & ~known ? -EOPNOTSUPP : 0;
+	return err ?: ((u32 *)arg)[1] & ~known ? -EOPNOTSUPP : 0;
 }
 
 static __always_inline int shmbell_copy_arg(void *arg, size_t size, const void __user *user,

@@ -142,12 +142,9 @@ static void export_vunmap(struct dma_buf *dmabuf, void *address)
 static int export_vmap(struct dma_buf *dmabuf, struct iosys_map *map)
 {
 	struct range_export *range = dmabuf->priv;
-	void *address = vmap(range->pages, range->count, VM_MAP, PAGE_KERNEL);
 
-	if (!address)
-		return -ENOMEM;
-	iosys_map_set_vaddr(map, address);
-	return 0;
+	iosys_map_set_vaddr(map, vmap(range->pages, range->count, VM_MAP, PAGE_KERNEL));
+	return map->vaddr ? 0 : -ENOMEM;
 }
 
 static void export_vunmap(struct dma_buf *dmabuf, struct iosys_map *map)
@@ -219,7 +216,7 @@ static struct range_export *export_create(struct file *memory, loff_t offset, pg
 {
 	struct shmbell_quota *quota = shmbell_quota_charge(current_euid(), 0, export_cost(count));
 	struct range_export *range;
-	long ret;
+	long pause = 1; /* in jiffies */
 
 	if (IS_ERR(quota))
 		return ERR_CAST(quota);
@@ -234,14 +231,27 @@ static struct range_export *export_create(struct file *memory, loff_t offset, pg
 	mutex_init(&range->lock);
 	INIT_LIST_HEAD(&range->mapped);
 
-	for (; range->pinned < count; range->pinned += ret) {
-		ret = pin_some(memory, offset + ((loff_t)range->pinned << PAGE_SHIFT),
-			       count - range->pinned, range->pages + range->pinned);
-		if (ret < 0) {
+	while (range->pinned < count) {
+		/* Two pins of a page keep each other from moving it, so exports take turns. */
+		long ret = down_write_killable(&file_inode(memory)->i_rwsem);
+
+		if (!ret) {
+			ret = pin_some(memory, offset + ((loff_t)range->pinned << PAGE_SHIFT),
+				       count - range->pinned, range->pages + range->pinned);
+			inode_unlock(file_inode(memory));
+		}
+		if (ret > 0) {
+			range->pinned += ret;
+			pause = 1;
+			cond_resched();
+		} else if (ret == -ENOMEM && pause < HZ) {
+			/* A fault on the page can be in the way too, for a moment. */
+			schedule_timeout_killable(pause);
+			pause *= 2;
+		} else {
 			export_free(range);
 			return ERR_PTR(ret);
 		}
-		cond_resched();
 	}
 	return range;
 }

@@ -15,9 +15,8 @@
 static int node_info(void __user *user)
 {
 	struct shmbell_ioc_info arg;
-	int err;
+	int err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
 
-	err = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
 	if (err)
 		return err;
 	arg.features = SHMBELL_INFO_RAM |

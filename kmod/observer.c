@@ -35,9 +35,8 @@ int shmbell_observe(struct shmbell_ioc_observe __user *user)
 	struct shmbell_region *region;
 	struct shmbell_ioc_observe arg;
 	kuid_t owner;
-	int ret;
+	int ret = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
 
-	ret = shmbell_copy_arg(&arg, sizeof(arg), user, 0);
 	if (ret)
 		return ret;
 	owner = shmbell_user(current_cred(), arg.owner);

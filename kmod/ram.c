@@ -136,11 +136,10 @@ static int ram_reserve(struct address_space *mapping, pgoff_t pages)
 int shmbell_ram_create(struct shmbell_region *region)
 {
 	u64 pages = ((region->shape.bytes - 1) >> PAGE_SHIFT) + 1;
-	struct shmbell_quota *quota;
+	struct shmbell_quota *quota = shmbell_quota_charge(region->owner, 1, pages);
 	struct file *file;
 	int err;
 
-	quota = shmbell_quota_charge(region->owner, 1, pages);
 	if (IS_ERR(quota))
 		return PTR_ERR(quota);
 	file = ram_file(region, pages);

@@ -81,7 +81,7 @@ static int rank_eventfd_in(struct shmbell_rank *rank, const struct shmbell_ioc_e
 /* The lock keeps the rank from ending meanwhile. */
 static int rank_eventfd(struct shmbell_rank *rank, bool in, const union rank_arg *arg)
 {
-	int err;
+	int err = -EINVAL;
 
 	if (shmbell_region_on_device(rank->region))
 		return -EOPNOTSUPP;
@@ -90,9 +90,8 @@ static int rank_eventfd(struct shmbell_rank *rank, bool in, const union rank_arg
 		err = -ESHUTDOWN;
 	else if (in)
 		err = rank_eventfd_in(rank, &arg->in);
-	else
-		err = arg->out.bells ? shmbell_output_bind(rank, arg->out.fd, arg->out.bells) :
-				       -EINVAL;
+	else if (arg->out.bells)
+		err = shmbell_output_bind(rank, arg->out.fd, arg->out.bells);
 	mutex_unlock(&rank->region->lock);
 	return err;
 }
@@ -234,10 +233,9 @@ static const struct file_operations rank_fops = {
 /* A file whose private data is a rank that has yet to join. */
 struct file *shmbell_rank_file(void)
 {
-	struct shmbell_rank *rank;
+	struct shmbell_rank *rank = kzalloc(sizeof(*rank), GFP_KERNEL_ACCOUNT);
 	struct file *file;
 
-	rank = kzalloc(sizeof(*rank), GFP_KERNEL_ACCOUNT);
 	if (!rank)
 		return ERR_PTR(-ENOMEM);
 	INIT_LIST_HEAD(&rank->inputs);

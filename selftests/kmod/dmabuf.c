@@ -315,6 +315,29 @@ TEST(its_pages_leave_the_memory_that_can_go_offline)
 	}
 }
 
+/* Each is in the way while another moves a page out of the memory that can go offline. */
+TEST(ranks_can_export_the_same_pages_at_once)
+{
+	const size_t sizes[] = { 4 * MIB, 16 * MIB };
+	_Atomic int *ready = map_scratch();
+	pid_t pids[RANKS];
+
+	for (int i = 0; i < 2; i++) {
+		for (int rank = 0; rank < RANKS; rank++) {
+			IN_CHILD(pids[rank])
+			{
+				int fd = join_bytes(rank, sizes[i]);
+
+				++*ready;
+				UNTIL(*ready >= (i + 1) * RANKS);
+				OK(export(fd, 0, sizes[i]));
+			}
+		}
+		for (int rank = 0; rank < RANKS; rank++)
+			SAME(0, reap(pids[rank]));
+	}
+}
+
 static struct shmbell_group *join_group(const char *address)
 {
 	const struct shmbell_config config = {
