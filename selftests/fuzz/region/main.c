@@ -212,12 +212,13 @@ void fuzz(struct input *input)
 	program = input;
 	steps = 0;
 	choose_sizes(input);
-	vandal_reset();
 	stopwatch_reset();
 	world_create(&config);
 	while (input->left)
 		step(NULL);
 	for (uint32_t i = 0; i < member_count; i++)
 		end(&members[i]);
+	/* It points into the region, and would strike when the library runs again at exit. */
+	vandal_reset();
 	world_destroy();
 }
