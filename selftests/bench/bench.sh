@@ -1,12 +1,14 @@
 #!/bin/sh
 # SPDX-License-Identifier: MIT
-# `shmbell bench` and the peer comparison's report. Nothing here depends on speed.
+# `shmbell bench` and the peer comparison. Nothing here depends on speed.
 # shellcheck disable=SC2317 # check() calls the cases by name
 set -u
 export LC_ALL=C
 
 shmbell=${O:?set O to the build folder}/shmbell
-report=$(dirname "$0")/../../tools/bench/peers/report
+measure=$O/tools/bench/peers/measure
+peers=$(dirname "$0")/../../tools/bench/peers
+report=$peers/report
 tmp=$(mktemp -d)
 running=
 trap 'stop; rm -rf "$tmp"' EXIT
@@ -173,7 +175,7 @@ make_up_samples() {
 	samples latency:8 ucx 100 200 480
 	samples latency:8 openmpi 900 900 900
 	samples latency:8 openmpi/ucx 500 700 600
-	# Exactly on the target, with an even number of runs.
+	# An even number of runs.
 	samples latency:4M one-thread 400000 600000
 	samples latency:4M mpich 4000000 4000000
 	samples latency:4M mpich/copy 800000 1200000
@@ -184,35 +186,119 @@ make_up_samples() {
 	samples barrier:2 one-thread 70
 	samples module one-thread 11000 12000 13000
 	samples module eventfd 10000 10000 10000
-	# Judged by itself, not against the futex.
-	samples cpu:5ms one-thread 0.5 4 2
-	samples cpu:5ms futex 0.1 0.1 0.1
+	samples two-groups one-thread 3000
+	samples two-groups one-group 2000
+	samples cpu:500 one-thread 0.5 4 2
+	samples cpu:500 pipe 0.5 1 1
+	# A row that is not listed comes last, in the unit of its kind.
+	samples bursts:700 one-thread 3
+	samples bursts:700 pipe 2
 	samples tcp-bandwidth:4M one-thread 1900000000
 	samples tcp-bandwidth:4M ucx 2000000000
 	samples tcp-bandwidth:4M ucx/blocking 1000000000
-	# It has no target.
 	samples tcp-barrier:4 one-thread 50000
 	samples tcp-barrier:4 openmpi 40000
 }
 
 report_is_right() {
 	"$report" "$tmp/samples" >"$tmp/out" && diff - "$tmp/out" <<'EOF'
-| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio | Must | Aim |
-|---|--:|--:|--:|--:|--:|--:|--:|---|---|
-| 8 B latency | 300 ns | 400 ns | 200 ns | 600 ns (ucx) |  |  | 0.80× (0.75–1.50) | 0.85× met | 0.7× **missed** |
-| 4 MiB latency | 500 µs |  |  |  | 1.00 ms (copy) |  | 0.50× (0.50–0.50) | 0.5× met | 0.3× **missed** |
-| 8 B message rate | 30.0 M/s |  | 10.0 M/s (blocking) |  |  |  | 3.00× (2.00–4.50) | 2× met | 4× **missed** |
-| Barrier, 2 ranks | 70.0 ns |  |  |  |  |  |  | 0.7× unmeasured | 0.4× unmeasured |
-| A bell on kernel: (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) | 1.0× **missed** | 0.8× **missed** |
-| Receiver's CPU at 200 messages a second | 2.00% |  |  |  |  | 0.10% (futex) |  | 3% met | 1% **missed** |
-| ucx: over TCP, bandwidth at 4 MiB | 1.90 GB/s |  | 2.00 GB/s |  |  |  | 0.95× (0.95–0.95) | 0.9× met | 1.0× **missed** |
-| ucx: over TCP, barrier of 4 | 50.0 µs |  |  | 40.0 µs |  |  | 1.25× (1.25–1.25) |  |  |
+| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio |
+|---|--:|--:|--:|--:|--:|--:|--:|
+| 8 B latency | 300 ns | 400 ns | 200 ns | 600 ns (ucx) |  |  | 0.80× (0.75–1.50) |
+| 4 MiB latency | 500 µs |  |  |  | 1.00 ms (copy) |  | 0.50× (0.50–0.50) |
+| 8 B message rate | 30.0 M/s |  | 10.0 M/s (blocking) |  |  |  | 3.00× (2.00–4.50) |
+| Barrier, 2 ranks | 70.0 ns |  |  |  |  |  |  |
+| A bell on kernel: (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) |
+| 8 B latency on one CPU, through two groups | 3.00 µs |  |  |  |  | 2.00 µs (one-group) | 1.50× (1.50–1.50) |
+| Receiver's CPU at 500 messages a second | 2.00% |  |  |  |  | 1.00% (pipe) | 2.00× (1.00–4.00) |
+| ucx: over TCP, bandwidth at 4 MiB | 1.90 GB/s |  | 2.00 GB/s |  |  |  | 0.95× (0.95–0.95) |
+| ucx: over TCP, barrier of 4 | 50.0 µs |  |  | 40.0 µs |  |  | 1.25× (1.25–1.25) |
+| bursts:700 | 3.00% |  |  |  |  | 2.00% (pipe) | 1.50× (1.50–1.50) |
 
 - Machine: abacus <&>.
 - shmbell 9.9 on memfd: unless a row says otherwise, against A 1, B 2.
 - Medians of 3 interleaved runs of 5 ms. A ratio is the median of the runs' ratios, with their range.
 - Meanwhile a cache line took 90.0 ns between the two cores (30.0 ns to 100 ns).
 EOF
+}
+
+make_up_base_samples() {
+	printf '# %s\n' 'machine: abacus' 'shmbell: 9.9 on memfd:' 'time: 5 ms' 'base: abc1234'
+	samples latency:8 one-thread 80 300 360
+	samples latency:8 base/one-thread 100 200 480
+	samples latency:8 thread-safe 400 440 480
+	samples latency:8 base/thread-safe 400 400 400
+	samples timers one-thread 9000000
+	samples timers base/one-thread 10000000
+}
+
+base_report_is_right() {
+	make_up_base_samples | "$report" /dev/stdin >"$tmp/out" && diff - "$tmp/out" <<'END'
+| Work | shmbell | At abc1234 | Ratio | Thread-safe | At abc1234 | Ratio |
+|---|--:|--:|--:|--:|--:|--:|
+| 8 B latency | 300 ns | 200 ns | 0.80× (0.75–1.50) | 440 ns | 400 ns | 1.10× (1.00–1.20) |
+| Starting and stopping 100,000 timers | 9.00 ms | 10.0 ms | 0.90× (0.90–0.90) |  |  |  |
+
+- Machine: abacus.
+- shmbell 9.9 on memfd: unless a row says otherwise, against commit abc1234.
+- Medians of 3 interleaved runs of 5 ms. A ratio is the median of the runs' ratios, with their range.
+END
+}
+
+# fake_measure FOLDER FIGURE: a measuring program that always gives FIGURE.
+fake_measure() {
+	mkdir -p "$1"
+	cat >"$1/measure" <<-END
+		#!/bin/sh
+		[ "\$1" = --about ] && echo '9.9 memfd: 0 1' || echo "row 1 subject $2"
+	END
+	chmod +x "$1/measure"
+}
+
+base_takes_turns_and_is_the_only_peer() {
+	fake_measure "$tmp/today" 100 && fake_measure "$tmp/abc1234" 200 &&
+		"$peers/collect" --base "$tmp/abc1234" "$tmp/today" 2 1 latency:8 >"$tmp/out" &&
+		grep -x '# base: abc1234' "$tmp/out" || return
+	grep -v '^#\|^bell' "$tmp/out" >"$tmp/taken"
+	diff - "$tmp/taken" <<-END
+		latency:8 1 one-thread 100
+		latency:8 1 base/one-thread 200
+		latency:8 1 thread-safe 100
+		latency:8 1 base/thread-safe 200
+		latency:8 2 base/one-thread 200
+		latency:8 2 thread-safe 100
+		latency:8 2 base/thread-safe 200
+		latency:8 2 one-thread 100
+	END
+}
+
+# An unknown row, given last, ends collect before it measures. It must be the first that it names.
+collect_knows_every_listed_row() {
+	fake_measure "$tmp/today" 100 || return
+	# shellcheck disable=SC2046 # a list of words
+	! "$peers/collect" "$tmp/today" 1 1 $(awk '!/^#/ { print $1 }' "$peers/rows") speed \
+		2>"$tmp/err" && grep -x "collect: unknown row 'speed'" "$tmp/err"
+}
+
+# check_measure NAME COMMAND...: a case that needs the real measuring program.
+check_measure() {
+	if "$measure" --about >/dev/null 2>&1; then
+		check "$@"
+	else
+		echo "ok $((count += 1)) $1 # SKIP needs iceoryx, libevent and two CPUs"
+	fi
+}
+
+# row_is_measured ROW PEER
+row_is_measured() {
+	"$measure" -t 10ms "$1" one-thread thread-safe "$2" >"$tmp/out" &&
+		"$report" "$tmp/out" | grep "($2) | [0-9.]*× "
+}
+
+# 100 messages at 2,000 a second take 50 ms, and as many come before them as a warm-up.
+sender_keeps_to_the_rate() {
+	began=$(date +%s%N)
+	"$measure" -t 50ms pauses:2000 pipe && [ $(($(date +%s%N) - began)) -ge 95000000 ]
 }
 
 report_refuses_a_bad_sample() {
@@ -251,7 +337,16 @@ check 'a killed child whose partner cannot tell is reported' killed_child_is_rep
 check 'a killed command leaves no process' killed_command_leaves_nothing
 check 'a region in use is left alone' region_in_use_is_left_alone
 make_up_samples >"$tmp/samples"
-check 'the report has the right medians, ratios and verdicts' report_is_right
+check 'the report has the right medians and ratios' report_is_right
+check 'the report sets each form against the same at the base' base_report_is_right
+check 'a base takes turns with us and is the only peer' base_takes_turns_and_is_the_only_peer
+check 'collect knows every listed row' collect_knows_every_listed_row
+for row in cpu:5000 bursts:5000 pauses:10000 server:5000; do
+	check_measure "$row is measured beside a pipe" row_is_measured $row pipe
+done
+check_measure 'two groups are measured beside one' row_is_measured two-groups one-group
+check_measure 'waking is measured beside a futex' row_is_measured wake:1ms futex
+check_measure 'the sender keeps to the rate' sender_keeps_to_the_rate
 check 'the report refuses a bad sample' report_refuses_a_bad_sample
 check 'the plot puts the points in the right places' plot_is_right
 echo "1..$count"

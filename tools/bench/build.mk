@@ -17,13 +17,29 @@ BENCH_LINT_FLAGS = -Iuapi $(BENCH_ICEORYX) $(call bench_mpi_includes,openmpi)
 
 $(BENCH_PEERS)/loan.o: PART_FLAGS = $(BENCH_ICEORYX)
 
-$(BENCH_MEASURE): $(patsubst %,$(BENCH_PEERS)/%.o,measure crowd loan module sparse) \
-		$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
-		$(patsubst %,$(O)/tools/shmbell/%.o,message options units) $(LIB_STATIC)
-	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -levent_core -liceoryx_binding_c
+BENCH_MEASURE_OBJECTS := \
+	$(patsubst %,$(BENCH_PEERS)/%.o,measure crowd loan loop module sparse telemetry) \
+	$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
+	$(patsubst %,$(O)/tools/shmbell/%.o,message options units)
+BENCH_MEASURE_LIBS := $(LIB_LIBS) -levent_core -liceoryx_binding_c
 
-$(BENCH_MEASURE): $(BENCH_PEERS)/loop.o $(BENCH_PEERS)/telemetry.o
+$(BENCH_MEASURE): $(BENCH_MEASURE_OBJECTS) $(LIB_STATIC)
+	$(call say,LD)
+	$(Q)$(LINK) -o $@ $^ $(BENCH_MEASURE_LIBS)
+
+# BASE names a commit. Its library is built by its own Makefile, in a folder named for its hash,
+# and linked with today's measuring code.
+BENCH_BASE = $(O)/base/$(or $(shell git rev-parse --verify --quiet --short '$(BASE)^{commit}'), \
+	$(error BASE=$(BASE) is not a commit of this repository))
+
+$(O)/base/%/build/libshmbell.a:
+	$(Q)mkdir -p $(O)/base/$*
+	$(Q)git archive $* Makefile lib uapi | tar -x -C $(O)/base/$*
+	$(Q)$(MAKE) -C $(O)/base/$* O=build build/libshmbell.a
+
+$(O)/base/%/measure: $(BENCH_MEASURE_OBJECTS) $(O)/base/%/build/libshmbell.a
+	$(call say,LD)
+	$(Q)$(LINK) -o $@ $^ $(BENCH_MEASURE_LIBS)
 
 $(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c
 	$(call say,CC)
@@ -59,21 +75,24 @@ BENCH_PLOT_ROWS := $(addprefix latency:,8 64 512 4K 16K 64K 512K 4M)
 bench-programs: $(BENCH_MEASURE) $(BENCH_MPI)
 	@:
 
-bench-peers: ## compare with UCX, Open MPI, MPICH and iceoryx (ROWS, RUNS, MS)
-	$(Q)tools/packaging/install-packages bench
-	$(Q)$(MAKE) bench-programs
-	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(ROWS) >$(O)/bench-peers.partial
-	$(Q)mv $(O)/bench-peers.partial $(O)/bench-peers.samples
-	$(Q)tools/bench/peers/report $(O)/bench-peers.samples
+BENCH_RESULT = $(O)/bench-$(if $(BASE),base,peers)
 
-bench-plot: ## measure latency by size, with the peers, and draw docs/latency.svg (RUNS, MS)
+bench-peers: ## compare with UCX, Open MPI, MPICH and iceoryx, or with commit BASE (ROWS, RUNS, MS)
+	$(Q)tools/packaging/install-packages bench
+	$(Q)$(MAKE) $(if $(BASE),$(BENCH_MEASURE) $(BENCH_BASE)/measure,bench-programs)
+	$(Q)tools/bench/peers/collect $(if $(BASE),--base $(BENCH_BASE)) $(BENCH_PEERS) $(RUNS) $(MS) \
+		$(ROWS) >$(BENCH_RESULT).partial
+	$(Q)mv $(BENCH_RESULT).partial $(BENCH_RESULT).samples
+	$(Q)tools/bench/peers/report $(BENCH_RESULT).samples
+
+bench-plot: ## plot latency by size, with the peers, in docs/reference/latency.svg (RUNS, MS)
 	$(Q)tools/packaging/install-packages bench
 	$(Q)$(MAKE) bench-programs
 	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(BENCH_PLOT_ROWS) \
 		>$(O)/bench-plot.partial
 	$(Q)mv $(O)/bench-plot.partial $(O)/bench-plot.samples
 	$(Q)tools/bench/peers/report --plot $(O)/bench-plot.samples >$(O)/latency.svg
-	$(Q)cp $(O)/latency.svg docs/latency.svg
+	$(Q)cp $(O)/latency.svg docs/reference/latency.svg
 
 BENCH_SCALE := $(O)/tools/bench/scale/scale
 

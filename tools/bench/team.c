@@ -186,6 +186,8 @@ int team_run(const struct work *work, const struct job *job, double *figure,
 		own.members = 1;
 	if (work->traits & WORK_NO_IDLERS)
 		own.idlers = 0;
+	if (work->traits & WORK_ONE_CPU)
+		own.cpus.second = own.cpus.first;
 	error[0] = '\0';
 
 	/* If it was inherited as ignored, the kernel would discard the members' statuses. */
@@ -195,6 +197,8 @@ int team_run(const struct work *work, const struct job *job, double *figure,
 	if (ret)
 		goto explain;
 	self = (struct member){ .job = &own, .scratch = board->scratch };
+	for (int i = 0; i < TEAM_MAX_FDS; i++)
+		self.fds[i] = -1;
 	ret = work->open_fds ? work->open_fds(self.fds) : 0;
 	if (ret)
 		goto unmap;
@@ -206,10 +210,8 @@ int team_run(const struct work *work, const struct job *job, double *figure,
 		end_members(&team);
 	*figure = board->figure;
 
-	if (work->open_fds) {
-		close(self.fds[0]);
-		close(self.fds[1]);
-	}
+	for (int i = 0; i < TEAM_MAX_FDS && self.fds[i] >= 0; i++)
+		close(self.fds[i]);
 	self.job = NULL;
 unmap:
 	munmap(board, sizeof(*board));

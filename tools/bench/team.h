@@ -11,6 +11,7 @@
 #include "timing.h"
 
 #define TEAM_MAX_MEMBERS 256
+#define TEAM_MAX_FDS 4
 #define TEAM_SCRATCH_BYTES 256
 #define TEAM_ERROR_BYTES 768
 
@@ -24,7 +25,8 @@ struct job {
 	int members; /* those that do timed work. Two get a CPU each; more share both */
 	int idlers; /* further members, which are numbered last and share both CPUs */
 	size_t bytes;
-	int64_t silence_ns; /* between sparse messages, or samples */
+	int64_t silence_ns; /* between sparse messages on average, or between samples */
+	int pattern; /* how sparse messages are spaced: an enum sparse_pattern */
 	int64_t time_ns;
 	struct cpus cpus;
 };
@@ -33,14 +35,14 @@ struct member {
 	const struct job *job;
 	int number;
 	void *scratch; /* zeroed memory that all members share, on cache lines of its own */
-	int fds[2]; /* from the work's open_fds */
+	int fds[TEAM_MAX_FDS]; /* from the work's open_fds; -1 where it opened none */
 };
 
 /* How one subject does one row's work. */
 struct work {
 	const char *row, *subject;
 	double (*run)(const struct member *member); /* in each member; member 0 gives the figure */
-	int (*open_fds)(int fds[2]); /* optional, before the members start; returns -errno */
+	int (*open_fds)(int *fds); /* optional, before the members start; returns -errno */
 	uint32_t join_flags;
 	uint32_t traits;
 };
@@ -48,6 +50,7 @@ struct work {
 #define WORK_ALONE (1U << 0) /* has one member */
 #define WORK_SPINS (1U << 1) /* means nothing on one CPU */
 #define WORK_NO_IDLERS (1U << 2) /* is what a job with idlers is compared with */
+#define WORK_ONE_CPU (1U << 3) /* has all its members on the first CPU */
 
 /* Returns 0 and the figure, or -1 and a sentence in @error. No member outlives the call. */
 int team_run(const struct work *work, const struct job *job, double *figure,

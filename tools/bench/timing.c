@@ -34,6 +34,15 @@ void timing_sleep(int64_t ns)
 		;
 }
 
+void timing_sleep_until(int64_t monotonic_ns)
+{
+	struct timespec due = { .tv_sec = monotonic_ns / NS_PER_S,
+				.tv_nsec = monotonic_ns % NS_PER_S };
+
+	while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR)
+		;
+}
+
 static int64_t time_batch(loop_fn *loop, void *context)
 {
 	int64_t start;

@@ -12,6 +12,7 @@ typedef void loop_fn(void *context, uint64_t count);
 
 int64_t timing_clock(clockid_t clock);
 void timing_sleep(int64_t ns);
+void timing_sleep_until(int64_t monotonic_ns);
 
 /* All members call these together. Member 0's clock decides how many steps they take. */
 void timing_warm_up(loop_fn *loop, void *context, int64_t time_ns);

@@ -12,8 +12,7 @@ function figure(row, subject,    ns) {
 	return sprintf(ns < 99950 ? "%.1f µs" : "%.0f µs", ns / 1e3)
 }
 
-# The target is an upper bound, but a lower one for rates.
-function print_row(row, title, target,    peer, run, ratio, list, verdict) {
+function print_row(row, title,    peer, run, ratio, list) {
 	peer = best_setting(row, "tcp", 1)
 	for (run = 1; run <= runs; run++) {
 		if (!((row, "shmbell", run) in sample && (row, peer, run) in sample))
@@ -24,18 +23,15 @@ function print_row(row, title, target,    peer, run, ratio, list, verdict) {
 	printf "| %s | %s | %s | %s | ", title, figure(row, "shmbell"), figure(row, "tcp"),
 	       figure(row, "tcp/polling")
 	ratio = median(list)
-	if (target)
-		verdict = target "× " ((is_rate(row) ? ratio >= target : ratio <= target) ? \
-				       "met" : "**missed**")
-	printf "%.3g× (%.3g–%.3g) | %s |\n", ratio, lowest, highest, verdict
+	printf "%.3g× (%.3g–%.3g) |\n", ratio, lowest, highest
 }
 
 END {
-	print "| Work, emulated | shmbell | TCP | TCP, polling | Ratio to the better | Target |"
-	print "|---|--:|--:|--:|--:|---|"
-	print_row("round-trip", "8 B round trip", 0.2)
-	print_row("stream", "Stream of 1 MiB messages", 5)
-	print_row("frames", "1 MiB frames, written and read in full; ours are loans", 5)
+	print "| Work, emulated | shmbell | TCP | TCP, polling | Ratio to the better |"
+	print "|---|--:|--:|--:|--:|"
+	print_row("round-trip", "8 B round trip")
+	print_row("stream", "Stream of 1 MiB messages")
+	print_row("frames", "1 MiB frames, written and read in full; ours are loans")
 	print_row("sparse", "8 B round trip after 5 ms of silence")
 	printf "\n- QEMU %s without KVM, on %s.\n", about["qemu"], about["machine"]
 	printf "- Medians of %d interleaved run%s of %s. ", runs, runs == 1 ? "" : "s", about["time"]

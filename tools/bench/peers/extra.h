@@ -8,16 +8,28 @@
 /* crowd.c */
 double crowd_pthread_barrier(const struct member *member);
 double crowd_idle_latency(const struct member *member);
+double crowd_one_group(const struct member *member);
+double crowd_two_groups(const struct member *member);
 
 /* loan.c */
 double loan_group(const struct member *member);
 double loan_iceoryx(const struct member *member);
 
 /* sparse.c */
+enum sparse_pattern {
+	SPARSE_EVEN,
+	SPARSE_BURSTS, /* ten back to back, then silence */
+	SPARSE_PAUSES, /* a hundred evenly spaced, then both sides pause */
+	SPARSE_ANSWERED, /* evenly spaced, and the sender waits for an answer to each */
+};
+
+#define SPARSE_MAX_RATE 15000 /* messages a second; the pauses would leave no time for many more */
+
+int sparse_open_pipes(int fds[4]);
 double sparse_group_wake(const struct member *member);
 double sparse_group_cpu(const struct member *member);
 double sparse_futex_wake(const struct member *member);
-double sparse_futex_cpu(const struct member *member);
+double sparse_pipe_cpu(const struct member *member);
 
 /* module.c */
 int module_open_eventfds(int fds[2]);

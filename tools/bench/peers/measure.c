@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* Take samples of one row of the comparison. Not installed. */
+/*
+ * Take samples of one row of the comparison. Not installed.
+ *
+ * `make bench-peers BASE=COMMIT` links this program with an earlier library, so all of it must
+ * keep to the API of version 1.0.0.
+ */
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,7 +27,11 @@ static const char usage[] =
 	"  idle:RANKS      ns          pair\n"
 	"  loan:SIZE       ns          iceoryx\n"
 	"  wake:SILENCE    ns          futex\n"
-	"  cpu:SILENCE     %           futex\n"
+	"  cpu:RATE        %           pipe\n"
+	"  bursts:RATE     %           pipe\n"
+	"  pauses:RATE     %           pipe\n"
+	"  server:RATE     %           pipe\n"
+	"  two-groups      ns          one-group\n"
 	"  sampled:PERIOD  messages/s  off\n"
 	"  stalled:PERIOD  KiB         first-drop\n"
 	"  timers          ns          only one-thread and libevent\n"
@@ -47,7 +56,12 @@ static const struct work extra_works[] = {
 	{ "wake", "futex", .run = sparse_futex_wake },
 	{ "cpu", "one-thread", .run = sparse_group_cpu, .join_flags = SHMBELL_ONE_THREAD },
 	{ "cpu", "thread-safe", .run = sparse_group_cpu },
-	{ "cpu", "futex", .run = sparse_futex_cpu },
+	{ "cpu", "pipe", .run = sparse_pipe_cpu, .open_fds = sparse_open_pipes },
+	{ "two-groups", "one-thread", .run = crowd_two_groups, .join_flags = SHMBELL_ONE_THREAD,
+	  .traits = WORK_ONE_CPU },
+	{ "two-groups", "thread-safe", .run = crowd_two_groups, .traits = WORK_ONE_CPU },
+	{ "two-groups", "one-group", .run = crowd_one_group, .join_flags = SHMBELL_ONE_THREAD,
+	  .traits = WORK_ONE_CPU },
 	{ "sampled", "one-thread", .run = telemetry_rate, .join_flags = SHMBELL_ONE_THREAD },
 	{ "sampled", "thread-safe", .run = telemetry_rate },
 	{ "sampled", "off", .run = group_rate, .join_flags = SHMBELL_ONE_THREAD },
@@ -70,6 +84,24 @@ static const struct work extra_works[] = {
 	{ 0 },
 };
 
+/* These rows all do the work of "cpu", each with its own pattern. */
+static const char *const cpu_rows[] = {
+	[SPARSE_EVEN] = "cpu",
+	[SPARSE_BURSTS] = "bursts",
+	[SPARSE_PAUSES] = "pauses",
+	[SPARSE_ANSWERED] = "server",
+};
+
+/* The pattern of a row that measures the receiver's CPU, or -1 for any other. */
+static int pattern_of(const char *kind)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(cpu_rows); i++) {
+		if (!strcmp(kind, cpu_rows[i]))
+			return (int)i;
+	}
+	return -1;
+}
+
 /* Put the row's argument into @job, and its name into @kind. */
 static void parse_row(const char *row, char *kind, size_t capacity, struct job *job)
 {
@@ -77,7 +109,11 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 	const char *argument = *colon ? colon + 1 : "";
 
 	snprintf(kind, capacity, "%.*s", (int)(colon - row), row);
-	if (!strcmp(kind, "latency") || !strcmp(kind, "fresh") || !strcmp(kind, "rate"))
+	job->pattern = pattern_of(kind);
+	if (job->pattern >= 0)
+		job->silence_ns =
+			NS_PER_S / (int64_t)cli_parse_count(kind, argument, 1, SPARSE_MAX_RATE);
+	else if (!strcmp(kind, "latency") || !strcmp(kind, "fresh") || !strcmp(kind, "rate"))
 		job->bytes = cli_parse_size(kind, argument, 1, JOB_MAX_BYTES);
 	else if (!strcmp(kind, "loan"))
 		job->bytes = cli_parse_size(kind, argument, sizeof(uint64_t), JOB_MAX_BYTES);
@@ -85,7 +121,7 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 		job->members = (int)cli_parse_count(kind, argument, 2, TEAM_MAX_MEMBERS);
 	else if (!strcmp(kind, "idle"))
 		job->idlers = (int)cli_parse_count(kind, argument, 2, TEAM_MAX_MEMBERS) - 2;
-	else if (!strcmp(kind, "wake") || !strcmp(kind, "cpu"))
+	else if (!strcmp(kind, "wake"))
 		job->silence_ns = cli_parse_time(kind, argument, 1, NS_PER_S);
 	else if (!strcmp(kind, "sampled") || !strcmp(kind, "stalled"))
 		job->silence_ns = cli_parse_time(kind, argument, NS_PER_MS / 10, NS_PER_S);
@@ -100,7 +136,7 @@ static double sample(const char *kind, const char *subject, const struct job *jo
 	double figure;
 
 	if (!work)
-		work = work_find(extra_works, kind, subject);
+		work = work_find(extra_works, job->pattern >= 0 ? "cpu" : kind, subject);
 	if (!work)
 		cli_usage_error("row '%s' has no subject '%s'", kind, subject);
 	if (team_run(work, job, &figure, error))

@@ -1,20 +1,18 @@
 # SPDX-License-Identifier: MIT
-# Prints the comparison as Markdown. Follows samples.awk; the variable targets names that file.
+# Prints the comparison as Markdown. Follows samples.awk; the variable rows_file names ./rows.
 
-function read_targets(    line, field) {
-	while ((getline line <targets) > 0) {
-		if (line ~ /^#/ || split(line, field, " ") < 5)
+function read_rows(    line, field) {
+	while ((getline line <rows_file) > 0) {
+		if (line ~ /^#/ || split(line, field, " ") < 3)
 			continue
 		order[++order_count] = field[1]
 		units[field[1]] = field[2]
-		must[field[1]] = field[3]
-		aim[field[1]] = field[4]
-		sub(/^[^ ]+ +[^ ]+ +[^ ]+ +[^ ]+ +/, "", line)
+		sub(/^[^ ]+ +[^ ]+ +/, "", line)
 		titles[field[1]] = line
 	}
 }
 
-# A row without targets has the unit of the others of its kind.
+# A row that is not listed has the unit of the others of its kind.
 function unit_of(row,    i) {
 	for (i = 1; i <= order_count; i++)
 		if (index(order[i] ":", substr(row, 1, index(row ":", ":") - 1) ":") == 1)
@@ -80,35 +78,51 @@ function hardest_ratios(row, ours,    i, list, hardest) {
 	return hardest
 }
 
-function target_cell(targets_of_kind, row, value) {
-	if (!(row in targets_of_kind) || targets_of_kind[row] == "-")
+function ratio_cell(list,    value) {
+	if (list == "")
 		return ""
-	return targets_of_kind[row] (unit == "%" ? "%" : "×") " " \
-	       (value == "" ? "unmeasured" : \
-		sense * value <= sense * targets_of_kind[row] ? "met" : "**missed**")
+	value = median(list)
+	return sprintf("%.2f× (%.2f–%.2f)", value, lowest, highest)
 }
 
-function print_row(row,    ours, list, value, ratio) {
+function peer_cells(row) {
+	return sprintf("%s | %s | %s | %s | %s | %s | %s", figure(row, "one-thread"),
+		       figure(row, "thread-safe"), peer_cell(row, "ucx"), peer_cell(row, "openmpi"),
+		       peer_cell(row, "mpich"), other_cell(row),
+		       ratio_cell(hardest_ratios(row, "one-thread")))
+}
+
+# One of our two forms, beside the same form of the earlier commit's library.
+function base_cells(row, form) {
+	return figure(row, form) " | " figure(row, "base/" form) " | " \
+	       ratio_cell(ratios(row, form, "base/" form))
+}
+
+function print_row(row,    cells) {
 	unit = unit_of(row)
 	sense = unit ~ /\/s$/ ? -1 : 1
-	ours = "one-thread"
-	value = ratio = ""
-	if (unit == "%") {
-		if ((row, ours) in series)
-			value = median(series[row, ours])
-	} else if ((list = hardest_ratios(row, ours)) != "") {
-		value = median(list)
-		ratio = sprintf("%.2f× (%.2f–%.2f)", value, lowest, highest)
+	if ("base" in about)
+		cells = base_cells(row, "one-thread") " | " base_cells(row, "thread-safe")
+	else
+		cells = peer_cells(row)
+	printf "| %s | %s |\n", (row in titles) ? titles[row] : row, cells
+}
+
+function print_heading() {
+	if ("base" in about) {
+		printf "| Work | shmbell | At %s | Ratio | Thread-safe | At %s | Ratio |\n",
+		       about["base"], about["base"]
+		print "|---|--:|--:|--:|--:|--:|--:|"
+	} else {
+		print "| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio |"
+		print "|---|--:|--:|--:|--:|--:|--:|--:|"
 	}
-	printf "| %s | %s | %s | %s | %s | %s | %s | %s | %s | %s |\n",
-	       row in titles ? titles[row] : row, figure(row, ours), figure(row, "thread-safe"),
-	       peer_cell(row, "ucx"), peer_cell(row, "openmpi"), peer_cell(row, "mpich"),
-	       other_cell(row), ratio, target_cell(must, row, value), target_cell(aim, row, value)
 }
 
 function print_setup(    line) {
 	printf "\n- Machine: %s.\n", about["machine"]
-	printf "- shmbell %s unless a row says otherwise, against %s.\n", about["shmbell"], about["peers"]
+	printf "- shmbell %s unless a row says otherwise, against %s.\n", about["shmbell"],
+	       ("base" in about) ? "commit " about["base"] : about["peers"]
 	printf "- Medians of %d interleaved run%s of %s. ", runs, runs == 1 ? "" : "s", about["time"]
 	print "A ratio is the median of the runs' ratios, with their range."
 	if (("bell", "cache-line") in series) {
@@ -119,9 +133,8 @@ function print_setup(    line) {
 }
 
 END {
-	read_targets()
-	print "| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio | Must | Aim |"
-	print "|---|--:|--:|--:|--:|--:|--:|--:|---|---|"
+	read_rows()
+	print_heading()
 	for (r = 1; r <= order_count; r++)
 		if (order[r] in subject_count)
 			print_row(order[r])
