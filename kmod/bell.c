@@ -209,7 +209,7 @@ static int wait_locked(struct shmbell_rank *rank, const struct shmbell_ioc_wait 
 		if (!time_left)
 			return -ETIMEDOUT;
 		if (signal_pending(current))
-			return -ERESTARTSYS;
+			return arg->flags & SHMBELL_WAIT_EVENTS ? -ERESTARTNOHAND : -ERESTARTSYS;
 		rank->slot->sleeps++;
 		__add_wait_queue(queue, &sleeper.entry);
 		__set_current_state(TASK_INTERRUPTIBLE);

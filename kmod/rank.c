@@ -59,7 +59,7 @@ static int rank_wait(struct shmbell_rank *rank, struct shmbell_ioc_wait *arg,
 		return -EFAULT;
 	err = rings ? rank_ring(rank, &arg->target, arg->deadline_ns) : 0;
 	err = err ?: shmbell_rank_wait(rank, arg);
-	if (err == -ERESTARTSYS && rings)
+	if ((err == -ERESTARTSYS || err == -ERESTARTNOHAND) && rings)
 		return -EINTR; /* a restart would ring again */
 	if (err && err != -ETIMEDOUT)
 		return err;

@@ -23,7 +23,7 @@ $(O)/selftests/%.o: PART_FLAGS = $(TEST_LINT_FLAGS)
 # Optimising the cases would take longer than running them.
 $(addsuffix .o,$(SUITE) $(KMOD_TESTS) $(TOOL_TESTS)): override CFLAGS += -O0
 
-$(O)/selftests/lib/features.o: docs/backends.md
+$(O)/selftests/lib/features.o: docs/reference/backends.md
 $(O)/selftests/lib/loop_uv: private SUITE_LIBS := -luv
 
 # Those that need only the core calls are also linked so that their ranks can be in other places.
@@ -46,9 +46,10 @@ $(SUITE) $(SUITE_PEER) $(REMOTE_SUITE) $(REMOTE)/agent: $(SUITE_SUPPORT) | $(LIB
 	$(Q)$(LINK) -o $@ $^ $(LIB_SHARED) -Wl,-rpath,$(abspath $(O)) -lm $(SUITE_LIBS)
 
 # These call the library's hidden functions.
-INSIDERS := selftests/lib/rut selftests/lib/telemetry_sender
+INSIDERS := selftests/lib/services selftests/lib/telemetry_sender
 $(INSIDERS:%=$(O)/%.o): PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(INSIDERS:%=$(O)/lint/%.ok): LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(O)/selftests/lib/services: $(filter $(O)/lib/base/% %/loop/service.o,$(LIB_OBJECTS))
 $(O)/selftests/lib/telemetry_sender: $(filter $(O)/lib/base/% $(O)/lib/loop/%,$(LIB_OBJECTS)) \
 	$(patsubst %,$(O)/lib/telemetry/%.o,endpoint pool sender wire)
 
@@ -104,7 +105,7 @@ test: ## run the tests, or ONLY='PART[/PROGRAM[/CASE]]...'
 	$(Q)$(MAKE) $(if $(V),,-s) -j$$(nproc) say= test-programs
 	$(Q)O=$(abspath $(O)) selftests/run $(ONLY)
 
-# Each part of it is a target of its own. See docs/reliability.md.
+# Each part of it is a target of its own. See docs/internals/reliability.md.
 LONG_TEST = SHMBELL_TEST_SECONDS=7000 $(MAKE) test
 
 .PHONY: test-long test-long-torture test-long-debug test-long-packages

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The steps by which stations share a device's header; see docs/layout.md. Any of them may write
- * rubbish, so each word is read once and checked.
+ * The steps by which stations share a device's header; see docs/reference/layout.md. Any of them
+ * may write rubbish, so each word is read once and checked.
  *
  * The barriers are the mandatory ones: other stations run even if this kernel has one CPU.
  */

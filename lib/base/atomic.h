@@ -34,4 +34,14 @@ static inline void cpu_relax(void)
 #endif
 }
 
+/* Start taking the line at @address from other cores. On x86 the builtin would only share it. */
+static inline void prefetch_for_write(const void *address)
+{
+#ifdef __x86_64__
+	__asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Which mappings are worth huge pages. See docs/memory.md. */
+/* Which mappings are worth huge pages. See docs/reference/memory.md. */
 #ifndef BASE_HUGE_H
 #define BASE_HUGE_H
 

@@ -51,6 +51,38 @@ static inline void *list_entry_at(const struct list *head, struct list *node, si
 	return node == head ? NULL : (char *)node - offset;
 }
 
+#define list_distance(type, member, key) \
+	((ptrdiff_t)offsetof(type, key) - (ptrdiff_t)offsetof(type, member))
+
+static inline uint64_t list_key(const struct list *node, ptrdiff_t distance)
+{
+	return *(const uint64_t *)(const void *)((const char *)node + distance);
+}
+
+/*
+ * The first node whose key is not below @key, or the head, in a list that is sorted by a key which
+ * lies @distance from each node. Unless that is the head, the search starts at @near or the first.
+ */
+static inline struct list *list_place(struct list *head, struct list *near, ptrdiff_t distance,
+				      uint64_t key)
+{
+	struct list *place;
+
+	if (list_empty(head) || list_key(head->prev, distance) < key)
+		return head;
+	place = near ?: head->next;
+	while (list_key(place, distance) < key)
+		place = place->next;
+	while (place->prev != head && list_key(place->prev, distance) >= key)
+		place = place->prev;
+	return place;
+}
+
+void list_sort(struct list *head, ptrdiff_t distance);
+
+/* Free all entries, each of which begins with its node. */
+void list_free(struct list *head);
+
 #define list_first(head, type, member) \
 	((type *)list_entry_at(head, (head)->next, offsetof(type, member)))
 #define list_last(head, type, member) \

@@ -22,6 +22,14 @@ static inline void rankset_remove(struct rankset *set, int rank)
 	set->word[(unsigned int)rank / 64] &= ~(1ULL << (rank & 63));
 }
 
+static inline void rankset_assign(struct rankset *set, int rank, bool member)
+{
+	if (member)
+		rankset_add(set, rank);
+	else
+		rankset_remove(set, rank);
+}
+
 static inline bool rankset_has(const struct rankset *set, int rank)
 {
 	return (set->word[(unsigned int)rank / 64] >> (rank & 63)) & 1;

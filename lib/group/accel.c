@@ -61,12 +61,12 @@ static int check_open(const struct shmbell_group *group, uint32_t runtime, const
 	if (ret)
 		return ret;
 	if (runtime != SHMBELL_ACCEL_OPENCL)
-		return fail(EOPNOTSUPP, OPENING " on %s: runtime %u is unknown", group->address,
+		return fail(EOPNOTSUPP, OPENING " on %s: runtime %u is unknown", group->ep->address,
 			    runtime);
-	if (!group->ops->hold)
+	if (!(group->ep->features & SHMBELL_FEATURE_BELLS))
 		return fail(EOPNOTSUPP, OPENING " on %s: the backend cannot hold work",
-			    group->address);
-	if (!group->locking)
+			    group->ep->address);
+	if (!group->ep->locking)
 		return refuse(group, OPENING, "SHMBELL_ONE_THREAD leaves no room for its thread");
 	return queue ? 0 : refuse(group, OPENING, "the queue is NULL");
 }
@@ -85,7 +85,7 @@ int shmbell_accel_open(struct shmbell_group *group, uint32_t runtime, void *queu
 		return ret;
 	accel = calloc(1, sizeof(*accel));
 	if (!accel)
-		return fail(ENOMEM, OPENING " on %s: out of memory", group->address);
+		return fail(ENOMEM, OPENING " on %s: out of memory", group->ep->address);
 	accel->group = group;
 	pthread_cond_init(&accel->asked, NULL);
 	list_init(&accel->steps);
@@ -103,18 +103,18 @@ int shmbell_accel_open(struct shmbell_group *group, uint32_t runtime, void *queu
 void shmbell_accel_close(struct shmbell_accel *accel)
 {
 	/* A child has neither our thread nor the runtime's. */
-	if (!accel || fork_mark_inherited(&accel->group->mark))
+	if (!accel || fork_mark_inherited(&accel->group->ep->mark))
 		return;
 	if (pthread_equal(pthread_self(), accel->thread)) {
 		log_at(SHMBELL_LOG_ERROR, "%s: held work cannot close its accelerator",
-		       accel->group->address);
+		       accel->group->ep->address);
 		return;
 	}
-	group_lock(accel->group);
+	endpoint_lock(accel->group->ep);
 	accel->hold.cancelled = true;
-	match_event(&accel->group->match);
+	endpoint_event(accel->group->ep);
 	pthread_cond_signal(&accel->asked);
-	group_unlock(accel->group);
+	endpoint_unlock(accel->group->ep);
 	pthread_join(accel->thread, NULL);
 	/* The leave that follows takes the memory away. */
 	opencl_drain(accel->cl);
@@ -130,7 +130,7 @@ static int check_wrap(const struct shmbell_accel *accel, const void *data, size_
 		return ret;
 	if (flags & ~KNOWN_FLAGS)
 		return fail(EOPNOTSUPP, WRAPPING " on %s: the flags %#x are unknown",
-			    accel->group->address, flags & ~KNOWN_FLAGS);
+			    accel->group->ep->address, flags & ~KNOWN_FLAGS);
 	if (!bytes)
 		return refuse(accel->group, WRAPPING, "it has 0 bytes");
 	return check_buffer(accel->group, WRAPPING, data, bytes);
@@ -187,7 +187,7 @@ int shmbell_accel_wrap(struct shmbell_accel *accel, const void *data, size_t byt
 		return ret;
 	buffer = calloc(1, sizeof(*buffer));
 	if (!buffer)
-		return fail(ENOMEM, WRAPPING " on %s: out of memory", accel->group->address);
+		return fail(ENOMEM, WRAPPING " on %s: out of memory", accel->group->ep->address);
 	buffer->accel = accel;
 	buffer->shown =
 		(struct shmbell_accel_buffer){ .data = data, .bytes = bytes, .flags = flags };
@@ -195,7 +195,7 @@ int shmbell_accel_wrap(struct shmbell_accel *accel, const void *data, size_t byt
 	ret = claim_memory(buffer) ?: make_handle(accel->cl, &buffer->shown);
 	if (ret) {
 		free_buffer(buffer);
-		error_prefix("wrapping %s on %s: ", text_bytes(bytes).s, accel->group->address);
+		error_prefix("wrapping %s on %s: ", text_bytes(bytes).s, accel->group->ep->address);
 		return ret;
 	}
 	*result = &buffer->shown;
@@ -206,7 +206,7 @@ void shmbell_accel_unwrap(const struct shmbell_accel_buffer *shown)
 {
 	struct buffer *buffer = shown ? container_of(shown, struct buffer, shown) : NULL;
 
-	if (buffer && !fork_mark_inherited(&buffer->accel->group->mark))
+	if (buffer && !fork_mark_inherited(&buffer->accel->group->ep->mark))
 		free_buffer(buffer);
 }
 

@@ -5,7 +5,7 @@
 
 #include <shmbell/accel.h>
 
-#include "backend/hold.h"
+#include "group/hold.h"
 #include "group/check.h"
 #include "vendor/opencl.h"
 
@@ -14,7 +14,7 @@ struct shmbell_accel {
 	struct opencl *cl;
 	pthread_t thread;
 
-	/* The group's lock guards the rest. It is never held while calling the runtime or held work. */
+	/* The endpoint's lock guards the rest. It is never held while calling the runtime or held work. */
 	struct hold hold; /* the thread's wait; cancelled from the close on */
 	pthread_cond_t asked; /* there is a step, or it is closing */
 	struct list steps, finishers;
@@ -37,7 +37,7 @@ static inline int accel_check(const struct shmbell_accel *accel, const char *cal
 static inline int accel_worded(const struct shmbell_group *group, const char *call, int ret)
 {
 	if (ret < 0)
-		error_prefix("%s on %s: ", call, group->address);
+		error_prefix("%s on %s: ", call, group->ep->address);
 	return ret;
 }
 

@@ -26,20 +26,20 @@ struct step {
 	int64_t timeout_ns;
 };
 
-/* A thread in shmbell_accel_finish(). It waits in the backend, where an interrupt reaches it. */
+/* A thread in shmbell_accel_finish(). It waits on the endpoint, where an interrupt reaches it. */
 struct finisher {
 	struct list node;
 	struct hold hold; /* for no bell; cancelling it is the wake-up */
 	uint64_t last; /* the steps that were asked for before */
 };
 
-/* With the group's lock. A failure may be forgotten only once all steps behind it are cancelled. */
+/* With the endpoint's lock. A failure may be forgotten only once all steps behind it are cancelled. */
 static bool caught_up(const struct shmbell_accel *accel, const struct finisher *finisher)
 {
 	return accel->over >= (accel->failed ? accel->begun : finisher->last);
 }
 
-/* With the group's lock. */
+/* With the endpoint's lock. */
 static int wait_for_bells(struct shmbell_accel *accel, const struct step *step, uint32_t *rung)
 {
 	struct shmbell_group *group = accel->group;
@@ -52,14 +52,14 @@ static int wait_for_bells(struct shmbell_accel *accel, const struct step *step, 
 	if (hold->cancelled)
 		ret = -ECANCELED;
 	else if (step->bells)
-		ret = group->ops->hold(group, hold, step->timeout_ns);
+		ret = hold_wait(group->ep, hold, step->timeout_ns);
 	*rung = hold->rung;
 	if (is_end(ret))
-		return group_peer_failed(group, HOLDING, ret, step->peer);
+		return msg_peer_failed(group->ep, HOLDING, ret, step->peer);
 	if (!ret)
 		return 0;
-	return group_wait_failed(group, HOLDING, ret, step->timeout_ns,
-				 group_label(group, peer_rank(step->peer)));
+	return endpoint_wait_failed(group->ep, HOLDING, ret, step->timeout_ns,
+				    endpoint_label(group->ep, peer_rank(step->peer)));
 }
 
 static int run_work(struct shmbell_accel *accel, const struct step *step, uint32_t rung)
@@ -70,25 +70,25 @@ static int run_work(struct shmbell_accel *accel, const struct step *step, uint32
 
 	if (result >= 0)
 		return ret;
-	return fail(-result, HOLDING " on %s: the work gave %d (%s)", accel->group->address, result,
-		    text_errno(-result).s);
+	return fail(-result, HOLDING " on %s: the work gave %d (%s)", accel->group->ep->address,
+		    result, text_errno(-result).s);
 }
 
 static void record_failure(struct shmbell_accel *accel, int error)
 {
-	group_lock(accel->group);
+	endpoint_lock(accel->group->ep);
 	accel->failed = true;
 	accel->failures++;
 	accel->error = error;
 	snprintf(accel->sentence, sizeof(accel->sentence), "%s", shmbell_last_error());
-	group_unlock(accel->group);
+	endpoint_unlock(accel->group->ep);
 }
 
 static void take_hold(struct shmbell_accel *accel, const struct step *step, bool cancelled)
 {
 	uint32_t rung = 0;
 	int ret = cancelled ? fail(ECANCELED, HOLDING " on %s: an earlier step failed",
-				   accel->group->address) :
+				   accel->group->ep->address) :
 			      locked(accel->group, wait_for_bells(accel, step, &rung));
 	bool released = !ret;
 
@@ -114,7 +114,7 @@ static void take_ring(struct shmbell_accel *accel, const struct step *step, bool
 	opencl_mark_release(accel->cl, step->mark);
 }
 
-/* With the group's lock. */
+/* With the endpoint's lock. */
 static void count_step(struct shmbell_accel *accel)
 {
 	struct finisher *finisher;
@@ -123,17 +123,17 @@ static void count_step(struct shmbell_accel *accel)
 	list_for_each_entry(finisher, &accel->finishers, node) {
 		if (caught_up(accel, finisher)) {
 			finisher->hold.cancelled = true;
-			match_event(&accel->group->match);
+			endpoint_event(accel->group->ep);
 		}
 	}
-	group_tell(accel->group);
+	endpoint_tell(accel->group->ep);
 }
 
-/* With the group's lock. Gives NULL once it is closing and none is left. */
+/* With the endpoint's lock. Gives NULL once it is closing and none is left. */
 static struct step *next_step(struct shmbell_accel *accel)
 {
 	while (list_empty(&accel->steps) && !accel->hold.cancelled)
-		pthread_cond_wait(&accel->asked, &accel->group->lock);
+		pthread_cond_wait(&accel->asked, &accel->group->ep->lock);
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that list_del() changes the head */
 	return list_first(&accel->steps, struct step, node);
 }
@@ -143,25 +143,25 @@ void *accel_run(void *argument)
 	struct shmbell_accel *accel = argument;
 	struct step *step;
 
-	group_lock(accel->group);
+	endpoint_lock(accel->group->ep);
 	while ((step = next_step(accel))) {
 		bool cancelled = accel->failed;
 
-		group_unlock(accel->group);
+		endpoint_unlock(accel->group->ep);
 		if (step->mark)
 			take_ring(accel, step, cancelled);
 		else
 			take_hold(accel, step, cancelled);
-		group_lock(accel->group);
+		endpoint_lock(accel->group->ep);
 		list_del(&step->node);
 		free(step);
 		count_step(accel);
 	}
-	group_unlock(accel->group);
+	endpoint_unlock(accel->group->ep);
 	return NULL;
 }
 
-/* With the group's lock. */
+/* With the endpoint's lock. */
 static int repeat_failure(const struct shmbell_accel *accel)
 {
 	error_join((const char *const[]){ accel->sentence, NULL });
@@ -174,9 +174,9 @@ static int add_step(struct shmbell_accel *accel, const char *call, const struct 
 	int ret = 0;
 
 	if (!step)
-		return fail(ENOMEM, "%s on %s: out of memory", call, accel->group->address);
+		return fail(ENOMEM, "%s on %s: out of memory", call, accel->group->ep->address);
 	*step = *given;
-	group_lock(accel->group);
+	endpoint_lock(accel->group->ep);
 	if (accel->failed) {
 		ret = repeat_failure(accel);
 		free(step);
@@ -185,19 +185,19 @@ static int add_step(struct shmbell_accel *accel, const char *call, const struct 
 		accel->begun++;
 		pthread_cond_signal(&accel->asked);
 	}
-	group_unlock(accel->group);
+	endpoint_unlock(accel->group->ep);
 	return ret;
 }
 
 /*
- * With the group's lock: make *@peer one generation, so that the step never concerns a successor.
+ * With the endpoint's lock: make *@peer one generation, so that the step never concerns a successor.
  * That may have ended, as its last ring may still be pending.
  */
 static int pin(struct shmbell_group *group, const char *call, shmbell_peer *peer)
 {
-	group->ops->refresh(group);
-	if (ends_resolve(&group->match.ends, peer) == -EINVAL)
-		return group_peer_failed(group, call, -EINVAL, *peer);
+	endpoint_refresh(group->ep);
+	if (endpoint_resolve(group->ep, peer) == -EINVAL)
+		return msg_peer_failed(group->ep, call, -EINVAL, *peer);
 	return 0;
 }
 
@@ -206,7 +206,7 @@ static int pin_if_ever_held(struct shmbell_group *group, shmbell_peer *peer)
 {
 	int ret = pin(group, RINGING, peer);
 
-	if (!group->match.ends.rank[peer_rank(*peer)].holder.word)
+	if (!endpoint_holder(group->ep, peer_rank(*peer)))
 		*peer = peer_rank(*peer);
 	return ret;
 }
@@ -247,7 +247,7 @@ int shmbell_accel_ring(struct shmbell_accel *accel, shmbell_peer to, uint32_t be
 	return ret;
 }
 
-/* With the group's lock. */
+/* With the endpoint's lock. */
 static int finish(struct shmbell_accel *accel, int64_t timeout_ns)
 {
 	struct finisher finisher = { .hold.from = SHMBELL_ANY_RANK, .last = accel->begun };
@@ -262,13 +262,14 @@ static int finish(struct shmbell_accel *accel, int64_t timeout_ns)
 		int64_t left = deadline - clock_now();
 
 		finisher.hold.cancelled = false;
-		ret = group->ops->hold(group, &finisher.hold, left > 0 ? left : timeout_ns > 0);
+		ret = hold_wait(group->ep, &finisher.hold, left > 0 ? left : timeout_ns > 0);
 		if (finisher.hold.cancelled)
 			ret = 0;
 	}
 	list_del(&finisher.node);
 	if (ret)
-		return group_wait_failed(group, FINISHING, ret, timeout_ns, "a hold or the device");
+		return endpoint_wait_failed(group->ep, FINISHING, ret, timeout_ns,
+					    "a hold or the device");
 	accel->failed = false;
 	return accel->failures == reported ? 0 : repeat_failure(accel);
 }
@@ -281,6 +282,6 @@ int shmbell_accel_finish(struct shmbell_accel *accel, int64_t timeout_ns)
 		return ret;
 	if (pthread_equal(pthread_self(), accel->thread))
 		return fail(EDEADLK, FINISHING " on %s: held work would wait for itself",
-			    accel->group->address);
+			    accel->group->ep->address);
 	return locked(accel->group, finish(accel, timeout_ns));
 }

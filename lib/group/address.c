@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* The one table from address schemes to backends. */
+/* The one table from address schemes to transports. */
 #include "group/address.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backend/hccl/join.h"
-#include "backend/shm/shm.h"
-#include "backend/smem/join.h"
-#include "backend/ucx/join.h"
+#include "transport/hccl/join.h"
+#include "transport/shm/join.h"
+#include "transport/smem/join.h"
+#include "transport/ucx/join.h"
 #include "base/error.h"
 
 static int check_region_name(const char *text)
@@ -21,7 +21,7 @@ static int check_region_name(const char *text)
 static const struct scheme {
 	const char *prefix;
 	int (*check)(const char *name);
-	backend_join_fn *join;
+	transport_join_fn *join;
 	bool one_machine;
 } schemes[] = {
 	{ "kernel:", check_region_name, shm_join_kernel, true },

@@ -2,12 +2,12 @@
 #ifndef GROUP_ADDRESS_H
 #define GROUP_ADDRESS_H
 
-#include "backend/backend.h"
+#include "transport/transport.h"
 
 struct address {
 	char text[SHMBELL_ADDRESS_BYTES]; /* with its scheme */
 	size_t name; /* where the rest begins */
-	backend_join_fn *join;
+	transport_join_fn *join;
 	bool one_machine; /* it reaches only the processes of one kernel */
 };
 

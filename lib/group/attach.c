@@ -26,7 +26,7 @@ static int copy_callbacks(const struct shmbell_group *group, const struct shmbel
 	ret = sized_copy(callbacks, offsetof(struct shmbell_callbacks, reserved), given,
 			 sizeof(*given), "callbacks");
 	if (ret) {
-		error_prefix(CALL " on %s: ", group->address);
+		error_prefix(CALL " on %s: ", group->ep->address);
 		return ret;
 	}
 	if (!given->bells != !given->on_bells)
@@ -52,7 +52,7 @@ static void bell_readable(void *context, uint32_t events)
 	group_readable(bell->attachment, events);
 }
 
-static void stirred(struct match_listener *listener)
+static void stirred(struct listener *listener)
 {
 	group_readable(container_of(listener, struct attachment, listener), 0);
 }
@@ -91,9 +91,9 @@ static int set_up(struct attachment *a)
 	ret = shmbell_watch_create(a->loop, fd, POLLIN, group_readable, a, &a->watch);
 	if (ret)
 		return ret;
-	group_lock(group);
-	store_once(&group->match.listener, &a->listener);
-	group_unlock(group);
+	endpoint_lock(group->ep);
+	store_once(&group->ep->listener, &a->listener);
+	endpoint_unlock(group->ep);
 	return 0;
 }
 
@@ -110,7 +110,7 @@ static void unbind_bells(struct attachment *a)
 		private_close(&a->bells[number].fd);
 	}
 	if (a->rung)
-		shmbell_ring(a->group, a->group->rank, a->rung);
+		shmbell_ring(a->group, a->group->context.rank, a->rung);
 }
 
 /* Makes no call on the group while the hook may be running, since it may be of one thread. */
@@ -118,7 +118,7 @@ static void take_down(struct attachment *a)
 {
 	struct shmbell_group *group = a->group;
 
-	store_once(&group->match.listener, NULL);
+	store_once(&group->ep->listener, NULL);
 	if (a->watch)
 		shmbell_watch_destroy(a->loop, a->watch);
 	for (int number = 0; number < BELLS; number++)
@@ -130,11 +130,11 @@ static void take_down(struct attachment *a)
 	unbind_bells(a);
 
 	/* The lock also outwaits a thread that has found the listener. */
-	group_lock(group);
+	endpoint_lock(group->ep);
 	if (a->message)
-		match_unclaim(&group->match, a->message);
+		match_unclaim(&group->ep->msg->match, a->message);
 	a->message = NULL;
-	group_unlock(group);
+	endpoint_unlock(group->ep);
 
 	if (a->serving)
 		a->detached = true;
@@ -153,7 +153,7 @@ static int attach(struct shmbell_loop *loop, struct shmbell_group *group,
 
 	if (!a) {
 		store_release(&group->attachment, NULL);
-		return fail(ENOMEM, CALL " on %s: out of memory", group->address);
+		return fail(ENOMEM, CALL " on %s: out of memory", group->ep->address);
 	}
 	a->loop = loop;
 	a->group = group;
@@ -188,7 +188,8 @@ int shmbell_loop_attach(struct shmbell_loop *loop, struct shmbell_group *group,
 	if (ret)
 		return ret;
 	if (!compare_exchange(&group->attachment, &none, &changing))
-		return fail(EBUSY, CALL " on %s: the group is attached already", group->address);
+		return fail(EBUSY, CALL " on %s: the group is attached already",
+			    group->ep->address);
 	return attach(loop, group, &callbacks);
 }
 
@@ -209,5 +210,5 @@ int shmbell_loop_detach(struct shmbell_group *group)
 
 	if (ret || attachment_end(group))
 		return ret;
-	return fail(ENOENT, "%s on %s: the group is not attached", call, group->address);
+	return fail(ENOENT, "%s on %s: the group is not attached", call, group->ep->address);
 }

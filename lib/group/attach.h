@@ -5,7 +5,7 @@
 
 #include <shmbell/attach.h>
 
-#include "backend/backend.h"
+#include "group/group.h"
 #include "loop/loop.h"
 
 #define BELLS 32
@@ -23,7 +23,7 @@ struct attachment {
 	struct shmbell_group *group;
 	struct shmbell_callbacks callbacks;
 	struct loop_tenant tenant;
-	struct match_listener listener;
+	struct listener listener;
 	shmbell_hook hook;
 	shmbell_watch watch;
 	struct attached_bell bells[BELLS];
@@ -41,7 +41,7 @@ struct attachment {
 /* Whether its bells go through eventfds. If not, the hook takes them from the group. */
 static inline bool attachment_binds(const struct attachment *a)
 {
-	return a->group->features & SHMBELL_FEATURE_EVENTFD;
+	return a->group->ep->features & SHMBELL_FEATURE_EVENTFD;
 }
 
 /* Detach @group. Whether it was attached. */

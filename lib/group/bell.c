@@ -1,26 +1,60 @@
 // SPDX-License-Identifier: MIT
-/* Ringing, waiting, and binding bells to eventfds. */
+/* Ringing, waiting for bells, and binding them to eventfds. */
 #include <shmbell/eventfd.h>
 
+#include "base/eventfd.h"
 #include "group/check.h"
+#include "group/hold.h"
 
 #define BINDING "binding an eventfd"
+
+struct bell_waiter {
+	struct waiter waiter;
+	struct hold *hold;
+};
 
 static int check_bells(const struct shmbell_group *group, const char *call, uint32_t bells)
 {
 	return bells ? 0 : refuse(group, call, "the mask of bells is 0");
 }
 
-/* For shmbell_leave(). Gives @result, that of ringing @to. */
-static int note_ring(struct shmbell_group *group, shmbell_peer to, int result)
+/* Turn *@to into one generation of the endpoint's, unless it is SHMBELL_ALL_RANKS. */
+static int find_target(struct shmbell_group *group, const char *call, shmbell_peer *to)
 {
-	if (result || !group->leave_timeout_ns)
-		return result;
-	if (to != SHMBELL_ALL_RANKS)
-		rankset_add(&group->rung, peer_rank(to));
-	else
-		for (int rank = 0; rank < group->ranks; rank++)
-			rankset_add(&group->rung, rank);
+	struct endpoint *ep = group->ep;
+	int ret;
+
+	if (ep->transport->refreshes_cheaply)
+		ep->transport->ops->refresh(ep->transport);
+	*to = group_to_endpoint(group, *to);
+	ret = *to == SHMBELL_ALL_RANKS ? 0 : endpoint_resolve(ep, to);
+	return ret ? msg_peer_failed(ep, call, ret, *to) : 0;
+}
+
+static void ring_one(struct shmbell_group *group, shmbell_peer to, uint32_t bells)
+{
+	struct transport *t = group->ep->peers[peer_rank(to)].transport;
+
+	rankset_add(&group->rung, peer_rank(to));
+	group->ep->progress->rang = true;
+	t->ops->ring(t, to, bells);
+}
+
+static int ring(struct shmbell_group *group, shmbell_peer to, uint32_t bells)
+{
+	int ret = find_target(group, "ring", &to);
+
+	if (ret)
+		return ret;
+	if (to != SHMBELL_ALL_RANKS) {
+		ring_one(group, to, bells);
+		return 0;
+	}
+	for (int rank = 0; rank < group->context.ranks; rank++) {
+		to = group_to_endpoint(group, rank);
+		if (rank != group->context.rank && !endpoint_resolve(group->ep, &to))
+			ring_one(group, to, bells);
+	}
 	return 0;
 }
 
@@ -30,18 +64,81 @@ int shmbell_ring(struct shmbell_group *group, shmbell_peer to, uint32_t bells)
 
 	ret = ret ?: check_peer(group, "ring", to, SHMBELL_ALL_RANKS);
 	ret = ret ?: check_bells(group, "ring", bells);
-	return ret ?: locked(group, note_ring(group, to, group->ops->ring(group, to, bells)));
+	return ret ?: locked(group, ring(group, to, bells));
+}
+
+static bool take_bells(struct endpoint *ep, struct hold *hold)
+{
+	hold->rung = ep->bells & hold->bells;
+	ep->bells &= ~hold->bells;
+	return hold->rung;
+}
+
+/* The pass that shows an end has also collected what that rank rang before it. */
+static int check_hold(struct endpoint *ep, struct waiter *waiter)
+{
+	struct hold *hold = container_of(waiter, struct bell_waiter, waiter)->hold;
+	shmbell_peer from = hold->from;
+	int ret;
+
+	if (hold->cancelled)
+		return -ECANCELED;
+	if ((hold->until_joined && endpoint_holder(ep, peer_rank(from))) || take_bells(ep, hold))
+		return 0;
+	ret = from == SHMBELL_ANY_RANK ? 0 : endpoint_resolve(ep, &from);
+	return is_end(ret) ? ret : -EINPROGRESS;
+}
+
+static int check_wait(struct endpoint *ep, struct waiter *waiter)
+{
+	if (take_bells(ep, container_of(waiter, struct bell_waiter, waiter)->hold))
+		return 0;
+	return rankset_empty(&ep->unwaited) ? -EINPROGRESS : -ECONNRESET;
+}
+
+static int await(struct endpoint *ep, typeof(check_hold) check, struct hold *hold,
+		 int64_t timeout_ns)
+{
+	struct bell_waiter wait = { { .check = check }, hold };
+
+	activity_about(&wait.waiter.subject, ACTIVITY_BELLS, peer_rank(hold->from), hold->bells);
+	return endpoint_wait(ep, &wait.waiter, timeout_ns);
+}
+
+int hold_wait(struct endpoint *ep, struct hold *hold, int64_t timeout_ns)
+{
+	return await(ep, check_hold, hold, timeout_ns);
+}
+
+static int wait_for_bells(struct endpoint *ep, struct hold *hold, int64_t timeout_ns)
+{
+	int ret = await(ep, check_wait, hold, timeout_ns), rank;
+
+	if (ret != -ECONNRESET)
+		return ret ? endpoint_wait_failed(ep, "wait", ret, timeout_ns, "a bell") : 0;
+	rank = rankset_next(&ep->unwaited, 0);
+	rankset_remove(&ep->unwaited, rank);
+	return msg_peer_failed(
+		ep, "wait", ret,
+		peer_make(rank, word_generation(holder_last_death(&ep->peers[rank].holder))));
 }
 
 int shmbell_wait(struct shmbell_group *group, uint32_t bells, uint32_t *rung, int64_t timeout_ns)
 {
 	int ret = check_call(group, "wait", SHMBELL_FEATURE_BELLS, timeout_ns);
-	uint32_t taken = 0;
+	struct hold hold = { .from = SHMBELL_ANY_RANK, .bells = bells };
 
-	ret = ret ?: locked(group, group->ops->wait(group, bells, &taken, timeout_ns));
+	ret = ret ?: locked(group, wait_for_bells(group->ep, &hold, timeout_ns));
 	if (rung)
-		*rung = taken;
+		*rung = hold.rung;
 	return ret;
+}
+
+static int bind_out(struct endpoint *ep, int fd, uint32_t bells)
+{
+	int ret = ep->transport->ops->eventfd_out(ep->transport, fd, bells);
+
+	return ret ? binding_refused(ep->address, fd, ret) : 0;
 }
 
 int shmbell_eventfd_out(struct shmbell_group *group, int fd, uint32_t bells)
@@ -49,14 +146,26 @@ int shmbell_eventfd_out(struct shmbell_group *group, int fd, uint32_t bells)
 	int ret = check_call(group, BINDING, SHMBELL_FEATURE_EVENTFD, 0);
 
 	ret = ret ?: check_bells(group, BINDING, bells);
-	return ret ?: locked(group, group->ops->eventfd_out(group, fd, bells));
+	return ret ?: locked(group, bind_out(group->ep, fd, bells));
 }
 
+/* A plain rank stays one, so that the eventfd rings whoever holds it then. */
 static int bind_in(struct shmbell_group *group, int fd, shmbell_peer to, uint32_t bells)
 {
-	int ret = group->ops->eventfd_in(group, fd, to, bells);
+	struct transport *t = group->ep->transport;
+	shmbell_peer present = to;
+	int ret = bells ? find_target(group, BINDING, &present) : 0;
 
-	return bells ? note_ring(group, to, ret) : ret;
+	if (ret)
+		return ret;
+	to = bells ? group_to_endpoint(group, to) : SHMBELL_ALL_RANKS;
+	ret = t->ops->eventfd_in(t, fd, to, bells);
+	if (ret)
+		return binding_refused(group->ep->address, fd, ret);
+	for (int rank = 0; bells && rank < group->ep->ranks; rank++)
+		if (to == SHMBELL_ALL_RANKS || rank == peer_rank(to))
+			rankset_add(&group->rung, rank);
+	return 0;
 }
 
 int shmbell_eventfd_in(struct shmbell_group *group, int fd, shmbell_peer to, uint32_t bells)

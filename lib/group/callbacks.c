@@ -7,6 +7,7 @@
 #include <shmbell/eventfd.h>
 
 #include "group/check.h"
+#include "group/hold.h"
 
 #define MESSAGES_PER_PASS 64
 #define KNOWN_GENERATIONS 32 /* those whose ends a holder's history tells apart */
@@ -23,7 +24,7 @@ static void report_bells(struct attachment *a)
 	uint32_t rung;
 
 	if (hold.bells && !attachment_binds(a))
-		locked(a->group, a->group->ops->hold(a->group, &hold, 0));
+		locked(a->group, hold_wait(a->group->ep, &hold, 0));
 	rung = a->rung | hold.rung;
 	a->rung = 0;
 	if (rung)
@@ -42,15 +43,14 @@ static void report_last_bells(struct attachment *a)
 }
 
 /* Of ends that are too old to be told apart, only the latest death is reported. */
-static uint32_t next_known(const struct rank_ends *ends, uint32_t generation)
+static uint32_t next_known(const struct rank_ends *ends, uint32_t death, uint32_t generation)
 {
 	uint32_t oldest = generation_add(ends->open, -KNOWN_GENERATIONS);
-	uint32_t died = word_generation(ends->death);
+	uint32_t died = word_generation(death);
 
 	if (!generation_after(oldest, generation))
 		return generation;
-	return ends->death && !generation_after(generation, died) &&
-			       generation_after(oldest, died) ?
+	return death && !generation_after(generation, died) && generation_after(oldest, died) ?
 		       died :
 		       oldest;
 }
@@ -61,9 +61,10 @@ static bool has_message(struct attachment *a, shmbell_peer peer)
 
 	if (!a->callbacks.on_message)
 		return false;
-	request_init_recv(&probe, REQUEST_PROBE, peer, a->callbacks.tag, a->callbacks.mask, NULL,
-			  0);
-	return (a->message && a->status.peer == peer) || store_find(&a->group->match.store, &probe);
+	request_init_recv(&probe, REQUEST_PROBE, &a->group->context, peer, a->callbacks.tag,
+			  a->callbacks.mask, NULL, 0);
+	return (a->message && a->status.peer == peer) ||
+	       match_find(&a->group->ep->msg->match, &probe);
 }
 
 /* If the callbacks do all the receiving, reports for receives would pile up. Keep the latest. */
@@ -79,16 +80,17 @@ static void drop_earlier_reports(struct rank_ends *ends, uint32_t generation)
 /* Whether @rank has an end to report now. Needs the lock. */
 static bool next_end(struct attachment *a, int rank, struct shmbell_status *status)
 {
-	struct rank_ends *ends = &a->group->match.ends.rank[rank];
+	struct rank_ends *ends = &a->group->ep->msg->match.ends.rank[rank];
+	const struct holder *holder = &a->group->ep->peers[rank].holder;
 	uint32_t generation = ends->uncalled;
 	bool died;
 
 	if (!generation_after(ends->open, generation))
 		return false;
-	generation = next_known(ends, generation);
+	generation = next_known(ends, holder_last_death(holder), generation);
 	if (has_message(a, peer_make(rank, generation)))
 		return false;
-	died = holder_state(&ends->holder, generation) == SHMBELL_HOLDER_DIED;
+	died = holder_state(holder, generation) == SHMBELL_HOLDER_DIED;
 	*status = (struct shmbell_status){
 		.peer = peer_make(rank, generation),
 		.rank = rank,
@@ -107,7 +109,7 @@ static int find_end(struct attachment *a, int first, int last, struct shmbell_st
 
 static int take_end(struct attachment *a, const struct shmbell_status *status)
 {
-	struct rank_ends *ends = &a->group->match.ends.rank[status->rank];
+	struct rank_ends *ends = &a->group->ep->msg->match.ends.rank[status->rank];
 
 	ends->uncalled = generation_add(peer_generation(status->peer), 1);
 	if ((status->flags & SHMBELL_STATUS_DIED) && a->callbacks.on_message)
@@ -133,10 +135,10 @@ static bool claim(struct attachment *a)
 {
 	struct shmbell_request request;
 
-	request_init_recv(&request, REQUEST_CLAIM, SHMBELL_ANY_RANK, a->callbacks.tag,
-			  a->callbacks.mask, NULL, 0);
+	request_init_recv(&request, REQUEST_CLAIM, &a->group->context, SHMBELL_ANY_RANK,
+			  a->callbacks.tag, a->callbacks.mask, NULL, 0);
 	request.only_messages = true;
-	if (locked(a->group, request_run(a->group, &request, &a->status, 0)))
+	if (locked(a->group, group_run(a->group, &request, &a->status, 0)))
 		return false;
 	a->message = request.message;
 	return true;
@@ -157,10 +159,12 @@ static bool report_messages(struct attachment *a)
 	return true;
 }
 
-/* While messages pour in, a whole pass would move them to the store. Only offers depend on one. */
+/* While messages pour in, a whole pass would move them to the store. Only an RTS depends on one. */
 static int advance(struct shmbell_group *group, bool pouring)
 {
-	return pouring && rankset_empty(&group->match.offering) ? 0 : group->ops->progress(group);
+	return pouring && rankset_empty(&group->ep->msg->match.announcing) ?
+		       0 :
+		       progress_call(group->ep);
 }
 
 /* Nobody can be reached any more, and the descriptor stays readable. */
@@ -170,20 +174,21 @@ static void report_loss(struct attachment *a)
 
 	a->lost = true;
 	shmbell_watch_change(a->loop, a->watch, 0);
-	for (int rank = 0; !a->detached && a->callbacks.on_end && rank < group->ranks; rank++) {
-		const struct rank_ends *ends = &group->match.ends.rank[rank];
+	for (int rank = 0; !a->detached && a->callbacks.on_end && rank < group->context.ranks;
+	     rank++) {
+		const struct rank_ends *ends = &group->ep->msg->match.ends.rank[rank];
 		struct shmbell_status status = { .rank = rank };
 		uint32_t word;
 
-		group_lock(group);
-		word = ends->holder.word;
+		endpoint_lock(group->ep);
+		word = endpoint_holder(group->ep, rank);
 		if (generation_after(ends->uncalled, word_generation(word)))
 			word = 0;
-		group_unlock(group);
+		endpoint_unlock(group->ep);
 		status.peer = peer_make(rank, word_generation(word));
 		status.flags = word_state(word) == SHMBELL_HOLDER_LEFT ? SHMBELL_STATUS_LEFT :
 									 SHMBELL_STATUS_DIED;
-		if (word && rank != group->rank)
+		if (word && rank != group->context.rank)
 			a->callbacks.on_end(a->callbacks.context, &status);
 	}
 	if (!a->detached && a->callbacks.on_activity)
@@ -201,7 +206,7 @@ static void serve(struct attachment *a)
 	if (a->detached)
 		return;
 	locked(group, advance(group, pouring));
-	report_ends(a, 0, group->ranks - 1);
+	report_ends(a, 0, group->context.ranks - 1);
 	if (!a->detached && a->callbacks.on_activity)
 		a->callbacks.on_activity(a->callbacks.context);
 	if (a->detached)

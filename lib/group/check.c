@@ -8,20 +8,20 @@ int refuse_call(const struct shmbell_group *group, const char *call, uint64_t fe
 {
 	if (!group)
 		return fail(EINVAL, "%s: the group is NULL", call);
-	if (fork_mark_inherited(&group->mark))
+	if (fork_mark_inherited(&group->ep->mark))
 		return fail(ECHILD,
 			    "%s on %s: rank %d belongs to the process that joined, not its child",
-			    call, group->address, group->rank);
-	if ((group->features & feature) != feature)
+			    call, group->ep->address, group->context.rank);
+	if ((group->ep->features & feature) != feature)
 		return fail(EOPNOTSUPP, "%s on %s: the backend cannot do that", call,
-			    group->address);
+			    group->ep->address);
 	if (timeout_ns < 0)
 		return refuse(group, call, "the timeout is negative; use SHMBELL_FOREVER");
-	return group_wait_failed(group, call, -ECANCELED, timeout_ns, NULL);
+	return endpoint_wait_failed(group->ep, call, -ECANCELED, timeout_ns, NULL);
 }
 
-int refuse_peer(const struct shmbell_group *group, const char *call, shmbell_peer peer)
+void refuse_peer(const struct shmbell_group *group, const char *call, shmbell_peer peer)
 {
-	return fail(EINVAL, "%s on %s: there is no rank %" PRId64 " among %d ranks", call,
-		    group->address, peer_exact(peer) ? peer_rank(peer) : peer, group->ranks);
+	error_set("%s on %s: there is no rank %" PRId64 " among %d ranks", call, group->ep->address,
+		  peer_exact(peer) ? peer_rank(peer) : peer, group->context.ranks);
 }

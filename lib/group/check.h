@@ -1,27 +1,27 @@
 /* SPDX-License-Identifier: MIT */
-/* What the public calls check before they reach the backend. Each check words its failure. */
+/* What the public calls check before they go further. Each check sets the error text. */
 #ifndef GROUP_CHECK_H
 #define GROUP_CHECK_H
 
-#include "backend/backend.h"
+#include "group/group.h"
 #include "base/error.h"
 
 int refuse_call(const struct shmbell_group *group, const char *call, uint64_t feature,
 		int64_t timeout_ns);
-int refuse_peer(const struct shmbell_group *group, const char *call, shmbell_peer peer);
+void refuse_peer(const struct shmbell_group *group, const char *call, shmbell_peer peer);
 
-/* Word -EINVAL. */
+/* Give -EINVAL. */
 static inline int refuse(const struct shmbell_group *group, const char *call, const char *why)
 {
-	return fail(EINVAL, "%s on %s: %s", call, group->address, why);
+	return fail(EINVAL, "%s on %s: %s", call, group->ep->address, why);
 }
 
 static ALWAYS_INLINE bool call_allowed(const struct shmbell_group *group, uint64_t feature,
 				       int64_t timeout_ns)
 {
-	return likely(group && !fork_mark_inherited(&group->mark) &&
-		      (group->features & feature) == feature && timeout_ns >= 0 &&
-		      (!load_once(&group->interrupts) || !timeout_ns));
+	return likely(group && !fork_mark_inherited(&group->ep->mark) &&
+		      (group->ep->features & feature) == feature && timeout_ns >= 0 &&
+		      (!load_once(&group->ep->interrupted) || !timeout_ns));
 }
 
 /* A call that never waits has timeout 0. */
@@ -40,9 +40,10 @@ static ALWAYS_INLINE int check_call(const struct shmbell_group *group, const cha
 static ALWAYS_INLINE int check_peer(const struct shmbell_group *group, const char *call,
 				    shmbell_peer peer, shmbell_peer wildcard)
 {
-	return likely(peer_valid(peer, group->ranks) || peer == wildcard) ?
-		       0 :
-		       refuse_peer(group, call, peer);
+	if (likely(peer_valid(peer, group->context.ranks) || peer == wildcard))
+		return 0;
+	refuse_peer(group, call, peer);
+	return -EINVAL;
 }
 
 static ALWAYS_INLINE int check_buffer(const struct shmbell_group *group, const char *call,
@@ -76,24 +77,25 @@ static ALWAYS_INLINE int check_receive(const struct shmbell_group *group, const 
 	return ret ?: check_peer(group, call, from, SHMBELL_ANY_RANK);
 }
 
-static ALWAYS_INLINE int check_lost(struct shmbell_group *group)
+static ALWAYS_INLINE int check_lost(struct endpoint *ep)
 {
-	return unlikely(group->lost) ? group->lost(group) : 0;
+	return unlikely(ep->lost) ? ep->lost(ep) : 0;
 }
 
 /*
- * Run @operation under the group's lock, and give its result. If the group was lost meanwhile, what
+ * Run @operation under the endpoint's lock, and give its result. If the group was lost meanwhile, what
  * it read means nothing.
  */
-#define locked(group, operation)                               \
-	({                                                     \
-		int locked_ret;                                \
-                                                               \
-		group_lock(group);                             \
-		locked_ret = check_lost(group) ?: (operation); \
-		locked_ret = check_lost(group) ?: locked_ret;  \
-		group_unlock(group);                           \
-		locked_ret;                                    \
+#define locked(group, operation)                                   \
+	({                                                         \
+		struct endpoint *locked_ep = (group)->ep;          \
+		int locked_ret;                                    \
+                                                                   \
+		endpoint_lock(locked_ep);                          \
+		locked_ret = check_lost(locked_ep) ?: (operation); \
+		locked_ret = check_lost(locked_ep) ?: locked_ret;  \
+		endpoint_unlock(locked_ep);                        \
+		locked_ret;                                        \
 	})
 
 #endif

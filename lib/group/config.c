@@ -7,7 +7,9 @@
 #include "base/rankset.h"
 #include "base/sized.h"
 
-#define KNOWN_FLAGS (SHMBELL_ATTACH | SHMBELL_EXCLUSIVE | SHMBELL_ONE_THREAD | SHMBELL_SET_GID)
+#define KNOWN_FLAGS                                                                  \
+	(SHMBELL_ATTACH | SHMBELL_EXCLUSIVE | SHMBELL_ONE_THREAD | SHMBELL_SET_GID | \
+	 SHMBELL_BUSY_POLL | SHMBELL_INTERRUPTIBLE | SHMBELL_WAIT)
 #define DEFAULT_STORE_BYTES (64 * MIB)
 #define DEFAULT_TIMEOUT (10 * SECOND)
 

@@ -70,18 +70,18 @@ static uint64_t number_of(const char *address)
  * Collectors choose counters by name, so a name must be the same in every run. An address with a
  * pid, a job id, a port or a path in it is not.
  */
-void group_add_counters(struct shmbell_group *group)
+void counters_add(struct endpoint *ep)
 {
-	const char *address = group->address;
+	const char *address = ep->address;
 	size_t plain = strspn(address, PLAIN_LETTERS);
 	char prefix[LONGEST_PLAIN + 32];
 
 	if (!address[plain] && plain <= LONGEST_PLAIN) {
-		snprintf(prefix, sizeof(prefix), "%.*s rank %d", (int)plain, address, group->rank);
+		snprintf(prefix, sizeof(prefix), "%.*s rank %d", (int)plain, address, ep->rank);
 	} else {
 		snprintf(prefix, sizeof(prefix), "group %llu rank %d",
-			 (unsigned long long)number_of(address), group->rank);
+			 (unsigned long long)number_of(address), ep->rank);
 		log_at(SHMBELL_LOG_DEBUG, "%s: its counters are named '%s'", address, prefix);
 	}
-	telemetry_add(group->activity, prefix, specs, ARRAY_SIZE(specs));
+	telemetry_add(ep->activity, prefix, specs, ARRAY_SIZE(specs));
 }

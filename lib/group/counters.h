@@ -3,14 +3,14 @@
 #ifndef GROUP_COUNTERS_H
 #define GROUP_COUNTERS_H
 
-#include "backend/backend.h"
+#include "transport/endpoint.h"
 #include "telemetry/telemetry.h"
 
-void group_add_counters(struct shmbell_group *group);
+void counters_add(struct endpoint *ep);
 
-static inline void group_remove_counters(struct shmbell_group *group)
+static inline void counters_remove(struct endpoint *ep)
 {
-	telemetry_remove(group->activity);
+	telemetry_remove(ep->activity);
 }
 
 #endif

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "backend/shm/shm.h"
+#include "transport/shm/join.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "group/address.h"

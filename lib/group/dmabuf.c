@@ -9,7 +9,9 @@ int shmbell_export(struct shmbell_group *group, const void *data, size_t bytes, 
 	int ret = check_call(group, "export", SHMBELL_FEATURE_DMABUF, 0);
 
 	if (!ret && (flags & ~SHMBELL_EXPORT_READ_ONLY))
-		return fail(EOPNOTSUPP, "export on %s: the flags %#x are unknown", group->address,
-			    flags & ~SHMBELL_EXPORT_READ_ONLY);
-	return ret ?: group->ops->export_dmabuf(group, data, bytes, flags);
+		return fail(EOPNOTSUPP, "export on %s: the flags %#x are unknown",
+			    group->ep->address, flags & ~SHMBELL_EXPORT_READ_ONLY);
+	return ret   ?:
+		       group->ep->transport->ops->export_dmabuf(group->ep->transport, data, bytes,
+								flags);
 }

@@ -1,107 +1,68 @@
 // SPDX-License-Identifier: MIT
-/* Joining and leaving, and asking about a group. */
-#include "base/clock.h"
-#include "base/log.h"
-#include "group/address.h"
-#include "group/attach.h"
-#include "group/check.h"
-#include "group/config.h"
-#include "group/counters.h"
+/* Making a group, and asking about it. */
+#include <stdlib.h>
+
+#include "group/owned.h"
 
 _Static_assert(SHMBELL_PEER_HELD == SHMBELL_HOLDER_HELD &&
 		       SHMBELL_PEER_LEFT == SHMBELL_HOLDER_LEFT &&
 		       SHMBELL_PEER_DIED == SHMBELL_HOLDER_DIED,
 	       "a peer's state is its holder's");
 
-static int check_reach(const struct address *address, const struct job *job)
+struct shmbell_group *group_create(struct endpoint *ep, uint8_t id, const uint8_t *map, int ranks)
 {
-	if (!job->spread || !address->one_machine)
-		return 0;
-	return fail(EINVAL,
-		    "%s says that the job spans machines, and this address reaches only "
-		    "one; use ucx:HOST:PORT",
-		    job->spread);
-}
-
-int shmbell_join(const char *text, const struct shmbell_config *given, struct shmbell_group **group)
-{
-	struct shmbell_config config;
-	struct address address;
-	struct job job;
-	int ret;
+	struct shmbell_group *group = calloc(1, sizeof(*group));
 
 	if (!group)
-		return fail(EINVAL, "join: the place for the group is NULL");
-	*group = NULL;
-	ret = address_parse(text, &address);
-	if (ret)
-		return ret;
-	ret = config_complete(given, &config, &job) ?: check_reach(&address, &job);
-	ret = ret ?: telemetry_from_environment();
-	ret = ret   ?:
-		      address.join(address.text, address.text + address.name, &config, job.key,
-				   group);
-	if (ret) {
-		error_prefix("join of %s: ", address.text);
-		return ret;
+		return NULL;
+	group->ep = ep;
+	group->context = (struct context){ .ep = ep, .ranks = ranks, .id = id };
+	memcpy(group->context.map, map, (size_t)ranks);
+	group->context.rank = context_rank(&group->context, ep->rank);
+	list_init(&group->requests);
+	group->coll = coll_create(&group->context);
+	if (!group->coll) {
+		free(group);
+		return NULL;
 	}
-	(*group)->leave_timeout_ns = job.placed ? config.timeout_ns : 0;
-	launcher_tell_joined(address.text, (*group)->rank);
-	group_add_counters(*group);
-	log_at(SHMBELL_LOG_INFO, "%s: joined as rank %d of %d", address.text, (*group)->rank,
-	       (*group)->ranks);
-	return 0;
+	ep->msg->contexts = (unsigned int)max_u64(ep->msg->contexts, id + 1U);
+	return group;
 }
 
-/* A ring for a first holder would go with us, and the memory too if we are its last holder. */
-static void await_rung_ranks(struct shmbell_group *group)
+void group_destroy(struct shmbell_group *group)
 {
-	int64_t deadline = clock_deadline(clock_now(), group->leave_timeout_ns);
+	struct owned_request *owned, *next;
 
-	for_each_rank(rank, &group->rung) {
-		struct hold hold = { .from = rank, .until_joined = true };
-		int64_t left = deadline - clock_now();
-
-		if (left > 0 && !group->match.ends.rank[rank].holder.word)
-			group->ops->hold(group, &hold, left);
-	}
-}
-
-void shmbell_leave(struct shmbell_group *group)
-{
-	/* A child has none of its descriptors or mappings, and may have caught it half changed. */
-	if (!group || fork_mark_inherited(&group->mark))
+	if (!group)
 		return;
-	attachment_end(group);
-	if (group->leave_timeout_ns)
-		locked(group, (await_rung_ranks(group), 0));
-	log_at(SHMBELL_LOG_INFO, "%s: left as rank %d", group->address, group->rank);
-	group_remove_counters(group);
-	group->ops->leave(group);
+	list_for_each_entry_safe(owned, next, &group->requests, node)
+		free(owned);
+	coll_destroy(group->coll);
+	free(group);
 }
 
 int shmbell_rank(const struct shmbell_group *group)
 {
-	return check_call(group, "rank", 0, 0) ?: group->rank;
+	return check_call(group, "rank", 0, 0) ?: group->context.rank;
 }
 
 int shmbell_ranks(const struct shmbell_group *group)
 {
-	return check_call(group, "ranks", 0, 0) ?: group->ranks;
+	return check_call(group, "ranks", 0, 0) ?: group->context.ranks;
 }
 
 static int check_memory(const struct shmbell_group *group, int rank)
 {
 	int ret = check_call(group, "memory", 0, 0);
 
-	if (ret || (group->features & (SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_DEVICE_MEMORY)))
+	if (ret || (group->ep->features & (SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_DEVICE_MEMORY)))
 		return ret ?: check_peer(group, "memory", rank, SHMBELL_COMMON);
 	ret = check_call(group, "memory", SHMBELL_FEATURE_PUT_GET, 0);
 	ret = ret ?: check_peer(group, "memory", rank, SHMBELL_COMMON);
-	if (ret || rank == group->rank)
+	if (ret || rank == group->context.rank)
 		return ret;
 	return fail(EOPNOTSUPP, "memory on %s: only this rank's own is mapped; use put and get",
-		    group->address);
+		    group->ep->address);
 }
 
 void *shmbell_memory(struct shmbell_group *group, int rank, size_t *bytes)
@@ -110,7 +71,9 @@ void *shmbell_memory(struct shmbell_group *group, int rank, size_t *bytes)
 	size_t size = 0;
 
 	if (!check_memory(group, rank)) {
-		memory = group->ops->memory(group, rank, &size);
+		struct transport *t = group->ep->transport;
+
+		memory = t->ops->memory(t, (int)group_to_endpoint(group, rank), &size);
 		if (!size)
 			refuse(group, "memory",
 			       rank == SHMBELL_COMMON ? "common_bytes is 0" : "memory_bytes is 0");
@@ -125,26 +88,30 @@ int shmbell_features(const struct shmbell_group *group, uint64_t *features)
 	int ret = check_call(group, "features", 0, 0);
 
 	if (!ret && features)
-		*features = group->features;
+		*features = group->ep->features;
 	return ret;
 }
 
 static int describe_peer(struct shmbell_group *group, shmbell_peer peer,
 			 struct shmbell_peer_info *info)
 {
-	const struct holder *holder = &group->match.ends.rank[peer_rank(peer)].holder;
+	const struct remote *remote;
+	const struct holder *holder;
 
-	group->ops->refresh(group);
+	endpoint_refresh(group->ep);
 	*info = (struct shmbell_peer_info){ .peer = peer, .rank = peer_rank(peer) };
-	if (ends_resolve(&group->match.ends, &peer) == -EINVAL)
-		return group_peer_failed(group, "peer info", -EINVAL, peer);
+	peer = group_to_endpoint(group, peer);
+	remote = &group->ep->peers[peer_rank(peer)];
+	holder = &remote->holder;
+	if (endpoint_resolve(group->ep, &peer) == -EINVAL)
+		return msg_peer_failed(group->ep, "peer info", -EINVAL, peer);
 	if (holder->word) {
-		info->peer = peer;
+		info->peer = group_from_endpoint(group, peer);
 		info->generation = peer_generation(peer);
 		info->state = holder_state(holder, info->generation);
-		info->pid = group->ops->pid(group, peer);
+		info->pid = remote->transport->ops->pid(remote->transport, peer);
 		if (info->state != SHMBELL_PEER_HELD)
-			ends_tell(&group->match.ends, peer);
+			ends_tell(&group->ep->msg->match.ends, peer);
 	}
 	return 0;
 }

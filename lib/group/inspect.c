@@ -9,7 +9,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "backend/shm/describe.h"
+#include "transport/shm/describe.h"
 #include "base/error.h"
 #include "group/address.h"
 

@@ -274,10 +274,12 @@ int launcher_place(struct job *job, int32_t *rank, int32_t *ranks)
 
 	if (variable(launchers[OWN].ranks) && !variable(launchers[OWN].rank))
 		return fail(EINVAL, "SHMBELL_RANKS is set, but SHMBELL_RANK is not");
-	if (!set)
-		return fail(EINVAL,
-			    "no ranks were given, and SHMBELL_RANK and SHMBELL_RANKS are not "
-			    "set; start the program with 'shmbell run'");
+	if (!set) {
+		job->alone = true;
+		*rank = 0;
+		*ranks = 1;
+		return 0;
+	}
 	inner = innermost(set);
 	ret = inner < 0 ? inner : read_place(inner, rank, ranks);
 	if (ret)

@@ -8,6 +8,7 @@
 struct job {
 	uint64_t key; /* see base/job.h */
 	bool placed; /* the launcher gave the rank */
+	bool alone; /* it was to, and there is none */
 	const char *spread; /* a variable which says that the job spans machines, or NULL */
 };
 

@@ -2,6 +2,7 @@
 /* The calls on loans. */
 #include <shmbell/loan.h>
 
+#include "buffer/loan.h"
 #include "group/check.h"
 
 static ALWAYS_INLINE int check(const struct shmbell_group *group, const char *call,
@@ -9,7 +10,7 @@ static ALWAYS_INLINE int check(const struct shmbell_group *group, const char *ca
 {
 	int ret = check_call(group, call, SHMBELL_FEATURE_LOANS, timeout_ns);
 
-	return ret || likely(group->lenders) ? ret : refuse(group, call, "loan_bytes is 0");
+	return ret || likely(group->ep->lenders) ? ret : refuse(group, call, "loan_bytes is 0");
 }
 
 static ALWAYS_INLINE int check_place(const struct shmbell_group *group, const char *call,
@@ -20,19 +21,19 @@ static ALWAYS_INLINE int check_place(const struct shmbell_group *group, const ch
 
 static ALWAYS_INLINE int check_lender(const struct shmbell_group *group, const char *call, int rank)
 {
-	if (likely(rank < group->lenders))
+	if (likely(group_to_endpoint(group, rank) < group->ep->lenders))
 		return 0;
-	return fail(EINVAL, "%s on %s: rank %d is not among the %d lenders", call, group->address,
-		    rank, group->lenders);
+	return fail(EINVAL, "%s on %s: rank %d is not among the %d lenders", call,
+		    group->ep->address, rank, group->ep->lenders);
 }
 
 int shmbell_borrow(struct shmbell_group *group, size_t bytes, void **buffer, int64_t timeout_ns)
 {
 	int ret = check(group, "borrow", timeout_ns);
 
-	ret = ret ?: check_lender(group, "borrow", group->rank);
+	ret = ret ?: check_lender(group, "borrow", group->context.rank);
 	ret = ret ?: check_place(group, "borrow", buffer);
-	return ret ?: locked(group, group->ops->borrow(group, bytes, buffer, timeout_ns));
+	return ret ?: locked(group, loan_borrow(group->ep, bytes, buffer, timeout_ns));
 }
 
 int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, void *buffer,
@@ -40,10 +41,12 @@ int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, 
 {
 	int ret = check(group, "publish", timeout_ns);
 
-	ret = ret ?: check_lender(group, "publish", group->rank);
+	ret = ret ?: check_lender(group, "publish", group->context.rank);
 	ret = ret ?: check_peer(group, "publish", to, SHMBELL_ALL_RANKS);
 	ret = ret ?: check_tag(group, "publish", tag);
-	return ret ?: locked(group, group->ops->publish(group, to, tag, buffer, bytes, timeout_ns));
+	return ret   ?:
+		       locked(group, loan_publish(group->ep, group_to_endpoint(group, to), tag,
+						  buffer, bytes, timeout_ns));
 }
 
 int shmbell_subscribe(struct shmbell_group *group, uint32_t depth, uint32_t flags)
@@ -51,14 +54,14 @@ int shmbell_subscribe(struct shmbell_group *group, uint32_t depth, uint32_t flag
 	int ret = check(group, "subscribe", 0);
 
 	if (!ret && (flags & ~SHMBELL_DROP_OLDEST))
-		ret = fail(EOPNOTSUPP, "subscribe on %s: the flags %#x are unknown", group->address,
-			   flags & ~SHMBELL_DROP_OLDEST);
-	return ret ?: locked(group, group->ops->subscribe(group, flags, depth ?: 16));
+		ret = fail(EOPNOTSUPP, "subscribe on %s: the flags %#x are unknown",
+			   group->ep->address, flags & ~SHMBELL_DROP_OLDEST);
+	return ret ?: locked(group, loan_subscribe(group->ep, flags, depth ?: 16));
 }
 
 int shmbell_unsubscribe(struct shmbell_group *group)
 {
-	return check(group, "unsubscribe", 0) ?: locked(group, group->ops->subscribe(group, 0, 0));
+	return check(group, "unsubscribe", 0) ?: locked(group, loan_subscribe(group->ep, 0, 0));
 }
 
 int shmbell_take(struct shmbell_group *group, int from, const void **buffer,
@@ -72,8 +75,9 @@ int shmbell_take(struct shmbell_group *group, int from, const void **buffer,
 	ret = ret ?: check_place(group, "take", buffer);
 	if (unlikely(ret))
 		return ret;
+	from = (int)group_to_endpoint(group, from);
 	frame = (struct frame){ .peer = from };
-	ret = locked(group, group->ops->take(group, from, &frame, timeout_ns));
+	ret = locked(group, loan_take(group->ep, from, &frame, timeout_ns));
 	*buffer = frame.data;
 	if (missed)
 		*missed = frame.missed;
@@ -85,10 +89,11 @@ int shmbell_take(struct shmbell_group *group, int from, const void **buffer,
 			.tag = frame.tag,
 			.bytes = frame.bytes,
 		};
+	group_status(group, status);
 	return ret;
 }
 
 int shmbell_release(struct shmbell_group *group, const void *buffer)
 {
-	return check(group, "release", 0) ?: locked(group, group->ops->release(group, buffer));
+	return check(group, "release", 0) ?: locked(group, loan_release(group->ep, buffer));
 }

@@ -1,28 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Requests, probes and claims. */
+/* Starting requests; probes and claims. */
 #include <stdlib.h>
 #include <string.h>
 
 #include <shmbell/request.h>
 
-#include "group/check.h"
-
-/* A request that outlives the call that started it. */
-struct owned_request {
-	struct list node; /* in the group's requests; first, so that leaving can free them */
-	struct shmbell_request request;
-	struct iovec iov[];
-};
-
-static struct owned_request *to_owned(struct shmbell_request *request)
-{
-	return container_of(request, struct owned_request, request);
-}
-
-static int check_handle(const struct shmbell_group *group, const char *call, const void *handle)
-{
-	return handle ? 0 : refuse(group, call, "the handle is NULL");
-}
+#include "group/owned.h"
 
 static int check_iov(const struct shmbell_group *group, const struct iovec *iov, size_t count,
 		     size_t *bytes)
@@ -47,15 +30,15 @@ int shmbell_sendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 
 	if (ret)
 		return ret;
-	request_init_send(&request, to, tag, iov, bytes);
-	return locked(group, request_run(group, &request, NULL, timeout_ns));
+	request_init_send(&request, &group->context, to, tag, iov, bytes);
+	return locked(group, group_run(group, &request, NULL, timeout_ns));
 }
 
 static int allocate(const struct shmbell_group *group, const char *call, size_t pieces,
 		    struct owned_request **owned)
 {
 	*owned = malloc(sizeof(**owned) + pieces * sizeof(struct iovec));
-	return *owned ? 0 : fail(ENOMEM, "%s on %s: out of memory", call, group->address);
+	return *owned ? 0 : fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
 }
 
 /* Takes @owned. Unlike locked(), it keeps its result: a later loss is the request's to report. */
@@ -63,15 +46,18 @@ static int start(struct shmbell_group *group, struct owned_request *owned,
 		 struct shmbell_request **request)
 {
 	bool claimed = owned->request.kind == REQUEST_RECV && owned->request.message;
+	struct endpoint *ep = group->ep;
 	int ret;
 
-	group_lock(group);
-	ret = check_lost(group);
+	endpoint_lock(ep);
+	ret = check_lost(ep) ?: background_prepare(ep->progress);
 	if (!ret) {
-		request_start(group, &owned->request);
-		match_stir(&group->match);
+		request_start(ep, &owned->request);
+		endpoint_stir(ep);
 		if (claimed && owned->request.result == -EMSGSIZE)
-			ret = request_report(group, &owned->request, NULL);
+			ret = request_report(ep, &owned->request, NULL);
+		else if (owned->request.pending)
+			owned->request.background = background_add_request(ep->progress);
 	}
 	if (ret) {
 		free(owned);
@@ -79,7 +65,7 @@ static int start(struct shmbell_group *group, struct owned_request *owned,
 		list_add_tail(&owned->node, &group->requests);
 		*request = &owned->request;
 	}
-	group_unlock(group);
+	endpoint_unlock(ep);
 	return ret;
 }
 
@@ -96,7 +82,7 @@ int shmbell_isendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 		return ret;
 	if (count)
 		memcpy(owned->iov, iov, count * sizeof(*iov));
-	request_init_send(&owned->request, to, tag, owned->iov, bytes);
+	request_init_send(&owned->request, &group->context, to, tag, owned->iov, bytes);
 	return start(group, owned, request);
 }
 
@@ -119,89 +105,9 @@ int shmbell_irecv(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 	ret = ret ?: allocate(group, "receive", 0, &owned);
 	if (ret)
 		return ret;
-	request_init_recv(&owned->request, REQUEST_RECV, from, tag, mask, data, capacity);
+	request_init_recv(&owned->request, REQUEST_RECV, &group->context, from, tag, mask, data,
+			  capacity);
 	return start(group, owned, request);
-}
-
-static int collect(struct shmbell_group *group, struct shmbell_request **request,
-		   struct shmbell_status *status)
-{
-	struct owned_request *owned = to_owned(*request);
-	int ret = request_report(group, *request, status);
-
-	list_del(&owned->node);
-	free(owned);
-	*request = NULL;
-	return ret;
-}
-
-static int finish(struct shmbell_group *group, struct shmbell_request **request,
-		  struct shmbell_status *status, int64_t timeout_ns)
-{
-	int ret = 0;
-
-	if ((*request)->result == -EINPROGRESS)
-		ret = group->ops->finish(group, *request, timeout_ns);
-	return ret ? request_unfinished(group, *request, ret, timeout_ns) :
-		     collect(group, request, status);
-}
-
-int shmbell_request_wait(struct shmbell_group *group, struct shmbell_request **request,
-			 struct shmbell_status *status, int64_t timeout_ns)
-{
-	const char *call = "waiting for a request";
-	int ret = check_call(group, call, SHMBELL_FEATURE_MESSAGES, timeout_ns);
-
-	ret = ret ?: check_handle(group, call, request ? *request : NULL);
-	return ret ?: locked(group, finish(group, request, status, timeout_ns));
-}
-
-static int test_some(struct shmbell_group *group, struct shmbell_request **requests, size_t count,
-		     struct shmbell_completion *completions, size_t capacity)
-{
-	size_t found = 0;
-
-	group->ops->progress(group);
-	for (size_t i = 0; i < count && found < capacity; i++) {
-		if (!requests[i] || requests[i]->result == -EINPROGRESS)
-			continue;
-		completions[found] = (struct shmbell_completion){ .index = i };
-		completions[found].result =
-			collect(group, &requests[i], &completions[found].status);
-		found++;
-	}
-	for (size_t i = 0; i < count && !found && match_crowded(&group->match); i++)
-		if (requests[i] && match_stuck(&group->match, requests[i]))
-			return request_unfinished(group, requests[i], -ENOBUFS, 0);
-	return (int)found;
-}
-
-int shmbell_request_test_some(struct shmbell_group *group, struct shmbell_request **requests,
-			      size_t count, struct shmbell_completion *completions, size_t capacity)
-{
-	const char *call = "testing requests";
-	int ret = check_call(group, call, SHMBELL_FEATURE_MESSAGES, 0);
-
-	ret = ret ?: check_buffer(group, call, requests, count);
-	ret = ret ?: check_buffer(group, call, completions, capacity);
-	capacity = min_u64(capacity, INT32_MAX);
-	return ret ?: locked(group, test_some(group, requests, count, completions, capacity));
-}
-
-static int cancel(struct shmbell_group *group, struct shmbell_request *request)
-{
-	if (request->result != -EINPROGRESS)
-		return fail(EALREADY, "cancel on %s: the request is complete", group->address);
-	group->ops->cancel(group, request);
-	return 0;
-}
-
-int shmbell_request_cancel(struct shmbell_group *group, struct shmbell_request *request)
-{
-	int ret = check_call(group, "cancel", SHMBELL_FEATURE_MESSAGES, 0);
-
-	ret = ret ?: check_handle(group, "cancel", request);
-	return ret ?: locked(group, cancel(group, request));
 }
 
 int shmbell_probe(struct shmbell_group *group, shmbell_peer from, uint64_t tag, uint64_t mask,
@@ -210,8 +116,10 @@ int shmbell_probe(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 	struct shmbell_request request;
 	int ret = check_receive(group, "probe", from, timeout_ns);
 
-	request_init_recv(&request, REQUEST_PROBE, from, tag, mask, NULL, 0);
-	return ret ?: locked(group, request_run(group, &request, status, timeout_ns));
+	if (ret)
+		return ret;
+	request_init_recv(&request, REQUEST_PROBE, &group->context, from, tag, mask, NULL, 0);
+	return locked(group, group_run(group, &request, status, timeout_ns));
 }
 
 int shmbell_claim(struct shmbell_group *group, shmbell_peer from, uint64_t tag, uint64_t mask,
@@ -224,8 +132,8 @@ int shmbell_claim(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 	ret = ret ?: check_handle(group, "claim", message);
 	if (ret)
 		return ret;
-	request_init_recv(&request, REQUEST_CLAIM, from, tag, mask, NULL, 0);
-	ret = locked(group, request_run(group, &request, status, timeout_ns));
+	request_init_recv(&request, REQUEST_CLAIM, &group->context, from, tag, mask, NULL, 0);
+	ret = locked(group, group_run(group, &request, status, timeout_ns));
 	*message = request.message;
 	return ret;
 }
@@ -240,11 +148,12 @@ static int check_claimed(const struct shmbell_group *group, struct shmbell_messa
 }
 
 /* A message's sender and tag never change, so they can be read without the lock. */
-static void init_claimed(struct shmbell_request *request, struct shmbell_message *message,
-			 void *data, size_t capacity)
+static void init_claimed(const struct shmbell_group *group, struct shmbell_request *request,
+			 struct shmbell_message *message, void *data, size_t capacity)
 {
-	request_init_recv(request, REQUEST_RECV, message->sender, message->tag, UINT64_MAX, data,
-			  capacity);
+	request_init_recv(request, REQUEST_RECV, &group->context,
+			  group_from_endpoint(group, message->envelope.sender),
+			  message->envelope.tag, UINT64_MAX, data, capacity);
 	request->message = message;
 }
 
@@ -253,7 +162,7 @@ static int run_claimed(struct shmbell_group *group, struct shmbell_request *requ
 		       struct shmbell_message **message, struct shmbell_status *status,
 		       int64_t timeout_ns)
 {
-	int ret = request_run(group, request, status, timeout_ns);
+	int ret = group_run(group, request, status, timeout_ns);
 
 	if (!ret || is_end(ret) || ret == -ENOMSG || ret == -EPROTO)
 		*message = NULL;
@@ -268,7 +177,7 @@ int shmbell_recv_claimed(struct shmbell_group *group, struct shmbell_message **m
 
 	if (ret)
 		return ret;
-	init_claimed(&request, *message, data, capacity);
+	init_claimed(group, &request, *message, data, capacity);
 	return locked(group, run_claimed(group, &request, message, status, timeout_ns));
 }
 
@@ -282,7 +191,7 @@ int shmbell_irecv_claimed(struct shmbell_group *group, struct shmbell_message **
 	ret = ret ?: allocate(group, "receive", 0, &owned);
 	if (ret)
 		return ret;
-	init_claimed(&owned->request, *message, data, capacity);
+	init_claimed(group, &owned->request, *message, data, capacity);
 	ret = start(group, owned, request);
 	if (!ret)
 		*message = NULL;
@@ -292,9 +201,9 @@ int shmbell_irecv_claimed(struct shmbell_group *group, struct shmbell_message **
 /* The pass asks the sender for what it still has. */
 static int discard(struct shmbell_group *group, struct shmbell_message **message)
 {
-	match_discard(&group->match, *message);
+	match_discard(&group->ep->msg->match, *message);
 	*message = NULL;
-	group->ops->progress(group);
+	progress_call(group->ep);
 	return 0;
 }
 

@@ -91,7 +91,7 @@ static void kernel_wake(struct region *region, const struct rankset *ranks,
 	kernel_ring(region, &target);
 }
 
-static void kernel_sleep(struct region *region, uint32_t events, int64_t deadline)
+static int kernel_sleep(struct region *region, uint32_t events, int64_t deadline)
 {
 	struct shmbell_ioc_wait wait = {
 		.size = sizeof(wait),
@@ -100,7 +100,7 @@ static void kernel_sleep(struct region *region, uint32_t events, int64_t deadlin
 		.events = events,
 	};
 
-	ioctl(region->poll_fd, SHMBELL_IOC_WAIT, &wait);
+	return ioctl(region->poll_fd, SHMBELL_IOC_WAIT, &wait) && errno == EINTR ? -EINTR : 0;
 }
 
 static void kernel_clear(struct region *region)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Bringing part of a region to the caller's NUMA node. See docs/memory.md. */
+/* Bringing part of a region to the caller's NUMA node. See docs/reference/memory.md. */
 #ifndef REGION_NUMA_H
 #define REGION_NUMA_H
 

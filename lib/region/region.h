@@ -55,13 +55,21 @@ struct region_ops {
 	 */
 	void (*wake)(struct region *region, const struct rankset *ranks,
 		     const struct rankset *polling);
-	/* Sleep while the event count is @events, at most until @deadline. May end early. */
-	void (*sleep)(struct region *region, uint32_t events, int64_t deadline);
+	/*
+	 * Sleep while the event count is @events, at most until @deadline. May end early. Gives -EINTR
+	 * if a signal's handler ran, and else 0. With NEVER, one that has SA_RESTART may go unnoticed.
+	 */
+	int (*sleep)(struct region *region, uint32_t events, int64_t deadline);
 	/* Make poll_fd quiet until the next wake, ring, join or end. */
 	void (*clear)(struct region *region);
+	/*
+	 * Optional, for one who watches poll_fd edge-triggered and does not clear it. Discard the wakes
+	 * that have piled up, so that the next is an edge again. If poll_fd is readable, it stays so.
+	 */
+	void (*drain)(struct region *region);
 	/* Optional, where poll_fd is not safe to duplicate. Gives one that is, or fails and says why. */
 	int (*program_fd)(struct region *region);
-	/* Optional. Do now what the region's thread would, for a caller that may be starving it. */
+	/* Optional. Do now what the background thread would, for a caller that may be starving it. */
 	void (*serve)(struct region *region);
 
 	/* These four are not for devices. */

@@ -17,7 +17,7 @@ $(COPROCESSOR_SUITE): %: %.o $(SUITE_SUPPORT) | $(LIB_SHARED)
 # This one compares the firmware header with the library's own layout.
 $(COPROCESSOR)/layout.o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(O)/lint/selftests/coprocessor/layout.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
-$(COPROCESSOR)/layout: $(O)/lib/backend/shm/layout.o
+$(COPROCESSOR)/layout: $(O)/lib/transport/shm/layout.o
 
 # The coprocessor does not link the library.
 $(COPROCESSOR)/support/virt: $(COPROCESSOR)/support/service.o

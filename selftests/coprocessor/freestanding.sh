@@ -29,7 +29,7 @@ compiles_as_cpp() {
 
 the_example_in_the_manual_needs_only_its_board() {
 	# shellcheck disable=SC2016 # no command
-	sed -n '/^```c$/,/^```$/{/^```/!p}' "$here/../../docs/coprocessor.md" >example.c
+	sed -n '/^```c$/,/^```$/{/^```/!p}' "$here/../../docs/guide/coprocessor.md" >example.c
 	arm-none-eabi-gcc -mcpu=cortex-m0 -mthumb -Os -ffreestanding -I"$here/../../lib/include" \
 		-Wall -Wextra -Werror -c example.c
 	equal "$(arm-none-eabi-nm -uj example.o | xargs)" 'board_pause board_ring board_sleep'

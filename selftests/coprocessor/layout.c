@@ -7,8 +7,8 @@
 
 #include <shmbell/firmware.h>
 
-#include "backend/peer.h"
-#include "backend/shm/layout.h"
+#include "transport/peer.h"
+#include "transport/shm/layout.h"
 
 #define SAME(name, value) EXPECT_EQ((long long)SHMBELL_FW_##name, (long long)(value))
 #define WORD(name, type, field) EXPECT_EQ(SHMBELL_FW_##name * 4UL, offsetof(struct type, field))
@@ -100,7 +100,7 @@ TEST(records_are_the_same)
 	SAME(DATA, RECORD_DATA);
 	SAME(BLOCK, RECORD_BLOCK);
 	SAME(KIND_SHIFT, RECORD_KIND_SHIFT);
-	SAME(BYTES_MASK, RECORD_BYTES_MASK);
+	SAME(BYTES_MASK, (1U << RECORD_KIND_SHIFT) - 1);
 	SAME(OFFER_BLOCKING, OFFER_BLOCKING);
 	SAME(OFFER_WITHDRAWN, OFFER_WITHDRAWN);
 	SAME(WHOLE_BYTES, WHOLE_BYTES);

@@ -149,7 +149,7 @@ CASE(a_drop_spares_the_message_after_a_withdrawn_one, MESSAGES)
 
 CASE(a_buffer_serves_one_message_at_a_time, MESSAGES)
 {
-	struct shmbell_group *g = RIG(3), *other = JOIN(2, 3);
+	struct shmbell_group *g = RIG(3, STEPWISE), *other = JOIN(2, 3);
 	char *data = patterned(LONG, 1), *buffer = allocate(LONG);
 	struct shmbell_request *request = isend(g, 1, data, LONG);
 
@@ -174,7 +174,7 @@ CASE(a_buffer_serves_one_message_at_a_time, MESSAGES)
 
 CASE(a_withdrawn_message_is_not_delivered, MESSAGES)
 {
-	struct shmbell_group *g = RIG(2);
+	struct shmbell_group *g = RIG(2, STEPWISE);
 	char *data = patterned(LONG, 1), *buffer = allocate(LONG);
 
 	FW(-EINVAL, shmbell_fw_withdraw(&fw, 0));

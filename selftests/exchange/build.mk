@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 
-# It calls hidden functions, and stands in for a backend.
+# It calls hidden functions, and stands in for a transport.
 EXCHANGE_TEST := $(O)/selftests/exchange/model
 
 $(EXCHANGE_TEST).o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib

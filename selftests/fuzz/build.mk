@@ -18,7 +18,7 @@ $(FUZZ)/%.o: %.c
 		-gline-tables-only $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
 
 # These read shared memory, and tell the vandal before each load.
-$(call fuzz_objects,lib/backend/shm/*.c lib/region/region.c lib/region/*/*.c): \
+$(call fuzz_objects,lib/transport/shm/*.c lib/region/region.c lib/region/*/*.c): \
 	FUZZ_FLAGS += -fsanitize-coverage=trace-loads
 
 # Only the product's coverage guides the search.
@@ -32,7 +32,7 @@ $(foreach target,$(FUZZ_TARGETS), \
 	$(eval $(target): $(call fuzz_objects,selftests/fuzz/$(notdir $(target))/*.c)))
 
 $(FUZZ)/region: private WRAP := kernel_region_join kernel_observer clock_gettime \
-	ppoll sched_getcpu sched_yield getrandom syscall private_intact \
+	ppoll sched_getcpu sched_yield getrandom syscall private_intact service_start service_schedule \
 	$(addprefix __sanitizer_cov_trace_,cmp4 cmp8 const_cmp4 const_cmp8)
 
 $(FUZZ)/text: $(call fuzz_objects,$(addprefix tools/shmbell/,units.c message.c collect/listener.c))
@@ -48,16 +48,19 @@ $(FUZZ)/telemetry: $(addprefix $(FUZZ)/tools/shmbell/,clock.o message.o units.o 
 $(FUZZ)/telemetry: private WRAP := $(FUZZ_SERIAL) endpoint_connect shmbell_loop_run cli_error
 $(FUZZ)/telemetry: private FUZZ_LIBS := -ljansson
 
-$(FUZZ)/sockets: private WRAP := $(FUZZ_SERIAL) socket connect accept4 send recvfrom open64 fopen64 \
-	kernel_module_loaded memfd_listen memfd_connect memory_reserve
+FUZZ_SERVICES := $(addprefix service_,start stop watch schedule)
+$(FUZZ)/sockets $(FUZZ)/network: $(FUZZ_SUPPORT)/services.o
+
+$(FUZZ)/sockets: private WRAP := $(FUZZ_SERIAL) $(FUZZ_SERVICES) socket connect accept4 send recvfrom \
+	open64 fopen64 kernel_module_loaded memfd_listen memfd_connect memory_reserve
 
 $(FUZZ)/region $(FUZZ)/network: $(FUZZ_SUPPORT)/calls.o
 $(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space memory_allocate secure_getenv \
-	$(addprefix library_,open close settings) $(addprefix place_,listen accept connect) \
-	$(addprefix shmbell_vendor_,open table close) shmbell_loop_run
+	$(addprefix library_,open close settings) $(addprefix socket_,listen accept connect) \
+	$(addprefix shmbell_vendor_,open table close) $(FUZZ_SERVICES)
 
-$(FUZZ)/smem: private WRAP := $(FUZZ_SERIAL) poll connect pid_space fd_await \
-	$(addprefix smem_,socket socket_bind)
+$(FUZZ)/smem: private WRAP := $(FUZZ_SERIAL) fd_await service_start \
+	$(addprefix roster_,open enter serve send stop_listening close)
 
 $(FUZZ_TARGETS): $(FUZZ_LIB) $(FUZZ_SUPPORT)/fuzz.o $(FUZZ_SUPPORT)/loads.o
 	$(call say,LD)

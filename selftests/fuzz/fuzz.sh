@@ -55,6 +55,6 @@ target text 50000 200 -max_len=400
 target telemetry 8000 700
 target sockets 8000 1200
 target network 6000 2500
-target smem 8000 230
+target smem 8000 200
 case $names in *[!\ ]*) fail "there is no target$names" ;; esac
 finish

@@ -74,7 +74,7 @@ CASE(a_frozen_rank_is_only_slow, ALL_CALLS | DEATHS)
 
 	IN_A_GUEST();
 	data = allocate(LARGE);
-	g = JOIN(0, 2);
+	g = JOIN(0, 2, STEPWISE);
 	peer = SPAWN(echo_large, 1, 2);
 	SYS(mkdir(CGROUP, 0755));
 	write_file(CGROUP "/cgroup.procs", text("%d", peer));

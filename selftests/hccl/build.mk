@@ -14,6 +14,6 @@ $(addsuffix .o,$(HCCL_TESTS)): override CFLAGS += -O0
 # This one calls the hidden reader of rank tables.
 $(O)/selftests/hccl/tables.o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(O)/lint/selftests/hccl/tables.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
-$(O)/selftests/hccl/tables: $(patsubst %,$(O)/lib/%.o,backend/hccl/table vendor/jansson base/text)
+$(O)/selftests/hccl/tables: $(patsubst %,$(O)/lib/%.o,transport/hccl/table vendor/jansson base/text)
 
 test-programs test-suite: $(HCCL_TESTS)

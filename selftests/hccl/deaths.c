@@ -2,7 +2,7 @@
 /* Deaths that the library hides, or reports on another rank's request. */
 #include <shmbell/access.h>
 
-#include "support/hooks.h"
+#include "support/services.h"
 
 /* Rank 1 makes no call, so what was sent to it has arrived and is never fetched. */
 static struct shmbell_group *with_a_stopped_peer(pid_t *peer)
@@ -76,7 +76,7 @@ static pid_t meet_at_one_ip(struct shmbell_group **g)
 	CHECK(file && fputs(table, file) >= 0 && !fclose(file));
 	pid = start(send_and_stay, 0);
 	for (int rank = 0; rank < 2; rank++)
-		g[rank] = JOIN(rank, 3);
+		g[rank] = JOIN(rank, 3, STEPWISE);
 	for (int rank = 0; rank < 2; rank++) {
 		until_state(g[rank], !rank, SHMBELL_PEER_HELD);
 		until_state(g[rank], 2, SHMBELL_PEER_HELD);
@@ -98,7 +98,7 @@ CASE(a_failed_send_is_not_blamed_on_a_rank_with_the_same_ip, 0)
 	struct shmbell_group *g[2];
 	pid_t victim = meet_at_one_ip(g);
 
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 	OK(put(g[0], 1, 1, 8));
 	kill_rank(victim);
 	GIVES(-ECONNRESET, recv_nothing(g[0], 2, PATIENCE));
@@ -115,7 +115,7 @@ CASE(a_fetch_whose_error_went_to_another_rank_still_ends, 0)
 
 	set_switch("DELAY", "3");
 	victim = meet_at_one_ip(g);
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 	reach(1);
 	await(2);
 	for (int i = 0; i < 2; i++)
@@ -136,7 +136,7 @@ CASE(a_cancel_outlasts_a_fetch_that_never_ends, 0)
 
 	set_switch("FAIL_RECEIVE", "4");
 	meet_at_one_ip(g);
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 	in = post(g[0], 1, 1, LARGE);
 	OK(shmbell_register(g[0], in.data, LARGE));
 	out = start_send(g[1], 0, 1, LARGE);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The backend on a library that holds back, fails or lacks symbols, and with a peer's nonsense. */
+/* The transport on a library that holds back, fails or lacks symbols, and with a peer's nonsense. */
 #include <endian.h>
 
 #include <shmbell/access.h>
@@ -56,7 +56,7 @@ CASE(flow_control_and_delays_lose_and_reorder_nothing, 0)
 	run_hindered(7);
 }
 
-CASE(the_hook_retries_refused_sends_while_the_sender_makes_no_call, 0)
+CASE(the_service_retries_refused_sends_while_the_sender_makes_no_call, 0)
 {
 	struct shmbell_group *a = JOIN_WITH("WINDOW", "1", 0, 2), *b = JOIN(1, 2);
 	int sent = fill_queue(a, 1, 8);
@@ -120,7 +120,7 @@ CASE(a_failed_receive_leaves_no_gap_among_the_messages, 0)
 
 CASE(a_failure_half_way_delivers_nothing_and_gives_the_buffer_back, 0)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN_WITH("FAIL_RECEIVE", "5", 1, 2);
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN_WITH("FAIL_RECEIVE", "5", 1, 2, STEPWISE);
 	struct transfer out = start_send(a, 1, 1, LARGE), in = post(b, 0, 1, LARGE);
 
 	OK(shmbell_register(b, in.data, LARGE));
@@ -201,23 +201,24 @@ CASE(missing_required_symbols_are_all_named, 0)
 	SAYS("libhccd.so lacks HcclIsend, HcclTestSome");
 }
 
-#define VERSION 2
+#define VERSION 3
 
 enum {
 	HELLO = 1,
 	CREDIT,
-	WHOLE,
-	OFFER,
-	GRANT,
-	WITHDRAW,
+	EAGER,
+	RTS,
+	CTS,
+	CANCEL,
 	LAST,
-	NOTE,
-	JOB
+	COLLECTIVE,
+	JOB,
+	BLOCKING_RTS
 };
 
 struct raw_packet {
 	int length;
-	uint8_t kind, flag;
+	uint8_t kind, context;
 	uint16_t credit;
 	uint32_t id;
 	uint64_t tag, bytes;
@@ -230,7 +231,7 @@ static void *send_raw(void *comm, const struct raw_packet *packet)
 	void *request;
 
 	CHECK(words);
-	words[0] = htole64(packet->kind | packet->flag << 8 | (uint64_t)packet->credit << 16 |
+	words[0] = htole64(packet->kind | packet->context << 8 | (uint64_t)packet->credit << 16 |
 			   (uint64_t)packet->id << 32);
 	words[1] = htole64(packet->tag);
 	words[2] = htole64(packet->bytes);
@@ -260,42 +261,43 @@ static void meet(const struct raw_packet *packets, size_t count, int result)
 
 CASE(a_peers_nonsense_ends_only_the_traffic_with_it, 0)
 {
-	static const struct raw_packet hello = { 24, .kind = HELLO, .flag = VERSION };
-	static const struct raw_packet good = { 40, .kind = WHOLE, .tag = 9, .bytes = 8 };
+	static const struct raw_packet hello = { 24, .kind = HELLO, .context = VERSION };
+	static const struct raw_packet good = { 40, .kind = EAGER, .tag = 9, .bytes = 8 };
 	static const struct raw_packet nonsense[] = {
-		{ 23, .kind = GRANT },
+		{ 23, .kind = CTS },
 		{ 24, .kind = 0 },
 		{ 24, .kind = JOB },
-		{ 24, .kind = JOB + 1 },
-		{ 24, .kind = HELLO, .flag = VERSION },
+		{ 24, .kind = BLOCKING_RTS + 1 },
+		{ 24, .kind = HELLO, .context = VERSION },
 		{ 24, .kind = CREDIT, .credit = 1 },
 		{ 24, .kind = CREDIT, .credit = 0x100 },
-		{ 32 + 16 * KIB + 1, .kind = WHOLE, .tag = 9, .bytes = 16 * KIB + 1 },
-		{ 24, .kind = WHOLE, .tag = 9 },
-		{ 40, .kind = WHOLE, .tag = 9, .bytes = 9 },
-		{ 31, .kind = WHOLE, .tag = 9, .bytes = UINT64_MAX },
-		{ 40, .kind = WHOLE, .tag = SHMBELL_ANY_TAG, .bytes = 8 },
-		{ 24, .kind = OFFER, .tag = 9, .bytes = 50 },
-		{ 24, .kind = OFFER, .id = 1, .tag = 9 },
-		{ 24, .kind = WITHDRAW },
+		{ 32 + 16 * KIB + 1, .kind = EAGER, .tag = 9, .bytes = 16 * KIB + 1 },
+		{ 24, .kind = EAGER, .tag = 9 },
+		{ 40, .kind = EAGER, .tag = 9, .bytes = 9 },
+		{ 31, .kind = EAGER, .tag = 9, .bytes = UINT64_MAX },
+		{ 40, .kind = EAGER, .tag = SHMBELL_ANY_TAG, .bytes = 8 },
+		{ 40, .kind = EAGER, .context = 1, .tag = 9, .bytes = 8 },
+		{ 24, .kind = RTS, .tag = 9, .bytes = 50 },
+		{ 24, .kind = RTS, .id = 1, .tag = 9 },
+		{ 24, .kind = CANCEL },
 		{ 40, .kind = LAST, .id = 1, .bytes = 8 },
-		{ 40, .kind = NOTE, .bytes = 8 },
+		{ 40, .kind = COLLECTIVE, .bytes = 8 },
 		{ .length = 256 * KIB },
-		{ 2 * MIB + 32, .kind = WHOLE, .tag = 9, .bytes = 2 * MIB },
+		{ 2 * MIB + 32, .kind = EAGER, .tag = 9, .bytes = 2 * MIB },
 	};
 	struct raw_packet flood[42] = { hello };
 
 	meet((struct raw_packet[]){ hello, good }, 2, 0);
 	meet(&good, 1, -EPROTO);
-	meet(&(struct raw_packet){ 24, .kind = HELLO, .flag = VERSION - 1 }, 1, -EPROTO);
+	meet(&(struct raw_packet){ 24, .kind = HELLO, .context = VERSION - 1 }, 1, -EPROTO);
 	for (size_t i = 0; i < ARRAY_SIZE(nonsense); i++)
 		meet((struct raw_packet[]){ hello, nonsense[i], good }, 3, -EPROTO);
 	for (size_t i = 1; i < ARRAY_SIZE(flood); i++)
-		flood[i] = (struct raw_packet){ 32, .kind = WHOLE, .tag = 1 };
+		flood[i] = (struct raw_packet){ 32, .kind = EAGER, .tag = 1 };
 	meet(flood, ARRAY_SIZE(flood), -EPROTO);
 }
 
-CASE(a_part_longer_than_its_offer_is_not_written, 0)
+CASE(a_fragment_longer_than_its_message_is_not_written, 0)
 {
 	static const struct raw_packet parts[] = { { 32 + 51, .kind = LAST, .id = 1, .bytes = 51 },
 						   { .length = 256 * KIB } };
@@ -308,9 +310,9 @@ CASE(a_part_longer_than_its_offer_is_not_written, 0)
 
 		pattern_fill(in.data, 50, 1);
 		OK(shmbell_register(g, in.data, 50));
-		buffers[0] =
-			send_raw(comm, &(struct raw_packet){ 24, .kind = HELLO, .flag = VERSION });
-		buffers[1] = send_raw(comm, &(struct raw_packet){ 24, .kind = OFFER, .id = 1,
+		buffers[0] = send_raw(
+			comm, &(struct raw_packet){ 24, .kind = HELLO, .context = VERSION });
+		buffers[1] = send_raw(comm, &(struct raw_packet){ 24, .kind = RTS, .id = 1,
 								  .tag = 9, .bytes = 50 });
 		CHECK(pending(&in));
 		buffers[2] = send_raw(comm, &parts[i]);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* What the library and the backend take from the process: its one port, memory and descriptors. */
+/* What the library and the transport take from the process: its one port, memory and descriptors. */
 #include <sys/wait.h>
 
-#include "support/hooks.h"
+#include "support/services.h"
 
 CASE(a_process_holds_one_rank_and_its_child_none, 0)
 {
@@ -78,8 +78,8 @@ CASE(the_librarys_sockets_keep_off_the_standard_descriptors, 0)
 	reap(first);
 }
 
-/* The first argument of the system call that the hook's thread sleeps in, or -1. */
-static int epoll_of_the_hook(void)
+/* The first argument of the system call that the service's thread sleeps in, or -1. */
+static int epoll_of_the_service(void)
 {
 	struct numbers threads;
 	char line[256] = "";
@@ -87,7 +87,7 @@ static int epoll_of_the_hook(void)
 
 	list_threads(getpid(), &threads);
 	for (int i = 0; i < threads.count; i++) {
-		if (!runs_a_hook(threads.at[i]))
+		if (!runs_services(threads.at[i]))
 			continue;
 		fd = SYS(open(text("/proc/self/task/%d/syscall", threads.at[i]), O_RDONLY));
 		SYS(read(fd, line, sizeof(line) - 1));
@@ -100,20 +100,20 @@ static int epoll_of_the_hook(void)
 	return strstr(line, "eventpoll") ? fd : -1;
 }
 
-CASE(the_hook_goes_on_without_spinning_when_its_epoll_is_closed, 0)
+CASE(the_service_goes_on_without_spinning_when_its_epoll_is_closed, 0)
 {
 	struct shmbell_group *g = JOIN(0, 2);
 	long sleeps;
 	int fd;
 
 	REQUIRE(!SANITIZED, "TSan reports the close of a descriptor that is in use");
-	EVENTUALLY((fd = epoll_of_the_hook()) >= 0);
+	EVENTUALLY((fd = epoll_of_the_service()) >= 0);
 	SYS(dup2(SYS(open("/dev/null", O_RDONLY)), fd));
-	hooks_run();
+	services_run();
 	SPAWN(workout, 1, 2);
 	workout(g);
 	leave(g);
-	EVENTUALLY(!hook_threads(&sleeps));
+	EVENTUALLY(!service_threads(&sleeps));
 }
 
 CASE(a_file_that_took_the_descriptors_number_is_left_alone, 0)

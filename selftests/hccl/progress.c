@@ -1,46 +1,65 @@
 // SPDX-License-Identifier: MIT
-/* The progress hook, what outlasts a leave, and registered memory. */
+/* The wire's service, what outlasts a leave, and registered memory. */
 #include <sys/wait.h>
 
 #include <shmbell/access.h>
 
-#include "support/hooks.h"
+#include "support/services.h"
 
 static int take_first(struct shmbell_group *g, int64_t timeout)
 {
 	return take(g, 0, 1, 8);
 }
 
-CASE(the_hook_is_active_only_while_something_is_pending, 0)
+CASE(the_service_is_active_only_while_something_is_pending, 0)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b;
 	struct background job;
 
-	hooks_run();
+	services_run();
 	b = JOIN(1, 2);
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 
 	OK(put(a, 1, 1, 8));
-	hooks_run();
+	services_run();
 	OK(take(b, 0, 1, 8));
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 
 	block(&job, take_first, b);
-	hooks_run();
+	services_run();
 	OK(put(a, 1, 1, 8));
 	FINISHES(0, &job);
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 
 	settle(b);
-	hooks_run();
+	services_run();
 	OK(put(a, 1, 1, 8));
 	CHECK(readable(shmbell_fd(b), PATIENCE));
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 
 	/* Credit for these goes to a rank that makes no more calls. */
 	for (int left = fill_queue(a, 1, 0) + 1; left; left--)
 		GIVES(0, shmbell_recv(b, 0, SHMBELL_ANY_TAG, &job, sizeof(job), NULL, PATIENCE));
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
+}
+
+CASE(the_service_runs_for_a_request_only_while_that_is_pending, 0)
+{
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
+	struct transfer in;
+
+	until_state(a, 1, SHMBELL_PEER_HELD);
+	in = post(b, 0, 1, LARGE);
+	services_run();
+	OK(put(a, 1, 1, LARGE));
+	OK(collect(&in, NULL));
+	EVENTUALLY(services_rest());
+
+	in = post(b, 0, 2, 8);
+	services_run();
+	OK(shmbell_request_cancel(b, in.request));
+	GIVES(-ECANCELED, collect(&in, NULL));
+	EVENTUALLY(services_rest());
 }
 
 CASE(room_makes_the_descriptor_readable_only_after_a_send_lacked_it, 0)
@@ -71,9 +90,9 @@ CASE(messages_outlast_a_leave_and_then_all_is_given_back, 0)
 	struct shmbell_group *a = JOIN_WITH("WINDOW", "3", 0, 2), *b = JOIN(1, 2);
 	long sleeps;
 
-	/* Until it has our hello and rests, the peer's hook fetches whatever comes. */
+	/* Until it has our hello and rests, the peer's service fetches whatever comes. */
 	until_state(b, 0, SHMBELL_PEER_HELD);
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 	sent = fill_queue(a, 1, KIB);
 	leave(a);
 	GIVES(-EBUSY, TRY_JOIN(0, 2, .timeout_ns = 300 * MS));
@@ -82,7 +101,7 @@ CASE(messages_outlast_a_leave_and_then_all_is_given_back, 0)
 		OK(take_next(b, 0, tag, KIB));
 	GIVES(-EPIPE, recv_nothing(b, 0, PATIENCE));
 	leave(b);
-	EVENTUALLY(!hook_threads(&sleeps) && count_descriptors() == descriptors);
+	EVENTUALLY(!service_threads(&sleeps) && count_descriptors() == descriptors);
 }
 
 enum way_out {
@@ -118,7 +137,7 @@ static void send_and_go(int way)
 	exit(0);
 }
 
-/* The peer sends once our hook has its hello and rests, so that nothing fetches the message. */
+/* The peer sends once our service has its hello and rests, so that nothing fetches the message. */
 static struct shmbell_group *after_last_send(enum way_out way, pid_t *peer)
 {
 	struct shmbell_group *g = JOIN(0, 2);
@@ -127,7 +146,7 @@ static struct shmbell_group *after_last_send(enum way_out way, pid_t *peer)
 	board->value[0] = way;
 	*peer = start(send_and_go, way);
 	until_state(g, 1, SHMBELL_PEER_HELD);
-	EVENTUALLY(hooks_rest());
+	EVENTUALLY(services_rest());
 	reach(1);
 	await(2);
 	return g;
@@ -212,19 +231,19 @@ CASE(a_forked_childs_exit_waits_for_nothing_of_its_parents, 0)
 	OK(take(b, 0, 1, 8));
 }
 
-/* Has @b's hook fetch the first parts of @in's message, without a call that would copy them. */
+/* Has @b's service fetch the first parts of @in's message, without a call that would copy them. */
 static void fetch_first_parts(struct shmbell_group *a, struct shmbell_group *b, struct transfer *in)
 {
 	memset(in->data, 0, in->bytes);
 	settle(b);
 	EVENTUALLY((progress(a), readable(shmbell_fd(b), 0)));
-	/* This takes the hook's lock, and so follows its first fetch. */
+	/* This takes the service's lock, and so follows its first fetch. */
 	GIVES(-ENOENT, shmbell_unregister(b, in));
 }
 
 CASE(a_long_message_is_fetched_straight_into_registered_memory, 0)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, SMALL_STORE, STEPWISE);
 
 	for (int registered = 0; registered < 2; registered++) {
 		struct transfer out = start_send(a, 1, 1, LARGE), in = post(b, 0, 1, LARGE);
@@ -242,7 +261,8 @@ CASE(a_long_message_is_fetched_straight_into_registered_memory, 0)
 
 CASE(a_cancelled_receive_gives_registered_memory_back_at_any_stage, 0)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN_WITH("DELAY", "2", 1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE);
+	struct shmbell_group *b = JOIN_WITH("DELAY", "2", 1, 2, SMALL_STORE, STEPWISE);
 	char *buffer = allocate(OVERSIZE);
 	struct shmbell_request *request;
 	int result = 0;
@@ -304,7 +324,7 @@ CASE(no_packet_is_mistaken_for_a_bulk_one_by_its_length, 0)
 	ON_ALL_RANKS(trade_edges, 2);
 }
 
-CASE(messages_that_fill_store_and_window_hold_up_no_part, 0)
+CASE(messages_that_fill_store_and_window_hold_up_no_fragment, 0)
 {
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
 	struct transfer out = start_send(a, 1, 1, LARGE), in;
@@ -314,11 +334,13 @@ CASE(messages_that_fill_store_and_window_hold_up_no_part, 0)
 	do
 		fill_queue(a, 1, KIB);
 	while (progress(b));
+	GIVES(-ENOBUFS, shmbell_recv(b, 0, 1ULL << 40, NULL, 0, NULL, PATIENCE));
 	in = post(b, 0, SHMBELL_ANY_TAG, LARGE);
 	EVENTUALLY((progress(a), found = shmbell_request_test_some(b, &in.request, 1, &done, 1)));
 	GIVES(1, found);
 	CHECK(!done.result && pattern_holds(in.data, LARGE, 1));
 	free(in.data);
 	OK(collect(&out, NULL));
+	fill_queue(a, 1, KIB);
 	GIVES(-ENOBUFS, shmbell_recv(b, 0, 1ULL << 40, NULL, 0, NULL, PATIENCE));
 }

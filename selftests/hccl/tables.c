@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <sys/time.h>
 
-#include "backend/hccl/table.h"
+#include "transport/hccl/table.h"
 #undef KIB /* the suite has its own */
 #undef MIB
 #include "support/hccd.h"

@@ -279,6 +279,18 @@ TEST_F(pair, a_plain_wait_restarts)
 	SAME(0, waiter_result(&waiter));
 }
 
+TEST_F(pair, a_wait_for_events_does_not_restart)
+{
+	struct shmbell_ioc_wait arg = wait_arg(0, FOREVER);
+	struct waiter waiter;
+
+	arg.flags = SHMBELL_WAIT_EVENTS;
+	arg.events = self->status->rank[1].events;
+	waiter_start(&waiter, self->fd[1], arg);
+	interrupt(&waiter, SA_RESTART);
+	SAME(-EINTR, waiter_result(&waiter));
+}
+
 TEST_F(pair, a_wait_that_rang_does_not_restart)
 {
 	struct shmbell_ioc_wait arg = wait_arg(1, FOREVER);

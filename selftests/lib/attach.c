@@ -223,7 +223,7 @@ CASE(a_long_message_does_not_go_by_way_of_the_store, ATTACH)
 	struct transfer sent;
 
 	ATTACHED(JOIN(0, 2), .on_message = receive_from_sender);
-	sender = JOIN(1, 2);
+	sender = JOIN(1, 2, STEPWISE);
 	RUN_DRY(loop);
 	sent = start_send(sender, 0, 5, LARGE);
 	progress(sender);

@@ -44,7 +44,7 @@ CASE(a_cancelled_receive_consumes_nothing, MESSAGES)
 
 CASE(a_complete_request_keeps_its_result, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, STEPWISE);
 	struct transfer narrow = post(b, 0, 1, 7), in = post(b, 0, 1, 8);
 	struct transfer out = start_send(a, 1, 1, 8);
 
@@ -114,21 +114,22 @@ static void cancel_sends(struct shmbell_group *a, struct shmbell_group *b, bool 
 
 CASE(a_send_into_a_receive_is_cancelled_at_any_stage, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE);
 
-	cancel_sends(a, JOIN(1, 2, SMALL_STORE), true);
+	cancel_sends(a, JOIN(1, 2, SMALL_STORE, STEPWISE), true);
 }
 
 CASE(a_send_into_the_store_is_cancelled_at_any_stage, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE);
 
-	cancel_sends(a, JOIN(1, 2), false);
+	cancel_sends(a, JOIN(1, 2, STEPWISE), false);
 }
 
 CASE(a_receive_that_loses_its_message_takes_one_that_came_meanwhile, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3), *c = JOIN(2, 3);
+	struct shmbell_group *a = JOIN(0, 3, STEPWISE), *b = JOIN(1, 3, STEPWISE),
+			     *c = JOIN(2, 3, STEPWISE);
 	struct transfer in = post(b, SHMBELL_ANY_RANK, SHMBELL_ANY_TAG, LARGE);
 	struct transfer out = start_send(a, 1, 1, LARGE);
 
@@ -171,7 +172,7 @@ static bool cancel_receive_after(struct shmbell_group *a, struct shmbell_group *
 
 CASE(a_receive_is_cancelled_at_any_stage, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, SMALL_STORE, STEPWISE);
 	int steps = 0;
 
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(sizes); i++)
@@ -192,7 +193,7 @@ static bool give_up(struct transfer *t)
 
 CASE(both_sides_give_up_half_way, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, SMALL_STORE, STEPWISE);
 
 	for (int i = 0; i < 8; i++) {
 		struct transfer t[] = { start_send(a, 1, 1, LARGE), post(b, 0, 1, LARGE) };
@@ -247,26 +248,35 @@ static void cancel_under_a_waiter(struct shmbell_group *g)
 	FINISHES(-ECANCELED, &job);
 }
 
-CASE(cancelling_wakes_the_thread_that_waits, MESSAGES)
+CASE(cancelling_wakes_the_thread_that_waits_for_a_send, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
-	struct transfer other;
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE, STEPWISE);
+	struct transfer in = post(b, 0, 2, LARGE);
+
+	awaited = start_send(a, 1, 2, LARGE);
+	take_steps(a, b, 2);
+	cancel_under_a_waiter(a);
+	abandon(&in);
+}
+
+CASE(cancelling_wakes_the_thread_that_waits_for_a_receive, MESSAGES)
+{
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, SMALL_STORE);
+	void *room = allocate(LARGE);
+	struct transfer out;
 
 	awaited = post(b, 0, 1, 8);
 	cancel_under_a_waiter(b);
 
-	other = post(b, 0, 2, LARGE);
-	awaited = start_send(a, 1, 2, LARGE);
-	take_steps(a, b, 3);
-	cancel_under_a_waiter(a);
-	abandon(&other);
-
-	other = start_send(a, 1, 3, LARGE);
+	/* The sender takes its one step while nothing empties the queue, and so stops half way. */
+	out = start_send(a, 1, 3, LARGE);
+	GIVES(-ETIMEDOUT, shmbell_recv(b, 0, 3, room, LARGE, NULL, BRIEF));
+	progress(a);
 	awaited = post(b, 0, 3, LARGE);
-	take_steps(a, b, 3);
 	cancel_under_a_waiter(b);
 	NEXT_IS(b, a, 3, LARGE);
-	OK(collect(&other, b));
+	OK(collect(&out, b));
+	free(room);
 }
 
 #define RACES 400

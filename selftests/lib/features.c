@@ -14,7 +14,7 @@
 /* Built in, since a guest has no sources. */
 extern const char manual[];
 __asm__(".pushsection .rodata\n"
-	"manual: .incbin \"docs/backends.md\"\n"
+	"manual: .incbin \"docs/reference/backends.md\"\n"
 	".byte 0\n"
 	".popsection");
 

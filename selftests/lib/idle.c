@@ -6,7 +6,7 @@
 
 #include <shmbell/eventfd.h>
 
-#include "suite.h"
+#include "requests.h"
 
 /* A sanitizer's thread wakes by itself, and has the process's name; the library's have their own. */
 static long wake_ups(const pid_t *pids, int count)
@@ -94,6 +94,30 @@ CASE(nor_do_ranks_that_have_worked_and_now_make_no_call, COLLECTIVES)
 	start_all_ranks(work_then_idle, CONFIG(0, 3), pids);
 	await(3);
 	check_quiet(pids, 3);
+}
+
+/* Nobody sends what is posted, or receives what is started. */
+static void work_then_leave_requests_pending(struct shmbell_group *g)
+{
+	static struct transfer pending_ones[2];
+
+	workout(g);
+	pending_ones[0] = post(g, SHMBELL_ANY_RANK, 1, 8);
+	pending_ones[1] = start_send(g, !shmbell_rank(g), 2, LARGE);
+	CHECK(pending(&pending_ones[0]) && pending(&pending_ones[1]));
+	counter_add(&board->step);
+	idle(g);
+}
+
+CASE(nor_do_those_whose_requests_stand_still, MESSAGES | COLLECTIVES)
+{
+	pid_t pids[2];
+
+	REQUIRE(!scheme_is("hccl:"), "libhccd.so has to be polled while a request is pending");
+	start_all_ranks(work_then_leave_requests_pending, CONFIG(0, 2, .store_bytes = 4 * MIB),
+			pids);
+	await(2);
+	check_quiet(pids, 2);
 }
 
 /* Another rank's step into a barrier may be an event. */

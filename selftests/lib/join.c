@@ -146,6 +146,100 @@ CASE(any_rank_finds_none_in_a_group_of_one, DEATHS)
 	nothing_was_made();
 }
 
+static struct shmbell_config waiter;
+
+static int join_waiting(struct shmbell_group *unused, int64_t timeout)
+{
+	waiter.timeout_ns = timeout;
+	return try_join(address, &waiter);
+}
+
+/* The waiter may look again and again, so it need not stay asleep as block() requires. */
+static void start_waiter(struct background *job, const struct shmbell_config *config)
+{
+	waiter = *config;
+	background(job, join_waiting, NULL);
+	nap(5 * BRIEF);
+	if (job->done)
+		FAIL("a join gave %d and did not wait. %s", job->result, job->error);
+}
+
+CASE(a_join_may_wait_for_its_region, MEMORY)
+{
+	struct shmbell_group *g;
+	struct background job;
+
+	REQUIRE(!scheme_is("device:"), "the device is there from the start");
+	start_waiter(&job, CONFIG(SHMBELL_ANY_RANK, 0, .flags = SHMBELL_ATTACH | SHMBELL_WAIT));
+	g = JOIN(0, 2);
+	FINISHES(0, &job);
+	until_state(g, 1, SHMBELL_PEER_LEFT);
+	CHECK_EQ(info_of(g, 1).generation, 1);
+}
+
+CASE(a_join_may_wait_for_a_rank_to_be_free, DEATHS)
+{
+	static const int wanted[] = { 1, SHMBELL_ANY_RANK };
+	struct background job;
+
+	JOIN(0, 2);
+	for (size_t i = 0; i < ARRAY_SIZE(wanted); i++) {
+		const struct shmbell_config *config = CONFIG(wanted[i], 2, .flags = SHMBELL_WAIT);
+		struct shmbell_group *holder = JOIN(1, 2);
+		pid_t victim;
+
+		start_waiter(&job, config);
+		leave(holder);
+		FINISHES(0, &job);
+
+		victim = SPAWN(idle, 1, 2);
+		start_waiter(&job, config);
+		kill_rank(victim);
+		FINISHES(0, &job);
+	}
+}
+
+#define WAITS_IN_VAIN(rank, ranks, more_flags)                                                \
+	({                                                                                    \
+		int64_t began_ = now();                                                       \
+		GIVES(-ETIMEDOUT, TRY_JOIN(rank, ranks, .flags = SHMBELL_WAIT | (more_flags), \
+					   .timeout_ns = SECOND));                            \
+		CHECK_GE(now() - began_, SECOND);                                             \
+	})
+
+CASE(a_join_that_waits_in_vain_says_for_what, DEATHS)
+{
+	pid_t holder;
+
+	if (has(NAMES)) {
+		WAITS_IN_VAIN(1, 0, SHMBELL_ATTACH);
+		SAYS("%s", address);
+		nothing_was_made();
+	}
+	JOIN(0, 2);
+	holder = SPAWN(idle, 1, 2);
+	WAITS_IN_VAIN(1, 2, 0);
+	SAYS("rank 1");
+	SAYS("pid %d", holder);
+	WAITS_IN_VAIN(SHMBELL_ANY_RANK, 2, 0);
+}
+
+CASE(a_join_waits_out_no_other_error, DEATHS)
+{
+	struct background job;
+
+	JOIN(0, 2);
+	waiter = *CONFIG(1, 3, .flags = SHMBELL_WAIT);
+	background(&job, join_waiting, NULL);
+	FINISHES(-EINVAL, &job);
+	GIVES(-EINVAL, try_join("carrier-pigeon:a", &waiter));
+	if (!has(NAMES))
+		return;
+	waiter = *CONFIG(1, 2, .flags = SHMBELL_WAIT | SHMBELL_EXCLUSIVE);
+	background(&job, join_waiting, NULL);
+	FINISHES(-EEXIST, &job);
+}
+
 CASE(simultaneous_joiners_make_one_region, 0)
 {
 	for (int round = 0; round < 2; round++)
@@ -306,6 +400,6 @@ CASE(a_config_may_grow_but_not_shrink, 0)
 
 CASE(unknown_flags_are_refused, 0)
 {
-	for (uint32_t flag = SHMBELL_SET_GID << 1; flag; flag <<= 1)
+	for (uint32_t flag = SHMBELL_WAIT << 1; flag; flag <<= 1)
 		GIVES(-EOPNOTSUPP, TRY_JOIN(0, 1, .flags = flag));
 }

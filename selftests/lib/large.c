@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Large messages that are cut off half way, and one of more than 4 GiB. */
-#include "suite.h"
+/* Large messages that are cut off half way, and huge ones. */
+#include <sys/resource.h>
 
-#define SMALL_STORE .store_bytes = (64 * KIB)
+#include "requests.h"
 
 static void send_large(struct shmbell_group *g)
 {
@@ -276,20 +276,21 @@ CASE(a_receiver_replaced_half_way_fails_the_send, MESSAGES | DEATHS | LEADERLESS
 
 /* WINDOW does not divide 4 GiB, so an offset that wraps at 32 bits lands on other bytes. */
 #define WINDOW (3 * MIB)
-#define WINDOWS 1367
-#define HUGE_BYTES ((uint64_t)WINDOWS * WINDOW - 5)
+#define OVER_4_GIB 1367 /* windows */
+#define HALF_A_GIB 171
+#define HUGE_BYTES(windows) ((uint64_t)WINDOW * (windows)-5)
 
 /* The first and the last window are memory of their own; all between are one and the same. */
-static char *map_huge(void)
+static char *map_huge(size_t windows)
 {
-	char *area = mmap(NULL, (size_t)WINDOWS * WINDOW, PROT_NONE,
+	char *area = mmap(NULL, windows * WINDOW, PROT_NONE,
 			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	int fd = SYS(memfd_create("windows", 0));
 
 	CHECK(area != MAP_FAILED);
 	SYS(ftruncate(fd, 3 * WINDOW));
-	for (size_t i = 0; i < WINDOWS; i++) {
-		off_t offset = WINDOW * ((i > 0) + (i == WINDOWS - 1));
+	for (size_t i = 0; i < windows; i++) {
+		off_t offset = WINDOW * ((i > 0) + (i == windows - 1));
 
 		CHECK(mmap(area + i * WINDOW, WINDOW, PROT_READ | PROT_WRITE,
 			   MAP_SHARED | MAP_FIXED | MAP_POPULATE, fd, offset) != MAP_FAILED);
@@ -298,14 +299,37 @@ static char *map_huge(void)
 	return area;
 }
 
-static void send_huge(struct shmbell_group *g)
+static char *huge_message(size_t windows)
 {
-	char *area = map_huge();
+	char *area = map_huge(windows);
 
 	pattern_fill(area, WINDOW, 1);
 	pattern_fill(area + WINDOW, WINDOW, 2);
-	pattern_fill(area + (WINDOWS - 1) * WINDOW, WINDOW, 3);
-	OK(shmbell_send(g, 0, 1, area, HUGE_BYTES, SHMBELL_FOREVER));
+	pattern_fill(area + (windows - 1) * WINDOW, WINDOW, 3);
+	return area;
+}
+
+static void check_huge(const char *area, size_t windows)
+{
+	CHECK(pattern_holds(area, WINDOW, 1));
+	CHECK(pattern_holds(area + WINDOW, WINDOW, 2));
+	CHECK(pattern_holds(area + (windows - 1) * WINDOW, WINDOW - 5, 3));
+	CHECK(!memcmp(area + HUGE_BYTES(windows), "\0\0\0\0", 5));
+}
+
+static void send_huge(struct shmbell_group *g)
+{
+	size_t windows = board->value[0];
+
+	OK(shmbell_send(g, 0, 1, huge_message(windows), HUGE_BYTES(windows), SHMBELL_FOREVER));
+}
+
+/* Start rank 1 sending, and give a buffer for its message. */
+static char *expect_huge(size_t windows)
+{
+	board->value[0] = (int64_t)windows;
+	SPAWN(send_huge, 1, 2);
+	return map_huge(windows);
 }
 
 #undef TEST_TIMEOUT_DEFAULT
@@ -322,14 +346,78 @@ CASE(a_message_over_4_gib_arrives_whole, MESSAGES)
 	REQUIRE(access("/.vm", F_OK) || getenv("SHMBELL_TEST_SECONDS"),
 		"in a guest, it needs a longer $SHMBELL_TEST_SECONDS");
 	g = JOIN(0, 2);
-	SPAWN(send_huge, 1, 2);
-	area = map_huge();
+	area = expect_huge(OVER_4_GIB);
 	GIVES(-EMSGSIZE, shmbell_recv(g, 1, 1, area, UINT32_MAX, &status, SHMBELL_FOREVER));
-	CHECK_EQ(status.bytes, HUGE_BYTES);
-	OK(shmbell_recv(g, 1, 1, area, HUGE_BYTES, &status, SHMBELL_FOREVER));
-	CHECK_EQ(status.bytes, HUGE_BYTES);
-	CHECK(pattern_holds(area, WINDOW, 1));
-	CHECK(pattern_holds(area + WINDOW, WINDOW, 2));
-	CHECK(pattern_holds(area + (WINDOWS - 1) * WINDOW, WINDOW - 5, 3));
-	CHECK(!memcmp(area + HUGE_BYTES, "\0\0\0\0", 5));
+	CHECK_EQ(status.bytes, HUGE_BYTES(OVER_4_GIB));
+	OK(shmbell_recv(g, 1, 1, area, HUGE_BYTES(OVER_4_GIB), &status, SHMBELL_FOREVER));
+	CHECK_EQ(status.bytes, HUGE_BYTES(OVER_4_GIB));
+	check_huge(area, OVER_4_GIB);
+}
+
+#define NEEDS_A_LIMIT() REQUIRE(!SANITIZED, "sanitizers do not work in a limited address space")
+
+/* Leave room for a backend's buffers, but not for another HALF_A_GIB. */
+static void limit_address_space(void)
+{
+	rlim_t bytes = strtoull(thread_field(getpid(), "VmSize"), NULL, 10) * KIB + 256 * MIB;
+
+	SYS(setrlimit(RLIMIT_AS, &(struct rlimit){ bytes, bytes }));
+}
+
+static bool has_begun(const char *area)
+{
+	return pattern_holds(area, 8, 1);
+}
+
+CASE(a_receive_maps_no_second_buffer, MESSAGES)
+{
+	struct shmbell_group *g;
+	char *area;
+
+	NEEDS_A_LIMIT();
+	g = JOIN(0, 2);
+	area = expect_huge(HALF_A_GIB);
+	limit_address_space();
+	OK(shmbell_recv(g, 1, 1, area, HUGE_BYTES(HALF_A_GIB), NULL, SHMBELL_FOREVER));
+	check_huge(area, HALF_A_GIB);
+}
+
+CASE(a_receive_that_cannot_keep_its_part_goes_on_past_its_timeout, MESSAGES)
+{
+	struct shmbell_group *g;
+	char *area;
+	int result;
+
+	NEEDS_A_LIMIT();
+	g = JOIN(0, 2);
+	area = expect_huge(HALF_A_GIB);
+	limit_address_space();
+	do
+		result = shmbell_recv(g, 1, 1, area, HUGE_BYTES(HALF_A_GIB), NULL, 5 * MS);
+	while (result == -ETIMEDOUT && !has_begun(area));
+	OK(result);
+	check_huge(area, HALF_A_GIB);
+}
+
+CASE(a_request_that_cannot_keep_its_part_is_not_cancelled, MESSAGES)
+{
+	struct shmbell_request *out, *in;
+	struct shmbell_group *a, *b;
+	char *area;
+	int result;
+
+	NEEDS_A_LIMIT();
+	a = JOIN(0, 2, STEPWISE);
+	b = JOIN(1, 2, STEPWISE);
+	area = map_huge(HALF_A_GIB);
+	OK(shmbell_isend(a, 1, 1, huge_message(HALF_A_GIB), HUGE_BYTES(HALF_A_GIB), &out));
+	limit_address_space();
+	OK(shmbell_irecv(b, 0, 1, SHMBELL_WHOLE_TAG, area, HUGE_BYTES(HALF_A_GIB), &in));
+	EVENTUALLY((progress(a), progress(b), has_begun(area)));
+	GIVES(-ENOMEM, shmbell_request_cancel(b, in));
+	while ((result = shmbell_request_wait(b, &in, NULL, 0)) == -EAGAIN)
+		progress(a);
+	OK(result);
+	check_huge(area, HALF_A_GIB);
+	OK(shmbell_request_wait(a, &out, NULL, PATIENCE));
 }

@@ -78,11 +78,41 @@ CASE(a_given_size_or_attach_ignores_the_launcher, JOIN_ALONE | LEADERLESS)
 	joins_as(address, CONFIG(0, 0, .flags = SHMBELL_ATTACH), 0, 2);
 }
 
-CASE(no_launcher_is_an_error_that_names_the_variables, 0)
+CASE(without_a_launcher_the_caller_is_a_group_of_one, 0)
 {
 	no_launcher();
-	GIVES(-EINVAL, try_join(address, NULL));
-	SAYS("SHMBELL_RANK");
+	joins_as(address, NULL, 0, 1);
+	joins_as(address, CONFIG(0, 0, .common_bytes = has(MEMORY)), 0, 1);
+	SYS(setenv("SHMBELL_ADDRESS", address, 1));
+	joins_as(NULL, NULL, 0, 1);
+}
+
+CASE(two_groups_of_one_meet_only_at_an_address, NAMES)
+{
+	struct shmbell_group *first, *second;
+
+	no_launcher();
+	unsetenv("SHMBELL_ADDRESS");
+	first = join_at(HERE, NULL, CONFIG(0, 0));
+	second = join_at(HERE, NULL, NULL);
+	CHECK_EQ(shmbell_rank(second), 0);
+	CHECK_EQ(shmbell_ranks(second), 1);
+	OK(put(first, 0, 1, 8));
+	GIVES(-EAGAIN, recv_nothing(second, SHMBELL_ANY_RANK, 0));
+	workout(second);
+	OK(take_next(first, 0, 1, 8));
+
+	join_at(HERE, address, NULL);
+	GIVES(-EBUSY, try_join(address, NULL));
+}
+
+CASE(a_rank_of_a_larger_job_still_needs_an_address, 0)
+{
+	no_launcher();
+	unsetenv("SHMBELL_ADDRESS");
+	launch(&launchers[0], "0", "2");
+	GIVES(-EINVAL, try_join(NULL, NULL));
+	SAYS("SHMBELL_ADDRESS");
 }
 
 CASE(half_a_launcher_is_not_completed_by_another, 0)

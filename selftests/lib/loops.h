@@ -77,16 +77,9 @@ static inline bool due(struct shmbell_loop *loop, int64_t timeout)
 
 #define RUN_DRY(loop) RUN_UNTIL(loop, !due(loop, 0))
 
-/* The thread named "shmbell-loop", or 0. */
 static inline pid_t loop_thread(void)
 {
-	struct numbers threads;
-
-	list_threads(getpid(), &threads);
-	for (int i = 0; i < threads.count; i++)
-		if (!strcmp(thread_field(threads.at[i], "Name"), "shmbell-loop"))
-			return threads.at[i];
-	return 0;
+	return thread_named("shmbell-loop");
 }
 
 /* The loop's thread comes to sleep for @time on end. */

@@ -94,7 +94,7 @@ static void overtake(struct shmbell_group *a, struct shmbell_group *b, size_t by
 
 CASE(a_small_message_passes_a_long_unmatched_one, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2);
 
 	for (size_t bytes = 2 * KIB; bytes <= LARGE; bytes *= 4)
 		overtake(a, b, bytes + 1);
@@ -102,7 +102,7 @@ CASE(a_small_message_passes_a_long_unmatched_one, MESSAGES)
 
 CASE(a_small_message_passes_one_too_long_for_the_store, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, .store_bytes = 4 * KIB);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, .store_bytes = 4 * KIB);
 
 	for (size_t bytes = 4 * KIB; bytes <= OVERSIZE; bytes *= 2)
 		overtake(a, b, bytes + 1);

@@ -65,7 +65,7 @@ static struct message *oldest(struct selector s)
 	return NULL;
 }
 
-/* The rules leave the choice among senders open, so the library's own is followed. */
+/* Whose turn it is among senders is for fairness.c to check, so the library's choice is followed. */
 static struct message *oldest_from(struct selector s, int from)
 {
 	struct message *m;
@@ -242,8 +242,8 @@ static void step_cancel(void)
 static void run_model(const struct shmbell_config *receiver)
 {
 	g[0] = join_at(HERE, address, receiver);
-	g[1] = JOIN(1, 3, .flags = receiver->flags);
-	g[2] = JOIN(2, 3, .flags = receiver->flags);
+	g[1] = JOIN(1, 3, STEPWISE);
+	g[2] = JOIN(2, 3, STEPWISE);
 	seed = test_seed();
 	last_sender = 1;
 	for (int step = 0; step < STEPS; step++) {
@@ -276,10 +276,10 @@ static void run_model(const struct shmbell_config *receiver)
 
 CASE(a_random_mix_follows_the_rules, MESSAGES)
 {
-	run_model(CONFIG(0, 3));
+	run_model(CONFIG(0, 3, STEPWISE));
 }
 
 CASE(a_random_mix_follows_the_rules_when_long_messages_wait_at_their_senders, MESSAGES)
 {
-	run_model(CONFIG(0, 3, SMALL_STORE, .flags = SHMBELL_ONE_THREAD));
+	run_model(CONFIG(0, 3, SMALL_STORE, STEPWISE));
 }

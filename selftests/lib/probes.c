@@ -245,7 +245,7 @@ CASE(a_discarded_message_is_gone_and_its_send_succeeds, MESSAGES)
 
 CASE(a_message_is_discarded_half_way_or_while_its_sender_gives_up, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, SMALL_STORE, STEPWISE);
 	struct transfer out = start_send(a, 1, 1, LARGE);
 	struct shmbell_message *message = claim(b, 0, 1, LARGE);
 
@@ -272,7 +272,7 @@ CASE(a_message_is_discarded_half_way_or_while_its_sender_gives_up, MESSAGES)
 
 CASE(a_claim_stands_after_a_timeout_half_way, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, SMALL_STORE, STEPWISE);
 	struct transfer out = start_send(a, 1, 1, LARGE), in;
 	struct shmbell_message *message = claim(b, 0, 1, LARGE);
 
@@ -291,7 +291,7 @@ CASE(a_claim_stands_after_a_timeout_half_way, MESSAGES)
 
 CASE(cancelling_gives_a_claimed_message_its_place_back, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, SMALL_STORE, STEPWISE);
 
 	for (int i = 0; i < 4; i++) {
 		struct transfer out, in, heir;
@@ -319,7 +319,7 @@ CASE(cancelling_gives_a_claimed_message_its_place_back, MESSAGES)
 
 CASE(a_claim_is_void_when_the_sender_gives_up, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b = JOIN(1, 2, SMALL_STORE, STEPWISE);
 	struct transfer out = start_send(a, 1, 1, OVERSIZE), in;
 	struct shmbell_message *message = claim(b, 0, 1, OVERSIZE);
 
@@ -367,7 +367,7 @@ static void claims_meet_an_end(enum ending ending)
 {
 	int result = ending == DIES ? -ECONNRESET : -EPIPE;
 	struct shmbell_group *g = JOIN(0, 2, SMALL_STORE);
-	pid_t pid = SPAWN(offer_and_wait, 1, 2);
+	pid_t pid = SPAWN(offer_and_wait, 1, 2, STEPWISE);
 	struct shmbell_message *whole = claim(g, 1, 1, 8), *waiting = claim(g, 1, 2, OVERSIZE);
 	struct transfer in = post_claimed(g, claim(g, 1, 3, OVERSIZE), OVERSIZE);
 

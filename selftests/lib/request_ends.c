@@ -99,8 +99,8 @@ static void receive_a_part(struct shmbell_group *g)
 
 CASE(pending_sends_fail_and_never_reach_a_successor, MESSAGES | DEATHS)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b;
-	pid_t pid = SPAWN(receive_a_part, 1, 2, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b;
+	pid_t pid = SPAWN(receive_a_part, 1, 2, SMALL_STORE, STEPWISE);
 	struct transfer out[4];
 
 	out[0] = start_send(a, 1, 1, OVERSIZE);
@@ -153,7 +153,7 @@ static void send_a_part(struct shmbell_group *g)
 
 static pid_t spawn_half_way(struct shmbell_group *g)
 {
-	pid_t pid = SPAWN(send_a_part, 1, shmbell_ranks(g));
+	pid_t pid = SPAWN(send_a_part, 1, shmbell_ranks(g), STEPWISE);
 
 	await(1);
 	progress(g);
@@ -165,7 +165,7 @@ static pid_t spawn_half_way(struct shmbell_group *g)
 
 CASE(a_sender_killed_half_way_delivers_only_its_whole_messages, MESSAGES | DEATHS)
 {
-	struct shmbell_group *a = JOIN(0, 2), *b;
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE), *b;
 	struct transfer in = post(a, 1, 2, LARGE), out;
 	pid_t pid = spawn_half_way(a);
 	shmbell_peer peer = info_of(a, 1).peer;
@@ -182,7 +182,7 @@ CASE(a_sender_killed_half_way_delivers_only_its_whole_messages, MESSAGES | DEATH
 
 CASE(a_receive_whose_message_dies_takes_the_next_before_the_end, MESSAGES | DEATHS)
 {
-	struct shmbell_group *g = JOIN(0, 2);
+	struct shmbell_group *g = JOIN(0, 2, STEPWISE);
 	struct transfer in = post_masked(g, 1, 2, 2, LARGE);
 
 	kill_rank(spawn_half_way(g));
@@ -193,7 +193,7 @@ CASE(a_receive_whose_message_dies_takes_the_next_before_the_end, MESSAGES | DEAT
 
 CASE(a_receive_from_any_passes_over_a_sender_that_leaves_half_way, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3), *c = JOIN(2, 3);
+	struct shmbell_group *a = JOIN(0, 3, STEPWISE), *b = JOIN(1, 3, STEPWISE), *c = JOIN(2, 3);
 	struct transfer in = post(a, SHMBELL_ANY_RANK, 1, LARGE), out = start_send(b, 0, 1, LARGE);
 
 	for (int i = 0; i < 3; i++)
@@ -229,7 +229,7 @@ CASE(a_complete_send_outlives_its_sender, MESSAGES | DEATHS)
 
 CASE(a_stopped_sender_holds_up_only_its_own_message, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 3, SMALL_STORE), *c = JOIN(2, 3);
+	struct shmbell_group *a = JOIN(0, 3, SMALL_STORE, STEPWISE), *c = JOIN(2, 3);
 	struct transfer in = post(a, 1, 2, LARGE), out;
 	pid_t pid = spawn_half_way(a);
 
@@ -261,8 +261,8 @@ static void take_two(struct shmbell_group *g)
 
 CASE(a_stopped_receiver_holds_up_only_sends_to_itself, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 3), *c = JOIN(2, 3);
-	pid_t pid = SPAWN(take_two, 1, 3, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 3, STEPWISE), *c = JOIN(2, 3);
+	pid_t pid = SPAWN(take_two, 1, 3, SMALL_STORE, STEPWISE);
 	struct transfer out[] = { start_send(a, 1, 1, LARGE), start_send(a, 1, 2, OVERSIZE), {} };
 
 	reach(1);

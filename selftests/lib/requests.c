@@ -304,6 +304,7 @@ static void wait_with_requests_pending(struct shmbell_group *g)
 CASE(requests_advance_in_any_call_that_waits, MESSAGES | COLLECTIVES)
 {
 	ON_ALL_RANKS(wait_with_requests_pending, 2, SMALL_STORE);
+	ON_ALL_RANKS(wait_with_requests_pending, 2, SMALL_STORE, STEPWISE);
 }
 
 CASE(a_sleeping_thread_advances_a_request_started_later, MESSAGES | BELLS)
@@ -451,7 +452,8 @@ CASE(test_some_collects_what_is_complete, MESSAGES)
 CASE(a_request_behind_a_full_store_says_so_and_loses_nothing, MESSAGES)
 {
 	static struct transfer out[100];
-	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2, .store_bytes = 16 * KIB);
+	struct shmbell_group *a = JOIN(0, 2, STEPWISE),
+			     *b = JOIN(1, 2, .store_bytes = 16 * KIB, STEPWISE);
 	struct transfer in = post(b, 0, ARRAY_SIZE(out) - 1, KIB);
 	struct shmbell_completion done;
 
@@ -480,24 +482,20 @@ static bool would_sleep(struct shmbell_group *g)
 	return true;
 }
 
-/* libhccd.so has no descriptor, so for each armed group a thread looks whenever its timer wakes it. */
+/* libhccd.so has no descriptor, so the library's thread looks at each armed group on a timer. */
 static void let_the_timers_look(struct shmbell_group **g)
 {
-	struct numbers threads;
+	pid_t tid = thread_named("shmbell-work");
+	long before = switches(tid);
 
-	list_threads(getpid(), &threads);
-	for (int i = 0; i < threads.count; i++) {
-		long before = switches(threads.at[i]);
-
-		if (!strcmp(thread_field(threads.at[i], "Name"), "shmbell-hccl"))
-			EVENTUALLY(switches(threads.at[i]) >= before + 3 ||
-				   readable(shmbell_fd(g[0]), 0) || readable(shmbell_fd(g[1]), 0));
-	}
+	if (scheme_is("hccl:"))
+		EVENTUALLY(switches(tid) >= before + 6 || readable(shmbell_fd(g[0]), 0) ||
+			   readable(shmbell_fd(g[1]), 0));
 }
 
 CASE(arm_and_poll_alone_carry_a_transfer, MESSAGES | POLL)
 {
-	struct shmbell_group *g[] = { JOIN(0, 2), JOIN(1, 2, SMALL_STORE) };
+	struct shmbell_group *g[] = { JOIN(0, 2, STEPWISE), JOIN(1, 2, SMALL_STORE, STEPWISE) };
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		struct transfer out = start_send(g[0], 1, i, sizes[i]);
@@ -560,6 +558,7 @@ static void run_event_loop(struct shmbell_group *g)
 CASE(two_event_loops_never_sleep_through_a_completion, MESSAGES | POLL)
 {
 	ON_ALL_RANKS(run_event_loop, 2, SMALL_STORE);
+	ON_ALL_RANKS(run_event_loop, 2, SMALL_STORE, STEPWISE);
 }
 
 static _Atomic int next_thread;
@@ -596,7 +595,8 @@ CASE(threads_wait_for_their_own_requests, MESSAGES)
 /* The leak check at the end of a case under ASan sees whatever is not freed. */
 CASE(leaving_frees_requests_and_claims_at_every_stage, MESSAGES)
 {
-	struct shmbell_group *a = JOIN(0, 3, SMALL_STORE), *b = JOIN(1, 3, SMALL_STORE);
+	struct shmbell_group *a = JOIN(0, 3, SMALL_STORE, STEPWISE),
+			     *b = JOIN(1, 3, SMALL_STORE, STEPWISE);
 	struct shmbell_message *claims[3];
 	struct shmbell_request *claimed;
 	struct transfer t[11], told[2];
@@ -654,7 +654,11 @@ CASE(a_forked_child_cannot_use_requests, MESSAGES)
 		GIVES(-ECHILD, shmbell_irecv(b, 0, 1, 0, NULL, 0, &request));
 		GIVES(-ECHILD, shmbell_request_wait(b, &in.request, NULL, 0));
 		GIVES(-ECHILD, shmbell_request_test_some(b, &in.request, 1, &done, 1));
+		GIVES(-ECHILD, shmbell_request_wait_any(b, &in.request, 1, &done, 0));
+		GIVES(-ECHILD, shmbell_request_wait_all(b, &in.request, 1, &done, 0));
 		GIVES(-ECHILD, shmbell_request_cancel(b, in.request));
+		GIVES(-ECHILD, shmbell_sendrecv(a, 1, 1, NULL, 0, 1, 1, NULL, 0, NULL, 0));
+		GIVES(-ECHILD, shmbell_poll(b, SHMBELL_READY_MESSAGE, 0, 0));
 		GIVES(-ECHILD, shmbell_probe(b, 0, 1, 0, NULL, 0));
 		GIVES(-ECHILD, shmbell_claim(b, 0, 1, 0, &message, NULL, 0));
 		shmbell_leave(b);
@@ -693,8 +697,8 @@ static void match_amid_news(struct shmbell_group *g, struct shmbell_group *sende
 
 CASE(matching_a_stored_message_hides_no_bell_or_frame, MESSAGES | BELLS | LOANS)
 {
-	struct shmbell_group *g = JOIN(0, 3, SMALL_STORE, LENDING);
-	struct shmbell_group *a = JOIN(1, 3, LENDING), *b = JOIN(2, 3, LENDING);
+	struct shmbell_group *g = JOIN(0, 3, SMALL_STORE, LENDING, STEPWISE);
+	struct shmbell_group *a = JOIN(1, 3, LENDING, STEPWISE), *b = JOIN(2, 3, LENDING, STEPWISE);
 
 	match_amid_news(g, a, b);
 }

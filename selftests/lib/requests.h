@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Requests that carry patterns. Most cases hold both ranks in one thread, so that a transfer moves
- * only when the case lets it, and can be caught at any stage.
+ * Requests that carry patterns. Most cases hold both ranks in one thread. Between STEPWISE ranks, a
+ * transfer then moves only when the case lets it.
  */
 #ifndef SELFTESTS_REQUESTS_H
 #define SELFTESTS_REQUESTS_H
@@ -58,7 +58,10 @@ static inline int progress(struct shmbell_group *g)
 	return work;
 }
 
-/* Let two ranks of this process make progress until neither finds more to do. */
+/*
+ * Let two ranks of this process make progress until neither finds more to do. Work may be left if the
+ * library's thread does some of @b's, so @b must be STEPWISE or have no request where that matters.
+ */
 static inline void exchange(struct shmbell_group *a, struct shmbell_group *b)
 {
 	int64_t deadline = now() + PATIENCE;

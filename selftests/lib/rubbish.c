@@ -188,7 +188,8 @@ CASE(rubbish_between_calls_is_survived_and_reported, ALL_CALLS | POLL | MEMORY)
 	shmbell_set_log(count_error, NULL, SHMBELL_LOG_ERROR);
 	for (enum manner manner = 0; manner < MANNERS; manner++)
 		one_round(manner, &state);
-	while (now() < end)
+	/* Few rounds fit a second in an emulator, and rubbish seldom lands where it shows. */
+	while (now() < end + (protocol_errors && errors_logged ? 0 : PATIENCE))
 		one_round(WORDS_IN_USE + random_below(&state, 2), &state);
 	CHECK_GE(protocol_errors, 1);
 	CHECK_GE(errors_logged, 1);

@@ -36,6 +36,9 @@
 #define FORK SHMBELL_FEATURE_FORK
 #define ALL_CALLS (BELLS | MESSAGES | COLLECTIVES)
 
+/* For a join: the rank's requests advance only in its calls, so a case can catch them at any stage. */
+#define STEPWISE .flags = SHMBELL_ONE_THREAD
+
 #define REQUIRE(condition, reason)                  \
 	do {                                        \
 		if (!(condition))                   \

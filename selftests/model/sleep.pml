@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Going to sleep against a ring or a record: lib/backend/shm/attention.c and wait.c. A lost wake-up
+ * Going to sleep against a ring or a record: lib/transport/shm/attention.c and progress/wait.c. A lost wake-up
  * leaves the receiver asleep for ever, which Spin reports as an invalid end state.
  */
 #define TAIL 0 /* stands for a stamp or a ring word */
@@ -93,7 +93,7 @@ active proctype receiver()
 			fence(RECEIVER, NEWS_FENCE)
 		:: else
 		fi;
-		if /* look() */
+		if /* shm_read() */
 		:: pending || unsure || hot ->
 			load(RECEIVER, TAIL, value);
 			d_step { work = (value != got); got = value; pending = false }
@@ -108,7 +108,7 @@ active proctype receiver()
 		:: true
 		fi;
 
-		if /* linger() */
+		if /* pause_once(), and rest() */
 		:: sleep % 2 ->
 			if
 			:: work

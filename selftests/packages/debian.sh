@@ -20,7 +20,7 @@ lintian_accepts_them() {
 their_files_work() {
 	libraries=$root/usr/lib/$(gcc -print-multiarch)
 	cp "$root/usr/share/doc/libshmbell-dev/examples/hello.c" .
-	blocks cmake "$root/usr/share/doc/libshmbell-dev/docs/install.md" >CMakeLists.txt
+	blocks cmake "$root/usr/share/doc/libshmbell-dev/docs/guide/install.md" >CMakeLists.txt
 	exits 0 cmake -B made -DCMAKE_PREFIX_PATH="$root/usr"
 	exits 0 cmake --build made
 	exits 0 "$root/usr/bin/shmbell" run -n 2 --address "$address" made/hello
@@ -55,7 +55,7 @@ dkms_builds_modules_that_load() {
 	equal "$(cd modules && echo *)" 'shmbell.ko shmbell_device.ko shmbell_ivshmem.ko'
 	options=$(sed -n 's/^options shmbell //p' \
 		"$root/usr/share/doc/shmbell-dkms/examples/modprobe.d/shmbell.conf")
-	blocks sh "$source/docs/containers.md" >containers.sh
+	blocks sh "$source/docs/guide/containers.md" >containers.sh
 	exits 0 "$source/tools/vm/run" --kernel "$1" --add modules --add "$O/shmbell" \
 		--add "$(command -v unshare)" --add containers.sh sh -ec "/.vm/shmbell-modules unload
 			insmod modules/shmbell.ko $options

@@ -1,6 +1,6 @@
 #!/bin/sh
 # SPDX-License-Identifier: MIT
-# The interfaces against their records. See docs/compatibility.md.
+# The interfaces against their records. See docs/reference/compatibility.md.
 # shellcheck source=selftests/release/support/common
 . "$(dirname "$0")/support/common"
 

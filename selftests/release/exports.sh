@@ -42,6 +42,6 @@ same nothing_else_prints_exits_or_catches_signals \
 		nm -Au "${source%.c}.o"
 	done | sed 's/: .* / /' |
 		grep -E ' (v?[fd]?printf|f?puts|perror|_?exit|abort|__assert_fail|sigaction|signal)$' |
-		sort)" "$(printf 'backend/%s\n' 'smem/trial.o _exit' 'smem/trial.o sigaction' \
+		sort)" "$(printf 'transport/%s\n' 'smem/trial.o _exit' 'smem/trial.o sigaction' \
 		'ucx/library.o sigaction')"
 exit $failed

@@ -21,7 +21,8 @@ destdir_stages_everything() {
 versions_agree() {
 	use "$prefix"
 	equal "$(pkg-config --modversion shmbell)" "$version"
-	equal "$(grep -ho 'shmbell/[0-9][0-9.]*' "$source/docs/install.md" | sort -u)" "shmbell/$version"
+	equal "$(grep -ho 'shmbell/[0-9][0-9.]*' "$source/docs/guide/install.md" | sort -u)" \
+		"shmbell/$version"
 }
 
 # greets PROGRAM
@@ -42,7 +43,7 @@ with_pkg_config() {
 
 with_cmake() {
 	cp "$source/tools/examples/hello.c" .
-	blocks cmake "$source/docs/install.md" >CMakeLists.txt
+	blocks cmake "$source/docs/guide/install.md" >CMakeLists.txt
 	exits 0 cmake -B made
 	exits 0 cmake --build made
 	greets made/hello

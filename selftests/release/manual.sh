@@ -71,12 +71,12 @@ the_code_compiles() {
 	done
 }
 
-# follow PAGE: type its commands. A network of their own keeps their names and ports from others.
+# follow GUIDE: type its commands. A network of their own keeps their names and ports from others.
 follow() {
 	use "$prefix"
 	"$source/selftests/netns/enter" true 2>err || skip "$(cat err)"
-	extract "$source/docs/$1"
-	blocks sh "$source/docs/$1" >typed
+	extract "$source/docs/guide/$1"
+	blocks sh "$source/docs/guide/$1" >typed
 	exits 0 env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 		OMPI_MCA_rmaps_base_oversubscribe=1 "$source/selftests/netns/enter" sh -e typed
 }
@@ -90,7 +90,7 @@ the_server_answers_every_client() {
 the_server_answers_clients_that_pipeline() {
 	use "$prefix"
 	"$source/selftests/netns/enter" true 2>err || skip "$(cat err)"
-	extract "$source/docs/server.md"
+	extract "$source/docs/guide/server.md"
 	for file in server.c "$here/support/pipeliner.c"; do
 		gcc -O2 -I"$prefix/include" "$file" -L"$prefix/lib" -lshmbell -o "$(basename "$file" .c)"
 	done
@@ -115,7 +115,7 @@ the_readme_shows_hello() {
 }
 
 links_lead_somewhere() {
-	for file in "$source/README.md" "$source"/docs/*.md; do
+	for file in "$source/README.md" "$source/CHANGELOG.md" "$source"/docs/*/*.md; do
 		grep -oE '\]\([^):]+\)' "$file" | sed 's/^..//; s/.$//' |
 			while IFS='#' read -r path anchor; do
 				target=${path:+${file%/*}/$path}
@@ -125,15 +125,22 @@ links_lead_somewhere() {
 					fail "$file: no $path#$anchor"
 			done
 	done
-	for file in "$source"/docs/*.md; do
-		says "$source/README.md" "(docs/${file##*/})"
+}
+
+the_readme_links_every_page() {
+	(cd "$source" && find docs -name '*.md') | while read -r file; do
+		case $file in
+		docs/guide/* | docs/reference/* | docs/internals/*) ;;
+		*) fail "$file is in none of the manual's folders" ;;
+		esac
+		says "$source/README.md" "($file)"
 	done
 }
 
 the_map_has_every_folder() {
 	(cd "$source" && find lib tools -mindepth 1 -maxdepth 2 -type d) |
 		grep -vE '^(lib/include|tools/[a-z]+)/' | while read -r folder; do
-		says "$source/docs/architecture.md" "\`$folder/\`"
+		says "$source/docs/internals/architecture.md" "\`$folder/\`"
 	done
 }
 
@@ -141,7 +148,7 @@ check mandoc_accepts_every_page
 check every_function_has_a_page
 check pages_refer_to_what_exists
 check every_option_variable_and_ioctl_is_described
-for with_code in $(cd "$source" && grep -lx '```c' README.md docs/*.md); do
+for with_code in $(cd "$source" && grep -lx '```c' README.md docs/*/*.md); do
 	check the_code_compiles "$with_code"
 done
 check the_server_answers_every_client
@@ -150,5 +157,6 @@ check a_worker_is_restarted
 check both_launchers_find_pi
 check the_readme_shows_hello
 check links_lead_somewhere
+check the_readme_links_every_page
 check the_map_has_every_folder
 finish

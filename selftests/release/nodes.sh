@@ -8,7 +8,7 @@ root=$scratch/root
 
 podman_and_udev_hand_out_the_nodes() {
 	exits 0 make -C "$source" DESTDIR="$root" install-dkms
-	blocks yaml "$source/docs/containers.md" >"$root/etc/cdi/shmbell-devices.yaml"
+	blocks yaml "$source/docs/guide/containers.md" >"$root/etc/cdi/shmbell-devices.yaml"
 	set --
 	for program in podman conmon crun udevadm; do
 		set -- "$@" --add "$(command -v $program)"

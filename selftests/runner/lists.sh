@@ -17,7 +17,7 @@ stale() {
 }
 
 check stale lib/cancel.c asan 'asan names selftests/lib/cancel.c'
-check stale lib/rut.c ucx 'ucx names selftests/lib/rut.c'
+check stale lib/loop.c ucx 'ucx names selftests/lib/loop.c'
 check stale exchange memfd 'memfd names the folder selftests/exchange'
 check stale tools/doctor.sh 6.12 'doctor.sh, which has no source'
 check stale ivshmem/lives.c ivshmem 'lives, which has no source'

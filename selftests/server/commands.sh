@@ -17,7 +17,7 @@ stop_server() {
 
 # Its thread starts once it holds its rank.
 is_member() {
-	grep -qs shmbell-bell "/proc/$1/task/"*/comm
+	grep -qs shmbell-work "/proc/$1/task/"*/comm
 }
 
 # The words that a shell makes of the line after the heading $1, one a line.

@@ -111,7 +111,7 @@ CASE(a_timeout_names_the_rank_that_is_missing_and_spoils_nothing, 0)
 	pass_the_trial();
 	GIVES(-ETIMEDOUT, TRY_JOIN(1, 3, .timeout_ns = BRIEF));
 	SAYS("join of %s: timed out after 20 ms waiting for rank 0", address);
-	SAYS("refused");
+	SAYS("nobody listens");
 	EVENTUALLY(TRY_JOIN(0, 3, .timeout_ns = BRIEF) == -ETIMEDOUT &&
 		   mentions(shmbell_last_error(), "waiting for rank 1"));
 	first = start_rank(0, 3);
@@ -128,12 +128,12 @@ CASE(a_joiner_that_differs_is_refused_and_disturbs_nobody, 0)
 	pid_t first = start_rank(0, 2);
 
 	REFUSED(-EINVAL, 1, 13);
-	SAYS("ranks is 13, but rank 0 gave 2");
+	SAYS("the group has 2 ranks, and this rank asked for 13");
 	REFUSED(-EINVAL, 12, 13);
 	REFUSED(-EINVAL, 1, 2, .memory_bytes = 7001);
-	SAYS("memory_bytes is 7001, but rank 0 gave 0");
+	SAYS("the group has memory_bytes 0, and this rank asked for 7001");
 	REFUSED(-EINVAL, 1, 2, .common_bytes = 9001);
-	SAYS("common_bytes is 9001");
+	SAYS("common_bytes 0, and this rank asked for 9001");
 	REFUSED(-EADDRINUSE, 0, 2);
 	take_part(1);
 	reap(first);
@@ -198,6 +198,25 @@ CASE(a_joiner_that_gave_up_on_a_stopped_rank_zero_can_try_again, 0)
 	reap(first);
 }
 
+static void give_up_once(int rank)
+{
+	pass_the_trial();
+	EVENTUALLY(TRY_JOIN(0, 3, .timeout_ns = 5 * BRIEF) == -ETIMEDOUT &&
+		   mentions(shmbell_last_error(), "waiting for rank 2"));
+	reach(1);
+	take_part(rank);
+}
+
+CASE(a_joiner_waits_on_when_rank_zero_gives_up, 0)
+{
+	pid_t second = start_rank(1, 3), first = start(give_up_once, 0);
+
+	await(1);
+	take_part(2);
+	reap(first);
+	reap(second);
+}
+
 static int dial(void)
 {
 	struct sockaddr_in to = { .sin_family = AF_INET,
@@ -252,7 +271,8 @@ static void run_out_of_descriptors(int unused)
 	limit.rlim_cur = 64;
 	SYS(setrlimit(RLIMIT_NOFILE, &limit));
 	GIVES(-EMFILE, TRY_JOIN(0, 200, .timeout_ns = PATIENCE));
-	SAYS("cannot connect to all ranks");
+	SAYS("limit of 64 open files");
+	SAYS("a connection to each rank");
 }
 
 CASE(too_few_descriptors_fail_rank_zero_with_the_reason, 0)
@@ -280,7 +300,7 @@ static int find_listener(void)
 	return -1;
 }
 
-/* The copy keeps the port open, so that a connection can wake the hub. */
+/* The copy keeps the port open, so that a connection can wake the joining thread. */
 CASE(a_listener_that_the_program_closed_fails_the_join, 0)
 {
 	struct background job;
@@ -321,16 +341,21 @@ CASE(a_fast_timer_neither_fails_a_join_nor_prolongs_it, 0)
 	reap(first);
 }
 
-/* A hello of version 1.0.0, from rank 1 of 2. The answer is a refusal, whose kind is an errno. */
+/* The first is how rank 1 of 2 greeted in version 1.0.0. The second is an ask of a later one. */
 CASE(another_versions_member_is_refused, 0)
 {
-	uint32_t note[12] = { htole32(0x316d6273), htole32(1 | 1 << 16), htole32(2) };
+	const uint32_t hello[12] = { 0x316d6273, 1 | 1 << 16, 2 };
+	const uint32_t ask[4] = { 0x4c4c4542, sizeof(ask), UINT32_MAX };
 	pid_t first = start_rank(0, 2);
+	uint32_t answer[3];
 	int fd = dial();
 
-	SYS(write(fd, note, sizeof(note)));
-	CHECK_EQ(recv(fd, note, sizeof(note), MSG_WAITALL), sizeof(note));
-	CHECK_EQ(le32toh(note[4]), EPROTO);
+	SYS(write(fd, hello, sizeof(hello)));
+	CHECK_LE(read(fd, answer, 1), 0);
+	fd = dial();
+	SYS(write(fd, ask, sizeof(ask)));
+	CHECK_EQ(recv(fd, answer, sizeof(answer), MSG_WAITALL), sizeof(answer));
+	CHECK_EQ(answer[2], 1); /* the verdict on a version */
 	take_part(1);
 	reap(first);
 }

@@ -15,8 +15,8 @@ hello() {
 }
 
 hello_without_a_launcher() {
-	exits 1 env -i "$examples/hello"
-	says err SHMBELL_
+	exits 0 env -i "$examples/hello"
+	says out 'rank 0 got "hello from rank 0"'
 }
 
 # schedule RANKS BYTES

@@ -7,15 +7,17 @@ TORTURE_SUPPORT := $(SUITE_SUPPORT) $(filter-out $(TORTURE)/support/fuse.o, \
 $(TORTURE)/support/inside.o: PART_FLAGS = -Ilib -Iuapi
 $(O)/lint/selftests/torture/support/inside.ok: LINT_FLAGS = -Ilib -Iuapi
 
-$(TORTURE)/kills $(TORTURE)/wraps: %: %.o $(TORTURE_SUPPORT) $(LIB_OBJECTS)
+$(TORTURE)/contexts $(TORTURE)/kills $(TORTURE)/wraps: %: %.o $(TORTURE_SUPPORT) $(LIB_OBJECTS)
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -lm
 
-$(TORTURE)/wraps.o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
-$(O)/lint/selftests/torture/wraps.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(TORTURE)/contexts.o $(TORTURE)/wraps.o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(O)/lint/selftests/torture/contexts.ok $(O)/lint/selftests/torture/wraps.ok: \
+	LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 
 # What writes to a region is compiled again, so that support/fuse.c sees its stores.
-FUSED_SOURCES := $(sort $(wildcard lib/backend/*.c lib/backend/shm/*.c lib/region/memfd/*.c))
+FUSED_SOURCES := $(sort $(wildcard $(patsubst %,lib/%/*.c, \
+	coll buffer msg progress transport transport/shm region/memfd) lib/group/join.c))
 FUSED_OBJECTS := $(patsubst %.c,$(TORTURE)/fused/%.o,$(FUSED_SOURCES))
 
 $(FUSED_OBJECTS): PART_FLAGS = -Ilib -Iuapi -fsanitize=thread -Wno-tsan
@@ -30,5 +32,5 @@ $(TORTURE)/stores: %: %.o $(TORTURE_SUPPORT) $(TORTURE)/support/fuse.o $(FUSED_O
 	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -lm \
 		$(patsubst %,-Xlinker --wrap=%,mmap64 memcpy mempcpy memmove memset)
 
-test-programs: $(TORTURE)/kills $(TORTURE)/stores $(TORTURE)/wraps
+test-programs: $(TORTURE)/contexts $(TORTURE)/kills $(TORTURE)/stores $(TORTURE)/wraps
 test-suite: $(TORTURE)/kills

@@ -20,10 +20,15 @@
 
 static uint64_t fatal_store;
 
+static void get_killed(void)
+{
+	raise(SIGKILL);
+}
+
 static void light_fuse(void)
 {
 	ledger->doomed[processes[0].serial] = true;
-	fuse_light(fatal_store);
+	fuse_light(fatal_store, get_killed);
 }
 
 /* A worker answers once it has joined, and after each action. False if it has ended instead. */
@@ -82,4 +87,36 @@ CASE(a_kill_at_any_store_tears_nothing, ALL_CALLS | LOANS | DEATHS | NAMES)
 		CHECK_GE(fatal_store, TURNS);
 	}
 	report_totals();
+}
+
+static struct shmbell_group *sender;
+static bool sent;
+
+static void send_and_leave(void)
+{
+	sent = !shmbell_send(sender, 1, 7, "last", 4, 0);
+	leave(sender);
+	sender = NULL;
+}
+
+CASE(a_rank_that_sends_and_leaves_during_our_join_is_heard_before_its_end, MESSAGES | NAMES)
+{
+	int heard = 0;
+
+	for (uint64_t store = 1; !sender; store++) {
+		struct shmbell_group *g;
+		char data[4];
+
+		sender = JOIN(0, 2);
+		fuse_light(store, send_and_leave);
+		g = JOIN(1, 2);
+		fuse_light(0, NULL);
+		if (!sender && sent) {
+			OK(shmbell_recv(g, 0, 7, data, sizeof(data), NULL, 0));
+			GIVES(-EPIPE, shmbell_recv(g, 0, 7, data, sizeof(data), NULL, 0));
+			heard++;
+		}
+		leave(g);
+	}
+	CHECK_GE(heard, 1);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* An offer that waits while the 32-bit counters of its queue go round once. */
-#include "backend/shm/shm.h"
+#include "group/group.h"
+#include "transport/shm/shm.h"
 
 #undef ARRAY_SIZE
 #undef KIB
@@ -13,9 +14,9 @@
 CASE(cancelling_it_a_lap_of_positions_later_changes_no_other_message, MESSAGES)
 {
 	struct shmbell_group *a = JOIN(0, 2, QUIET), *b = JOIN(1, 2, QUIET);
-	const struct outbound *out = &to_shm(a)->links[1].out;
+	const struct outbound *out = &to_shm(a->ep->transport)->links[1].out;
 	struct transfer offer = start_send(a, 1, 1, OVERSIZE);
-	uint32_t position = out->tail - 1, most = to_shm(a)->layout.record_bytes;
+	uint32_t position = out->tail - 1, most = to_shm(a->ep->transport)->layout.record_bytes;
 	char *filler = memset(allocate(most), 0, most);
 
 	while (out->tail != position) {
@@ -38,7 +39,7 @@ CASE(an_offer_a_lap_of_ids_later_is_not_taken_for_it, MESSAGES)
 
 	for (int i = 0; i < 4; i++) {
 		if (i == 2)
-			to_shm(a)->links[1].out.last_offer -= 2;
+			a->ep->peers[1].last_rts -= 2;
 		out[i] = start_send(a, 1, i, OVERSIZE);
 	}
 	for (int i = 3; i >= 0; i--) {

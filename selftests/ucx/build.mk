@@ -5,12 +5,14 @@ UCX_TEST_SUPPORT := $(O)/selftests/ucx/support/wire.o
 
 $(UCX_TESTS): %: %.o $(SUITE_SUPPORT) $(UCX_TEST_SUPPORT) | $(LIB_SHARED)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^ $(LIB_SHARED) -Wl,-rpath,$(abspath $(O)) -lm
+	$(Q)$(LINK) -o $@ $^ $(LIB_SHARED) -Wl,-rpath,$(abspath $(O)) -lm $(LIB_LIBS)
 
 # They speak the protocol themselves, so they take its definitions from the library.
 $(addsuffix .o,$(UCX_TESTS)) $(UCX_TEST_SUPPORT): PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(O)/lint/selftests/ucx/%.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(addsuffix .o,$(UCX_TESTS)): override CFLAGS += -O0
 $(O)/selftests/ucx/binding $(O)/selftests/ucx/packets: $(O)/lib/vendor/ucp.o
+# It calls hidden functions.
+$(O)/selftests/ucx/roster: $(LIB_OBJECTS)
 
 test-programs test-suite: $(UCX_TESTS)

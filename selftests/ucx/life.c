@@ -193,6 +193,48 @@ CASE(messages_pass_between_the_answers_to_endless_gets, 0)
 		FINISHES(0, &jobs[i]);
 }
 
+#define BACKLOG 10000
+
+static void send_the_backlog(struct shmbell_group *g)
+{
+	for (int i = 0; i < BACKLOG; i++)
+		OK(put(g, 0, 1, 8));
+	/* Its answer shows that all before it has arrived. */
+	OK(shmbell_put(g, 0, 0, "", 1, PATIENCE));
+	reach(1);
+	idle(g);
+}
+
+static void put_and_then_send(struct shmbell_group *g)
+{
+	await(2);
+	OK(put(g, 0, 2, 8));
+	OK(shmbell_put(g, 0, 0, "", 1, PATIENCE));
+	OK(put(g, 0, 3, 8));
+	idle(g);
+}
+
+CASE(a_rank_that_works_through_a_backlog_still_reads_the_network, 0)
+{
+	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = 8);
+	struct shmbell_status status = { 0 };
+	char data[8];
+
+	SPAWN(put_and_then_send, 2, 3, .memory_bytes = 8);
+	SPAWN(send_the_backlog, 1, 3, .memory_bytes = 8);
+	await(1);
+	for (int jobs = 0; status.tag != 3; jobs++) {
+		CHECK(jobs < BACKLOG / 2);
+		OK(shmbell_recv(g, SHMBELL_ANY_RANK, SHMBELL_ANY_TAG, data, sizeof(data), &status,
+				PATIENCE));
+		if (jobs == 100)
+			reach(2);
+		/* Calls come too often for the background thread to take over. */
+		for (int64_t until = now() + 100 * US; now() < until;)
+			;
+	}
+}
+
 static void use_shared_memory(int rank)
 {
 	struct shmbell_group *g;

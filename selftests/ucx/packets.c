@@ -16,12 +16,12 @@ static struct ucp_ep *ep;
 static uint32_t stamp;
 static int leader;
 
-static struct packet hello; /* rank 0's latest */
+static struct wire hello; /* rank 0's latest */
 
 static ucx_status note_hello(void *argument, const void *header, size_t header_bytes, void *data,
 			     size_t bytes, const struct ucx_arrival *arrival)
 {
-	if (*(const uint8_t *)header == PACKET_HELLO)
+	if (*(const uint8_t *)header == WIRE_HELLO)
 		memcpy(&hello, header, sizeof(hello));
 	return 0;
 }
@@ -70,9 +70,9 @@ static void emit_raw(const void *header, size_t header_bytes, const void *data, 
 }
 
 /* With @bytes of the pattern that @value seeds. */
-static void emit(enum packet_kind kind, uint16_t number, uint64_t value, size_t bytes)
+static void emit(enum wire_kind kind, uint16_t number, uint64_t value, size_t bytes)
 {
-	struct packet packet = { (uint8_t)kind, 1, number, stamp, value };
+	struct wire packet = { (uint8_t)kind, 1, number, stamp, value };
 	void *data = allocate(bytes);
 
 	pattern_fill(data, bytes, value);
@@ -80,10 +80,10 @@ static void emit(enum packet_kind kind, uint16_t number, uint64_t value, size_t 
 	free(data);
 }
 
-static void emit_envelope(enum packet_kind kind, uint16_t number, uint64_t total, uint32_t id,
+static void emit_envelope(enum wire_kind kind, uint16_t number, uint64_t total, uint32_t id,
 			  size_t bytes)
 {
-	struct envelope envelope = { { (uint8_t)kind, 1, number, stamp, 1 }, total, id, 0 };
+	struct wire_envelope envelope = { { (uint8_t)kind, 1, number, stamp, 1 }, total, .id = id };
 
 	emit_raw(&envelope, sizeof(envelope), "12345678", bytes);
 }
@@ -94,26 +94,27 @@ static void become_rank_one(int dials)
 	struct ucx_ep_params params = { UCX_EP_ADDRESS | UCX_EP_FAILURES | UCX_EP_ON_FAILURE,
 					.failures = UCX_FAILURES_OF_PEER,
 					.on_failure = on_failure };
-	struct record ours = { .memo.kind = MEMO_RECORD }, *theirs;
+	struct record ours = { .control.kind = CONTROL_RECORD };
+	const struct contact *theirs;
 	struct ask ask = plain_ask(1, 3);
 	size_t bytes;
 	void *where;
 
 	make_worker();
 	CHECK(!ucp->ucp_worker_get_address(worker, &where, &bytes));
-	ours.address_bytes = (uint32_t)bytes;
-	ours.memo.bytes = (uint32_t)(sizeof(ours) + bytes);
+	ours.control.bytes = (uint32_t)(sizeof(ours) + sizeof(struct contact) + bytes);
 	ask.sizes.memory_bytes = MEMORY_BYTES;
 	leader = dial();
 	say(leader, &ask, sizeof(ask));
-	hear(leader, MEMO_ANSWER);
+	hear(leader, CONTROL_ANSWER);
 	say(leader, &ours, sizeof(ours));
+	say(leader, &(struct contact){ 0 }, sizeof(struct contact));
 	say(leader, where, bytes);
 	ucp->ucp_worker_release_address(worker, where);
-	hear(leader, MEMO_ANSWER);
-	theirs = hear(leader, MEMO_RECORD);
+	hear(leader, CONTROL_ANSWER);
+	theirs = (void *)((struct record *)hear(leader, CONTROL_RECORD))->data;
 	stamp = 1 + theirs->nonce;
-	params.address = theirs->data;
+	params.address = theirs->address;
 	hello.number = 0;
 	PROGRESS_UNTIL(hello.number);
 	while (dials--)
@@ -126,7 +127,7 @@ static struct shmbell_group *intrude(void)
 	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = MEMORY_BYTES);
 
 	become_rank_one(1);
-	emit(PACKET_HELLO, 1, 1, 0);
+	emit(WIRE_HELLO, 1, 1, 0);
 	return g;
 }
 
@@ -154,7 +155,7 @@ CASE(a_rank_makes_as_many_endpoints_as_the_one_that_greets_it, 0)
 	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = MEMORY_BYTES);
 
 	become_rank_one(3);
-	emit(PACKET_HELLO, 3, 0, 0);
+	emit(WIRE_HELLO, 3, 0, 0);
 	PROGRESS_UNTIL(hello.value);
 	CHECK_EQ(hello.number, 3);
 	withdraw(g);
@@ -203,9 +204,9 @@ CASE(packets_are_put_in_order_also_when_their_numbers_wrap, 0)
 	struct shmbell_group *g = intrude();
 
 	for (uint16_t number = 0; number < first; number++)
-		emit(PACKET_RING, number, 1, 0);
+		emit(WIRE_RING, number, 1, 0);
 	for (size_t i = 0; i < ARRAY_SIZE(order); i++)
-		emit(PACKET_WHOLE, (uint16_t)(first + order[i]), order[i], 8);
+		emit(WIRE_EAGER, (uint16_t)(first + order[i]), order[i], 8);
 	for (size_t tag = 0; tag < ARRAY_SIZE(order); tag++)
 		OK(take_next(g, 1, tag, 8));
 	withdraw(g);
@@ -214,7 +215,7 @@ CASE(packets_are_put_in_order_also_when_their_numbers_wrap, 0)
 CASE(packets_for_another_process_or_from_no_rank_are_ignored, 0)
 {
 	struct shmbell_group *g = intrude();
-	struct packet packet = { PACKET_WHOLE, 1, 0, stamp + 1, 5 };
+	struct wire packet = { WIRE_EAGER, 1, 0, stamp + 1, 5 };
 
 	emit_raw(&packet, sizeof(packet), NULL, 0);
 	packet.stamp = stamp ^ 1U << 30;
@@ -226,7 +227,7 @@ CASE(packets_for_another_process_or_from_no_rank_are_ignored, 0)
 		if (from != 1)
 			emit_raw(&packet, sizeof(packet), NULL, 0);
 	}
-	emit(PACKET_WHOLE, 0, 6, 8);
+	emit(WIRE_EAGER, 0, 6, 8);
 	OK(take_next(g, SHMBELL_ANY_RANK, 6, 8));
 	GIVES(-EAGAIN, recv_nothing(g, SHMBELL_ANY_RANK, 0));
 	withdraw(g);
@@ -235,11 +236,11 @@ CASE(packets_for_another_process_or_from_no_rank_are_ignored, 0)
 enum nonsense {
 	UNKNOWN_KIND,
 	NO_ENVELOPE,
-	PART_OF_NOTHING,
-	START_LONGER_THAN_ITS_MESSAGE,
-	PART_BEYOND_THE_END,
-	WHOLE_WITHIN_ANOTHER,
-	OFFER_WITHOUT_ID,
+	FRAGMENT_OF_NOTHING,
+	FIRST_LONGER_THAN_ITS_MESSAGE,
+	FRAGMENT_BEYOND_THE_END,
+	EAGER_WITHIN_ANOTHER,
+	RTS_WITHOUT_ID,
 	NUMBER_TWICE,
 	PUT_BEYOND_THE_MEMORY,
 	GET_BEYOND_THE_MEMORY,
@@ -251,49 +252,49 @@ enum nonsense {
 
 static void emit_nonsense(enum nonsense nonsense)
 {
-	if (nonsense == PART_BEYOND_THE_END || nonsense == WHOLE_WITHIN_ANOTHER)
-		emit_envelope(PACKET_START, 0, 12, 0, 8);
+	if (nonsense == FRAGMENT_BEYOND_THE_END || nonsense == EAGER_WITHIN_ANOTHER)
+		emit_envelope(WIRE_FIRST, 0, 12, 0, 8);
 	switch (nonsense) {
 	case UNKNOWN_KIND:
-		emit((enum packet_kind)200, 0, 1, 0);
+		emit((enum wire_kind)200, 0, 1, 0);
 		break;
 	case NO_ENVELOPE:
-		emit(PACKET_OFFER, 0, 1, 0);
+		emit(WIRE_RTS, 0, 1, 0);
 		break;
-	case PART_OF_NOTHING:
-		emit(PACKET_PART, 0, 0, 8);
+	case FRAGMENT_OF_NOTHING:
+		emit(WIRE_FRAGMENT, 0, 0, 8);
 		break;
-	case START_LONGER_THAN_ITS_MESSAGE:
-		emit_envelope(PACKET_START, 0, 7, 0, 8);
+	case FIRST_LONGER_THAN_ITS_MESSAGE:
+		emit_envelope(WIRE_FIRST, 0, 7, 0, 8);
 		break;
-	case PART_BEYOND_THE_END:
-		emit(PACKET_PART, 1, 0, 5);
+	case FRAGMENT_BEYOND_THE_END:
+		emit(WIRE_FRAGMENT, 1, 0, 5);
 		break;
-	case WHOLE_WITHIN_ANOTHER:
-		emit(PACKET_WHOLE, 1, 2, 8);
+	case EAGER_WITHIN_ANOTHER:
+		emit(WIRE_EAGER, 1, 2, 8);
 		break;
-	case OFFER_WITHOUT_ID:
-		emit_envelope(PACKET_OFFER, 0, 12, 0, 0);
+	case RTS_WITHOUT_ID:
+		emit_envelope(WIRE_RTS, 0, 12, 0, 0);
 		break;
 	case NUMBER_TWICE:
-		emit(PACKET_WHOLE, 5, 2, 8);
-		emit(PACKET_WHOLE, 5, 2, 8);
+		emit(WIRE_EAGER, 5, 2, 8);
+		emit(WIRE_EAGER, 5, 2, 8);
 		break;
 	case NUMBER_TOO_FAR_AHEAD:
-		emit(PACKET_WHOLE, INT16_MAX + 1, 2, 8);
+		emit(WIRE_EAGER, INT16_MAX + 1, 2, 8);
 		break;
 	case PUT_BEYOND_THE_MEMORY:
-		emit(PACKET_PUT, 0, MEMORY_BYTES - 7, 8);
+		emit(WIRE_PUT, 0, MEMORY_BYTES - 7, 8);
 		break;
 	case GET_BEYOND_THE_MEMORY:
-		emit_envelope(PACKET_GET, 0, UINT64_MAX, 0, 0);
+		emit_envelope(WIRE_GET, 0, UINT64_MAX, 0, 0);
 		break;
 	case ANSWER_TO_NOTHING:
-		emit(PACKET_ANSWER, 0, 0, 8);
+		emit(WIRE_ANSWER, 0, 0, 8);
 		break;
 	default:
 		for (uint32_t number = 0; number <= window_bytes(3) / (32 * KIB); number++)
-			emit(PACKET_WHOLE, (uint16_t)number, 2, 32 * KIB);
+			emit(WIRE_EAGER, (uint16_t)number, 2, 32 * KIB);
 		nap(10 * BRIEF);
 	}
 }
@@ -319,8 +320,8 @@ CASE(a_leave_is_a_death_if_either_side_has_dropped_packets, 0)
 	for (int leaver_dropped = 0; leaver_dropped < 2; leaver_dropped++) {
 		struct shmbell_group *g = intrude();
 
-		emit(leaver_dropped ? PACKET_CREDIT : PACKET_ANSWER, 0, 0, 0);
-		emit(PACKET_BYE, 1, leaver_dropped, 0);
+		emit(leaver_dropped ? WIRE_CREDIT : WIRE_ANSWER, 0, 0, 0);
+		emit(WIRE_BYE, 1, leaver_dropped, 0);
 		until_state(g, 1, SHMBELL_PEER_DIED);
 		withdraw(g);
 	}

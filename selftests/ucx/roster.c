@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "base/fork.h"
 #include "support/frame.h"
 
 struct pair {
@@ -29,13 +30,13 @@ static void is_undisturbed(struct pair pair)
 
 CASE(strays_are_shown_out, 0)
 {
-	static const struct memo heads[] = {
-		{ MEMO_ASK, 0 },
-		{ MEMO_ASK, sizeof(struct memo) },
-		{ MEMO_ASK, ASK_MAX + 1 },
-		{ MEMO_ASK, UINT32_MAX },
-		{ MEMO_READY, sizeof(struct memo) },
-		{ MEMO_LEAVING, sizeof(struct memo) },
+	static const struct control heads[] = {
+		{ CONTROL_ASK, 0 },
+		{ CONTROL_ASK, sizeof(struct control) },
+		{ CONTROL_ASK, ASK_MAX + 1 },
+		{ CONTROL_ASK, UINT32_MAX },
+		{ CONTROL_READY, sizeof(struct control) },
+		{ CONTROL_LEAVING, sizeof(struct control) },
 		{ 0, 64 },
 	};
 	struct pair pair = quiet_pair();
@@ -58,7 +59,7 @@ static void is_refused(struct ask ask, enum verdict verdict)
 	int fd = dial();
 
 	say(fd, &ask, sizeof(ask));
-	CHECK_EQ(((struct answer *)hear(fd, MEMO_ANSWER))->verdict, verdict);
+	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, verdict);
 	is_shown_out(fd);
 }
 
@@ -75,6 +76,9 @@ CASE(each_field_of_an_ask_is_checked, 0)
 	ask.version++;
 	is_refused(ask, VERDICT_VERSION);
 	ask.version--;
+	ask.scheme = ROSTER_SMEM;
+	is_refused(ask, VERDICT_SCHEME);
+	ask.scheme = ROSTER_UCX;
 	ask.flags = 1U << 31;
 	fd = dial();
 	say(fd, &ask, sizeof(ask));
@@ -84,37 +88,34 @@ CASE(each_field_of_an_ask_is_checked, 0)
 
 CASE(a_job_that_gets_in_after_anothers_ask_keeps_that_one_out, 0)
 {
-	struct record record = { .memo = { MEMO_RECORD, sizeof(record) + 1 }, .address_bytes = 1 };
+	static const char contact[sizeof(struct contact) + 1];
+	struct record record = { .control = { CONTROL_RECORD, sizeof(record) + sizeof(contact) } };
 	struct shmbell_group *g = JOIN(0, 3);
 	struct ask ask = plain_ask(2, 3);
 	int fd = dial();
 
 	ask.job = 1;
 	say(fd, &ask, sizeof(ask));
-	CHECK_EQ(((struct answer *)hear(fd, MEMO_ANSWER))->verdict, VERDICT_YES);
+	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, VERDICT_YES);
 	SYS(setenv("SHMBELL_JOB_KEY", "the faster job", 1));
 	JOIN(1, 3);
 	say(fd, &record, sizeof(record));
-	say(fd, "", 1);
-	CHECK_EQ(((struct answer *)hear(fd, MEMO_ANSWER))->verdict, VERDICT_KEY);
+	say(fd, contact, sizeof(contact));
+	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, VERDICT_KEY);
 	is_shown_out(fd);
 	CHECK_EQ(info_of(g, 2).state, SHMBELL_PEER_NEVER_HELD);
 }
 
-CASE(a_record_whose_lengths_disagree_takes_no_rank, 0)
+CASE(a_record_that_is_cut_short_takes_no_rank, 0)
 {
-	static const uint32_t lengths[] = { 0, 0, 7, 9, UINT32_MAX };
+	static const char zeros[sizeof(struct record) + sizeof(struct contact)];
 	struct pair pair = quiet_pair();
 
-	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
-		struct record record = {
-			.memo = { MEMO_RECORD, sizeof(record) + (i ? 8 : 0) },
-			.address_bytes = lengths[i],
-		};
+	for (uint32_t bytes = sizeof(struct control); bytes <= sizeof(zeros); bytes += 4) {
 		int fd = dial_and_ask(2, 3);
 
-		say(fd, &record, sizeof(record));
-		say(fd, "12345678", record.memo.bytes - sizeof(record));
+		say(fd, &(struct control){ CONTROL_RECORD, bytes }, sizeof(struct control));
+		say(fd, zeros, bytes - sizeof(struct control));
 		is_shown_out(fd);
 	}
 	close(dial_and_ask(2, 3));
@@ -132,7 +133,7 @@ CASE(an_ask_may_come_a_byte_at_a_time, 0)
 		say(fd, (char *)&ask + i, 1);
 		nap(100 * US);
 	}
-	CHECK_EQ(((struct answer *)hear(fd, MEMO_ANSWER))->verdict, VERDICT_YES);
+	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, VERDICT_YES);
 }
 
 CASE(silent_connections_keep_no_rank_out, 0)
@@ -174,12 +175,56 @@ CASE(rank_zero_gets_over_a_lack_of_descriptors, 0)
 	for (int i = 0; i < threads.count; i++)
 		until_asleep(threads.at[i]);
 	reach(2);
-	CHECK_EQ(((struct answer *)hear(fd, MEMO_ANSWER))->verdict, VERDICT_YES);
+	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, VERDICT_YES);
+}
+
+static void ignore_record(struct roster *roster, const struct record *record)
+{
+}
+
+/* No transport sends that much, so the case keeps a roster of its own. */
+CASE(what_a_member_leaves_unread_is_bounded, 0)
+{
+	static const struct roster_ops ops = { .changed = ignore_record };
+	const struct record record = { .control = { CONTROL_RECORD, sizeof(record) } };
+	struct roster roster = { .ops = &ops, .address = address, .scheme = ROSTER_UCX };
+	uint64_t message[ROSTER_MESSAGE_MAX / sizeof(uint64_t)] = { 0 };
+	struct ask ask = plain_ask(1, 2);
+	struct socket_address where;
+	struct fork_mark mark;
+	int fd, ret;
+
+	OK(fork_mark_init(&mark));
+	OK(socket_address_parse("ucx", strchr(address, ':') + 1, &where));
+	OK(roster_open(&roster, &where, &(struct shmbell_config){ .ranks = 2 }, 0));
+	OK(roster_enter(&roster, NULL, 0, 0));
+	fd = dial();
+	say(fd, &ask, sizeof(ask));
+	say(fd, &record, sizeof(record));
+	EVENTUALLY(!roster_serve(&roster) && roster.records[1]);
+	for (int i = 0; i < 5; i++)
+		hear(fd, i < 2 ? CONTROL_ANSWER : i < 4 ? CONTROL_RECORD : CONTROL_READY);
+
+	/* The sockets fill first, with a few MiB. */
+	while (!(ret = roster_send(&roster, 1, message, sizeof(message))))
+		CHECK(++message[0] < 1000000);
+	CHECK_EQ(ret, -ENOBUFS);
+	CHECK(message[0] * (sizeof(struct control) + sizeof(message)) >= 65536);
+
+	/* All that was accepted arrives, and the refused one can follow. */
+	for (uint64_t i = 0; i < message[0]; i++) {
+		OK(roster_serve(&roster));
+		CHECK_EQ(((uint64_t *)hear(fd, CONTROL_MESSAGE))[1], i);
+	}
+	OK(roster_send(&roster, 1, message, sizeof(message)));
+	CHECK_EQ(((uint64_t *)hear(fd, CONTROL_MESSAGE))[1], message[0]);
+	roster_close(&roster);
 }
 
 enum lie {
-	NO_MEMO,
+	NO_CONTROL,
 	UNKNOWN_VERDICT,
+	OTHER_SCHEME,
 	NO_RANKS,
 	TOO_MANY_RANKS,
 	RANK_OUT_OF_RANGE,
@@ -196,21 +241,23 @@ static int join_the_liar(struct shmbell_group *unused, int64_t timeout)
 
 static void tell(int fd, enum lie lie)
 {
-	static const struct memo ready = { MEMO_READY, sizeof(ready) };
-	struct answer answer = { { MEMO_ANSWER, sizeof(answer) }, .sizes.ranks = 2 };
-	struct record record = { .memo = { MEMO_RECORD, sizeof(record) } };
+	static const struct control ready = { CONTROL_READY, sizeof(ready) };
+	struct answer answer = { { CONTROL_ANSWER, sizeof(answer) }, .sizes.ranks = 2 };
+	struct record record = { .control = { CONTROL_RECORD, sizeof(record) } };
 
-	hear(fd, MEMO_ASK);
-	if (lie == NO_MEMO) {
+	hear(fd, CONTROL_ASK);
+	if (lie == NO_CONTROL) {
 		say(fd, "HTTP/1.0 400\r\n", 14);
 		return;
 	}
-	answer.verdict = lie == UNKNOWN_VERDICT ? 99 : VERDICT_YES;
+	answer.verdict = lie == OTHER_SCHEME ? VERDICT_SCHEME : VERDICT_YES;
+	if (lie == UNKNOWN_VERDICT)
+		answer.verdict = 99;
 	answer.sizes.ranks = lie == NO_RANKS ? 0 : lie == TOO_MANY_RANKS ? 257 : 2;
 	say(fd, &answer, sizeof(answer));
 	if (lie < RANK_OUT_OF_RANGE)
 		return;
-	hear(fd, MEMO_RECORD);
+	hear(fd, CONTROL_RECORD);
 	answer.rank = lie == RANK_OUT_OF_RANGE ? 2 : 1;
 	say(fd, &answer, sizeof(answer));
 	record.rank = lie == RECORD_OUT_OF_RANGE ? 2 : 0;

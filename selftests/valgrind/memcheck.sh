@@ -40,12 +40,16 @@ memfd: lib/inspect a_group_that_is_all_stopped_shows_in_full
 memfd: lib/loop_timers a_one_shot_expires_once_and_never_early
 memfd: lib/monitor it_holds_no_region_and_rests_while_nothing_happens
 memfd: lib/probes a_discarded_message_is_gone_and_its_send_succeeds
+memfd: lib/ready each_kind_ends_the_wait_and_is_not_consumed
 memfd: lib/reductions every_type_and_operation_on_1_rank
+memfd: lib/request_sets a_refused_sendrecv_does_neither_half
+memfd: lib/request_sets either_wait_advances_the_whole_set
 memfd: lib/requests pieces_arrive_as_one_message
 memfd: lib/requests test_some_collects_what_is_complete
 memfd: lib/subscribers a_full_queue_holds_up_the_publisher_and_then_nobody_gets_it
 memfd: lib/telemetry the_most_counters_span_many_packets
 memfd: lib/telemetry values_fit_32_bits_and_sums_stay_exact
+memfd: lib/waiting clearing_an_interrupt_lets_only_later_calls_wait
 memfd: vendor/buffers wrap_and_sync_refuse_bad_arguments
 memfd: vendor/loader the_known_specs_are_sound
 memfd: vendor/loader the_path_is_the_real_one

@@ -181,7 +181,7 @@ struct shmbell_header_job {
  * @job: by rank
  *
  * A station is whatever has a doorbell of its own: a kernel, a host process or firmware. Stations
- * need only 32-bit loads, stores and fences. docs/layout.md gives the steps.
+ * need only 32-bit loads, stores and fences. docs/reference/layout.md gives the steps.
  */
 struct shmbell_header {
 	struct shmbell_header_format format;
@@ -312,7 +312,8 @@ struct shmbell_ioc_ring {
  *
  * Fails with ETIMEDOUT or EINTR, having taken nothing. Either comes after the ring, so repeat the
  * call without SHMBELL_WAIT_RING. The kernel never restarts a call that rang: it gives EINTR, even
- * after SIGSTOP or with SA_RESTART. @rung and @events are also written on ETIMEDOUT.
+ * after SIGSTOP or with SA_RESTART. With SHMBELL_WAIT_EVENTS, as with poll(), every signal handler
+ * ends the call. @rung and @events are also written on ETIMEDOUT.
  *
  * After ringing one rank, it offers that rank its CPU.
  *

@@ -4,7 +4,7 @@
  *
  * It needs no C library, heap, clock or atomic instruction, and touches shared memory only with
  * aligned 32-bit loads and stores. No call waits, and the calls on one station must not overlap, so
- * keep them out of interrupt handlers. docs/coprocessor.md shows a main loop.
+ * keep them out of interrupt handlers. docs/guide/coprocessor.md shows a main loop.
  *
  * Only what this file declares is kept from release to release. The firmware_*.h are its parts.
  *

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Part of <shmbell/firmware.h>: where things lie in a device's memory, and the only ways in which
- * firmware touches it. docs/layout.md explains the words. Offsets count 32-bit words, except in
+ * firmware touches it. docs/reference/layout.md explains the words. Offsets count 32-bit words, except in
  * struct shmbell_fw_layout.
  */
 #ifndef SHMBELL_FIRMWARE_LAYOUT_H

@@ -2,7 +2,8 @@
 /*
  * Messages beyond shmbell_send() and shmbell_recv(): requests, probes and gathering.
  *
- * A request advances in shmbell_progress(), in shmbell_arm() and in any call that would wait. Its
+ * A request advances with no further call. With SHMBELL_ONE_THREAD it does so only in
+ * shmbell_progress(), in shmbell_arm() and in any call that would wait. Its
  * buffer belongs to the library until it is complete. Sends to one rank are matched in the order of
  * their starting, and receives in the order of their posting. Leaving frees all requests and claims.
  *
@@ -46,7 +47,7 @@ SHMBELL_API int shmbell_irecv(struct shmbell_group *group, shmbell_peer from, ui
 /*
  * Wait until *@request is complete; then free it, set *@request to NULL, fill @status and give its
  * result. If *@request is not NULL afterwards, it is still under way, and the wait gave -EAGAIN,
- * -ETIMEDOUT, -ECANCELED or -ENOBUFS. Timeout 0 tests it. One thread at a time may wait for a
+ * -ETIMEDOUT, -ECANCELED, -EINTR or -ENOBUFS. Timeout 0 tests it. One thread at a time may wait for a
  * request.
  */
 SHMBELL_API int shmbell_request_wait(struct shmbell_group *group, struct shmbell_request **request,
@@ -69,9 +70,28 @@ SHMBELL_API int shmbell_request_test_some(struct shmbell_group *group,
 					  struct shmbell_completion *completions, size_t capacity);
 
 /*
+ * Wait until one of the @count @requests is complete, and collect it into @completion, which has its
+ * result. NULL entries are skipped. Gives 1, or 0 if all are NULL, or why the wait ended.
+ */
+SHMBELL_API int shmbell_request_wait_any(struct shmbell_group *group,
+					 struct shmbell_request **requests, size_t count,
+					 struct shmbell_completion *completion, int64_t timeout_ns);
+
+/*
+ * Wait until all of the @count @requests are complete, and collect each into the entry of
+ * @completions, which may be NULL, with its own index. Gives 0, or the result of the first that
+ * failed. If the wait ends before that, it collects none: all are still there, and not NULL.
+ */
+SHMBELL_API int shmbell_request_wait_all(struct shmbell_group *group,
+					 struct shmbell_request **requests, size_t count,
+					 struct shmbell_completion *completions,
+					 int64_t timeout_ns);
+
+/*
  * Complete @request at once with -ECANCELED: a send delivers nothing, and a receive consumes nothing.
  * -EALREADY: it was complete, and keeps its result. Either way it has still to be collected, and
- * another thread may be waiting to do so.
+ * another thread may be waiting to do so. -ENOMEM: there is no room to keep what has arrived of a
+ * receive's message, so it goes on.
  */
 SHMBELL_API int shmbell_request_cancel(struct shmbell_group *group,
 				       struct shmbell_request *request);

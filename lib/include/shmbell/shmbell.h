@@ -8,6 +8,7 @@
  *   -EPIPE       it left
  *   -ETIMEDOUT   the timeout passed; -EAGAIN if it was 0, which only tries
  *   -ECANCELED   shmbell_interrupt() was called, and the timeout is not 0
+ *   -EINTR       a signal's handler ran, with SHMBELL_INTERRUPTIBLE
  *   -EPROTO      shared memory holds nonsense, or another version's layout
  *   -ESTALE      the group's device was formatted again; -ENODEV if it was removed
  *   -EBADF       the program closed one of the library's descriptors
@@ -15,8 +16,8 @@
  *   -EOPNOTSUPP  the backend lacks the feature, or a flag is unknown
  *   -EINVAL      a bad argument
  *
- * Timeouts are relative nanoseconds on the monotonic clock; signals do not end a wait. Every call
- * but shmbell_leave() is thread-safe. Output pointers may be NULL, except those for a handle.
+ * Timeouts are relative nanoseconds on the monotonic clock. Every call but shmbell_leave() is
+ * thread-safe. Output pointers may be NULL, except those for a handle.
  */
 #ifndef SHMBELL_SHMBELL_H
 #define SHMBELL_SHMBELL_H
@@ -42,6 +43,9 @@ extern "C" {
 #define SHMBELL_EXCLUSIVE (1U << 1) /* create the region, or fail with -EEXIST */
 #define SHMBELL_ONE_THREAD (1U << 2) /* the caller promises one call at a time */
 #define SHMBELL_SET_GID (1U << 3) /* gid is set; else it is the caller's effective group */
+#define SHMBELL_BUSY_POLL (1U << 4) /* waits never sleep, and so use a whole CPU */
+#define SHMBELL_INTERRUPTIBLE (1U << 5) /* a signal's handler ends a wait with -EINTR */
+#define SHMBELL_WAIT (1U << 6) /* the join waits for the region, and for its rank to be free */
 
 struct shmbell_group;
 
@@ -67,7 +71,11 @@ struct shmbell_config {
 /*
  * Take a rank in the region at @address, creating the region if need be. Does not wait for other
  * ranks, as far as SHMBELL_FEATURE_JOIN_ALONE and SHMBELL_FEATURE_LEADERLESS say. A NULL @address
- * means $SHMBELL_ADDRESS, and a NULL @config all defaults.
+ * means $SHMBELL_ADDRESS, and a NULL @config all defaults. Where the launcher is to give the rank
+ * and there is none, the caller is rank 0 of 1, and needs no address.
+ *
+ * With SHMBELL_WAIT, a missing region (-ENOENT, -ENOMEDIUM) or a rank that is held (-EBUSY, -EUSERS)
+ * is waited for, and gives -ETIMEDOUT at the end of config.timeout_ns.
  *
  * -EINVAL: a bad address; sizes that differ from the region's; a mode or gid stricter than its; an
  * id that the user namespace does not map; or a launcher's variables that give no place at this
@@ -129,6 +137,8 @@ SHMBELL_API int shmbell_send(struct shmbell_group *group, shmbell_peer to, uint6
 
 #define SHMBELL_STATUS_DIED (1U << 0) /* the status reports a death and no message */
 #define SHMBELL_STATUS_LEFT (1U << 1) /* the status reports a leave and no message */
+#define SHMBELL_STATUS_SENT (1U << 2) /* only from shmbell_sendrecv() */
+#define SHMBELL_STATUS_RECEIVED (1U << 3)
 
 struct shmbell_status {
 	shmbell_peer peer;
@@ -138,7 +148,8 @@ struct shmbell_status {
 };
 
 /*
- * Receive the oldest message that matches. A failed receive consumes no message.
+ * Receive a sender's oldest message that matches. A receive from any rank serves the senders in
+ * turn. A failed receive consumes no message.
  *
  * -EMSGSIZE: it is longer than @capacity. -ECONNRESET, -EPIPE: the sender ended and has no matching
  * message left. Those three fill @status. -ENOBUFS: unmatched messages fill the store and stand in
@@ -149,6 +160,27 @@ struct shmbell_status {
  */
 SHMBELL_API int shmbell_recv(struct shmbell_group *group, shmbell_peer from, uint64_t tag,
 			     void *data, size_t capacity, struct shmbell_status *status,
+			     int64_t timeout_ns);
+
+/*
+ * Send and receive at once, so that ranks which all send first cannot deadlock. Gives 0 when both are
+ * complete, and otherwise the first failure, which cancels the other half. Either half may have been
+ * done by then: status->flags has SHMBELL_STATUS_SENT and SHMBELL_STATUS_RECEIVED for those.
+ */
+SHMBELL_API int shmbell_sendrecv(struct shmbell_group *group, shmbell_peer to, uint64_t send_tag,
+				 const void *out, size_t bytes, shmbell_peer from,
+				 uint64_t recv_tag, void *in, size_t capacity,
+				 struct shmbell_status *status, int64_t timeout_ns);
+
+#define SHMBELL_READY_MESSAGE (1U << 0) /* a receive from any rank has a message or a death */
+#define SHMBELL_READY_FRAME (1U << 1) /* a take from any rank has a frame or an end */
+#define SHMBELL_READY_BELL (1U << 2) /* a wait for those bells has a ring or a death */
+
+/*
+ * Wait until any of @wanted, a mask of SHMBELL_READY_*, holds, and give those that do. Consumes
+ * nothing: follow it with that call. @bells is for SHMBELL_READY_BELL, and 0 without it.
+ */
+SHMBELL_API int shmbell_poll(struct shmbell_group *group, uint32_t wanted, uint32_t bells,
 			     int64_t timeout_ns);
 
 /*
@@ -186,6 +218,9 @@ SHMBELL_API int shmbell_progress(struct shmbell_group *group);
 
 /* Make present and later calls whose timeout is not 0 give -ECANCELED. Async-signal-safe. */
 SHMBELL_API void shmbell_interrupt(struct shmbell_group *group);
+
+/* Let later calls wait again. Gives 1 if the group was interrupted, and else 0. */
+SHMBELL_API int shmbell_clear_interrupt(struct shmbell_group *group);
 
 /* One printable sentence on the calling thread's latest failure, valid until its next call. */
 SHMBELL_API const char *shmbell_last_error(void);

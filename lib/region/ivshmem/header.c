@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The steps by which stations share a device's header; see docs/layout.md. Any of them may write
+ * The steps by which stations share a device's header; see docs/reference/layout.md. Any of them may write
  * rubbish, so each word is read once and checked.
  */
 #include "region/ivshmem/ivshmem.h"

@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: MIT
 /*
- * A rank in a host process: a station of its own. A thread turns its doorbell into what sleepers
- * and pollers wait for, as the interrupt handler does in a guest.
+ * A rank in a host process: a station of its own. The background thread turns its doorbell into what
+ * sleepers and pollers wait for, as the interrupt handler does in a guest.
  */
 #include "region/ivshmem/ivshmem.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/futex.h"
-#include "base/thread.h"
-#include "region/cancel.h"
+#include "loop/service.h"
 #include "region/map.h"
 
 struct member {
@@ -24,12 +25,11 @@ struct member {
 	uint32_t events;
 	uint32_t no_bells;
 	int connection;
-	bool running;
-	pthread_t thread;
+	struct service rings, server; /* watch the doorbell and the connection */
 
 	/* Guards the rest, and keeps a ring from being half way between the two eventfds. */
 	pthread_mutex_t lock;
-	bool lost, leaving;
+	bool lost;
 	struct ivshmem device;
 };
 
@@ -75,32 +75,42 @@ static void skip_notifications(int connection)
 		;
 }
 
-static void *listen_for_rings(void *argument)
+static void serve_rings(struct service *service, uint32_t events UNUSED)
 {
-	struct member *m = argument;
-	struct pollfd fds[] = {
-		{ .fd = ivshmem_doorbell(&m->device, m->device.station), .events = POLLIN },
-		{ .fd = m->connection, .events = POLLIN | POLLRDHUP },
-	};
-	bool done = false;
+	struct member *m = container_of(service, struct member, rings);
 
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-	while (!done) {
-		poll_cancellably(fds, ARRAY_SIZE(fds), -1);
-		/* The program has closed them, which ends this rank and no other. */
-		if (!private_intact(fds[0].fd) || !private_intact(fds[1].fd))
-			break;
-		if (fds[1].revents)
-			skip_notifications(m->connection);
-		pthread_mutex_lock(&m->lock);
-		/* Without a server nobody would hear of deaths, so the run ends for all. */
-		if ((fds[1].revents & ~POLLIN) && !m->leaving && !check_lost(m))
-			header_revoke(&m->device, m->format.shape.ranks);
-		answer_doorbell(m);
-		done = m->leaving || check_lost(m);
-		pthread_mutex_unlock(&m->lock);
-	}
-	return NULL;
+	pthread_mutex_lock(&m->lock);
+	answer_doorbell(m);
+	if (check_lost(m))
+		service_watch(service, -1, 0);
+	pthread_mutex_unlock(&m->lock);
+}
+
+static void serve_server(struct service *service, uint32_t events)
+{
+	struct member *m = container_of(service, struct member, server);
+
+	/* The program has closed it, which ends this rank and no other. */
+	if (!private_intact(m->connection))
+		return;
+	skip_notifications(m->connection);
+	pthread_mutex_lock(&m->lock);
+	/* Without a server nobody would hear of deaths, so the run ends for all. */
+	if ((events & ~EPOLLIN) && !check_lost(m))
+		header_revoke(&m->device, m->format.shape.ranks);
+	if (check_lost(m) || (events & ~EPOLLIN))
+		service_watch(service, -1, 0);
+	pthread_mutex_unlock(&m->lock);
+}
+
+static int listen_to(struct service *service, service_fn *serve, int fd, uint32_t events)
+{
+	int ret = service_start(service, serve);
+
+	if (ret)
+		return ret;
+	ret = service_watch(service, fd, events);
+	return ret ? fail(-ret, "cannot watch the device: %s", text_errno(-ret).s) : 0;
 }
 
 static void member_leave(struct region *region)
@@ -109,20 +119,17 @@ static void member_leave(struct region *region)
 	/* If not, the server has ended the rank, which may have a successor. */
 	bool connected = m->connection >= 0 && private_intact(m->connection);
 
+	service_stop(&m->rings);
+	service_stop(&m->server);
 	pthread_mutex_lock(&m->lock);
 	if (m->held && !check_lost(m) && connected) {
 		header_set(&m->device, m->format.shape.ranks, (uint32_t)region->rank,
 			   holder_word(region->generation, SHMBELL_HOLDER_LEFT));
 		header_sign_off(&m->device);
 	}
-	m->leaving = true;
 	pthread_mutex_unlock(&m->lock);
 	if (connected)
 		shutdown(m->connection, SHUT_RD);
-	else if (m->running)
-		pthread_cancel(m->thread);
-	if (m->running)
-		pthread_join(m->thread, NULL);
 
 	ivshmem_close(&m->device);
 	private_close(&m->connection);
@@ -142,9 +149,9 @@ static void member_wake(struct region *region, const struct rankset *ranks,
 	}
 }
 
-static void member_sleep(struct region *region, uint32_t events, int64_t deadline)
+static int member_sleep(struct region *region, uint32_t events, int64_t deadline)
 {
-	futex_sleep(region->events, events, deadline);
+	return futex_sleep(region->events, events, deadline);
 }
 
 static void member_clear(struct region *region)
@@ -277,9 +284,10 @@ static int set_up(struct member *m, struct region_request *request)
 	region->memory = (char *)m->device.header + SHMBELL_HEADER_BYTES;
 	region->events = &m->events;
 	region->bells = &m->no_bells;
-	ret = thread_start(&m->thread, "shmbell-bell", listen_for_rings, m);
-	m->running = !ret;
-	return ret;
+	return listen_to(&m->server, serve_server, m->connection, EPOLLIN | EPOLLRDHUP) ?:
+		       listen_to(&m->rings, serve_rings,
+				 ivshmem_doorbell(&m->device, m->device.station),
+				 EPOLLIN | EPOLLET);
 }
 
 int ivshmem_region_join(struct region_request *request, struct region **region)

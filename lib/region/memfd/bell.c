@@ -2,14 +2,11 @@
 /* Bells that come from eventfds or go to them. The thread carries them across. */
 #include "region/memfd/memfd.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/epoll.h>
-
-#include "base/eventfd.h"
-#include "base/fork.h"
 
 #define RING_TRIES 4096 /* bounded, since a peer may be writing rubbish */
+
+_Static_assert(TRIGGERS == SHMBELL_MAX_EVENTFDS, "the limit is the same as with the module");
 
 /* Bells for a later generation replace those for an earlier one, and never the reverse. */
 void memfd_add_bells(struct memfd_slot *slot, uint32_t generation, uint32_t bells)
@@ -30,8 +27,8 @@ static uint32_t take(struct memfd_region *m, uint32_t bells)
 
 void memfd_forward_bells(struct memfd_region *m)
 {
-	for (uint32_t rung = m->bound ? take(m, m->bound) : 0; rung; rung &= rung - 1)
-		binding_signal(m->bell_fds[__builtin_ctz(rung)]);
+	if (m->bindings.bound)
+		bindings_signal(&m->bindings, take(m, m->bindings.bound));
 }
 
 uint32_t memfd_take_bells(struct region *region)
@@ -40,7 +37,7 @@ uint32_t memfd_take_bells(struct region *region)
 	uint32_t rung;
 
 	pthread_mutex_lock(&m->lock);
-	rung = take(m, ~m->bound);
+	rung = take(m, ~m->bindings.bound);
 	pthread_mutex_unlock(&m->lock);
 	return rung;
 }
@@ -72,66 +69,24 @@ void memfd_ring(struct region *region, const struct shmbell_target *target)
 	pthread_mutex_unlock(&m->lock);
 }
 
-void memfd_fire(struct memfd_region *m, const struct memfd_trigger *trigger)
+void memfd_fire(struct memfd_region *m, int trigger)
 {
-	binding_take(trigger->fd);
-	ring(m, &trigger->target);
+	trigger_take(&m->bindings, trigger);
+	ring(m, &m->targets[trigger]);
 }
 
 int memfd_eventfd_out(struct region *region, int fd, uint32_t bells)
 {
 	struct memfd_region *m = to_memfd(region);
-	int fds[BELL_COUNT];
-	int ret = binding_copy_each(fd, m->self_fd, bells, fds);
-
-	if (!ret) {
-		pthread_mutex_lock(&m->lock);
-		memfd_forward_bells(m);
-		for (uint32_t rest = bells; rest; rest &= rest - 1) {
-			int bell = __builtin_ctz(rest), old = m->bell_fds[bell];
-
-			m->bell_fds[bell] = fds[bell];
-			fds[bell] = old;
-		}
-		m->bound = fd == -1 ? m->bound & ~bells : m->bound | bells;
-		memfd_watch_peers(m);
-		memfd_forward_bells(m);
-		pthread_mutex_unlock(&m->lock);
-	}
-	for (size_t bell = 0; bell < ARRAY_SIZE(fds); bell++)
-		private_close(&fds[bell]);
-	return ret;
-}
-
-static int bind_trigger(struct memfd_region *m, int fd, const struct shmbell_target *target)
-{
-	struct memfd_trigger *vacant = NULL;
 	int ret;
 
-	for (size_t i = 0; i < ARRAY_SIZE(m->triggers); i++) {
-		struct memfd_trigger *trigger = &m->triggers[i];
-
-		if (trigger->fd < 0) {
-			vacant = trigger;
-		} else if (trigger->callers_fd == fd) {
-			if (target)
-				return -EBUSY;
-			memfd_unwatch(m, &trigger->fd);
-			return 0;
-		}
-	}
-	if (!target)
-		return -ENOENT;
-	if (!vacant)
-		return -ENOSPC;
-
-	ret = binding_copy(fd);
-	if (ret < 0)
-		return ret;
-	*vacant = (struct memfd_trigger){ .fd = ret, .callers_fd = fd, .target = *target };
-	ret = memfd_watch(m, vacant->fd, EPOLLIN, TAG_TRIGGER | (uint32_t)(vacant - m->triggers));
-	if (ret)
-		private_close(&vacant->fd);
+	pthread_mutex_lock(&m->lock);
+	memfd_forward_bells(m);
+	ret = bindings_set(&m->bindings, fd, m->self_fd, bells);
+	if (!ret)
+		memfd_watch_peers(m);
+	memfd_forward_bells(m);
+	pthread_mutex_unlock(&m->lock);
 	return ret;
 }
 
@@ -145,8 +100,11 @@ int memfd_eventfd_in(struct region *region, int fd, const struct shmbell_target 
 	pthread_mutex_lock(&m->lock);
 	/* Signals from before an unbinding still ring, and a count that is there rings at once. */
 	memfd_serve(m);
-	ret = bind_trigger(m, fd, target);
+	ret = target ? trigger_add(&m->bindings, fd, m->watch_fd, TAG_TRIGGER) :
+		       trigger_remove(&m->bindings, fd, m->watch_fd);
+	if (target && ret >= 0)
+		m->targets[ret] = *target;
 	memfd_serve(m);
 	pthread_mutex_unlock(&m->lock);
-	return ret;
+	return ret < 0 ? ret : 0;
 }

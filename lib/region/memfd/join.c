@@ -192,10 +192,7 @@ static void destroy(struct memfd_region *m)
 		hang_up(&m->callers[i]);
 	for (size_t i = 0; i < ARRAY_SIZE(m->monitors); i++)
 		hang_up(&m->monitors[i]);
-	for (size_t i = 0; i < ARRAY_SIZE(m->bell_fds); i++)
-		private_close(&m->bell_fds[i]);
-	for (size_t i = 0; i < ARRAY_SIZE(m->triggers); i++)
-		private_close(&m->triggers[i].fd);
+	bindings_close(&m->bindings);
 	if (m->status)
 		munmap(m->status, (size_t)m->inode.st_size);
 	private_close(&m->memfd);
@@ -236,6 +233,7 @@ static const struct region_ops memfd_ops = {
 	.wake = memfd_wake,
 	.sleep = memfd_sleep,
 	.clear = memfd_clear,
+	.drain = memfd_drain,
 	.serve = memfd_serve_now,
 	.ring = memfd_ring,
 	.take_bells = memfd_take_bells,
@@ -254,14 +252,12 @@ static struct memfd_region *new_region(const struct region_request *request)
 	m->address = request->address;
 	pthread_mutex_init(&m->lock, NULL);
 	m->memfd = m->listener = m->region.poll_fd = -1;
-	m->watch_fd = m->stop_fd = m->self_fd = m->spare_fd = -1;
+	m->watch_fd = m->self_fd = m->spare_fd = -1;
 	for (size_t i = 0; i < ARRAY_SIZE(m->peers); i++)
 		m->peers[i].fd = -1;
-	for (size_t i = 0; i < ARRAY_SIZE(m->triggers); i++)
-		m->triggers[i].fd = -1;
 	memset(m->callers, -1, sizeof(m->callers));
 	memset(m->monitors, -1, sizeof(m->monitors));
-	memset(m->bell_fds, -1, sizeof(m->bell_fds));
+	bindings_init(&m->bindings);
 	return m;
 }
 

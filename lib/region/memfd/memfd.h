@@ -17,6 +17,8 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "base/eventfd.h"
+#include "loop/service.h"
 #include "region/memfd/ids.h"
 #include "region/memory.h"
 #include "region/region.h"
@@ -96,12 +98,6 @@ struct memfd_peer {
 	} seen[2]; /* the latest holder, and the one before */
 };
 
-struct memfd_trigger {
-	int fd; /* our copy of the eventfd, or -1 */
-	int callers_fd;
-	struct shmbell_target target;
-};
-
 /* What a descriptor in an epoll set is. The tag's low bits say which one. */
 enum memfd_tag {
 	TAG_SELF = 1 << 16,
@@ -129,10 +125,9 @@ struct memfd_region {
 	struct shmbell_status_page *status;
 	struct memfd_slot *slots;
 	int memfd, listener;
-	int watch_fd; /* epoll: all that the thread waits for */
-	int stop_fd; /* eventfd: has the thread look at @running and @starved */
+	int watch_fd; /* epoll: all that the service waits for */
 	int self_fd; /* eventfd in region.poll_fd, an epoll that also holds the connections */
-	pthread_t thread;
+	struct service service; /* our part of the background thread */
 	bool running;
 
 	/* Guards all below. Whoever holds it may do the thread's work. */
@@ -142,9 +137,8 @@ struct memfd_region {
 	int callers[MEMFD_CALLERS]; /* accepted, and yet to say who they are */
 	int64_t called_at[MEMFD_CALLERS];
 	int monitors[MEMFD_MONITORS];
-	uint32_t bound; /* the bells that have an eventfd */
-	int bell_fds[32];
-	struct memfd_trigger triggers[SHMBELL_MAX_EVENTFDS];
+	struct bindings bindings;
+	struct shmbell_target targets[TRIGGERS];
 	struct memfd_peer peers[MAX_RANKS];
 };
 
@@ -210,7 +204,7 @@ void memfd_add_peer(struct memfd_region *m, int fd, const struct memfd_greeting 
 void memfd_watch_peers(struct memfd_region *m);
 void memfd_retry(struct memfd_region *m);
 void memfd_starve(struct memfd_region *m, int error);
-bool memfd_serve(struct memfd_region *m);
+void memfd_serve(struct memfd_region *m);
 void memfd_mark_dead(struct memfd_region *m, int rank, uint32_t word);
 
 /* callers.c. These need the lock. */
@@ -230,9 +224,10 @@ void memfd_say_goodbye(struct memfd_region *m, bool held);
 /* wake.c */
 void memfd_wake(struct region *region, const struct rankset *ranks, const struct rankset *polling);
 void memfd_wake_all(struct memfd_region *m, int rank);
-void memfd_sleep(struct region *region, uint32_t events, int64_t deadline);
+int memfd_sleep(struct region *region, uint32_t events, int64_t deadline);
 void memfd_clear(struct region *region);
-void memfd_drain(int connection);
+void memfd_drain(struct region *region);
+void memfd_discard(int connection);
 
 /* bell.c. The last two need the lock. */
 void memfd_ring(struct region *region, const struct shmbell_target *target);
@@ -241,6 +236,6 @@ int memfd_eventfd_out(struct region *region, int fd, uint32_t bells);
 int memfd_eventfd_in(struct region *region, int fd, const struct shmbell_target *target);
 void memfd_add_bells(struct memfd_slot *slot, uint32_t generation, uint32_t bells);
 void memfd_forward_bells(struct memfd_region *m);
-void memfd_fire(struct memfd_region *m, const struct memfd_trigger *trigger);
+void memfd_fire(struct memfd_region *m, int trigger);
 
 #endif

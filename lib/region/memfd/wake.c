@@ -52,13 +52,13 @@ void memfd_wake(struct region *region, const struct rankset *ranks, const struct
 	}
 }
 
-void memfd_sleep(struct region *region, uint32_t events, int64_t deadline)
+int memfd_sleep(struct region *region, uint32_t events, int64_t deadline)
 {
-	futex_sleep(region->events, events, deadline);
+	return futex_sleep(region->events, events, deadline);
 }
 
 /* The buffer holds more single bytes than a socket does. */
-void memfd_drain(int connection)
+void memfd_discard(int connection)
 {
 	char bytes[4096];
 
@@ -79,9 +79,30 @@ void memfd_clear(struct region *region)
 		if (ready[i].data.u32 == TAG_SELF)
 			private_drain(m->self_fd);
 		else
-			memfd_drain(m->peers[ready[i].data.u32 & TAG_INDEX].fd);
+			memfd_discard(m->peers[ready[i].data.u32 & TAG_INDEX].fd);
 	}
 	/* One of those bytes may have been meant for the thread. */
 	memfd_forward_bells(m);
+	pthread_mutex_unlock(&m->lock);
+}
+
+void memfd_drain(struct region *region)
+{
+	struct memfd_region *m = to_memfd(region);
+	struct epoll_event ready[MAX_RANKS + 1];
+	bool signalled = false;
+	int count = 0;
+
+	pthread_mutex_lock(&m->lock);
+	if (private_intact(region->poll_fd))
+		count = epoll_wait(region->poll_fd, ready, ARRAY_SIZE(ready), 0);
+	for (int i = 0; i < count; i++) {
+		/* A connection that has ended stays readable, and is the service's to close. */
+		if (ready[i].data.u32 == TAG_SELF || ready[i].events != EPOLLIN)
+			continue;
+		signalled = signalled || private_signal(m->self_fd);
+		memfd_discard(m->peers[ready[i].data.u32 & TAG_INDEX].fd);
+	}
+	memfd_forward_bells(m); /* as in memfd_clear() */
 	pthread_mutex_unlock(&m->lock);
 }

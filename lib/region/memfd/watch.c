@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The thread that serves joiners and notices deaths. It sleeps unless one of those happens. */
+/* The service, on the background thread, that answers joiners and notices deaths. */
 #include "region/memfd/memfd.h"
 
 #include <fcntl.h>
@@ -7,22 +7,13 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include "base/await.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
-#include "base/thread.h"
-#include "region/cancel.h"
 
-#define STARVED_RETRY_MS 50
-
-static int epoll_set(int epoll, int fd, uint32_t events, uint32_t tag)
-{
-	struct epoll_event event = { .events = events, .data.u32 = tag };
-
-	if (!epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event))
-		return 0;
-	return errno == EEXIST && !epoll_ctl(epoll, EPOLL_CTL_MOD, fd, &event) ? 0 : -errno;
-}
+#define STARVED_RETRY (50 * MILLISECOND)
 
 int memfd_watch(const struct memfd_region *m, int fd, uint32_t events, uint32_t tag)
 {
@@ -43,7 +34,7 @@ void memfd_unwatch(const struct memfd_region *m, int *fd)
 void memfd_retry(struct memfd_region *m)
 {
 	if (!m->starved)
-		private_signal(m->stop_fd); /* has the thread start its timer */
+		service_schedule(&m->service, 0);
 	m->starved = true;
 }
 
@@ -59,9 +50,10 @@ void memfd_starve(struct memfd_region *m, int error)
 static int watch_peer(struct memfd_region *m, uint32_t rank)
 {
 	struct memfd_peer *peer = &m->peers[rank];
-	int ret = memfd_watch(m, peer->fd, EPOLLRDHUP | (m->bound ? EPOLLIN : 0), TAG_PEER | rank);
+	int ret = memfd_watch(m, peer->fd, EPOLLRDHUP | (m->bindings.bound ? EPOLLIN : 0),
+			      TAG_PEER | rank);
 
-	ret = ret ?: epoll_set(m->region.poll_fd, peer->fd, EPOLLIN, TAG_PEER | rank);
+	ret = ret ?: epoll_set(m->region.poll_fd, peer->fd, EPOLLIN | EPOLLRDHUP, TAG_PEER | rank);
 	peer->watched = !ret;
 	if (ret)
 		memfd_starve(m, -ret);
@@ -132,7 +124,7 @@ static void handle(struct memfd_region *m, const struct epoll_event *event)
 		if ((event->events & ~EPOLLIN) && poll(&peer, 1, 0) > 0) {
 			peer_gone(m, index);
 		} else if (peer.fd >= 0) {
-			memfd_drain(peer.fd);
+			memfd_discard(peer.fd);
 			private_signal(m->self_fd);
 		}
 		memfd_forward_bells(m);
@@ -141,28 +133,24 @@ static void handle(struct memfd_region *m, const struct epoll_event *event)
 		memfd_check_monitor(m, (uint32_t)index);
 		break;
 	case TAG_TRIGGER:
-		memfd_fire(m, &m->triggers[index]);
+		memfd_fire(m, index);
 		break;
 	default:
 		break;
 	}
 }
 
-/*
- * Do what is due now, and give whether anything was. Callers that cannot wait for the thread to be
- * scheduled use this too.
- */
-bool memfd_serve(struct memfd_region *m)
+/* Do what is due now. Callers that cannot wait for the thread to be scheduled use this too. */
+void memfd_serve(struct memfd_region *m)
 {
 	struct epoll_event
 		events[MAX_RANKS + MEMFD_CALLERS + MEMFD_MONITORS + SHMBELL_MAX_EVENTFDS + 2];
 	int count = epoll_wait(m->watch_fd, events, ARRAY_SIZE(events), 0);
 
 	if (count <= 0 || !private_intact(m->watch_fd))
-		return false;
+		return;
 	for (int i = 0; i < count; i++)
 		handle(m, &events[i]);
-	return true;
 }
 
 /* Without a connection, the sign of a death is that the rank's name is free. */
@@ -181,7 +169,7 @@ static void probe_peers(struct memfd_region *m)
 		private_close(&fd);
 		memfd_mark_dead(m, rank, word);
 	}
-	m->spare_fd = private_fd(fcntl(m->stop_fd, F_DUPFD_CLOEXEC, 0));
+	m->spare_fd = private_fd(fcntl(m->self_fd, F_DUPFD_CLOEXEC, 0));
 	/* Peers that we have not accepted cannot wake us. */
 	memfd_forward_bells(m);
 	region_wake_self(&m->region, true);
@@ -198,33 +186,22 @@ static void recover(struct memfd_region *m)
 	m->starved = !well;
 }
 
-static void *run(void *argument)
+static void serve(struct service *service, uint32_t events UNUSED)
 {
-	struct memfd_region *m = argument;
-	struct pollfd due[] = { { .fd = m->watch_fd, .events = POLLIN },
-				{ .fd = m->stop_fd, .events = POLLIN } };
+	struct memfd_region *m = container_of(service, struct memfd_region, service);
 
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-	pthread_mutex_lock(&m->lock);
-	while (m->running) {
-		int timeout = m->starved ? STARVED_RETRY_MS : -1;
-
-		pthread_mutex_unlock(&m->lock);
-		poll_cancellably(due, ARRAY_SIZE(due), timeout);
-		pthread_mutex_lock(&m->lock);
-		if (due[1].revents)
-			private_drain(m->stop_fd);
-		if (!memfd_serve(m) &&
-		    !(private_intact(m->watch_fd) && private_intact(m->stop_fd))) {
-			log_at(SHMBELL_LOG_ERROR,
-			       "%s: the program has closed the rank's descriptors", m->address);
-			break;
-		}
-		if (m->starved)
-			recover(m);
+	if (!private_intact(m->watch_fd)) {
+		log_at(SHMBELL_LOG_ERROR, "%s: the program has closed the rank's descriptors",
+		       m->address);
+		return;
 	}
+	pthread_mutex_lock(&m->lock);
+	memfd_serve(m);
+	if (m->starved)
+		recover(m);
+	if (m->starved)
+		service_schedule(service, clock_now() + STARVED_RETRY);
 	pthread_mutex_unlock(&m->lock);
-	return NULL;
 }
 
 static bool make_descriptors(struct memfd_region *m)
@@ -232,10 +209,8 @@ static bool make_descriptors(struct memfd_region *m)
 	m->watch_fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
 	m->region.poll_fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
 	m->self_fd = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	m->stop_fd = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	m->spare_fd = private_fd(eventfd(0, EFD_CLOEXEC));
-	return m->watch_fd >= 0 && m->region.poll_fd >= 0 && m->self_fd >= 0 && m->stop_fd >= 0 &&
-	       m->spare_fd >= 0;
+	return m->watch_fd >= 0 && m->region.poll_fd >= 0 && m->self_fd >= 0 && m->spare_fd >= 0;
 }
 
 /* Needs the lock, which keeps the thread waiting until the rank is published. */
@@ -247,25 +222,24 @@ int memfd_watch_start(struct memfd_region *m)
 	    epoll_set(m->region.poll_fd, m->self_fd, EPOLLIN, TAG_SELF))
 		return fail_errno("make the descriptors that watch the region");
 	memfd_watch_peers(m);
-	ret = thread_start(&m->thread, "shmbell-memfd", run, m);
-	m->running = !ret;
-	return ret;
+	ret = service_start(&m->service, serve);
+	if (ret)
+		return ret;
+	ret = service_watch(&m->service, m->watch_fd, EPOLLIN);
+	if (ret)
+		return fail(-ret, "cannot watch the region: %s", text_errno(-ret).s);
+	if (m->starved)
+		service_schedule(&m->service, 0);
+	m->running = true;
+	return 0;
 }
 
 void memfd_watch_stop(struct memfd_region *m)
 {
-	if (m->running) {
-		pthread_mutex_lock(&m->lock);
-		m->running = false;
-		/* Nothing else ends a poll of descriptors that the program has closed. */
-		if (!private_signal(m->stop_fd))
-			pthread_cancel(m->thread);
-		pthread_mutex_unlock(&m->lock);
-		pthread_join(m->thread, NULL);
-	}
+	service_stop(&m->service);
+	m->running = false;
 	private_close(&m->watch_fd);
 	private_close(&m->region.poll_fd);
 	private_close(&m->self_fd);
-	private_close(&m->stop_fd);
 	private_close(&m->spare_fd);
 }

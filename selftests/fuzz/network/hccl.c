@@ -8,17 +8,19 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <shmbell/loop.h>
+#include "transport/hccl/wire.h"
 
-#include "backend/hccl/hccl.h"
-#include "vendor/hccd.h"
-
-#define HEAD_BYTES (DATA_OFFSET + EXCHANGE_HEADER_BYTES)
+#define HEAD_BYTES (DATA_OFFSET + COLLECTIVE_HEADER_BYTES)
 #define PATH_BYTES 32
+#define IDS 4
+#define MOST_TURNS 1000
 
 static struct {
 	bool greeted[MOST_RANKS];
 	uint8_t owed[MOST_RANKS][LANES]; /* credit */
+	struct header rts[MOST_RANKS][IDS + 1]; /* the latest with each id */
+	struct header
+		asked[MOST_RANKS]; /* the latest with a CTS; its bytes are those still to send */
 	bool slow; /* sends stay under way */
 	int failure; /* of the next transfer */
 	size_t length; /* of the packet that was probed, which is zero after its head */
@@ -30,34 +32,37 @@ static char sending, fetching;
 
 static void build(struct input *input, int rank)
 {
-	const struct shmbell_message *flowing =
-		member.group ? member.group->match.inflows[rank].granted : NULL;
-	uint32_t kind = take_below(input, PACKET_BULK + 4), choice = take_below(input, 256);
+	struct header *asked = &hccd.asked[rank];
+	uint32_t kind = take_below(input, HCCL_BULK + 4), choice = take_below(input, 256);
 	struct header header = { .kind = (uint8_t)kind,
-				 .id = choice % 4 + 1,
+				 .id = choice % IDS + 1,
 				 .tag = choice / 4 % 4 };
 
 	if (!hccd.greeted[rank] && choice < 240)
-		header.kind = PACKET_HELLO;
-	else if (kind > PACKET_BULK)
-		header.kind = kind == PACKET_BULK + 1 ? PACKET_WHOLE : PACKET_NOTE;
+		header.kind = HCCL_HELLO;
+	else if (kind > HCCL_BULK)
+		header.kind = kind == HCCL_BULK + 1 ? HCCL_EAGER : HCCL_COLLECTIVE;
 	hccd.greeted[rank] = true;
-	header.flag = header.kind == PACKET_HELLO ? PACKET_VERSION : choice / 16 % 2;
+	header.context = header.kind == HCCL_HELLO ? HCCL_VERSION : choice % 32 == 31;
 	if (choice & 32) {
 		memcpy(header.credit, hccd.owed[rank], sizeof(header.credit));
 		memset(hccd.owed[rank], 0, sizeof(header.credit));
 	}
 	memset(hccd.head, 0, sizeof(hccd.head));
-	if (header.kind == PACKET_NOTE)
-		header.bytes = EXCHANGE_HEADER_BYTES + take_note(input, hccd.head + DATA_OFFSET);
+	if (header.kind == HCCL_COLLECTIVE)
+		header.bytes = COLLECTIVE_HEADER_BYTES + take_note(input, hccd.head + DATA_OFFSET);
 	else
-		header.bytes = take_length(input, flowing ? flowing->bytes - flowing->received : 0);
-	if (header.kind == PACKET_LAST && flowing)
-		header.id = flowing->id;
+		header.bytes = take_length(input, asked->bytes);
+	if (is_rts(header.kind))
+		hccd.rts[rank][header.id] = header;
+	if (header.kind == HCCL_LAST && asked->bytes)
+		header.id = asked->id;
+	if (lane_of(header.kind) == LANE_FRAGMENTS)
+		asked->bytes -= min_u64(asked->bytes, BULK_BYTES);
 
-	if (header.kind == PACKET_WHOLE || header.kind == PACKET_LAST || header.kind == PACKET_NOTE)
+	if (header.kind == HCCL_EAGER || header.kind == HCCL_LAST || header.kind == HCCL_COLLECTIVE)
 		hccd.length = DATA_OFFSET + header.bytes;
-	else if (header.kind == PACKET_BULK)
+	else if (header.kind == HCCL_BULK)
 		hccd.length = BULK_BYTES;
 	else
 		hccd.length = header.kind ? sizeof(header) : choice % 32;
@@ -92,10 +97,13 @@ static int fetch(void *data, int count UNUSED, int type UNUSED, void **message, 
 static int send_packet(void *data, int count, int type UNUSED, int to, int tag UNUSED,
 		       void *comm UNUSED, void **request)
 {
-	const struct packet *packet = data ? container_of(data, struct packet, room) : NULL;
+	const struct hccl_packet *packet =
+		data ? container_of(data, struct hccl_packet, room) : NULL;
 
-	if (packet && packet->header.kind == PACKET_NOTE)
+	if (packet && packet->header.kind == HCCL_COLLECTIVE)
 		note_remember(packet->data, (size_t)count - HEAD_BYTES);
+	if (packet && packet->header.kind == HCCL_CTS && packet->header.id <= IDS)
+		hccd.asked[to] = hccd.rts[to][packet->header.id];
 	if (packet && lane_of(packet->header.kind) != LANE_FREE)
 		hccd.owed[to][lane_of(packet->header.kind)]++;
 	*request = &sending;
@@ -171,13 +179,6 @@ void __wrap_shmbell_vendor_close(struct shmbell_vendor *vendor UNUSED)
 {
 }
 
-/* The wire's thread runs once the group has left, and takes what is still to come. */
-int __wrap_shmbell_loop_run(struct shmbell_loop *loop, int64_t timeout_ns UNUSED)
-{
-	EXPECT(shmbell_loop_progress(loop) >= 0);
-	return 0;
-}
-
 /* Gives its descriptor. */
 static int make_file(const void *data, size_t bytes, char path[PATH_BYTES])
 {
@@ -199,6 +200,7 @@ static void step(struct input *input)
 	} else if (choice % 16 < 15) {
 		recipes_add(input, (int)(choice / 16 % MOST_RANKS));
 	} else {
+		serial_run_services();
 		hccd.slow = choice & 16;
 		hccd.failure = choice >= 240 ? HCCD_INTERNAL : choice >= 224 ? HCCD_TIMEOUT : 0;
 	}
@@ -225,7 +227,13 @@ void fuzz_hccl(struct input *input)
 	for (int i = 0; i < MOST_STEPS && input->left; i++)
 		step(input);
 	member_leave(&member);
-	serial_run_thread();
+	/* The wire takes what is still to come, and goes once its sends are over. */
+	for (int turns = 0; serial_run_services(); turns++) {
+		EXPECT(turns < MOST_TURNS);
+		serial_run_thread();
+		serial_now += 10 * MILLISECOND;
+		hccd.slow = false;
+	}
 }
 
 static int read_table(const void *data, size_t bytes, struct rank_table *table)

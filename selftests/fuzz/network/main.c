@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "backend/exchange/state.h"
+#include "coll/exchange/exchange.h"
 
 #define RECIPES 64
 #define RECIPE_BYTES 16
@@ -22,7 +22,7 @@ static struct {
 } recipes[MOST_RANKS];
 
 static struct {
-	struct note_header header;
+	struct header header;
 	size_t bytes;
 } note;
 
@@ -71,16 +71,16 @@ void note_remember(const void *header, size_t bytes)
 
 size_t take_note(struct input *input, void *header)
 {
-	struct note_header copy = note.header;
+	struct header copy = note.header;
 	uint32_t choice = take_below(input, 256);
 	size_t bytes = note.bytes;
 
 	copy.key.step += choice % 8 == 7;
 	if (choice >= 128) {
-		copy.type = (uint8_t)take_below(input, NOTE_TYPES);
+		copy.type = (uint8_t)take_below(input, HEADER_TYPES);
 		copy.fault = (uint8_t)take_below(input, FAULT_DISAGREED);
 		copy.rank = choice & 64 ? NO_RANK : choice / 8 % MOST_RANKS;
-		bytes = copy.type == NOTE_STEP ? take_length(input, 0) : 0;
+		bytes = copy.type == HEADER_STEP ? take_length(input, 0) : 0;
 	}
 	take_damage(input, &copy, sizeof(copy));
 	memcpy(header, &copy, sizeof(copy));

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* UCX, as far as the backend can tell. What is sent goes nowhere, and what arrives is the input. */
+/* UCX, as far as the transport can tell. What is sent goes nowhere, and what arrives is the input. */
 #include "network.h"
 
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "backend/ucx/ucx.h"
+#include "msg/msg.h"
+#include "transport/ucx/ucx.h"
 
 static struct {
 	struct ucx *ucx;
@@ -43,44 +44,46 @@ void ucp_misbehave(struct input *input)
 
 static uint64_t missing(const struct shmbell_message *message)
 {
-	return message ? message->bytes - message->received : 0;
+	return message ? message->envelope.bytes - message->received : 0;
 }
 
 /* Gives the length of its data. */
-static size_t build(struct input *input, const struct link *link, const struct inflow *inflow,
-		    struct envelope *envelope)
+static size_t build(struct input *input, const struct link *link,
+		    const struct reassembly *reassembly, struct wire_envelope *envelope)
 {
 	const struct pieces *awaited = &link->session.awaited;
 	uint32_t choice = take_below(input, 256);
 
-	envelope->packet.value = choice % 4;
-	switch (envelope->packet.kind) {
-	case PACKET_WHOLE:
+	envelope->wire.value = choice % 4;
+	switch (envelope->wire.kind) {
+	case WIRE_EAGER:
+	case WIRE_EAGER_IN_CONTEXT:
+		envelope->context = choice >= 240;
 		return take_length(input, 0);
-	case PACKET_START:
-	case PACKET_OFFER:
+	case WIRE_FIRST:
+	case WIRE_RTS:
 		envelope->bytes = take_length(input, 0);
-		envelope->id = envelope->packet.kind == PACKET_OFFER ? choice / 4 % 4 + 1 : 0;
-		envelope->flags = choice / 16 % 2;
+		envelope->id = envelope->wire.kind == WIRE_RTS ? choice / 4 % 4 + 1 : 0;
+		envelope->blocking = choice / 16 % 2;
 		return envelope->id ? 0 : envelope->bytes >> choice / 64;
-	case PACKET_PART:
+	case WIRE_FRAGMENT:
 		if (choice < 192)
-			envelope->packet.value = inflow->granted ? inflow->granted->id : 0;
-		return take_length(input, missing(inflow->granted ?: inflow->started));
-	case PACKET_CREDIT:
-		envelope->packet.value = (uint64_t)take_length(input, 0) << 32 | link->out.spent;
+			envelope->wire.value = reassembly->cleared ? reassembly->cleared->id : 0;
+		return take_length(input, missing(reassembly->cleared ?: reassembly->started));
+	case WIRE_CREDIT:
+		envelope->wire.value = (uint64_t)take_length(input, 0) << 32 | link->out.spent;
 		return 0;
-	case PACKET_GET:
+	case WIRE_GET:
 		envelope->bytes = take_length(input, 0);
 		return 0;
-	case PACKET_PUT:
-	case PACKET_PUT_LAST:
-		envelope->packet.value *= choice * 8;
+	case WIRE_PUT:
+	case WIRE_PUT_LAST:
+		envelope->wire.value *= choice * 8;
 		return take_length(input, 0);
-	case PACKET_ANSWER:
+	case WIRE_ANSWER:
 		return choice < 192 ? awaited->at[awaited->first].bytes : take_length(input, 0);
-	case PACKET_RING_LATER:
-		envelope->packet.value |= (uint64_t)(choice / 32) << 32;
+	case WIRE_RING_LATER:
+		envelope->wire.value |= (uint64_t)(choice / 32) << 32;
 		return 0;
 	default:
 		return 0;
@@ -91,21 +94,22 @@ static void deliver(struct input *input, const struct link *link)
 {
 	union {
 		char bytes[HEADER_MAX];
-		struct envelope envelope;
+		struct wire_envelope envelope;
 	} header = { { 0 } };
-	struct packet *packet = &header.envelope.packet;
+	struct wire *packet = &header.envelope.wire;
 	size_t bytes, header_bytes = sizeof(*packet);
 	uint32_t turn;
 	void *copy, *data;
 
-	packet->kind = (uint8_t)take_below(input, PACKET_CONFIRM + 4);
-	packet->kind = packet->kind > PACKET_CONFIRM ? PACKET_NOTE : packet->kind;
-	bytes = build(input, link, &ucp.ucx->group.match.inflows[link->rank], &header.envelope);
-	if (packet->kind == PACKET_NOTE) {
+	packet->kind = (uint8_t)take_below(input, WIRE_CONFIRM + 4);
+	packet->kind = packet->kind > WIRE_CONFIRM ? WIRE_COLLECTIVE : packet->kind;
+	bytes = build(input, link, &ucp.ucx->ep->msg->match.reassembly[link->rank],
+		      &header.envelope);
+	if (packet->kind == WIRE_COLLECTIVE) {
+		packet->value = 0;
 		bytes = take_note(input, header.bytes + sizeof(*packet));
-		header_bytes += EXCHANGE_HEADER_BYTES;
-	} else if (packet->kind == PACKET_START || packet->kind == PACKET_OFFER ||
-		   packet->kind == PACKET_GET) {
+		header_bytes += COLLECTIVE_HEADER_BYTES;
+	} else if (wire_has_envelope(packet->kind)) {
 		header_bytes = sizeof(header.envelope);
 	}
 	turn = take_below(input, 32);
@@ -126,7 +130,7 @@ static unsigned int progress(struct ucp_worker *worker UNUSED)
 {
 	struct input recipe;
 
-	for (int rank = 0; rank < MOST_RANKS && rank < ucp.ucx->group.ranks; rank++) {
+	for (int rank = 0; rank < MOST_RANKS && rank < ucp.ucx->ep->ranks; rank++) {
 		if (recipes_next(rank, &recipe)) {
 			deliver(&recipe, &ucp.ucx->links[rank]);
 			return 1;
@@ -147,8 +151,8 @@ static void *send_packet(struct ucp_ep *ep, unsigned int id UNUSED, const void *
 {
 	bool at_once = params->mask & UCX_OP_AT_ONCE;
 
-	if (at_once && *(const uint8_t *)header == PACKET_NOTE)
-		note_remember((const char *)header + sizeof(struct packet), count);
+	if (at_once && *(const uint8_t *)header == WIRE_COLLECTIVE)
+		note_remember((const char *)header + sizeof(struct wire), count);
 	return at_once && ucp.slow ? as_pointer(UCX_NO_RESOURCE) : operate(ep, params);
 }
 

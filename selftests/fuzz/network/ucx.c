@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The memos of ucx:, to rank 0 and from it, and then packets from whoever those have let in. */
+/* The control messages of ucx:, to rank 0 and from it, and then packets from whoever those have let in. */
 #include "network.h"
 
 #include <string.h>
@@ -8,14 +8,18 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "backend/ucx/ucx.h"
+#include "transport/ucx/ucx.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "bootstrap/protocol.h"
+#include "group/group.h"
 #include "region/passing.h"
 
 #define LINES 8
+#define CONTACT_BYTES (sizeof(struct contact) + 8) /* with the address that ucp.c gives */
 
-static struct sizes sizes;
+static struct roster_sizes sizes;
+static uint32_t eager_bytes; /* a joiner checks that its own record comes back as it was */
 static int listener;
 
 /* Our ends of the connections, and the other ends of those that have yet to be accepted. */
@@ -32,13 +36,13 @@ int __wrap_memory_allocate(uint64_t bytes, int64_t deadline UNUSED, void **memor
 	return 0;
 }
 
-int __wrap_place_listen(const struct place *place UNUSED)
+int __wrap_socket_listen(const struct socket_address *address UNUSED)
 {
 	listener = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	return listener;
 }
 
-int __wrap_place_accept(int fd)
+int __wrap_socket_accept(int fd)
 {
 	eventfd_t count;
 
@@ -46,19 +50,20 @@ int __wrap_place_accept(int fd)
 	return accepted < caller_count ? private_fd(callers[accepted++]) : -EAGAIN;
 }
 
-static void say(struct input *input, int line, struct memo *memo)
+static void say(struct input *input, int line, struct control *control)
 {
-	pass_send(line, memo, take_damage(input, memo, memo->bytes), -1);
+	pass_send(line, control, take_damage(input, control, control->bytes), -1);
 }
 
 static void say_ask(struct input *input, int line)
 {
 	uint32_t choice = take_below(input, 256);
 	struct ask ask = {
-		.memo = { MEMO_ASK, sizeof(ask) },
-		.version = MEMO_VERSION,
+		.control = { CONTROL_ASK, sizeof(ask) },
+		.version = PROTOCOL_VERSION,
 		.flags = choice < 192 ? 0 : choice / 8 % 4,
 		.rank = choice & 128 ? (int32_t)choice % (MOST_RANKS + 1) : SHMBELL_ANY_RANK,
+		.scheme = ROSTER_UCX,
 		.sizes = sizes,
 		.job = choice % 8 == 7 ? choice / 64 : 0,
 	};
@@ -70,33 +75,32 @@ static void say_ask(struct input *input, int line)
 static void say_answer(struct input *input, int line, int rank)
 {
 	struct answer answer = {
-		{ MEMO_ANSWER, sizeof(answer) }, VERDICT_YES, rank, sizes, 1, 1, 0
+		{ CONTROL_ANSWER, sizeof(answer) }, VERDICT_YES, rank, sizes, 1, 1, 0
 	};
 
 	if (take_below(input, 16) == 15)
-		answer.verdict = take_below(input, VERDICT_LATER + 1);
-	say(input, line, &answer.memo);
+		answer.verdict = take_below(input, VERDICT_SCHEME + 1);
+	say(input, line, &answer.control);
 }
 
 static void say_record(struct input *input, int line, int rank, uint32_t holder)
 {
-	struct record *record = zeroed(sizeof(*record) + 8);
+	struct record *record = zeroed(sizeof(*record) + CONTACT_BYTES);
 
 	record->rank = (uint32_t)rank;
 	record->holder.word = holder;
 	record->pid_space = record->pid = 1;
-	record->eager = 16 * KIB;
+	((struct contact *)(void *)record->data)->eager = eager_bytes;
 	record->order = rank;
 	record->receiver = holder / 8 % 2;
-	record->address_bytes = word_held(holder) ? 4 : 0;
-	record->memo.kind = MEMO_RECORD;
-	record->memo.bytes = sizeof(*record) + record->address_bytes;
-	say(input, line, &record->memo);
+	record->control.kind = CONTROL_RECORD;
+	record->control.bytes = sizeof(*record) + (word_held(holder) ? CONTACT_BYTES : 0);
+	say(input, line, &record->control);
 	free(record);
 }
 
 /* All that rank 0 says to a joiner. */
-int __wrap_place_connect(const struct place *place UNUSED, int64_t deadline UNUSED)
+int __wrap_socket_connect(const struct socket_address *address UNUSED, int64_t deadline UNUSED)
 {
 	uint32_t held = holder_word(1, SHMBELL_HOLDER_HELD);
 	int fd, line;
@@ -109,7 +113,7 @@ int __wrap_place_connect(const struct place *place UNUSED, int64_t deadline UNUS
 	say_answer(script, line, 1);
 	for (int rank = 0; rank < (int)sizes.ranks; rank++)
 		say_record(script, line, rank, held + (rank > 1 ? take_below(script, 7) : 0));
-	say(script, line, &(struct memo){ MEMO_READY, sizeof(struct memo) });
+	say(script, line, &(struct control){ CONTROL_READY, sizeof(struct control) });
 	return fd;
 }
 
@@ -130,37 +134,36 @@ static void speak(struct input *input)
 {
 	uint32_t choice = take_below(input, 256);
 	int line = line_count ? lines[choice / 8 % line_count] : -1;
-	struct leaving leaving = { { MEMO_LEAVING, sizeof(leaving) }, { { choice / 16 } } };
-	struct unreached unreached = { { MEMO_UNREACHED, sizeof(unreached) }, choice / 64 };
+	struct leaving leaving = { { CONTROL_LEAVING, sizeof(leaving) }, { { choice / 16 } } };
+	struct {
+		struct control control;
+		uint32_t rank;
+	} unreached = { { CONTROL_MESSAGE, sizeof(unreached) }, choice / 64 };
 
 	if (choice % 8 == 7)
 		shutdown(line, SHUT_RDWR);
 	else if (choice % 8 == 6)
-		say(input, line, &leaving.memo);
+		say(input, line, &leaving.control);
 	else if (choice % 8 == 5)
-		say(input, line, &unreached.memo);
+		say(input, line, &unreached.control);
 	else
 		say_record(input, line, (int)(choice / 64), take_below(input, 16));
 }
 
-/* What the backend's thread would do. */
-static void take_turn(struct ucx *ucx)
+/* What the background thread would do. A client is accepted in one turn, and heard in the next. */
+static void take_turn(void)
 {
-	group_lock(&ucx->group);
-	links_ring_alarms(ucx);
-	watch_serve(ucx);
-	watch_serve(ucx);
-	ucx_poll(ucx, 1);
-	group_unlock(&ucx->group);
+	serial_run_services();
+	serial_run_services();
 }
 
 /* The hello that most inputs would otherwise have to find. */
 static void say_hellos(void)
 {
-	static const uint8_t hello[] = { 1, PACKET_HELLO, 1 };
+	static const uint8_t hello[] = { 1, WIRE_HELLO, 1 };
 
 	for (int rank = 0; rank < MOST_RANKS; rank++)
-		if (rank != member.group->rank)
+		if (rank != member.group->ep->rank)
 			recipes_add(&(struct input){ hello, sizeof(hello) }, rank);
 }
 
@@ -190,7 +193,7 @@ static void step(struct input *input)
 	default:
 		serial_now += MILLISECOND << choice / 32;
 	}
-	take_turn(to_ucx(member.group));
+	take_turn();
 	if (choice & 16)
 		say_hellos();
 }
@@ -204,18 +207,19 @@ static void run(struct input *input, int rank)
 	config.rank = rank && (choice & 1) ? SHMBELL_ANY_RANK : rank;
 	config.flags = rank && (choice & 2) ? SHMBELL_ATTACH : 0;
 	config.memory_bytes = choice & 4 ? 4 * KIB : 0;
-	sizes = (struct sizes){ .ranks = (uint32_t)config.ranks,
-				.memory_bytes = config.memory_bytes };
+	sizes = (struct roster_sizes){ .ranks = (uint32_t)config.ranks,
+				       .memory_bytes = config.memory_bytes };
+	eager_bytes = (uint32_t)(config.store_bytes / 4);
 	listener = -1;
 	ucp_reset();
 	ret = shmbell_join("ucx:unused:1", &config, &member.group);
 	if (!expect_result(ret, EACCES, EBUSY, ECONNRESET, EEXIST, EINVAL, ENOENT, ENOMEM, EPROTO,
 			   ETIMEDOUT, EUSERS)) {
-		EXPECT(member.group->ranks <= MAX_RANKS &&
-		       member.group->rank < member.group->ranks);
+		EXPECT(member.group->ep->ranks <= MAX_RANKS &&
+		       member.group->ep->rank < member.group->ep->ranks);
 		for (int other = 1; !rank && other < config.ranks && !(choice & 8); other++)
 			call_hub(input);
-		take_turn(to_ucx(member.group));
+		take_turn();
 		if (choice < 192)
 			say_hellos();
 		for (int i = 0; i < MOST_STEPS && input->left; i++)

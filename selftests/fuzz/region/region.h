@@ -6,7 +6,7 @@
 #ifndef FUZZ_REGION_H
 #define FUZZ_REGION_H
 
-#include "backend/shm/layout.h"
+#include "transport/shm/layout.h"
 #include "support/calls.h"
 
 /* standin.c: the region behind kernel: and device: addresses, and its observer. */

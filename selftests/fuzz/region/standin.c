@@ -11,8 +11,9 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "backend/shm/shm.h"
+#include "transport/shm/join.h"
 #include "region/ivshmem/ivshmem.h"
+#include "loop/service.h"
 #include "region/observe.h"
 
 /* On either side: more than a 32-bit count of cache lines can span. */
@@ -100,13 +101,14 @@ static void standin_wake(struct region *region, const struct rankset *ranks,
 }
 
 /* The other ranks get a turn first. */
-static void standin_sleep(struct region *region, uint32_t events, int64_t deadline)
+static int standin_sleep(struct region *region, uint32_t events, int64_t deadline)
 {
 	uint32_t epoch = world.header->epoch;
 
 	interlude();
 	if (*region->events == events && world.header->epoch == epoch)
 		stopwatch_sleep(deadline);
+	return 0;
 }
 
 static void standin_clear(struct region *region UNUSED)
@@ -203,6 +205,16 @@ int __wrap_kernel_region_join(struct region_request *request, struct region **re
 bool __wrap_private_intact(int fd UNUSED)
 {
 	return true;
+}
+
+/* Requests advance only in calls. */
+int __wrap_service_start(struct service *service UNUSED, service_fn *serve UNUSED)
+{
+	return 0;
+}
+
+void __wrap_service_schedule(struct service *service UNUSED, int64_t when UNUSED)
+{
 }
 
 /* It trusts the shape as far as the observer of memfd: trusts the card. */

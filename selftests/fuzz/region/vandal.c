@@ -7,7 +7,8 @@
 
 #include <string.h>
 
-#include "backend/shm/queue.h"
+#include "group/group.h"
+#include "transport/shm/queue.h"
 
 #define RECENT 256
 #define AMBUSHES 4
@@ -148,7 +149,7 @@ static void forge(struct input *input, struct shm_record *record)
 
 void vandal_forge(struct input *input, struct shmbell_group *sender)
 {
-	struct shm *shm = to_shm(sender);
+	struct shm *shm = to_shm(sender->ep->transport);
 	struct link *link = &shm->links[take_below(input, MEMBERS) % world.layout.ranks];
 	struct shm_record record = { 0 };
 
@@ -159,7 +160,7 @@ void vandal_forge(struct input *input, struct shmbell_group *sender)
 	queue_tail(shm, &link->out)->message = record.message;
 	queue_push(shm, &link->out, record.meta, record.tag, 1);
 	link->out.short_until = link->out.tail;
-	link->shared->news[sender->rank] = 1;
+	link->shared->news[sender->ep->rank] = 1;
 	link->shared->any_news = 1;
 }
 

@@ -7,7 +7,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "backend/shm/shm.h"
+#include "group/group.h"
+#include "transport/shm/join.h"
+#include "transport/shm/shm.h"
 
 #define MOST_BYTES (64 * MIB)
 #define PAST_TIMEOUT (50 * MILLISECOND) /* a claim that keeps losing has paused for a third of it */
@@ -61,10 +63,10 @@ struct shmbell_group *try_join(const char *address, const struct shmbell_config 
 	return group;
 }
 
-/* The backend has a target of its own, so this is about the operations of the region below it. */
+/* The transport has a target of its own, so this is about the operations of the region below it. */
 void use_group(struct input *input, struct shmbell_group *group)
 {
-	struct region *region = to_shm(group)->region;
+	struct region *region = to_shm(group->ep->transport)->region;
 	int rank = (int)take_below(input, region->shape.ranks), ret = 0;
 	struct shmbell_target target = { .bells = 1 };
 	struct shmbell_peer_info info;
@@ -77,7 +79,10 @@ void use_group(struct input *input, struct shmbell_group *group)
 		region->ops->wake(region, &ranks, &ranks);
 		break;
 	case 1:
-		region->ops->clear(region);
+		if (region->ops->drain && take_bool(input))
+			region->ops->drain(region);
+		else
+			region->ops->clear(region);
 		break;
 	case 2:
 		if (region->ops->ring)

@@ -11,8 +11,9 @@
 
 #include <shmbell/eventfd.h>
 
-#include "backend/shm/describe.h"
-#include "backend/shm/shm.h"
+#include "group/group.h"
+#include "transport/shm/describe.h"
+#include "transport/shm/shm.h"
 #include "base/fork.h"
 #include "region/memfd/memfd.h"
 #include "region/passing.h"
@@ -221,7 +222,7 @@ void fuzz_memfd_member(struct input *input)
 	for (int i = 0; group && input->left && i < MOST_STEPS; i++) {
 		if (disturb(input))
 			continue;
-		memfd_serve(to_memfd(to_shm(group)->region));
+		memfd_serve(to_memfd(to_shm(group->ep->transport)->region));
 		use_group(input, group);
 	}
 	shmbell_leave(group);

@@ -14,6 +14,9 @@ void serial_reset(void);
 /* No thread ever starts. This runs the function of the latest that was asked for, once. */
 void serial_run_thread(void);
 
+/* services.c. Run once each service that is due, or has events. False if none is started. */
+bool serial_run_services(void);
+
 /* A connected pair of sockets that do not block. Gives one end, and keeps the other in *@ours. */
 int serial_pair(int *ours);
 

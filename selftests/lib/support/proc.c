@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "check.h"
 #include "elsewhere.h"
@@ -74,6 +75,17 @@ static void list_numbers(const char *path, struct numbers *numbers, bool descrip
 void list_threads(pid_t pid, struct numbers *threads)
 {
 	list_numbers(text("/proc/%d/task", pid), threads, false);
+}
+
+pid_t thread_named(const char *name)
+{
+	struct numbers threads;
+
+	list_threads(getpid(), &threads);
+	for (int i = threads.count - 1; i >= 0; i--)
+		if (!strcmp(thread_field(threads.at[i], "Name"), name))
+			return threads.at[i];
+	return 0;
 }
 
 void list_descriptors(struct numbers *descriptors)

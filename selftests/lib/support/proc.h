@@ -22,6 +22,7 @@ struct numbers {
 };
 
 void list_threads(pid_t pid, struct numbers *threads);
+pid_t thread_named(const char *name); /* the newest of the caller's, or 0 */
 void list_descriptors(struct numbers *descriptors);
 int count_descriptors(void);
 /* The newest descriptor that is a rank of the module, or -1. */

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* Clients of docs/server.md's server that ask before they read. */
+/* Clients of docs/guide/server.md's server that ask before they read. */
 #include <err.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <shmbell/inspect.h>
 
@@ -24,16 +23,14 @@ static struct shmbell_group *attach(uint64_t store_bytes)
 {
 	const struct shmbell_config config = {
 		.size = sizeof(config),
-		.flags = SHMBELL_ATTACH,
+		.flags = SHMBELL_ATTACH | SHMBELL_WAIT,
 		.rank = SHMBELL_ANY_RANK,
 		.store_bytes = store_bytes,
+		.timeout_ns = PATIENCE_NS,
 	};
 	struct shmbell_group *group;
-	int ret, tries = 3000;
 
-	while ((ret = shmbell_join("shout", &config, &group)) == -ENOENT && --tries)
-		usleep(10000);
-	check(ret);
+	check(shmbell_join("shout", &config, &group));
 	return group;
 }
 

@@ -7,7 +7,6 @@
 /* NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses, cert-*) */
 #include "fuse.h"
 
-#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/mman.h>
@@ -15,11 +14,13 @@
 #define ORDER __ATOMIC_SEQ_CST
 
 static __thread uint64_t fuse;
+static void (*burnt_down)(void);
 static uintptr_t region;
 static size_t region_bytes;
 
-void fuse_light(uint64_t count)
+void fuse_light(uint64_t count, void (*action)(void))
 {
+	burnt_down = action;
 	fuse = count;
 }
 
@@ -31,7 +32,7 @@ static bool counts(const volatile void *address)
 static void before_store(const volatile void *address)
 {
 	if (counts(address) && !--fuse)
-		raise(SIGKILL);
+		burnt_down();
 }
 
 void *__real_mmap64(void *at, size_t bytes, int protection, int flags, int fd, off_t offset);

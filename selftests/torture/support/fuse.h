@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* Raise SIGKILL in place of this thread's @count-th store to a region, by the library, from now on. */
-void fuse_light(uint64_t count);
+/* Call @action before this thread's @count-th store to a region, by the library, from now on. */
+void fuse_light(uint64_t count, void (*action)(void));
 
 #endif /* SELFTESTS_TORTURE_FUSE_H */

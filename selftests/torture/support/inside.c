@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include "inside.h"
 
-#include "backend/shm/stage.h"
+#include "coll/engine.h"
+#include "group/group.h"
+#include "transport/shm/shm.h"
 
 shmbell_peer peer_of(int rank, uint32_t generation)
 {
@@ -36,29 +38,29 @@ static void age_queues(struct shm *shm, uint32_t margin)
 		pair->last_offer = -(margin % 4);
 		stamp_last_lap(pair + 1, layout->slots, pair->head);
 	}
-	for (uint64_t i = 0; i < (uint64_t)shm->group.lenders * layout->ranks; i++) {
+	for (uint64_t i = 0; i < (uint64_t)shm->transport.ep->lenders * layout->ranks; i++) {
 		struct shm_frames *frames = shm_at(shm, layout->frames + i * layout->frames_stride);
 
 		frames->head = -(margin % 16);
 		stamp_last_lap(frames->frame, layout->frame_slots, frames->head);
 	}
-	if (shm->group.lenders)
+	if (shm->transport.ep->lenders)
 		*(uint32_t *)shm_at(shm, layout->subscriptions) = -(margin % 8);
 }
 
 void age_region(struct shmbell_group *g, uint32_t margin, bool generations_too, uint32_t *first)
 {
-	struct shm *shm = to_shm(g);
+	struct shm *shm = to_shm(g->ep->transport);
 	struct shmbell_status_page *status = (struct shmbell_status_page *)shm->region->status;
 
 	age_queues(shm, margin);
-	for (int rank = 0; rank < g->ranks; rank++) {
+	for (int rank = 0; rank < g->ep->ranks; rank++) {
 		struct shm_rank *shared = shm->links[rank].shared;
 
 		shared->used = 1;
 		shared->sleep = -(margin % 32) * SLEEP_SERIAL;
 		shared->subscription = (uint32_t)(-(margin % 4) * SUBSCRIPTION_SERIAL);
-		if (generations_too && rank != g->rank) {
+		if (generations_too && rank != g->ep->rank) {
 			status->rank[rank].holder =
 				holder_word(GENERATION_MASK - (margin + (uint32_t)rank) % 6,
 					    SHMBELL_HOLDER_LEFT);
@@ -71,23 +73,23 @@ void age_region(struct shmbell_group *g, uint32_t margin, bool generations_too, 
 
 void age_member(struct shmbell_group *g)
 {
-	g->match.events -= 64;
+	g->ep->events -= 64;
 }
 
 void age_era(struct shmbell_group *g)
 {
-	to_shm(g)->collectives.step = -4 * STEP_ONE;
+	g->coll->step = -4U;
 }
 
 bool has_wrapped(struct shmbell_group *g)
 {
-	for (int rank = 0; rank < g->ranks; rank++)
-		if (to_shm(g)->links[rank].out.tail < INT32_MAX)
+	for (int rank = 0; rank < g->ep->ranks; rank++)
+		if (to_shm(g->ep->transport)->links[rank].out.tail < INT32_MAX)
 			return true;
 	return false;
 }
 
 uint64_t bytes_in_store(struct shmbell_group *g)
 {
-	return g->match.store.used;
+	return g->ep->msg->match.store.used;
 }

@@ -8,7 +8,7 @@
 
 #include "../../lib/support/proc.h"
 
-#define MEMFD_DESCRIPTORS 7 /* and one for each peer */
+#define MEMFD_DESCRIPTORS 8 /* with the background thread's two; and one for each peer */
 #define PROOF_OF_RECOVERY 6 /* collectives in a row */
 
 uint32_t below(struct worker *w, uint32_t limit)

@@ -50,18 +50,18 @@ void say(int fd, const void *data, size_t bytes)
 
 void *hear(int fd, uint32_t kind)
 {
-	static uint64_t buffer[MEMO_MAX / sizeof(uint64_t)];
-	struct memo *memo = (void *)buffer;
+	static uint64_t buffer[CONTROL_MAX / sizeof(uint64_t)];
+	struct control *control = (void *)buffer;
 	size_t rest;
 
 	CHECK(readable(fd, PATIENCE));
-	CHECK_EQ(recv(fd, memo, sizeof(*memo), MSG_WAITALL), sizeof(*memo));
-	CHECK_EQ(memo->kind, kind);
-	CHECK(memo->bytes >= sizeof(*memo) && memo->bytes <= sizeof(buffer));
-	rest = memo->bytes - sizeof(*memo);
+	CHECK_EQ(recv(fd, control, sizeof(*control), MSG_WAITALL), sizeof(*control));
+	CHECK_EQ(control->kind, kind);
+	CHECK(control->bytes >= sizeof(*control) && control->bytes <= sizeof(buffer));
+	rest = control->bytes - sizeof(*control);
 	if (rest)
-		CHECK_EQ(recv(fd, memo + 1, rest, MSG_WAITALL), rest);
-	return memo;
+		CHECK_EQ(recv(fd, control + 1, rest, MSG_WAITALL), rest);
+	return control;
 }
 
 void is_shown_out(int fd)
@@ -79,9 +79,10 @@ void is_shown_out(int fd)
 struct ask plain_ask(int rank, int ranks)
 {
 	return (struct ask){
-		.memo = { MEMO_ASK, sizeof(struct ask) },
-		.version = MEMO_VERSION,
+		.control = { CONTROL_ASK, sizeof(struct ask) },
+		.version = PROTOCOL_VERSION,
 		.rank = rank,
+		.scheme = ROSTER_UCX,
 		.sizes.ranks = (uint32_t)ranks,
 	};
 }
@@ -92,6 +93,6 @@ int dial_and_ask(int rank, int ranks)
 	int fd = dial();
 
 	say(fd, &ask, sizeof(ask));
-	CHECK_EQ(((struct answer *)hear(fd, MEMO_ANSWER))->verdict, VERDICT_YES);
+	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, VERDICT_YES);
 	return fd;
 }

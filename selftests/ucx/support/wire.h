@@ -3,8 +3,8 @@
 #ifndef SELFTESTS_UCX_WIRE_H
 #define SELFTESTS_UCX_WIRE_H
 
-#include "backend/ucx/memo.h"
-#include "backend/ucx/packet.h"
+#include "bootstrap/protocol.h"
+#include "transport/ucx/wire.h"
 
 /* The suite has its own. */
 #undef ARRAY_SIZE
@@ -20,7 +20,7 @@ int listen_as_rank_zero(void);
 
 void say(int fd, const void *data, size_t bytes);
 
-/* The next memo, in a buffer that the next call reuses. It must be of @kind. */
+/* The next control message, in a buffer that the next call reuses. It must be of @kind. */
 void *hear(int fd, uint32_t kind);
 
 /* Wait until the other end has closed, and close ours. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the CPU edition of libmf_smem.so exports. docs/ascend.md says how it behaves. */
+/* What the CPU edition of libmf_smem.so exports. See docs/reference/cpu-editions.md. */
 #ifndef ASCEND_SMEM_H
 #define ASCEND_SMEM_H
 

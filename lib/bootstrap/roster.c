@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT
+/* The roster's calls, which go on to rank 0's part or to a member's. */
+#include "bootstrap/protocol.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fork.h"
+#include "bootstrap/pids.h"
+
+#define EVENTS 64
+
+int roster_watch(struct roster *roster, int operation, int fd, uint32_t events,
+		 struct connection *connection)
+{
+	struct epoll_event event = { .events = events, .data.ptr = connection };
+
+	return epoll_ctl(roster->fd, operation, fd, &event);
+}
+
+void roster_keep(struct roster *roster, struct record *record)
+{
+	free(roster->records[record->rank]);
+	roster->records[record->rank] = record;
+}
+
+bool roster_take_message(struct roster *roster, int rank, const struct control *control)
+{
+	size_t bytes = control->bytes - sizeof(*control);
+
+	return control->kind == CONTROL_MESSAGE && bytes && bytes <= ROSTER_MESSAGE_MAX &&
+	       roster->ops->message(roster, rank, control + 1, bytes);
+}
+
+int roster_open(struct roster *roster, const struct socket_address *where,
+		const struct shmbell_config *config, int64_t deadline)
+{
+	roster->alarm = NEVER;
+	roster->may_pass = false;
+	roster->fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
+	if (roster->fd < 0)
+		return fail_errno("make the group's descriptors");
+	if (config->flags & SHMBELL_ATTACH)
+		return member_open(roster, where, config, deadline);
+	roster->sizes = (struct roster_sizes){ (uint32_t)config->ranks, config->lenders,
+					       config->memory_bytes, config->common_bytes,
+					       config->loan_bytes };
+	if (config->rank == SHMBELL_ANY_RANK && config->ranks == 1)
+		return fail(EUSERS, "no rank other than 0 is free");
+	return config->rank ? member_open(roster, where, config, deadline) :
+			      hub_open(roster, where);
+}
+
+int roster_enter(struct roster *roster, const void *data, size_t bytes, int64_t deadline)
+{
+	struct record *own = malloc(sizeof(*own) + bytes);
+	int ret;
+
+	if (!own)
+		return fail(ENOMEM, "out of memory");
+	*own = (struct record){
+		.control = { CONTROL_RECORD, (uint32_t)(sizeof(*own) + bytes) },
+		.holder.word = holder_word(1, SHMBELL_HOLDER_HELD),
+		.pid_space = pid_space(),
+		.pid = getpid(),
+	};
+	if (bytes)
+		memcpy(own->data, data, bytes);
+	if (roster->hub) {
+		roster->rank = 0;
+		roster_keep(roster, own);
+		return 0;
+	}
+	ret = member_enter(roster, own, deadline);
+	free(own);
+	return ret;
+}
+
+int roster_serve(struct roster *roster)
+{
+	struct epoll_event events[EVENTS];
+	int count;
+
+	if (!private_intact(roster->fd))
+		return -EBADF;
+	if (roster->alarm != NEVER && roster->alarm <= clock_now())
+		hub_resume(roster);
+	count = epoll_wait(roster->fd, events, EVENTS, 0);
+	for (int i = 0; i < count; i++) {
+		if (roster->hub)
+			hub_serve(roster, events[i].data.ptr);
+		else
+			member_serve(roster);
+	}
+	return 0;
+}
+
+int roster_send(struct roster *roster, int rank, const void *data, size_t bytes)
+{
+	struct {
+		struct control control;
+		char data[ROSTER_MESSAGE_MAX];
+	} message = { .control = { CONTROL_MESSAGE, (uint32_t)(sizeof(struct control) + bytes) } };
+
+	memcpy(message.data, data, bytes);
+	if (roster->hub)
+		return hub_send(roster, rank, &message.control);
+	return connection_post(roster, &roster->member->connection, &message.control);
+}
+
+void roster_leave(struct roster *roster, const struct rankset *receivers)
+{
+	struct leaving leaving = { .control = { CONTROL_LEAVING, sizeof(leaving) } };
+
+	if (receivers)
+		leaving.receivers = *receivers;
+	roster_stop_listening(roster);
+	for (int rank = 1; roster->hub && rank < (int)roster->sizes.ranks; rank++)
+		hub_send(roster, rank, &leaving.control);
+	if (roster->member)
+		connection_post(roster, &roster->member->connection, &leaving.control);
+}
+
+void roster_close(struct roster *roster)
+{
+	if (roster->hub)
+		hub_close(roster);
+	if (roster->member)
+		connection_close(&roster->member->connection);
+	free(roster->member);
+	roster->member = NULL;
+	private_close(&roster->fd);
+	for (int rank = 0; rank < MAX_RANKS; rank++) {
+		free(roster->records[rank]);
+		roster->records[rank] = NULL;
+	}
+}
+
+int roster_pid(const struct roster *roster, const struct record *record)
+{
+	uint64_t ours = roster->records[roster->rank]->pid_space;
+
+	return ours && record->pid_space == ours && record->pid > 0 ? record->pid : 0;
+}
+
+struct holder holder_next(const struct holder *old)
+{
+	uint32_t generation = word_generation(old->word), bit = 1U << (generation % 32);
+
+	return (struct holder){
+		.word = holder_word(generation_add(generation, 1), SHMBELL_HOLDER_HELD),
+		.died = holder_last_death(old),
+		.history = word_state(old->word) == SHMBELL_HOLDER_DIED ? old->history | bit :
+									  old->history & ~bit,
+	};
+}

@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: MIT
+/* Putting an endpoint and its first group together, and taking them apart. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/await.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "buffer/loan.h"
+#include "group/address.h"
+#include "group/attach.h"
+#include "group/check.h"
+#include "group/config.h"
+#include "group/counters.h"
+#include "group/hold.h"
+
+#define FIRST_PAUSE MILLISECOND
+#define LONGEST_PAUSE (50 * MILLISECOND)
+
+struct engine {
+	struct endpoint ep;
+	struct progress progress;
+	struct msg msg;
+};
+
+static void destroy(struct endpoint *ep, struct shmbell_group *group)
+{
+	background_stop(ep->progress);
+	for (struct transport *t = ep->transport, *next; t; t = next) {
+		next = t->next;
+		t->ops->close(t);
+	}
+	loans_destroy(ep);
+	msg_destroy(ep->msg);
+	group_destroy(group);
+	pthread_mutex_destroy(&ep->lock);
+	free(container_of(ep, struct engine, ep));
+}
+
+static int start(struct endpoint *ep, int64_t deadline, struct shmbell_group **group)
+{
+	uint8_t all[MAX_RANKS];
+	int ret;
+
+	*ep->activity = (struct activity){ 0 };
+	/* Pairs with the acquire of an observer, who ignores the rest until then. */
+	store_release(&ep->activity->holder, endpoint_holder(ep, ep->rank));
+	msg_begin(ep->msg);
+	for (int rank = 0; rank < ep->ranks; rank++)
+		all[rank] = (uint8_t)rank;
+	*group = group_create(ep, 0, all, ep->ranks);
+	if (!*group)
+		return fail(ENOMEM, "out of memory");
+	endpoint_lock(ep);
+	ret = loans_init(ep) ?: background_start(ep->progress);
+	for (struct transport *t = ep->transport; !ret && t; t = t->next)
+		ret = t->ops->start ? t->ops->start(t, deadline) : 0;
+	/* A rank may have sent and ended meanwhile. No receive may report that end first. */
+	if (!ret)
+		progress_pass(ep, NULL, POLL_ONCE);
+	endpoint_unlock(ep);
+	return ret;
+}
+
+static int join_once(const struct address *address, struct join_request *request,
+		     struct shmbell_group **result)
+{
+	struct engine *engine = aligned_alloc(_Alignof(struct engine), sizeof(*engine));
+	struct shmbell_group *group = NULL;
+	int ret;
+
+	request->may_pass = false;
+	if (!engine)
+		return fail(ENOMEM, "out of memory");
+	memset(engine, 0, sizeof(*engine));
+	ret = endpoint_init(&engine->ep, address->text, request->config);
+	progress_init(&engine->progress, &engine->ep, request->config->flags);
+	msg_init(&engine->msg, &engine->ep);
+	ret = ret ?: address->join(&engine->ep, request);
+	ret = ret ?: start(&engine->ep, request->deadline, &group);
+	if (ret)
+		destroy(&engine->ep, group);
+	else
+		*result = group;
+	return ret;
+}
+
+/* Each try is a join of its own, in what is left of the timeout. */
+static int join(const struct address *address, struct shmbell_config config, uint64_t job,
+		struct shmbell_group **group)
+{
+	int64_t timeout_ns = config.timeout_ns, pause_ns = FIRST_PAUSE;
+	struct join_request request = {
+		.name = address->text + address->name,
+		.config = &config,
+		.job = job,
+		.deadline = clock_deadline(clock_now(), timeout_ns),
+	};
+	int ret;
+
+	while ((ret = join_once(address, &request, group)) && request.may_pass &&
+	       (config.flags & SHMBELL_WAIT)) {
+		fd_await(-1, 0, (int64_t)min_u64(clock_now() + pause_ns, request.deadline));
+		pause_ns = (int64_t)min_u64(2 * pause_ns, LONGEST_PAUSE);
+		config.timeout_ns = request.deadline - clock_now();
+		if (config.timeout_ns <= 0) {
+			error_prefix("timed out after %s: ", text_time(timeout_ns).s);
+			return -ETIMEDOUT;
+		}
+	}
+	return ret;
+}
+
+/* A program that runs alone needs no address, and gets one that nobody else would use. */
+static int find_address(const char *text, bool alone, struct address *address)
+{
+	char own[64];
+	uint64_t nonce;
+
+	if (text || !alone || secure_getenv("SHMBELL_ADDRESS"))
+		return address_parse(text, address);
+	if (getrandom(&nonce, sizeof(nonce), GRND_NONBLOCK) < 0)
+		nonce = (uint64_t)clock_now();
+	snprintf(own, sizeof(own), "memfd:alone-%d-%" PRIx64, getpid(), nonce);
+	return address_parse(own, address);
+}
+
+static int check_reach(const struct address *address, const struct job *job)
+{
+	if (!job->spread || !address->one_machine)
+		return 0;
+	return fail(EINVAL,
+		    "%s says that the job spans machines, and this address reaches only "
+		    "one; use ucx:HOST:PORT",
+		    job->spread);
+}
+
+int shmbell_join(const char *text, const struct shmbell_config *given, struct shmbell_group **group)
+{
+	struct shmbell_config config;
+	struct address address;
+	struct job job;
+	int ret, bad;
+
+	if (!group)
+		return fail(EINVAL, "join: the place for the group is NULL");
+	*group = NULL;
+	ret = config_complete(given, &config, &job);
+	bad = find_address(text, !ret && job.alone, &address);
+	if (bad)
+		return bad;
+	ret = ret ?: check_reach(&address, &job);
+	ret = ret ?: telemetry_from_environment();
+	ret = ret ?: join(&address, config, job.key, group);
+	if (ret) {
+		error_prefix("join of %s: ", address.text);
+		return ret;
+	}
+	(*group)->leave_timeout_ns = job.placed ? config.timeout_ns : 0;
+	launcher_tell_joined(address.text, (*group)->ep->rank);
+	counters_add((*group)->ep);
+	log_at(SHMBELL_LOG_INFO, "%s: joined as rank %d of %d", address.text, (*group)->ep->rank,
+	       (*group)->ep->ranks);
+	return 0;
+}
+
+/* A ring for a first holder would go with us, and the memory too if we are its last holder. */
+static int await_rung_ranks(struct shmbell_group *group)
+{
+	int64_t deadline = clock_deadline(clock_now(), group->leave_timeout_ns);
+
+	for_each_rank(rank, &group->rung) {
+		struct hold hold = { .from = rank, .until_joined = true };
+		int64_t left;
+
+		while ((left = deadline - clock_now()) > 0 && !endpoint_holder(group->ep, rank) &&
+		       hold_wait(group->ep, &hold, left) == -EINTR)
+			;
+	}
+	return 0;
+}
+
+void shmbell_leave(struct shmbell_group *group)
+{
+	struct endpoint *ep = group ? group->ep : NULL;
+
+	/* A child has none of its descriptors or mappings, and may have caught it half changed. */
+	if (!ep || fork_mark_inherited(&ep->mark))
+		return;
+	attachment_end(group);
+	if (group->leave_timeout_ns)
+		locked(group, await_rung_ranks(group));
+	log_at(SHMBELL_LOG_INFO, "%s: left as rank %d", ep->address, ep->rank);
+	counters_remove(ep);
+	endpoint_lock(ep);
+	/* Requests go with the group, so their buffers are not touched while it waits. */
+	list_del(&ep->msg->handler.node);
+	for (struct transport *t = ep->transport; t; t = t->next)
+		if (t->ops->leave)
+			t->ops->leave(t);
+	endpoint_unlock(ep);
+	destroy(ep, group);
+}

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT
+/* An endpoint's messages as a whole: their part in a pass, and in a change of holder. */
+#include "msg/msg.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/log.h"
+
+static void advance(struct handler *handler)
+{
+	struct msg *msg = container_of(handler, struct msg, handler);
+	struct endpoint *ep = msg->ep;
+
+	if (!ep->matching)
+		return;
+	if (!rankset_empty(&ep->sending))
+		for_each_rank(rank, &ep->sending)
+			send_advance(msg, rank);
+	receive_advance(msg);
+}
+
+static void changed(struct handler *handler, int rank)
+{
+	struct msg *msg = container_of(handler, struct msg, handler);
+
+	/* An end is announced after the rank's last packets, of which a kill may have cut off the news. */
+	if (msg->match.ends.rank[rank].open != word_living(endpoint_holder(msg->ep, rank))) {
+		rankset_add(&msg->ending, rank);
+		rankset_add(&msg->ep->readable, rank);
+	}
+	send_holder_changed(msg, rank);
+}
+
+void msg_init(struct msg *msg, struct endpoint *ep)
+{
+	msg->ep = ep;
+	msg->contexts = 1;
+	msg->handler = (struct handler){ .advance = advance, .changed = changed };
+	list_add_tail(&msg->handler.node, &ep->handlers);
+	match_init(&msg->match, ep);
+	keyed_init(&msg->announced);
+	for (size_t i = 0; i < ARRAY_SIZE(msg->queues); i++) {
+		list_init(&msg->queues[i].queued);
+		list_init(&msg->queues[i].announced);
+	}
+	ep->msg = msg;
+	ep->deliver = receive_packet;
+}
+
+void msg_begin(struct msg *msg)
+{
+	for (int rank = 0; rank < msg->ep->ranks; rank++)
+		ends_begin(&msg->match.ends, rank, endpoint_holder(msg->ep, rank));
+}
+
+void msg_destroy(struct msg *msg)
+{
+	match_destroy(&msg->match);
+	keyed_reset(&msg->announced);
+	for (size_t i = 0; i < ARRAY_SIZE(msg->queues); i++)
+		free(msg->queues[i].cancels);
+}
+
+int msg_peer_failed(struct endpoint *ep, const char *call, int error, shmbell_peer peer)
+{
+	const char *what = "has had no such generation";
+
+	if (is_end(error)) {
+		ends_tell(&ep->msg->match.ends, peer);
+		what = error == -ECONNRESET ? "died" : "left";
+	} else if (error == -EPROTO) {
+		what = ep->features & SHMBELL_FEATURE_MEMORY ? "put nonsense in shared memory" :
+							       "sent nonsense";
+	}
+	error_set("%s on %s: %s %s", call, ep->address, endpoint_peer_text(ep, peer).s, what);
+	if (error == -EPROTO)
+		log_at(SHMBELL_LOG_ERROR, "%s", shmbell_last_error());
+	return error;
+}
+
+void msg_forget_ends(struct endpoint *ep, shmbell_peer member)
+{
+	int rank = peer_rank(member);
+
+	if (generation_after(peer_generation(member),
+			     word_generation(holder_last_death(&ep->peers[rank].holder))))
+		rankset_remove(&ep->unwaited, rank);
+	ends_forget(&ep->msg->match.ends, rank, peer_generation(member));
+}

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the core and a transport hand each other. Each transport has its own encoding for these.
+ *
+ * A message travels in one of three ways:
+ *
+ *   eager        EAGER
+ *   unasked      FIRST, FRAGMENT...               the fragments have id 0
+ *   rendezvous   RTS, (CTS back,) FRAGMENT...     until the last one, a CANCEL can take it back
+ *
+ * A rank sends another at most one unasked and one rendezvous message's fragments at a time.
+ */
+#ifndef TRANSPORT_PACKET_H
+#define TRANSPORT_PACKET_H
+
+#include <string.h>
+#include <sys/uio.h>
+
+#include "transport/peer.h"
+
+#define EAGER_LEAST KIB /* a message this long is always eager, and needs only credit */
+
+/* What a collective's packet carries: a header that means nothing to a transport, and data. */
+#define COLLECTIVE_HEADER_BYTES 48
+#define COLLECTIVE_DATA_BYTES (512 * KIB) /* at most */
+
+enum packet_kind {
+	/*
+	 * Never emitted. A transport delivers it before a generation's first message. @id is the
+	 * holder word of the rank's latest death before that generation, or 0.
+	 */
+	PACKET_HELLO,
+
+	/* These three keep their order, and wait at the transport while the store is full. */
+	PACKET_EAGER, /* @tag, and all the data */
+	PACKET_FIRST, /* @tag, @total, and as much data as the transport likes, if any */
+	PACKET_RTS, /* @tag, @total, @id, @blocking */
+
+	/* These two follow their FIRST or RTS, and may overtake other messages. */
+	PACKET_FRAGMENT, /* @id, and data */
+	PACKET_CANCEL, /* @id; 0 for an unasked message */
+
+	/* These two need no order. */
+	PACKET_CTS, /* @id */
+	PACKET_COLLECTIVE, /* @header, and data. It must still arrive if its sender leaves next */
+};
+
+struct packet {
+	enum packet_kind kind;
+	uint8_t context; /* of an EAGER, FIRST, RTS or COLLECTIVE */
+	bool blocking; /* its sender sends nothing else until this message has gone */
+	bool at_once; /* emit this FIRST only if all its fragments can follow now */
+	uint32_t id;
+	shmbell_peer peer; /* one generation: the receiver's when emitted, else the sender's */
+	uint64_t tag;
+	uint64_t total; /* the message's length; set in all that is emitted of it, and in its CTS */
+	const void *header;
+	const void *data; /* when delivered. In a CTS that is emitted, see transport_ops.recall */
+	size_t bytes; /* of the data; when emitted, of all that is left to send */
+	uint64_t cookie; /* a transport may set it when it emits an RTS; see transport_ops.revoke */
+};
+
+/* Data that is being sent, from one or more pieces. */
+struct payload {
+	const struct iovec *iov; /* the piece to send next */
+	size_t offset; /* within that piece */
+	size_t sent;
+};
+
+/* Copy the next @bytes, with mempcpy() or its like. */
+void payload_gather(struct payload *payload, void *to, size_t bytes,
+		    void *(*copy)(void *to, const void *from, size_t bytes));
+
+static inline void payload_copy(struct payload *payload, void *to, size_t bytes)
+{
+	payload_gather(payload, to, bytes, mempcpy);
+}
+
+/* The next @bytes in one place: where they are, or else gathered in @scratch. */
+const void *payload_take(struct payload *payload, void *scratch, size_t bytes);
+
+#endif

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: MIT
+#include "transport/shm/layout.h"
+
+#include "base/huge.h"
+
+#define AREA_ALIGN (64 * KIB) /* the largest page size */
+#define MAX_AREA_BYTES (1ULL << 52) /* keeps every sum below from overflowing */
+
+_Static_assert(sizeof(struct shm_record) == LINE, "a slot is one cache line");
+_Static_assert(sizeof(struct shm_pair) == 2 * (size_t)LINE, "published layout");
+_Static_assert(sizeof(struct shm_rank) == 20 * (size_t)LINE, "published layout");
+_Static_assert(sizeof(struct shm_frame) == LINE, "published layout");
+_Static_assert(sizeof(struct shm_frames) == 2 * (size_t)LINE, "published layout");
+_Static_assert(sizeof(struct shm_stage) == 16, "published layout");
+
+/* Lay out @count areas that are @stride apart, and give the offset of the first. */
+static uint64_t place(struct shm_layout *layout, uint64_t count, uint64_t stride)
+{
+	uint64_t offset = align_up(layout->bytes, 4 * KIB);
+
+	layout->bytes = offset + count * stride;
+	return offset;
+}
+
+static void place_loans(struct shm_layout *layout, uint64_t lenders, uint64_t loan_bytes)
+{
+	/* Room to align as many buffers as may be out. */
+	uint64_t slack = min_u64(loan_bytes, (uint64_t)LOAN_BUFFERS * LOAN_PAGE) +
+			 (uint64_t)LOAN_BUFFERS * LINE;
+
+	layout->frame_slots = (uint32_t)min_u64(layout->slots / 4, MAX_FRAMES);
+	layout->frames_stride =
+		sizeof(struct shm_frames) + layout->frame_slots * sizeof(struct shm_frame);
+	layout->arena_stride = align_up(loan_bytes + slack, LOAN_PAGE);
+	layout->subscriptions = place(layout, 1, LINE);
+	layout->buffers = place(layout, lenders * LOAN_BUFFERS, sizeof(struct shm_buffer));
+	layout->frames = place(layout, lenders * layout->ranks, layout->frames_stride);
+	layout->bytes = align_up(layout->bytes, AREA_ALIGN);
+	layout->arenas = place(layout, lenders, layout->arena_stride);
+}
+
+/* Where the region ends with a huge page, areas of whole huge pages then start with one too. */
+static void pad(struct shm_layout *layout, uint64_t bytes)
+{
+	uint64_t padding = bytes - layout->bytes;
+
+	if (padding >= HUGE_PAGE || padding % AREA_ALIGN)
+		return;
+	layout->padding = padding;
+	layout->common += padding;
+	layout->memory += padding;
+	layout->bytes += padding;
+}
+
+bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape)
+{
+	uint64_t ranks = shape->ranks;
+	uint32_t slots = 4096;
+
+	for (size_t i = 0; i < ARRAY_SIZE(shape->params); i++)
+		if (shape->params[i] > MAX_AREA_BYTES)
+			return false;
+	if (shape->params[PARAM_LENDERS] > ranks)
+		return false;
+
+	/* A rank's queues take about 1 MiB in all, and its overhead stays within 2 MiB at 256. */
+	while (ranks * slots * LINE > MIB)
+		slots /= 2;
+	*layout = (struct shm_layout){
+		.ranks = shape->ranks,
+		.slots = slots,
+		.record_bytes = (uint32_t)min_u64(max_u64(WHOLE_BYTES, slots * LINE / 8), 8 * KIB),
+		.blocks = ranks > 128 ? 20 : MAX_BLOCKS,
+		.quota = ranks > 128 ? 16 : 32,
+		.stage_bytes = ranks > 64 ? 32 * KIB : 128 * KIB,
+	};
+
+	/* A record never wraps: it runs on into spare slots behind the queue. */
+	layout->pair_stride =
+		align_up(sizeof(struct shm_pair) +
+				 (slots + record_slots(layout->record_bytes) - 1ULL) * LINE,
+			 2ULL * LINE);
+	layout->stage_stride = layout->stage_bytes + 2 * LINE;
+	layout->memory_stride = align_up(shape->params[PARAM_MEMORY_BYTES], AREA_ALIGN);
+
+	layout->steps = place(layout, ranks, sizeof(uint64_t));
+	layout->cpus = place(layout, SHM_CPUS, sizeof(struct shm_cpu));
+	layout->rank = place(layout, ranks, sizeof(struct shm_rank));
+	layout->pairs = place(layout, ranks * ranks, layout->pair_stride);
+	layout->stages = place(layout, 2 * ranks, layout->stage_stride);
+	layout->pools = place(layout, ranks * layout->blocks, BLOCK_BYTES);
+	if (shape->params[PARAM_LENDERS])
+		place_loans(layout, shape->params[PARAM_LENDERS], shape->params[PARAM_LOAN_BYTES]);
+	layout->bytes = align_up(layout->bytes, AREA_ALIGN);
+	layout->common = place(layout, 1, align_up(shape->params[PARAM_COMMON_BYTES], AREA_ALIGN));
+	layout->memory = place(layout, ranks, layout->memory_stride);
+	pad(layout, shape->bytes);
+	return true;
+}

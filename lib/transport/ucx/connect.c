@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Connecting a link. The rank that was admitted earlier connects and says hello. The later one then
+ * connects too, which over TCP reuses the socket, and answers. So a member opens a descriptor only
+ * when it has seen that it can: UCX closes its listener for good when an accept fails.
+ *
+ * The first packet that is not inline makes UCX 1.13 send a request of its own, and it aborts if the
+ * peer ends while its reply to one waits for a connection. So that packet is the answer to a hello,
+ * which finds the other endpoint connected and idle. UCX pairs the two ranks' endpoints in the order
+ * of their making, and would connect anew for one that has no partner. So a hello counts the
+ * endpoints that its sender has made, and its receiver makes as many.
+ */
+#include "transport/ucx/ucx.h"
+
+#include "base/log.h"
+#include "base/stdfd.h"
+#include "bootstrap/descriptors.h"
+
+#define RETRY_NS (100 * MILLISECOND)
+#define RETRY_DOUBLINGS 6
+#define DIALS_AT_ONCE 16
+
+static void retry_later(struct ucx *ucx, struct link *link)
+{
+	link_set_alarm(ucx, link, RETRY_NS << min_u64(link->session.retries++, RETRY_DOUBLINGS));
+}
+
+void connect_dial(struct ucx *ucx, struct link *link)
+{
+	struct session *session = &link->session;
+
+	channel_disconnect(&link->channel, false);
+	if (!descriptors_free(DESCRIPTORS_SPARE)) {
+		log_at(session->retries ? SHMBELL_LOG_DEBUG : SHMBELL_LOG_ERROR,
+		       "%s: cannot connect to %s for now: " DESCRIPTORS_LIMIT " is reached",
+		       ucx->ep->address, endpoint_label(ucx->ep, link->rank), descriptors_limit());
+		retry_later(ucx, link);
+		return;
+	}
+	/* The program may have closed a standard descriptor since the join. */
+	stdfd_reserve();
+	stdfd_release();
+	for (;;) {
+		channel_connect(&link->channel, session->address);
+		if (++session->dials >= session->dials_due)
+			break;
+		channel_disconnect(&link->channel, false);
+	}
+	session->owe_hello = true;
+	rankset_add(&ucx->untended, link->rank);
+	endpoint_nudge(ucx->ep, false);
+}
+
+/* Wait no longer for the other rank to connect first. */
+void connect_unprompted(struct ucx *ucx, struct link *link)
+{
+	struct session *session = &link->session;
+
+	if (session->peer && !session->heard && !session->dials && !session->alarm)
+		connect_dial(ucx, link);
+}
+
+/* UCX is calling, so the answer waits for connect_advance(). */
+void connect_greeted(struct ucx *ucx, struct link *link, const struct wire *hello)
+{
+	struct session *session = &link->session;
+	bool known = hello->value;
+
+	if (!session->heard && (hello->number > session->dials || !session->dials)) {
+		session->dials_due = session->dials + 1;
+		if (hello->number - session->dials - 1 < DIALS_AT_ONCE)
+			session->dials_due = hello->number;
+		if (!session->fate)
+			session->alarm = 0;
+	} else if (!session->heard && !known &&
+		   (hello->number < session->dials || !link->channel.ep || link->channel.failure)) {
+		/* It will catch up when it hears our hello. */
+		return;
+	}
+	session->owe_hello |= !session->heard || !known;
+	session->heard = true;
+	session->known |= known;
+	rankset_add(&ucx->untended, link->rank);
+}
+
+static void say_hello(struct ucx *ucx, struct link *link)
+{
+	struct session *session = &link->session;
+	const struct wire hello = {
+		.kind = WIRE_HELLO,
+		.from = (uint8_t)ucx->ep->rank,
+		.number = (uint16_t)session->dials,
+		.stamp = session->stamp,
+		.value = session->heard,
+	};
+
+	session->answered = session->heard;
+	if (session->heard)
+		session->owe_hello =
+			channel_emit_parcel(&link->channel, &hello, sizeof(hello), "", 1);
+	else
+		session->owe_hello = channel_emit(&link->channel, &hello, sizeof(hello), NULL, 0);
+}
+
+/* Also notices that UCX is done with the channel's parcel. */
+void connect_advance(struct ucx *ucx, struct link *link)
+{
+	struct session *session = &link->session;
+
+	if (unlikely(session->dials < session->dials_due) && !session->alarm)
+		connect_dial(ucx, link);
+	channel_advance(&link->channel, false);
+	if (unlikely(session->owe_hello) && channel_free(&link->channel))
+		say_hello(ucx, link);
+}
+
+/* Tell @to, by way of rank 0, that @from cannot connect to it. */
+static void tell_unreached(struct ucx *ucx, uint32_t from, uint32_t to)
+{
+	if (ucx->ep->rank)
+		roster_send(&ucx->roster, 0, &to, sizeof(to));
+	else
+		roster_send(&ucx->roster, (int)to, &from, sizeof(from));
+}
+
+bool connect_take_unreached(struct roster *roster, int sender, const void *data, size_t bytes)
+{
+	struct ucx *ucx = container_of(roster, struct ucx, roster);
+	const uint32_t *rank = data;
+
+	if (bytes != sizeof(*rank) || *rank >= roster->sizes.ranks)
+		return false;
+	if (sender)
+		tell_unreached(ucx, (uint32_t)sender, *rank);
+	else
+		connect_unprompted(ucx, &ucx->links[*rank]);
+	return true;
+}
+
+void connect_failed(struct ucx *ucx, struct link *link)
+{
+	struct session *session = &link->session;
+
+	if (session->alarm || (session->answered && !link->channel.ep))
+		return;
+	log_at(SHMBELL_LOG_DEBUG, "%s: the connection to %s failed: %s", ucx->ep->address,
+	       endpoint_label(ucx->ep, link->rank),
+	       ucx->worker.ucp->ucs_status_string(link->channel.failure));
+	channel_disconnect(&link->channel, false);
+	/* Until then only hellos have gone out, so nothing is lost. */
+	if (session->answered)
+		return;
+	/* The joiner is to try for itself, so that its join can say what is wrong. */
+	if (link->channel.failure == UCX_UNREACHABLE && session->dials == 1)
+		tell_unreached(ucx, (uint32_t)ucx->ep->rank, (uint32_t)link->rank);
+	retry_later(ucx, link);
+}

@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: MIT
+/* Making and freeing the transport, and its table of operations. */
+#include "transport/ucx/join.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+
+#include "base/error.h"
+#include "base/stdfd.h"
+#include "bootstrap/descriptors.h"
+#include "region/memory.h"
+#include "transport/ucx/library.h"
+#include "transport/ucx/ucx.h"
+
+#define FEATURES                                                                           \
+	(SHMBELL_FEATURE_BELLS | SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES |  \
+	 SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_EVENTFD | SHMBELL_FEATURE_DEATHS |         \
+	 SHMBELL_FEATURE_CONTAINERS | SHMBELL_FEATURE_PUT_GET | SHMBELL_FEATURE_REGISTER | \
+	 SHMBELL_FEATURE_JOIN_ALONE)
+
+#define ROUND_TRIP_NS (200 * MICROSECOND) /* more than one within a data centre */
+#define YIELD_AFTER_NS (20 * MICROSECOND) /* the awaited rank may need this CPU */
+#define SERVICE_DESCRIPTORS 2 /* of the background thread, which may have yet to start */
+
+static void destroy(struct ucx *ucx)
+{
+	roster_close(&ucx->roster);
+	for (int rank = 0; ucx->links && rank < ucx->ep->ranks; rank++)
+		link_destroy(ucx, &ucx->links[rank]);
+	if (!ucx->ep->lost)
+		worker_close(&ucx->worker);
+	bindings_close(&ucx->bindings);
+	private_close(&ucx->epoll);
+	private_close(&ucx->wake_fd);
+	private_close(&ucx->poll_fd);
+	if (ucx->memory)
+		munmap(ucx->memory, ucx->roster.sizes.memory_bytes);
+	keyed_reset(&ucx->waiting_rts);
+	free(ucx->links);
+	free(ucx->scratch);
+	free(ucx);
+	stdfd_release();
+}
+
+static void ucx_close(struct transport *t)
+{
+	struct ucx *ucx = to_ucx(t);
+
+	leave_delist(ucx);
+	service_stop(&ucx->service);
+	/* A join that fails after rank 0 has admitted it is no death. */
+	if (!ucx->leaving && !ucx->ep->lost)
+		roster_leave(&ucx->roster, NULL);
+	destroy(ucx);
+}
+
+static bool awaits_answer(const struct ucx *ucx, const struct link *link)
+{
+	return link->session.peer && (!link->session.known || !link_clear(ucx, link));
+}
+
+/* No transport in common is a mistake in the settings, which waiting would not mend. */
+static int check_reach(struct ucx *ucx)
+{
+	for (int rank = 0; rank < ucx->ep->ranks; rank++) {
+		const struct link *link = &ucx->links[rank];
+
+		if (awaits_answer(ucx, link) && link->channel.failure == UCX_UNREACHABLE) {
+			int ret = library_failed(ucx->worker.ucp, "reach it", UCX_UNREACHABLE);
+
+			error_prefix("%s: ", endpoint_label(ucx->ep, rank));
+			return ret;
+		}
+	}
+	return 0;
+}
+
+static int ucx_start(struct transport *t, int64_t deadline)
+{
+	int64_t left_ns = deadline - clock_now();
+	struct ucx *ucx = to_ucx(t);
+	int ret = serve_start(ucx);
+
+	if (ret)
+		return ret;
+	for (int rank = 0; rank < ucx->ep->ranks; rank++)
+		if (ucx->roster.records[rank])
+			link_begin(ucx, ucx->roster.records[rank]);
+	/* A member that is stopped or cut off only delays us a little. */
+	if (left_ns > 0 &&
+	    !ucx_await_links(ucx, awaits_answer, left_ns < COURTESY_NS ? left_ns : COURTESY_NS))
+		ret = check_reach(ucx);
+	if (ret)
+		ucx_leave(t);
+	else
+		leave_enlist(ucx);
+	return ret;
+}
+
+static void ucx_refresh(struct transport *t)
+{
+	serve_now(to_ucx(t));
+}
+
+static int ucx_fd(struct transport *t)
+{
+	return to_ucx(t)->poll_fd;
+}
+
+static void *ucx_memory(struct transport *t, int rank UNUSED, size_t *bytes)
+{
+	*bytes = to_ucx(t)->roster.sizes.memory_bytes;
+	return to_ucx(t)->memory;
+}
+
+static const struct transport_ops ucx_ops = {
+	.start = ucx_start,
+	.leave = ucx_leave,
+	.close = ucx_close,
+	.refresh = ucx_refresh,
+	.pid = ucx_pid,
+	.limits = ucx_limits,
+	.emit = ucx_emit,
+	.poll = ucx_poll,
+	.read = ucx_read,
+	.send_now = ucx_send_now,
+	.recv_now = ucx_recv_now,
+	.sleep = ucx_sleep,
+	.wake = ucx_wake,
+	.fd = ucx_fd,
+	.arm = ucx_arm,
+	.notify = ucx_notify,
+	.arm_background = ucx_arm_background,
+	.ring = ucx_ring,
+	.eventfd_out = ucx_eventfd_out,
+	.eventfd_in = ucx_eventfd_in,
+	.memory = ucx_memory,
+	.access = ucx_access,
+};
+
+static const struct roster_ops roster_ops = {
+	.changed = link_notice,
+	.lost = link_lose_leader,
+	.message = connect_take_unreached,
+};
+
+static int make_descriptors(struct ucx *ucx)
+{
+	if ((ucx->epoll = private_fd(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
+	    (ucx->wake_fd = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
+	    (ucx->poll_fd = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0)
+		return fail_errno("make the group's descriptors");
+	return 0;
+}
+
+/* Rank 0 makes the group, and the others learn its sizes from there. */
+static int meet(struct ucx *ucx, const struct join_request *request)
+{
+	struct socket_address where;
+	int ret = socket_address_parse("ucx", request->name, &where);
+
+	ret = ret ?: roster_open(&ucx->roster, &where, request->config, request->deadline);
+	if (ret != -EADDRINUSE)
+		return ret;
+	return fail(request->config->flags & SHMBELL_EXCLUSIVE ? EEXIST : EBUSY,
+		    "port %s is in use: rank 0 is held, or another program has it", where.port);
+}
+
+static int make_links(struct ucx *ucx)
+{
+	int ranks = (int)ucx->roster.sizes.ranks;
+
+	if (!descriptors_free((ucx->roster.hub ? 2 : 1) * (ranks - 1) + SERVICE_DESCRIPTORS +
+			      DESCRIPTORS_SPARE))
+		return descriptors_refused("a connection to each rank");
+	ucx->ep->ranks = ranks;
+	ucx->window = window_bytes(ranks);
+	ucx->scratch = malloc(max_u64(PART_MAX, COLLECTIVE_DATA_BYTES));
+	ucx->links = ucx->scratch ? calloc((size_t)ranks, sizeof(*ucx->links)) : NULL;
+	if (!ucx->links)
+		return fail(ENOMEM, "out of memory");
+	for (int rank = 0; rank < ranks; rank++)
+		link_init(ucx, rank);
+	return 0;
+}
+
+static int take_rank(struct ucx *ucx, int64_t deadline)
+{
+	const struct worker *w = &ucx->worker;
+	size_t bytes = sizeof(struct contact) + w->address_bytes;
+	struct contact *contact;
+	int ret;
+
+	if (bytes > RECORD_DATA_MAX)
+		return fail(E2BIG, "UCX's address takes %zu bytes; give it fewer UCX_NET_DEVICES",
+			    w->address_bytes);
+	contact = malloc(bytes);
+	if (!contact)
+		return fail(ENOMEM, "out of memory");
+	if (getrandom(&ucx->nonce, sizeof(ucx->nonce), GRND_NONBLOCK) < 0)
+		ucx->nonce = (uint32_t)clock_now();
+	*contact = (struct contact){ ucx->nonce, inbox_eager_bytes(ucx) };
+	memcpy(contact->address, w->address, w->address_bytes);
+	ret = roster_enter(&ucx->roster, contact, bytes, deadline);
+	free(contact);
+	return ret;
+}
+
+static void attach(struct ucx *ucx)
+{
+	struct endpoint *ep = ucx->ep;
+
+	ep->rank = ucx->roster.rank;
+	ep->features = FEATURES;
+	ep->locking = true;
+	for (int rank = 0; rank < ep->ranks; rank++)
+		if (ucx->roster.records[rank])
+			ep->peers[rank].holder = ucx->roster.records[rank]->holder;
+	ucx->transport = (struct transport){
+		.ops = &ucx_ops,
+		.wakes = &ucx->wakes,
+		.window = 2 * (uint64_t)ucx->window, /* the store's headers take room too */
+		.round_trip_ns = ROUND_TRIP_NS,
+		.yield_after_ns = YIELD_AFTER_NS,
+		.background_fd = ucx->worker.fd,
+		.needs_polling = true,
+	};
+	endpoint_attach(ep, &ucx->transport);
+}
+
+static void init(struct ucx *ucx, struct endpoint *ep, uint64_t job)
+{
+	ucx->ep = ep;
+	ucx->epoll = ucx->wake_fd = ucx->poll_fd = ucx->roster.fd = -1;
+	ucx->alarm = NEVER;
+	ucx->roster.ops = &roster_ops;
+	ucx->roster.address = ep->address;
+	ucx->roster.scheme = ROSTER_UCX;
+	ucx->roster.job = job;
+	ucx->roster.least_data = sizeof(struct contact) + 1;
+	list_init(&ucx->node);
+	keyed_init(&ucx->waiting_rts);
+	bindings_init(&ucx->bindings);
+}
+
+int ucx_join(struct endpoint *ep, struct join_request *request)
+{
+	struct ucx *ucx = calloc(1, sizeof(*ucx));
+	int ret;
+
+	if (!ucx)
+		return fail(ENOMEM, "out of memory");
+	init(ucx, ep, request->job);
+	/* UCX's own thread accepts connections at any time, so this lasts as long as the group. */
+	stdfd_reserve();
+	ret = worker_open(&ucx->worker, wire_arrive, ucx);
+	ret = ret ?: make_descriptors(ucx);
+	ret = ret ?: meet(ucx, request);
+	ret = ret ?: make_links(ucx);
+	if (!ret && ucx->roster.sizes.memory_bytes)
+		ret = memory_allocate(ucx->roster.sizes.memory_bytes, request->deadline,
+				      &ucx->memory);
+	ret = ret ?: take_rank(ucx, request->deadline);
+	if (ret) {
+		request->may_pass = ucx->roster.may_pass || ret == -EBUSY;
+		destroy(ucx);
+		return ret;
+	}
+	attach(ucx);
+	return 0;
+}
+
+int ucx_check_name(const char *name)
+{
+	struct socket_address where;
+
+	return socket_address_parse("ucx", name, &where);
+}
