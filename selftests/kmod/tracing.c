@@ -71,6 +71,8 @@ FIXTURE_SETUP(tracepoints)
 		SKIP(return, "needs tracefs; use tools/vm/run --tracing");
 	OK(write_text(TRACING "buffer_size_kb", "16"));
 	OK(write_text(TRACING "trace_clock", "global"));
+	/* Recording names patches the scheduler while it runs, which QEMU may not survive. */
+	OK(write_text(TRACING "options/record-cmd", "0"));
 	OK(write_text(TRACING "events/shmbell/enable", "1"));
 }
 
