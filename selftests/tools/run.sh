@@ -300,6 +300,20 @@ restarts_only_the_failed_rank() {
 		"shmbell run: rank 1 (pid $(cat pid.1)) was killed by SIGKILL; starting it again"
 }
 
+# Rank 0 runs on for longer than the others' notice and grace.
+keeps_going_without_a_failed_rank() {
+	program <<-'END'
+		if [ $rank = 1 ]; then ready; exit 3; fi
+		outlive 1
+		sleep 1.3
+		echo finished
+	END
+	exits 3 shmbell run -n 2 --keep-going --grace 0s ./rank
+	equal "$(cat out)" finished
+	equal "$(cat err)" \
+		"shmbell run: rank 1 (pid $(cat pid.1)) exited with status 3; going on without it"
+}
+
 gives_up_on_a_rank_that_fails_at_once() {
 	exits 3 shmbell run -n 1 --restart sh -c 'date +%s%N; exit 3'
 	equal "$(wc -l <out)" 6
@@ -413,6 +427,7 @@ check no_orphan_after_success
 check spares_children_from_before_its_exec
 check in_a_pid_namespace
 check restarts_only_the_failed_rank
+check keeps_going_without_a_failed_rank
 check gives_up_on_a_rank_that_fails_at_once
 check a_rank_that_ran_may_fail_again
 check late_replacement

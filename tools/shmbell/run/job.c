@@ -51,6 +51,7 @@ struct job {
 	int64_t finished_ns; /* when a rank last exited with status 0 */
 	bool asked_to_stop;
 	int status;
+	int lost_status; /* of the first rank that the job went on without, or 0 */
 	struct absence absence;
 
 	/* The first failures, which await failure_blame() until verdict_ns. */
@@ -210,6 +211,11 @@ static void first_failure(struct job *job, struct rank *rank, const struct failu
 	catch_up_with_launcher(job);
 	if (job->launcher_killed || restart(job, rank, failure))
 		return;
+	if (job->config->keep_going && !job->asked_to_stop) {
+		cli_error("%s; going on without it", failure_describe(failure).text);
+		job->lost_status = job->lost_status ?: failure_status(failure);
+		return;
+	}
 	job->verdict_ns = cli_deadline(SAME_TIME_NS);
 	job->failures[job->failure_count++] = *failure;
 	fail(job, failure_status(failure));
@@ -236,7 +242,7 @@ static void child_ended(struct job *job, pid_t pid, int how)
 	/* What the ranks leave running gets a moment too: it may be flushing their output. */
 	if (count_ranks(job, RANK_OVER) == job->config->ranks) {
 		give_verdict(job);
-		wind_up(job, EXIT_SUCCESS, NOTICE_NS);
+		wind_up(job, job->lost_status, NOTICE_NS);
 		if (job->phase == PHASE_NOTICE)
 			job->deadline_ns = MIN(job->deadline_ns, cli_deadline(NOTICE_NS));
 	}

@@ -28,7 +28,7 @@ struct job_config {
 	char **program;
 	int ranks; /* those that this launcher starts */
 	int first_rank, all_ranks;
-	bool restart;
+	bool restart, keep_going;
 	int64_t grace_ns;
 	int cpus[MAX_RANKS]; /* rank first_rank + i runs on cpus[i % cpu_count] */
 	int cpu_count; /* 0: anywhere */

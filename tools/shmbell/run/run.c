@@ -26,6 +26,7 @@ static const char usage[] =
 	"                    start ranks K to K+N-1 of TOTAL; other launchers start the rest\n"
 	"      --bind        pin each rank to one of the allowed CPUs, in turn\n"
 	"      --restart     start a failed rank again\n"
+	"      --keep-going  let the others finish without a failed rank\n"
 	"      --grace TIME  the time from SIGTERM to SIGKILL (default: 5s)\n"
 	"      --trace FILE  record the ranks' counters: JSON for Perfetto, or CSV for FILE.csv\n"
 	"      --trace-period TIME, --trace-counters PATTERN\n"
@@ -215,6 +216,7 @@ int run_main(int argc, char **argv)
 		{ "first-rank", required_argument, NULL, 'f' },
 		{ "grace", required_argument, NULL, 'g' },
 		{ "help", no_argument, NULL, 'h' },
+		{ "keep-going", no_argument, NULL, 'k' },
 		{ "ranks", required_argument, NULL, 'N' },
 		{ "restart", no_argument, NULL, 'r' },
 		{ "trace", required_argument, NULL, 't' },
@@ -250,6 +252,9 @@ int run_main(int argc, char **argv)
 		case 'h':
 			fputs(usage, stdout);
 			return EXIT_SUCCESS;
+		case 'k':
+			config.keep_going = true;
+			break;
 		case 'n':
 			config.ranks = parse_ranks(argc, argv);
 			break;
