@@ -21,6 +21,8 @@
 #define full_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 /* Orders earlier loads before later loads and stores. */
 #define acquire_fence() __atomic_thread_fence(__ATOMIC_ACQUIRE)
+/* Orders earlier loads and stores before later stores. */
+#define release_fence() __atomic_thread_fence(__ATOMIC_RELEASE)
 #define compiler_fence() __atomic_signal_fence(__ATOMIC_SEQ_CST)
 
 static inline void cpu_relax(void)

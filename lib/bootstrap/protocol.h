@@ -19,7 +19,7 @@
 #error "control messages and packets are little-endian"
 #endif
 
-#define PROTOCOL_VERSION 6 /* it covers what the transports put in records, messages and packets */
+#define PROTOCOL_VERSION 7 /* it covers what the transports put in records, messages and packets */
 #define ASK_MAX KIB /* in any version */
 #define CONTROL_MAX (128 * KIB)
 #define QUEUE_MAX (64 * KIB) /* unsent, beyond which the owner's messages are refused */

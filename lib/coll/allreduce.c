@@ -1,62 +1,57 @@
 // SPDX-License-Identifier: MIT
 /*
- * An allreduce takes two steps for each part. An all-to-all gives each rank one slice of everybody's
- * part, which it reduces in rank order, and a gather puts the results side by side. The last slices
- * may be short, or empty.
+ * Allreduce, and reduce. A short one takes one step, after which each taker combines everybody's data.
+ * In a long one the rounds overlap: a step carries the slices of one and the results of the one before.
  */
-#include "coll/reduce.h"
 #include "coll/step.h"
 
-static void load_slices(struct steps *steps, const struct collective *call)
+static void load_result(struct steps *steps, const struct collective *call, size_t round)
 {
-	size_t part = step_part(steps, call, PATTERN_ALLTOALL), bytes;
-	size_t slice = align_up(divide_up(part, (uint64_t)steps->ranks), steps->align);
+	struct span mine = slice_of(steps, call->in.data, round, steps->rank);
+	char *result = steps->outbox(steps, steps->rank);
 
-	steps->next = (struct step){ .pattern = PATTERN_ALLTOALL, .block = slice, .total = part };
-	for (int rank = 0; (bytes = step_bytes(&steps->next, rank)); rank++)
-		memcpy(steps->outbox(steps, rank), call->in + steps->offset + (size_t)rank * slice,
-		       bytes);
-}
-
-static void load_result(struct steps *steps, const struct collective *call)
-{
-	size_t bytes = step_bytes(&steps->done, steps->rank);
-	char *result;
-
-	steps->next.pattern = PATTERN_GATHER;
-	steps->next.completes = steps->next.total;
-	if (!bytes)
+	if (!mine.bytes)
 		return;
-	result = memcpy(steps->outbox(steps, 0), steps->inbox(steps, 0), bytes);
-	for (int rank = 1; rank < steps->ranks; rank++)
-		reduce(call->detail, result, steps->inbox(steps, rank), bytes);
+	reduce_inboxes(steps, call, result, mine);
+	if (takes_in(call->taker, steps->rank))
+		memcpy(call->out.data + (mine.data - call->in.data), result, mine.bytes);
 }
 
 static void load(struct steps *steps, const struct collective *call)
 {
-	if (steps->done.pattern == PATTERN_ALLTOALL)
-		load_result(steps, call);
-	else
-		load_slices(steps, call);
+	size_t round = steps->number;
+
+	if (!slicing_pays(steps)) {
+		load_common(steps, call);
+		return;
+	}
+	if (!round)
+		slices_begin(steps, steps->most_both);
+	steps->next = (struct step){ EVERYBODY, call->taker, round ? steps->piece : 0,
+				     round_exists(steps, round) ? steps->piece : 0,
+				     !round_exists(steps, round) };
+	if (round)
+		load_result(steps, call, round - 1);
+	slices_load(steps, call, round);
 }
 
 static void store(struct steps *steps, const struct collective *call)
 {
-	size_t bytes;
+	bool takes = takes_in(call->taker, steps->rank);
 
-	if (steps->done.pattern == PATTERN_ALLTOALL)
+	if (!slicing_pays(steps)) {
+		if (takes)
+			reduce_common(steps, call, steps->ranks);
 		return;
-	for (int rank = 0; (bytes = step_bytes(&steps->done, rank)); rank++)
-		memcpy(call->out + steps->offset + (size_t)rank * steps->done.block,
-		       steps->inbox(steps, rank), bytes);
+	}
+	for (int rank = 0; takes && steps->number && rank < steps->ranks; rank++) {
+		struct span slice = slice_of(steps, call->out.data, steps->number - 1, rank);
+
+		if (slice.bytes && rank != steps->rank)
+			memcpy(slice.data, steps->inbox(steps, rank, rank), slice.bytes);
+	}
 }
 
-const struct algorithm allreduce_algorithm = {
-	.name = "allreduce",
-	.kind = 4,
-	.activity = ACTIVITY_ALLREDUCE,
-	.load = load,
-	.store = store,
-};
-
-REGISTER_ALGORITHM(allreduce_algorithm)
+/* Kind 4 is taken: on a device, a member of release 1.0 has it for an allreduce of other steps. */
+DEFINE_ALGORITHM(allreduce, 6, ACTIVITY_ALLREDUCE, load, store)
+DEFINE_ALGORITHM(reduce, 7, ACTIVITY_REDUCE, load, store)

@@ -3,18 +3,29 @@
 #ifndef COLL_COLLECTIVE_H
 #define COLL_COLLECTIVE_H
 
+#include "coll/reduce.h"
 #include "transport/activity.h"
 
 #define KIND_BITS 4
+#define EVERYBODY (-1)
 
 struct steps;
 
+/* A caller's buffer, seen as one block for each rank. */
+struct blocks {
+	char *data;
+	size_t bytes; /* of each block; with @counts, of what those count */
+	size_t stride; /* without @counts. 0 if all ranks' blocks are the same one */
+	const size_t *counts, *offsets; /* without @offsets the blocks lie side by side */
+};
+
 struct collective {
 	const struct algorithm *algorithm;
-	uint32_t detail; /* all ranks agree on it: a broadcast's root, or a reduction's operation */
-	const char *in; /* NULL if this rank contributes nothing */
-	char *out;
-	size_t bytes; /* of one rank's part */
+	int16_t giver, taker; /* the one rank that gives, or gets the result; or EVERYBODY */
+	struct reduction reduction;
+	bool uneven; /* the ranks' blocks differ in size, and @bytes is 0 */
+	size_t bytes; /* of a block */
+	struct blocks in, out; /* what this rank gives to each rank, and takes from each */
 };
 
 /* A call of no bytes is one step without data, for which neither function is called. */
@@ -28,16 +39,31 @@ struct algorithm {
 	void (*store)(struct steps *steps, const struct collective *call);
 };
 
-extern const struct algorithm barrier_algorithm, allgather_algorithm, broadcast_algorithm,
-	allreduce_algorithm, regroup_algorithm;
+extern const struct algorithm barrier_algorithm, regroup_algorithm, allgather_algorithm,
+	broadcast_algorithm, gather_algorithm, scatter_algorithm, alltoall_algorithm,
+	split_algorithm, allreduce_algorithm, reduce_algorithm, reduce_scatter_algorithm,
+	scan_algorithm, exscan_algorithm;
 
-/* By kind, to say what another rank has called. Each algorithm's file enters its own. */
+/* By kind, to say what another rank has called. */
 extern const char *algorithm_names[1 << KIND_BITS];
 
-#define REGISTER_ALGORITHM(algorithm)                                       \
-	static void __attribute__((constructor)) register_##algorithm(void) \
-	{                                                                   \
-		algorithm_names[(algorithm).kind] = (algorithm).name;       \
+/* The rest are the members that follow the name. */
+#define DEFINE_ALGORITHM(name, kind, ...)                                       \
+	const struct algorithm name##_algorithm = { #name, kind, __VA_ARGS__ }; \
+	static void __attribute__((constructor)) register_##name(void)          \
+	{                                                                       \
+		algorithm_names[kind] = #name;                                  \
 	}
+
+static inline size_t block_bytes(const struct blocks *blocks, int rank)
+{
+	return blocks->counts ? blocks->counts[rank] * blocks->bytes : blocks->bytes;
+}
+
+/* Whether a call's or a step's @giver or @taker takes in @rank. */
+static inline bool takes_in(int who, int rank)
+{
+	return who == EVERYBODY || who == rank;
+}
 
 #endif

@@ -1,40 +1,20 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * An engine runs one step or one regroup at a time, and call.c does the rest. No rank finishes a step
+ * An engine runs one step or one regroup at a time, and drive.h does the rest. No rank finishes a step
  * before all have begun it, so none gets more than one step ahead. Ranks here are the group's.
  *
- * Steps count within an epoch, which each regroup begins. The members agree on it through the roster,
- * the sum of their generations, which only grows.
+ * Steps count within an epoch.
  */
 #ifndef COLL_ENGINE_H
 #define COLL_ENGINE_H
 
 #include "coll/coll.h"
 #include "coll/step.h"
+#include "msg/msg.h"
 
 #define NO_RANK UINT16_MAX
 
-/* What all ranks' calls must agree on. */
-struct signature {
-	uint64_t bytes;
-	uint32_t detail, kind;
-};
-
-struct epoch {
-	uint32_t roster;
-	uint32_t round; /* counts the regroups with this roster */
-};
-
-/* What the culprit did. Packets carry those up to FAULT_MEMORY. */
-enum fault {
-	FAULT_NONE,
-	FAULT_DIED,
-	FAULT_LEFT,
-	FAULT_NONSENSE,
-	FAULT_MEMORY,
-	FAULT_DISAGREED, /* it called coll->odd */
-	FAULT_ENGINE, /* there is no culprit; admit() says what is wrong */
-};
+#define DETAIL_UNEVEN (1U << 31)
 
 struct engine_ops {
 	/* Optional. Get ready for @call, which resumes none, or refuse it with an error text. */
@@ -57,33 +37,39 @@ struct engine_ops {
 struct coll {
 	const struct engine_ops *ops;
 	struct endpoint *ep;
-	struct collective entered; /* has no algorithm unless a call is unfinished */
+	struct context *context;
+	const struct collective
+		*call; /* the one that runs: the first request's, or else @entered */
+	struct list queue; /* requests */
+	struct collective entered; /* has no algorithm unless a blocking call is unfinished */
 	bool calling; /* a thread is in that call */
+	bool first_step; /* of @call */
+	bool sizes_agree; /* if that is uneven. If not, it goes on as a call of no bytes, and then fails */
 	bool started; /* the engine has a step or a regroup, whose result no call has taken */
+	bool over; /* it has that result */
 	bool announced; /* an arm has reported that result */
 	bool regrouping; /* called for, or owed because we joined after some end */
 	bool proposed; /* this regroup has begun an epoch */
 	bool replaced; /* some member has a successor */
 	int ended; /* a member that has, or NO_RANK */
 	int needs; /* the rank that is needed next, or NO_RANK */
-	enum fault fault; /* calls fail with it until a regroup */
-	int culprit;
-	struct signature odd;
+	struct failure failure; /* calls fail with it until a regroup */
 	struct steps steps;
-	struct waiter waiter; /* an engine may set its watch() */
-	struct handler handler; /* and this one's advance() and deliver() */
+	struct waiter waiter;
+	struct handler handler; /* an engine may set its advance(), deliver() and watch() */
+	struct handler runner; /* listed while there are requests */
 	struct epoch epoch;
 	uint32_t step; /* the latest that began in it */
-	struct context context;
 	uint32_t member[MAX_RANKS]; /* the generations of this epoch */
 };
 
 /* The engines. Each allocates and fills in its own part of the state, or gives NULL. */
 struct shm;
 struct smem;
-struct coll *flat_create(struct shm *shm);
+bool flat_prepare_team(struct shm *shm, uint8_t id);
+struct coll *flat_create(struct shm *shm, const struct context *context);
 struct coll *exchange_create(int ranks);
-struct coll *offload_create(struct smem *smem);
+struct coll *offload_create(struct smem *smem, int ranks);
 
 /* members.c */
 void members_init(struct coll *coll);
@@ -96,31 +82,44 @@ void members_end_regroup(struct coll *coll);
 
 static inline uint32_t holder_of(const struct coll *coll, int rank)
 {
-	return endpoint_holder(coll->ep, coll->context.map[rank]);
+	return endpoint_holder(coll->ep, coll->context->map[rank]);
 }
 
 /* As the endpoint knows it. */
 static inline shmbell_peer member_of(const struct coll *coll, int rank)
 {
-	return peer_make(coll->context.map[rank], coll->member[rank]);
+	return peer_make(coll->context->map[rank], coll->member[rank]);
 }
 
 static inline struct signature signature_of(const struct collective *call)
 {
-	return (struct signature){ call->bytes, call->detail, call->algorithm->kind };
+	int root = call->giver != EVERYBODY ? call->giver :
+		   call->taker != EVERYBODY ? call->taker :
+					      0;
+	uint32_t detail =
+		(uint32_t)(root | call->reduction.operation << 8 | call->reduction.type << 16);
+
+	return (struct signature){ call->bytes, detail | (call->uneven ? DETAIL_UNEVEN : 0),
+				   call->algorithm->kind };
 }
 
-/* Where the block for @rank is, among all that one rank gives to @step. */
-static inline size_t block_offset(const struct step *step, int rank)
+static inline int fault_error(enum fault fault)
 {
-	return step->pattern == PATTERN_ALLTOALL ? (size_t)rank * step->block : 0;
+	static const int errors[] = {
+		[FAULT_DIED] = -ECONNRESET, [FAULT_LEFT] = -EPIPE,	 [FAULT_NONSENSE] = -EPROTO,
+		[FAULT_MEMORY] = -ENOMEM,   [FAULT_DISAGREED] = -EINVAL, [FAULT_SIZES] = -EINVAL,
+		[FAULT_ENGINE] = -EIO,
+	};
+
+	return errors[fault];
 }
 
 /* Gives true, since the step is over. */
 static inline bool coll_fail(struct coll *coll, enum fault fault, int culprit)
 {
-	coll->fault = fault;
-	coll->culprit = culprit;
+	coll->failure.fault = fault;
+	coll->failure.culprit = culprit;
+	coll->failure.peer = member_of(coll, culprit);
 	return true;
 }
 

@@ -1,25 +1,20 @@
 // SPDX-License-Identifier: MIT
 /* Which generations take part in the collectives, and how a regroup changes that. */
 #include "coll/engine.h"
-#include "msg/msg.h"
 
-const struct algorithm regroup_algorithm = {
-	.name = "regroup",
-	.kind = 5,
-	.activity = ACTIVITY_REGROUP,
-};
+DEFINE_ALGORITHM(regroup, 5, ACTIVITY_REGROUP, NULL, NULL)
 
-REGISTER_ALGORITHM(regroup_algorithm)
-
-/* The first epoch is that of every rank's first holder. */
 void members_init(struct coll *coll)
 {
-	coll->epoch.roster = (uint32_t)coll->steps.ranks;
+	struct context *context = coll->context;
+
+	coll->epoch = context->epoch;
+	memcpy(coll->member, context->generation, sizeof(coll->member));
 	coll->ended = NO_RANK;
-	for (int rank = 0; rank < coll->steps.ranks; rank++) {
-		coll->member[rank] = 1;
+	if (context->team)
+		members_survey(coll);
+	for (int rank = 0; !context->team && rank < context->ranks; rank++)
 		coll->regrouping |= word_living(holder_of(coll, rank)) != 1;
-	}
 }
 
 enum fault member_fault(const struct coll *coll, int rank)
@@ -27,6 +22,8 @@ enum fault member_fault(const struct coll *coll, int rank)
 	shmbell_peer member = member_of(coll, rank);
 	int ret = holder_of(coll, rank) ? endpoint_resolve(coll->ep, &member) : 0;
 
+	if (team_left(coll->context->team, peer_rank(member)))
+		return FAULT_LEFT;
 	if (!ret)
 		return FAULT_NONE;
 	return ret == -ECONNRESET ? FAULT_DIED : ret == -EPIPE ? FAULT_LEFT : FAULT_NONSENSE;
@@ -53,6 +50,8 @@ bool members_propose(struct coll *coll)
 	struct epoch *epoch = &coll->epoch;
 	uint32_t roster = 0;
 
+	if (coll->context->team && coll->ended != NO_RANK)
+		return false;
 	for (int rank = 0; rank < coll->steps.ranks; rank++) {
 		if (!word_held(holder_of(coll, rank)))
 			return false;
@@ -73,6 +72,10 @@ void members_end_regroup(struct coll *coll)
 {
 	coll->regrouping = false;
 	coll->proposed = false;
+	coll->context->epoch = coll->epoch;
+	if (coll->context->team)
+		return;
+	memcpy(coll->context->generation, coll->member, sizeof(coll->member));
 	for (int rank = 0; rank < coll->steps.ranks; rank++)
 		msg_forget_ends(coll->ep, member_of(coll, rank));
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The engine for a vendor's library that can only gather. Every pattern is a gather of outboxes. */
+/* The engine for a vendor's library that can only gather. Every step is a gather of outboxes. */
 #include <stdlib.h>
 
 #include "coll/engine.h"
@@ -19,24 +19,24 @@ static struct offload *to_offload(struct coll *coll)
 }
 
 /* What each rank gives to the gather. */
-static size_t piece_bytes(const struct step *step)
+static size_t given_bytes(const struct steps *steps, const struct step *step)
 {
-	return step->pattern == PATTERN_ALLTOALL ? step->total : step->block;
+	return step->each ? step->each * (size_t)steps->ranks : step->common;
 }
 
 static char *outbox(struct steps *steps, int rank)
 {
 	struct offload *o = container_of(steps, struct offload, coll.steps);
 
-	return o->buffers.mine + block_offset(&steps->next, rank);
+	return o->buffers.mine + (size_t)rank * steps->next.each;
 }
 
-static const char *inbox(struct steps *steps, int rank)
+static const char *inbox(struct steps *steps, int from, int to)
 {
 	struct offload *o = container_of(steps, struct offload, coll.steps);
 
-	return o->buffers.all + (size_t)rank * piece_bytes(&steps->done) +
-	       block_offset(&steps->done, steps->rank);
+	return o->buffers.all + (size_t)from * given_bytes(steps, &steps->done) +
+	       (size_t)to * steps->done.each;
 }
 
 static int admit(struct coll *coll, const struct collective *call)
@@ -50,12 +50,11 @@ static int admit(struct coll *coll, const struct collective *call)
 
 static bool start(struct coll *coll, bool may_spin UNUSED)
 {
-	const struct collective *call = &coll->entered;
-	const struct smem_call vote = { call->algorithm->kind, call->detail, call->bytes };
-	const struct step *step = &coll->steps.next;
+	const struct signature call = signature_of(coll->call);
+	const struct smem_call vote = { call.kind, call.detail, call.bytes };
 
-	smem_post_step(to_offload(coll)->smem, &vote, piece_bytes(step),
-		       coll->steps.offset + step->completes == call->bytes);
+	smem_post_step(to_offload(coll)->smem, &vote, given_bytes(&coll->steps, &coll->steps.next),
+		       coll->steps.next.last);
 	return false;
 }
 
@@ -72,7 +71,7 @@ static bool test(struct coll *coll)
 	int rank, ret = smem_test(to_offload(coll)->smem, &rank, &odd);
 
 	if (ret == -EINVAL) {
-		coll->odd = (struct signature){ odd.bytes, odd.detail, odd.kind };
+		coll->failure.odd = (struct signature){ odd.bytes, odd.detail, odd.kind };
 		return coll_fail(coll, FAULT_DISAGREED, rank);
 	}
 	return ret == -EIO ? coll_fail(coll, FAULT_ENGINE, 0) : !ret;
@@ -86,7 +85,7 @@ static const char *awaited(struct coll *coll, struct rankset *ranks UNUSED)
 	return o->awaited.s;
 }
 
-struct coll *offload_create(struct smem *smem)
+struct coll *offload_create(struct smem *smem, int ranks)
 {
 	static const struct engine_ops ops = {
 		.admit = admit, .start = start, .regroup = regroup, .test = test, .awaited = awaited
@@ -100,7 +99,6 @@ struct coll *offload_create(struct smem *smem)
 	o->coll.ops = &ops;
 	o->coll.steps =
 		(struct steps){ .align = sizeof(uint64_t), .outbox = outbox, .inbox = inbox };
-	for (int pattern = 0; pattern < PATTERNS; pattern++)
-		o->coll.steps.capacity[pattern] = o->buffers.piece_bytes;
+	steps_share_outbox(&o->coll.steps, o->buffers.piece_bytes, ranks);
 	return &o->coll;
 }

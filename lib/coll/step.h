@@ -11,58 +11,111 @@
 
 #include "coll/collective.h"
 
-enum pattern {
-	PATTERN_NONE,
-	PATTERN_GATHER, /* everybody gets everybody's one block */
-	PATTERN_BROADCAST, /* everybody gets the root's one block */
-	PATTERN_ALLTOALL, /* everybody has a block for each, and gets one from each */
-	PATTERNS,
-};
-
+/* A giver may have one common block for all, and a block for each other rank. With both, of one size. */
 struct step {
-	enum pattern pattern;
-	int root;
-	size_t block; /* bytes in a block; at most the call's, rounded up to steps->align */
-	size_t total; /* the ranks' blocks, laid end to end, are cut off here; see step_bytes() */
-	size_t completes; /* how many of the call's bytes are done with this step */
+	int giver; /* or EVERYBODY */
+	int taker; /* of the common blocks; or EVERYBODY */
+	size_t common, each; /* the blocks' sizes: at most the call's, rounded up to steps->align */
+	bool last; /* of the call */
 };
 
 struct steps {
 	int rank, ranks;
-	size_t offset; /* how many of the call's bytes are done */
-	struct step done; /* the call's latest finished step; has no pattern before the first */
+	size_t bytes; /* of the call's longest block, on any rank */
+	size_t number; /* how many of the algorithm's steps are done */
+	size_t piece; /* the algorithm's own, which it sets when @number is 0 */
+	bool resumed; /* the caller has been away, and may have changed its input since we loaded it */
+	struct step done; /* the latest finished step */
 	struct step next; /* the one that is being loaded, or is under way */
 
-	size_t capacity[PATTERNS]; /* the longest block, or for an all-to-all the longest total */
-	size_t align; /* an all-to-all's blocks are a multiple of this, and it of any element */
-	/* In the next step, our block for @rank. Only an all-to-all has more than one. */
+	/* The longest blocks of a step that has only the one kind, or both. Multiples of @align. */
+	size_t most_common, most_broadcast, most_each, most_both;
+	size_t least; /* shorter pieces would lose more by their steps than they gain by overlapping */
+	size_t align; /* a multiple of any element's size */
+	/* In the next step, our block for @rank. For our own rank: the common one, or else scratch. */
 	char *(*outbox)(struct steps *steps, int rank);
-	/* In the step that is done, our block from @rank. It lasts while the next is loaded. */
-	const char *(*inbox)(struct steps *steps, int rank);
+	/* In the step that is done, the block of @from for @to: for us, or for itself the common one. */
+	const char *(*inbox)(struct steps *steps, int from, int to);
+	/* memcpy() to an outbox. */
+	void (*fill)(struct steps *steps, char *outbox, const char *data, size_t bytes);
 };
 
-/* The length of the block that goes to @rank in an all-to-all, or else that comes from it. */
-static inline size_t step_bytes(const struct step *step, int rank)
+/* For an engine in which a rank's blocks lie in rank order in one outbox of @bytes. */
+static inline void steps_share_outbox(struct steps *steps, size_t bytes, int ranks)
 {
-	return min_u64(step->block, step->total - min_u64((size_t)rank * step->block, step->total));
+	size_t each = bytes / (size_t)ranks / steps->align * steps->align;
+
+	steps->most_common = steps->most_broadcast = steps->least = bytes;
+	steps->most_each = steps->most_both = each;
 }
 
-/* As much of the rest of @call as one step of @pattern takes. */
-static inline size_t step_part(const struct steps *steps, const struct collective *call,
-			       enum pattern pattern)
+/* Part of a caller's buffer. */
+struct span {
+	char *data;
+	size_t bytes;
+};
+
+/* Up to @most of the @bytes at @data, from @offset on. */
+static inline struct span span_within(char *data, size_t bytes, size_t offset, size_t most)
 {
-	return min_u64(call->bytes - steps->offset, steps->capacity[pattern]);
+	if (offset >= bytes)
+		return (struct span){ 0 };
+	return (struct span){ data + offset, min_u64(bytes - offset, most) };
 }
 
-/* Make the next step one whose blocks are the ranks' next parts of @call, and load ours if any. */
-static inline void step_load_part(struct steps *steps, const struct collective *call,
-				  enum pattern pattern, int root)
+/* The present piece of @rank's block. Call it for each rank in turn, with an *@end that starts as 0. */
+static inline struct span block_piece(const struct steps *steps, const struct blocks *blocks,
+				      int rank, size_t *end)
 {
-	size_t part = step_part(steps, call, pattern);
+	size_t bytes = block_bytes(blocks, rank),
+	       start = blocks->offsets ? blocks->offsets[rank] : *end;
 
-	steps->next = (struct step){ pattern, root, part, part * (size_t)steps->ranks, part };
-	if (call->in)
-		memcpy(steps->outbox(steps, 0), call->in + steps->offset, part);
+	*end += blocks->counts ? bytes : blocks->stride;
+	return span_within(blocks->data, start + bytes, start + steps->number * steps->piece,
+			   steps->piece);
 }
+
+/* pieces.c. These load the present piece of call->in: its one block, or each other rank's. */
+void load_common(struct steps *steps, const struct collective *call);
+void load_each(struct steps *steps, const struct collective *call);
+/* Our own common block of the step that is done. */
+const char *own_common(struct steps *steps, const struct collective *call);
+/* Combine our inboxes, with @mine in our own place, into @result. */
+void reduce_inboxes(struct steps *steps, const struct collective *call, void *result,
+		    struct span mine);
+/* Combine the common blocks of the first @count ranks into the present piece of call->out. */
+void reduce_common(struct steps *steps, const struct collective *call, int count);
+
+/*
+ * slices.c. A long reduction is cut into slices of steps->piece, which the ranks take in turn, so that
+ * no rank's work grows with their number. A round is one slice for each.
+ */
+void slices_begin(struct steps *steps, size_t most);
+void slices_load(struct steps *steps, const struct collective *call, size_t round);
+
+/* Up to this much from all ranks together, reading it all costs a rank less than a second step. */
+#define UNSLICED_BYTES (32 * KIB)
+
+/* Two ranks would move as much in slices as they do without. */
+static inline bool slicing_pays(const struct steps *steps)
+{
+	return steps->ranks > 2 && steps->bytes > UNSLICED_BYTES / (size_t)steps->ranks;
+}
+
+static inline struct span slice_of(const struct steps *steps, char *data, size_t round, int rank)
+{
+	return span_within(data, steps->bytes,
+			   (round * (size_t)steps->ranks + (size_t)rank) * steps->piece,
+			   steps->piece);
+}
+
+static inline bool round_exists(const struct steps *steps, size_t round)
+{
+	return round * (size_t)steps->ranks * steps->piece < steps->bytes;
+}
+
+/* uneven.c. The step that precedes an uneven call's own. The second gives whether the sizes agree. */
+void uneven_load(struct steps *steps, const struct collective *call);
+bool uneven_store(struct steps *steps);
 
 #endif

@@ -58,6 +58,7 @@ static int check_open(const struct shmbell_group *group, uint32_t runtime, const
 {
 	int ret = check_call(group, OPENING, SHMBELL_FEATURE_BELLS, 0);
 
+	ret = ret ?: check_joined(group, OPENING);
 	if (ret)
 		return ret;
 	if (runtime != SHMBELL_ACCEL_OPENCL)

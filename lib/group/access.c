@@ -1,22 +1,16 @@
 // SPDX-License-Identifier: MIT
-/* Put, get, and registering buffers. */
+/* Reaching a rank's memory: put, get and the way of the atomics. Registering buffers. */
+#include "group/access.h"
+
 #include <inttypes.h>
-#include <string.h>
 
 #include <shmbell/access.h>
 
-#include "group/check.h"
-
-static int check_access(struct shmbell_group *group, const char *call, shmbell_peer peer,
-			uint64_t offset, const void *data, size_t bytes, int64_t timeout_ns)
+static int check_range(const struct shmbell_group *group, const char *call, uint64_t offset,
+		       size_t bytes)
 {
-	int ret = check_call(group, call, SHMBELL_FEATURE_PUT_GET, timeout_ns);
 	size_t size = 0;
 
-	ret = ret ?: check_peer(group, call, peer, 0);
-	ret = ret ?: check_buffer(group, call, data, bytes);
-	if (ret)
-		return ret;
 	group->ep->transport->ops->memory(group->ep->transport, group->ep->rank, &size);
 	if (offset > size || bytes > size - offset)
 		return fail(ERANGE,
@@ -26,63 +20,123 @@ static int check_access(struct shmbell_group *group, const char *call, shmbell_p
 	return 0;
 }
 
-/* Gives 1 if the memory is mapped, so that the caller has to copy. */
-static int transfer(struct endpoint *ep, const char *call, shmbell_peer peer, uint64_t offset,
-		    const void *source, void *target, size_t bytes, int64_t timeout_ns)
+int check_word(const struct shmbell_group *group, const char *call, uint64_t offset)
 {
-	struct transport *t = ep->peers[peer_rank(peer)].transport;
-	int ret;
+	if (offset % WORD_BYTES)
+		return fail(EINVAL, "%s on %s: the word's offset %" PRIu64 " is no multiple of 8",
+			    call, group->ep->address, offset);
+	return check_range(group, call, offset, WORD_BYTES);
+}
+
+static int check_access(struct shmbell_group *group, const char *call, shmbell_peer peer,
+			const struct access *access, int64_t timeout_ns)
+{
+	int ret = check_call(group, call, SHMBELL_FEATURE_PUT_GET, timeout_ns);
+
+	ret = ret ?: check_peer(group, call, peer, 0);
+	ret = ret ?: check_buffer(group, call, access->source ?: access->target, access->bytes);
+	ret = ret ?: check_range(group, call, access->offset, access->bytes);
+	if (!ret && access->atomic.kind)
+		ret = check_word(group, call, access->atomic.offset);
+	return ret;
+}
+
+/* Under the lock, on mapped memory: do the atomic, if any, and tell the owner what was written. */
+static int finish(struct endpoint *ep, int rank, struct access *access, bool awaited)
+{
+	struct transport *t = ep->peers[rank].transport;
+	size_t size;
+
+	if (access->atomic.kind) {
+		access->old = atomic_apply(&access->atomic, t->ops->memory(t, rank, &size));
+		/* Pairs with awaited_add(), and with the fences of the owner's sleep and arm. */
+		full_fence();
+		awaited |= awaited_overlaps(t->ops->awaited(t, rank), access->atomic.offset,
+					    WORD_BYTES);
+	}
+	ep->progress->rang = true;
+	t->ops->written(t, rank, awaited);
+	return 0;
+}
+
+/* Gives 1 if the memory is mapped and there are bytes, so that the caller has to copy. */
+static int transfer(struct shmbell_group *group, const char *call, shmbell_peer peer,
+		    struct access *access, int64_t timeout_ns)
+{
+	struct endpoint *ep = group->ep;
+	int rank = peer_rank(peer), ret;
+	struct transport *t = ep->peers[rank].transport;
 
 	if (t->refreshes_cheaply)
 		t->ops->refresh(t);
-	ret = endpoint_resolve(ep, &peer);
-	if (!ret && (!t->ops->access || peer_rank(peer) == ep->rank))
-		return 1;
-	ret = ret ?: t->ops->access(t, peer, offset, source, target, bytes, timeout_ns);
+	ret = group_resolve(group, &peer);
+	if (!ret && (!t->ops->access || rank == ep->rank)) {
+		if (!access->atomic.kind)
+			return access->bytes != 0;
+		/* As after a ring, the region has to last until a late owner has come. */
+		rankset_add(&engine_of(ep)->rung, rank);
+		return access->bytes ? 1 : finish(ep, rank, access, false);
+	}
+	ret = ret ?: t->ops->access(t, peer, access, timeout_ns);
+	if (!ret && access->atomic.kind)
+		ep->progress->rang = true;
 	if (ret == -ENOMEM)
 		return fail(ENOMEM, "%s on %s: out of memory", call, ep->address);
 	if (wait_ended(ret))
-		return endpoint_wait_failed(ep, call, ret, timeout_ns,
-					    endpoint_label(ep, peer_rank(peer)));
+		return endpoint_wait_failed(ep, call, ret, timeout_ns, endpoint_label(ep, rank));
 	return ret ? msg_peer_failed(ep, call, ret, peer) : 0;
 }
 
 /*
- * A copy runs without the lock, so that a long one holds up no other thread. It needs no fence: the
- * ring or message that follows a put is a release, and the one before a get an acquire.
+ * Runs without the lock, so that a long copy holds up no other thread. A get needs no fence: the
+ * ring, message or wait before it is an acquire.
  */
-static int put_or_get(struct shmbell_group *group, const char *call, shmbell_peer peer,
-		      uint64_t offset, const void *source, void *target, size_t bytes,
-		      int64_t timeout_ns)
+static int copy(struct shmbell_group *group, int rank, struct access *access)
 {
-	int ret = check_access(group, call, peer, offset, source ?: target, bytes, timeout_ns);
-	struct transport *t;
+	struct transport *t = group->ep->peers[rank].transport;
 	size_t size;
-	char *mapped;
+	char *memory = t->ops->memory(t, rank, &size);
+	bool awaited;
+
+	if (access->target)
+		memmove(access->target, memory + access->offset, access->bytes);
+	if (!access->source)
+		return 0;
+	put_apply(memory, access->offset, access->source, access->bytes);
+	/* Pairs with awaited_add(), and with the fences of the owner's sleep and arm. */
+	full_fence();
+	awaited = awaited_overlaps(t->ops->awaited(t, rank), access->offset, access->bytes);
+	if (!awaited && !access->atomic.kind)
+		return 0;
+	return locked(group, finish(group->ep, rank, access, awaited));
+}
+
+int group_access(struct shmbell_group *group, const char *call, shmbell_peer peer,
+		 struct access *access, int64_t timeout_ns)
+{
+	int ret = check_access(group, call, peer, access, timeout_ns);
 
 	if (ret)
 		return ret;
 	peer = group_to_endpoint(group, peer);
-	ret = locked(group,
-		     transfer(group->ep, call, peer, offset, source, target, bytes, timeout_ns));
-	if (ret <= 0 || !bytes)
-		return ret < 0 ? ret : 0;
-	t = group->ep->peers[peer_rank(peer)].transport;
-	mapped = (char *)t->ops->memory(t, peer_rank(peer), &size) + offset;
-	memmove(target ?: mapped, source ?: mapped, bytes);
-	return 0;
+	ret = locked(group, transfer(group, call, peer, access, timeout_ns));
+	return ret > 0 ? copy(group, peer_rank(peer), access) : ret;
 }
 
 int shmbell_put(struct shmbell_group *group, shmbell_peer to, uint64_t offset, const void *data,
 		size_t bytes, int64_t timeout_ns)
 {
-	return put_or_get(group, "put", to, offset, data, NULL, bytes, timeout_ns);
+	struct access access = { .source = data, .offset = offset, .bytes = bytes };
+
+	return group_access(group, "put", to, &access, timeout_ns);
 }
 
 int shmbell_get(struct shmbell_group *group, shmbell_peer from, uint64_t offset, void *data,
 		size_t bytes, int64_t timeout_ns)
 {
-	return put_or_get(group, "get", from, offset, NULL, data, bytes, timeout_ns);
+	struct access access = { .target = data, .offset = offset, .bytes = bytes };
+
+	return group_access(group, "get", from, &access, timeout_ns);
 }
 
 /* With @bytes 0, unregister. */

@@ -184,6 +184,7 @@ int shmbell_loop_attach(struct shmbell_loop *loop, struct shmbell_group *group,
 	struct shmbell_callbacks callbacks = { 0 };
 	struct attachment *none = NULL;
 
+	ret = ret ?: check_joined(group, CALL);
 	ret = ret ?: copy_callbacks(group, given, &callbacks);
 	if (ret)
 		return ret;

@@ -11,6 +11,7 @@
 struct bell_waiter {
 	struct waiter waiter;
 	struct hold *hold;
+	struct shmbell_group *group; /* whose deaths end the wait, or NULL */
 };
 
 static int check_bells(const struct shmbell_group *group, const char *call, uint32_t bells)
@@ -27,7 +28,7 @@ static int find_target(struct shmbell_group *group, const char *call, shmbell_pe
 	if (ep->transport->refreshes_cheaply)
 		ep->transport->ops->refresh(ep->transport);
 	*to = group_to_endpoint(group, *to);
-	ret = *to == SHMBELL_ALL_RANKS ? 0 : endpoint_resolve(ep, to);
+	ret = *to == SHMBELL_ALL_RANKS ? 0 : group_resolve(group, to);
 	return ret ? msg_peer_failed(ep, call, ret, *to) : 0;
 }
 
@@ -35,7 +36,7 @@ static void ring_one(struct shmbell_group *group, shmbell_peer to, uint32_t bell
 {
 	struct transport *t = group->ep->peers[peer_rank(to)].transport;
 
-	rankset_add(&group->rung, peer_rank(to));
+	rankset_add(&engine_of(group->ep)->rung, peer_rank(to));
 	group->ep->progress->rang = true;
 	t->ops->ring(t, to, bells);
 }
@@ -52,7 +53,7 @@ static int ring(struct shmbell_group *group, shmbell_peer to, uint32_t bells)
 	}
 	for (int rank = 0; rank < group->context.ranks; rank++) {
 		to = group_to_endpoint(group, rank);
-		if (rank != group->context.rank && !endpoint_resolve(group->ep, &to))
+		if (rank != group->context.rank && !group_resolve(group, &to))
 			ring_one(group, to, bells);
 	}
 	return 0;
@@ -91,15 +92,17 @@ static int check_hold(struct endpoint *ep, struct waiter *waiter)
 
 static int check_wait(struct endpoint *ep, struct waiter *waiter)
 {
-	if (take_bells(ep, container_of(waiter, struct bell_waiter, waiter)->hold))
+	const struct bell_waiter *wait = container_of(waiter, struct bell_waiter, waiter);
+
+	if (take_bells(ep, wait->hold))
 		return 0;
-	return rankset_empty(&ep->unwaited) ? -EINPROGRESS : -ECONNRESET;
+	return group_has_death(wait->group, REPORT_WAIT) ? -ECONNRESET : -EINPROGRESS;
 }
 
-static int await(struct endpoint *ep, typeof(check_hold) check, struct hold *hold,
+static int await(struct endpoint *ep, struct shmbell_group *group, struct hold *hold,
 		 int64_t timeout_ns)
 {
-	struct bell_waiter wait = { { .check = check }, hold };
+	struct bell_waiter wait = { { .check = group ? check_wait : check_hold }, hold, group };
 
 	activity_about(&wait.waiter.subject, ACTIVITY_BELLS, peer_rank(hold->from), hold->bells);
 	return endpoint_wait(ep, &wait.waiter, timeout_ns);
@@ -107,20 +110,17 @@ static int await(struct endpoint *ep, typeof(check_hold) check, struct hold *hol
 
 int hold_wait(struct endpoint *ep, struct hold *hold, int64_t timeout_ns)
 {
-	return await(ep, check_hold, hold, timeout_ns);
+	return await(ep, NULL, hold, timeout_ns);
 }
 
-static int wait_for_bells(struct endpoint *ep, struct hold *hold, int64_t timeout_ns)
+static int wait_for_bells(struct shmbell_group *group, struct hold *hold, int64_t timeout_ns)
 {
-	int ret = await(ep, check_wait, hold, timeout_ns), rank;
+	int ret = await(group->ep, group, hold, timeout_ns);
 
-	if (ret != -ECONNRESET)
-		return ret ? endpoint_wait_failed(ep, "wait", ret, timeout_ns, "a bell") : 0;
-	rank = rankset_next(&ep->unwaited, 0);
-	rankset_remove(&ep->unwaited, rank);
-	return msg_peer_failed(
-		ep, "wait", ret,
-		peer_make(rank, word_generation(holder_last_death(&ep->peers[rank].holder))));
+	if (ret == -ECONNRESET)
+		return msg_peer_failed(group->ep, "wait", ret,
+				       group_take_death(group, REPORT_WAIT));
+	return ret ? endpoint_wait_failed(group->ep, "wait", ret, timeout_ns, "a bell") : 0;
 }
 
 int shmbell_wait(struct shmbell_group *group, uint32_t bells, uint32_t *rung, int64_t timeout_ns)
@@ -128,7 +128,7 @@ int shmbell_wait(struct shmbell_group *group, uint32_t bells, uint32_t *rung, in
 	int ret = check_call(group, "wait", SHMBELL_FEATURE_BELLS, timeout_ns);
 	struct hold hold = { .from = SHMBELL_ANY_RANK, .bells = bells };
 
-	ret = ret ?: locked(group, wait_for_bells(group->ep, &hold, timeout_ns));
+	ret = ret ?: locked(group, wait_for_bells(group, &hold, timeout_ns));
 	if (rung)
 		*rung = hold.rung;
 	return ret;
@@ -164,7 +164,7 @@ static int bind_in(struct shmbell_group *group, int fd, shmbell_peer to, uint32_
 		return binding_refused(group->ep->address, fd, ret);
 	for (int rank = 0; bells && rank < group->ep->ranks; rank++)
 		if (to == SHMBELL_ALL_RANKS || rank == peer_rank(to))
-			rankset_add(&group->rung, rank);
+			rankset_add(&engine_of(group->ep)->rung, rank);
 	return 0;
 }
 

@@ -3,6 +3,12 @@
 
 #include <inttypes.h>
 
+int refuse_team(const struct shmbell_group *group, const char *call)
+{
+	return fail(EOPNOTSUPP, "%s on %s: a team cannot do that; use the group that joined", call,
+		    group->ep->address);
+}
+
 int refuse_call(const struct shmbell_group *group, const char *call, uint64_t feature,
 		int64_t timeout_ns)
 {
@@ -15,6 +21,8 @@ int refuse_call(const struct shmbell_group *group, const char *call, uint64_t fe
 	if ((group->ep->features & feature) != feature)
 		return fail(EOPNOTSUPP, "%s on %s: the backend cannot do that", call,
 			    group->ep->address);
+	if ((group->features & feature) != feature)
+		return refuse_team(group, call);
 	if (timeout_ns < 0)
 		return refuse(group, call, "the timeout is negative; use SHMBELL_FOREVER");
 	return endpoint_wait_failed(group->ep, call, -ECANCELED, timeout_ns, NULL);
@@ -22,6 +30,11 @@ int refuse_call(const struct shmbell_group *group, const char *call, uint64_t fe
 
 void refuse_peer(const struct shmbell_group *group, const char *call, shmbell_peer peer)
 {
-	error_set("%s on %s: there is no rank %" PRId64 " among %d ranks", call, group->ep->address,
-		  peer_exact(peer) ? peer_rank(peer) : peer, group->context.ranks);
+	if (peer_valid(peer, group->context.ranks))
+		error_set("%s on %s: that generation of rank %d is no member of the team", call,
+			  group->ep->address, peer_rank(peer));
+	else
+		error_set("%s on %s: there is no rank %" PRId64 " among %d ranks", call,
+			  group->ep->address, peer_exact(peer) ? peer_rank(peer) : peer,
+			  group->context.ranks);
 }

@@ -8,6 +8,7 @@
 
 int refuse_call(const struct shmbell_group *group, const char *call, uint64_t feature,
 		int64_t timeout_ns);
+int refuse_team(const struct shmbell_group *group, const char *call);
 void refuse_peer(const struct shmbell_group *group, const char *call, shmbell_peer peer);
 
 /* Give -EINVAL. */
@@ -20,7 +21,7 @@ static ALWAYS_INLINE bool call_allowed(const struct shmbell_group *group, uint64
 				       int64_t timeout_ns)
 {
 	return likely(group && !fork_mark_inherited(&group->ep->mark) &&
-		      (group->ep->features & feature) == feature && timeout_ns >= 0 &&
+		      (group->features & feature) == feature && timeout_ns >= 0 &&
 		      (!load_once(&group->ep->interrupted) || !timeout_ns));
 }
 
@@ -36,14 +37,28 @@ static ALWAYS_INLINE int check_call(const struct shmbell_group *group, const cha
 	return ret < 0 ? ret : -EINVAL;
 }
 
+/* Whether @peer names a generation that is not its team's. */
+static ALWAYS_INLINE bool is_stranger(const struct context *context, shmbell_peer peer)
+{
+	return unlikely(peer_exact(peer) && context->id) &&
+	       peer_generation(peer) != context->generation[peer_rank(peer)];
+}
+
 /* @wildcard is the constant that the call takes in place of a peer, or 0. */
 static ALWAYS_INLINE int check_peer(const struct shmbell_group *group, const char *call,
 				    shmbell_peer peer, shmbell_peer wildcard)
 {
-	if (likely(peer_valid(peer, group->context.ranks) || peer == wildcard))
+	if (likely(peer_valid(peer, group->context.ranks) ? !is_stranger(&group->context, peer) :
+							    peer == wildcard))
 		return 0;
 	refuse_peer(group, call, peer);
 	return -EINVAL;
+}
+
+/* For the calls that have no feature by which a team could refuse them. */
+static inline int check_joined(const struct shmbell_group *group, const char *call)
+{
+	return group->context.team ? refuse_team(group, call) : 0;
 }
 
 static ALWAYS_INLINE int check_buffer(const struct shmbell_group *group, const char *call,

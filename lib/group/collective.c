@@ -1,84 +1,95 @@
 // SPDX-License-Identifier: MIT
-/* The collective calls. */
-#include <shmbell/collective.h>
+/* What all collective calls share; barrier and regroup. */
+#include "group/collective.h"
 
-#include "group/check.h"
-#include "coll/coll.h"
-#include "coll/reduce.h"
+#include "group/owned.h"
 
-static ALWAYS_INLINE int check(const struct shmbell_group *group, const struct collective *call,
-			       int64_t timeout_ns)
+int set_parts(const struct shmbell_group *group, const struct collective *call, struct blocks *side,
+	      const struct parts *parts, size_t unit)
 {
-	return check_call(group, call->algorithm->name, SHMBELL_FEATURE_COLLECTIVES, timeout_ns);
+	const char *name = call->algorithm->name;
+	bool overflows;
+	size_t end = 0;
+
+	*side = parts->blocks;
+	if (parts->uneven && !side->counts)
+		return refuse(group, name, "the array of sizes is NULL");
+	overflows = __builtin_mul_overflow(side->bytes, unit, &side->bytes);
+	if (!parts->uneven) {
+		side->stride = side->bytes;
+		overflows |= __builtin_mul_overflow(side->bytes, group->context.ranks, &end);
+	}
+	for (int rank = 0; parts->uneven && rank < group->context.ranks; rank++) {
+		size_t bytes;
+
+		overflows |= __builtin_mul_overflow(side->counts[rank], unit, &bytes);
+		if (bytes)
+			overflows |= __builtin_add_overflow(
+				side->offsets ? side->offsets[rank] : end, bytes, &bytes);
+		end = max_u64(end, bytes);
+	}
+	if (overflows || end > PTRDIFF_MAX)
+		return refuse(group, name, "no buffer can hold all ranks' bytes");
+	return check_buffer(group, name, side->data, end);
 }
 
-static ALWAYS_INLINE int run(struct shmbell_group *group, const struct collective *call,
-			     int64_t timeout_ns)
+int collective_start(struct shmbell_group *group, const struct collective *call,
+		     struct shmbell_request **request)
 {
-	return locked(group, coll_run(group->coll, call, timeout_ns));
+	size_t array = call->uneven ? (size_t)group->context.ranks * sizeof(size_t) : 0;
+	int ret = check_handle(group, call->algorithm->name, request);
+	struct coll_request *queued;
+	struct owned_request *owned;
+	const size_t **arrays[4];
+
+	ret = ret   ?:
+		      owned_allocate(group, call->algorithm->name,
+				     sizeof(*queued) + ARRAY_SIZE(arrays) * array, &owned);
+	if (ret)
+		return ret;
+	queued = (void *)owned->room;
+	queued->request = &owned->request;
+	queued->call = *call;
+	arrays[0] = &queued->call.in.counts;
+	arrays[1] = &queued->call.in.offsets;
+	arrays[2] = &queued->call.out.counts;
+	arrays[3] = &queued->call.out.offsets;
+	for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
+		if (*arrays[i])
+			*arrays[i] = memcpy((char *)(queued + 1) + i * array, *arrays[i], array);
+	owned->request.kind = REQUEST_COLLECTIVE;
+	owned->request.collective = queued;
+	return owned_start(group, owned, request);
 }
+
+static const struct collective barrier = { &barrier_algorithm, .giver = EVERYBODY,
+					   .taker = EVERYBODY };
 
 int shmbell_barrier(struct shmbell_group *group, int64_t timeout_ns)
 {
-	static const struct collective call = { .algorithm = &barrier_algorithm };
+	int ret = check_call(group, "barrier", SHMBELL_FEATURE_COLLECTIVES, timeout_ns);
+	struct timeout timeout = { .ns = timeout_ns };
 
-	return check(group, &call, timeout_ns) ?: run(group, &call, timeout_ns);
+	return ret ?: locked(group, coll_barrier(group->coll, &barrier, &timeout));
+}
+
+int shmbell_ibarrier(struct shmbell_group *group, struct shmbell_request **request)
+{
+	return check_call(group, "barrier", SHMBELL_FEATURE_COLLECTIVES, 0) ?:
+		       collective_start(group, &barrier, request);
+}
+
+static int regroup(struct shmbell_group *group, int64_t timeout_ns)
+{
+	static const struct collective call = { &regroup_algorithm, .giver = EVERYBODY,
+						.taker = EVERYBODY };
+
+	forming_end(group->ep, &group->split);
+	return coll_run(group->coll, &call, &(struct timeout){ .ns = timeout_ns });
 }
 
 int shmbell_regroup(struct shmbell_group *group, int64_t timeout_ns)
 {
-	static const struct collective call = { .algorithm = &regroup_algorithm };
-
-	return check(group, &call, timeout_ns) ?: run(group, &call, timeout_ns);
-}
-
-int shmbell_allgather(struct shmbell_group *group, const void *mine, size_t bytes, void *all,
-		      int64_t timeout_ns)
-{
-	const struct collective call = { &allgather_algorithm, 0, mine, all, bytes };
-	int ret = check(group, &call, timeout_ns);
-
-	ret = ret ?: check_buffer(group, "allgather", mine, bytes);
-	ret = ret ?: check_buffer(group, "allgather", all, bytes);
-	if (!ret && bytes > PTRDIFF_MAX / (size_t)group->context.ranks)
-		ret = refuse(group, "allgather", "no buffer can hold all ranks' bytes");
-	return ret ?: run(group, &call, timeout_ns);
-}
-
-int shmbell_broadcast(struct shmbell_group *group, int root, void *data, size_t bytes,
-		      int64_t timeout_ns)
-{
-	struct collective call = { &broadcast_algorithm, (uint32_t)root, NULL, data, bytes };
-	int ret = check(group, &call, timeout_ns);
-
-	ret = ret ?: check_peer(group, "broadcast", root, 0);
-	ret = ret ?: check_buffer(group, "broadcast", data, bytes);
-	if (ret)
-		return ret;
-	if (root == group->context.rank)
-		call.in = data;
-	return run(group, &call, timeout_ns);
-}
-
-int shmbell_allreduce(struct shmbell_group *group, const void *mine, size_t count, int type,
-		      int operation, void *result, int64_t timeout_ns)
-{
-	struct collective call = { .algorithm = &allreduce_algorithm, .in = mine, .out = result };
-	int ret = check(group, &call, timeout_ns);
-
-	ret = ret ?: check_buffer(group, "allreduce", mine, count);
-	ret = ret ?: check_buffer(group, "allreduce", result, count);
-	if (ret)
-		return ret;
-	if (!reduce_type_bytes(type))
-		return fail(EINVAL, "allreduce on %s: there is no type %d", group->ep->address,
-			    type);
-	if (operation < SHMBELL_SUM || operation > SHMBELL_MAX)
-		return fail(EINVAL, "allreduce on %s: there is no operation %d", group->ep->address,
-			    operation);
-	if (count > PTRDIFF_MAX / reduce_type_bytes(type))
-		return refuse(group, "allreduce", "no buffer can hold that many elements");
-	call.bytes = count * reduce_type_bytes(type);
-	call.detail = (uint32_t)(type << REDUCE_TYPE_SHIFT | operation);
-	return run(group, &call, timeout_ns);
+	return check_call(group, "regroup", SHMBELL_FEATURE_COLLECTIVES, timeout_ns) ?:
+		       locked(group, regroup(group, timeout_ns));
 }

@@ -53,7 +53,7 @@ int shmbell_request_wait(struct shmbell_group *group, struct shmbell_request **r
 			 struct shmbell_status *status, int64_t timeout_ns)
 {
 	const char *call = "waiting for a request";
-	int ret = check_call(group, call, SHMBELL_FEATURE_MESSAGES, timeout_ns);
+	int ret = check_call(group, call, 0, timeout_ns);
 
 	ret = ret ?: check_handle(group, call, request ? *request : NULL);
 	return ret ?: locked(group, wait_one(group, request, status, timeout_ns));
@@ -97,7 +97,7 @@ int shmbell_request_test_some(struct shmbell_group *group, struct shmbell_reques
 			      size_t count, struct shmbell_completion *completions, size_t capacity)
 {
 	const char *call = "testing requests";
-	int ret = check_call(group, call, SHMBELL_FEATURE_MESSAGES, 0);
+	int ret = check_call(group, call, 0, 0);
 
 	ret = ret ?: check_buffer(group, call, requests, count);
 	ret = ret ?: check_buffer(group, call, completions, capacity);
@@ -156,7 +156,7 @@ int shmbell_request_wait_any(struct shmbell_group *group, struct shmbell_request
 			     size_t count, struct shmbell_completion *completion,
 			     int64_t timeout_ns)
 {
-	int ret = check_call(group, WAITING, SHMBELL_FEATURE_MESSAGES, timeout_ns);
+	int ret = check_call(group, WAITING, 0, timeout_ns);
 
 	ret = ret ?: check_buffer(group, WAITING, requests, count);
 	ret = ret ?: check_buffer(group, WAITING, completion, 1);
@@ -182,7 +182,7 @@ int shmbell_request_wait_all(struct shmbell_group *group, struct shmbell_request
 			     size_t count, struct shmbell_completion *completions,
 			     int64_t timeout_ns)
 {
-	int ret = check_call(group, WAITING, SHMBELL_FEATURE_MESSAGES, timeout_ns);
+	int ret = check_call(group, WAITING, 0, timeout_ns);
 
 	ret = ret ?: check_buffer(group, WAITING, requests, count);
 	return ret ?: locked(group, wait_all(group, requests, count, completions, timeout_ns));
@@ -192,6 +192,9 @@ static int cancel(struct endpoint *ep, struct shmbell_request *request)
 {
 	if (request_done(request))
 		return fail(EALREADY, "cancel on %s: the request is complete", ep->address);
+	if (request->kind == REQUEST_COLLECTIVE)
+		return fail(EOPNOTSUPP, "cancel on %s: only a regroup can cancel a collective",
+			    ep->address);
 	if (request_cancel(ep, request))
 		return fail(ENOMEM, "cancel on %s: there is no memory to keep the message of %s",
 			    ep->address, text_bytes(request->status.bytes).s);
@@ -200,7 +203,7 @@ static int cancel(struct endpoint *ep, struct shmbell_request *request)
 
 int shmbell_request_cancel(struct shmbell_group *group, struct shmbell_request *request)
 {
-	int ret = check_call(group, "cancel", SHMBELL_FEATURE_MESSAGES, 0);
+	int ret = check_call(group, "cancel", 0, 0);
 
 	ret = ret ?: check_handle(group, "cancel", request);
 	return ret ?: locked(group, cancel(group->ep, request));

@@ -4,29 +4,60 @@
 
 #include "group/owned.h"
 
+#define NOT_IN_TEAMS (SHMBELL_FEATURE_LOANS | SHMBELL_FEATURE_EVENTFD)
+
 _Static_assert(SHMBELL_PEER_HELD == SHMBELL_HOLDER_HELD &&
 		       SHMBELL_PEER_LEFT == SHMBELL_HOLDER_LEFT &&
 		       SHMBELL_PEER_DIED == SHMBELL_HOLDER_DIED,
 	       "a peer's state is its holder's");
 
-struct shmbell_group *group_create(struct endpoint *ep, uint8_t id, const uint8_t *map, int ranks)
+struct shmbell_group *group_create(const struct context *context)
 {
 	struct shmbell_group *group = calloc(1, sizeof(*group));
+	struct endpoint *ep = context->ep;
 
 	if (!group)
 		return NULL;
 	group->ep = ep;
-	group->context = (struct context){ .ep = ep, .ranks = ranks, .id = id };
-	memcpy(group->context.map, map, (size_t)ranks);
-	group->context.rank = context_rank(&group->context, ep->rank);
+	group->features = ep->features & ~(context->team ? NOT_IN_TEAMS : 0);
+	group->context = *context;
+	group->context.rank = context_rank(context, ep->rank);
+	for (int rank = 0; rank < context->ranks; rank++)
+		group->context.epoch.roster += context->generation[rank];
 	list_init(&group->requests);
 	group->coll = coll_create(&group->context);
 	if (!group->coll) {
 		free(group);
 		return NULL;
 	}
-	ep->msg->contexts = (unsigned int)max_u64(ep->msg->contexts, id + 1U);
+	list_add_tail(&group->node, &engine_of(ep)->groups);
 	return group;
+}
+
+void group_close(struct shmbell_group *group)
+{
+	struct msg *msg = group->ep->msg;
+	struct owned_request *owned;
+
+	forming_end(group->ep, &group->split);
+	forming_end(group->ep, &group->shrink);
+	coll_cancel(group->coll);
+	/* Backwards, so that no send begins because an earlier one has made way. */
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that list_del() changes the head */
+	while ((owned = list_last(&group->requests, struct owned_request, node))) {
+		if (!request_done(&owned->request) && owned->request.kind == REQUEST_SEND)
+			send_cancel(msg, &owned->request);
+		else if (!request_done(&owned->request))
+			match_abandon(&msg->match, &owned->request);
+		list_del(&owned->node);
+		free(owned);
+	}
+	if (!group->context.team) {
+		msg->match.first_closed = true;
+		match_drop_context(&msg->match, 0);
+	}
+	team_close(msg, group->context.team);
+	group_destroy(group);
 }
 
 void group_destroy(struct shmbell_group *group)
@@ -38,7 +69,37 @@ void group_destroy(struct shmbell_group *group)
 	list_for_each_entry_safe(owned, next, &group->requests, node)
 		free(owned);
 	coll_destroy(group->coll);
+	list_del(&group->node);
+	free(group->split);
+	free(group->shrink);
 	free(group);
+}
+
+static struct rankset *unreported(struct endpoint *ep, enum team_report report)
+{
+	return report == REPORT_WAIT ? &ep->unwaited : &ep->unwaited_until;
+}
+
+bool group_has_death(const struct shmbell_group *group, enum team_report report)
+{
+	if (group->context.team)
+		return team_next_death(group->context.team, report, 0) >= 0;
+	return !rankset_empty(unreported(group->ep, report));
+}
+
+shmbell_peer group_take_death(struct shmbell_group *group, enum team_report report)
+{
+	struct team *team = group->context.team;
+	struct endpoint *ep = group->ep;
+	int rank;
+
+	if (team) {
+		rank = team_next_death(team, report, 0);
+		rankset_add(&team->reported[report], rank);
+		return peer_make(rank, team->member[rank].generation);
+	}
+	rank = rankset_pop_from(unreported(ep, report), 0);
+	return peer_make(rank, word_generation(holder_last_death(&ep->peers[rank].holder)));
 }
 
 int shmbell_rank(const struct shmbell_group *group)
@@ -88,7 +149,7 @@ int shmbell_features(const struct shmbell_group *group, uint64_t *features)
 	int ret = check_call(group, "features", 0, 0);
 
 	if (!ret && features)
-		*features = group->ep->features;
+		*features = group->features;
 	return ret;
 }
 
@@ -99,6 +160,9 @@ static int describe_peer(struct shmbell_group *group, shmbell_peer peer,
 	const struct holder *holder;
 
 	endpoint_refresh(group->ep);
+	/* That a member has left a team comes as a packet. */
+	if (group->context.team)
+		progress_call(group->ep);
 	*info = (struct shmbell_peer_info){ .peer = peer, .rank = peer_rank(peer) };
 	peer = group_to_endpoint(group, peer);
 	remote = &group->ep->peers[peer_rank(peer)];
@@ -112,6 +176,8 @@ static int describe_peer(struct shmbell_group *group, shmbell_peer peer,
 		info->pid = remote->transport->ops->pid(remote->transport, peer);
 		if (info->state != SHMBELL_PEER_HELD)
 			ends_tell(&group->ep->msg->match.ends, peer);
+		if (team_left(group->context.team, peer_rank(peer)))
+			info->state = SHMBELL_PEER_LEFT;
 	}
 	return 0;
 }

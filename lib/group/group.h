@@ -7,28 +7,63 @@
 #include "msg/msg.h"
 #include "progress/progress.h"
 
+/* What one join makes. It lasts until its last group is left. */
+struct engine {
+	struct endpoint ep;
+	struct progress progress;
+	struct msg msg;
+
+	/* The endpoint's lock guards the rest. */
+	struct list groups;
+	unsigned int users; /* groups that the program holds */
+	int64_t leave_timeout_ns; /* how long the leave waits for the first holders of @rung */
+	struct rankset rung; /* ranks that the caller has rung, or bound an eventfd to */
+};
+
 struct shmbell_group {
 	struct endpoint *ep;
+	uint64_t features;
 	struct context context;
 	struct attachment *attachment; /* to a loop; not under the lock */
 
 	/* The endpoint's lock guards the rest. */
+	struct list node; /* in the engine's groups */
 	struct coll *coll;
 	struct list requests; /* those that the caller has yet to collect */
-	int64_t leave_timeout_ns; /* how long a leave waits for the first holders of @rung */
-	struct rankset
-		rung; /* the endpoint's ranks that the caller has rung, or bound an eventfd to */
+	struct forming *split, *shrink; /* the calls that are unfinished, or NULL */
 };
 
-/* The group with context @id of the @ranks ranks at @map, ours among them. NULL without memory. */
-struct shmbell_group *group_create(struct endpoint *ep, uint8_t id, const uint8_t *map, int ranks);
+static inline struct engine *engine_of(struct endpoint *ep)
+{
+	return container_of(ep, struct engine, ep);
+}
+
+/* Copies @context, and fills in its rank and epoch. NULL without memory. */
+struct shmbell_group *group_create(const struct context *context);
+/* Take a group out of an endpoint that goes on, and free it. */
+void group_close(struct shmbell_group *group);
 /* No request may be pending, unless the endpoint has closed. NULL is fine. */
 void group_destroy(struct shmbell_group *group);
+
+/* team.c. Give up the team that is being made at *@place, if no thread is in that call. */
+void forming_end(struct endpoint *ep, struct forming **place);
+
+/* Whether there is a death that the wait @report has yet to give; and taking it, by the endpoint's name. */
+bool group_has_death(const struct shmbell_group *group, enum team_report report);
+shmbell_peer group_take_death(struct shmbell_group *group, enum team_report report);
 
 static ALWAYS_INLINE shmbell_peer group_to_endpoint(const struct shmbell_group *group,
 						    shmbell_peer peer)
 {
 	return context_to_endpoint(&group->context, peer);
+}
+
+/* As endpoint_resolve(), for the endpoint's name of a member. To have left a team is an end in it. */
+static inline int group_resolve(const struct shmbell_group *group, shmbell_peer *peer)
+{
+	if (team_left(group->context.team, peer_rank(*peer)))
+		return -EPIPE;
+	return endpoint_resolve(group->ep, peer);
 }
 
 static inline shmbell_peer group_from_endpoint(const struct shmbell_group *group, shmbell_peer peer)

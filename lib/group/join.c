@@ -20,14 +20,10 @@
 #define FIRST_PAUSE MILLISECOND
 #define LONGEST_PAUSE (50 * MILLISECOND)
 
-struct engine {
-	struct endpoint ep;
-	struct progress progress;
-	struct msg msg;
-};
-
-static void destroy(struct endpoint *ep, struct shmbell_group *group)
+static void destroy(struct endpoint *ep)
 {
+	struct shmbell_group *group, *following;
+
 	background_stop(ep->progress);
 	for (struct transport *t = ep->transport, *next; t; t = next) {
 		next = t->next;
@@ -35,23 +31,26 @@ static void destroy(struct endpoint *ep, struct shmbell_group *group)
 	}
 	loans_destroy(ep);
 	msg_destroy(ep->msg);
-	group_destroy(group);
+	list_for_each_entry_safe(group, following, &engine_of(ep)->groups, node)
+		group_destroy(group);
 	pthread_mutex_destroy(&ep->lock);
-	free(container_of(ep, struct engine, ep));
+	free(engine_of(ep));
 }
 
 static int start(struct endpoint *ep, int64_t deadline, struct shmbell_group **group)
 {
-	uint8_t all[MAX_RANKS];
+	struct context context = { .ep = ep, .ranks = ep->ranks };
 	int ret;
 
 	*ep->activity = (struct activity){ 0 };
 	/* Pairs with the acquire of an observer, who ignores the rest until then. */
 	store_release(&ep->activity->holder, endpoint_holder(ep, ep->rank));
 	msg_begin(ep->msg);
-	for (int rank = 0; rank < ep->ranks; rank++)
-		all[rank] = (uint8_t)rank;
-	*group = group_create(ep, 0, all, ep->ranks);
+	for (int rank = 0; rank < ep->ranks; rank++) {
+		context.map[rank] = (uint8_t)rank;
+		context.generation[rank] = 1;
+	}
+	*group = group_create(&context);
 	if (!*group)
 		return fail(ENOMEM, "out of memory");
 	endpoint_lock(ep);
@@ -76,13 +75,15 @@ static int join_once(const struct address *address, struct join_request *request
 	if (!engine)
 		return fail(ENOMEM, "out of memory");
 	memset(engine, 0, sizeof(*engine));
+	list_init(&engine->groups);
+	engine->users = 1;
 	ret = endpoint_init(&engine->ep, address->text, request->config);
 	progress_init(&engine->progress, &engine->ep, request->config->flags);
 	msg_init(&engine->msg, &engine->ep);
 	ret = ret ?: address->join(&engine->ep, request);
 	ret = ret ?: start(&engine->ep, request->deadline, &group);
 	if (ret)
-		destroy(&engine->ep, group);
+		destroy(&engine->ep);
 	else
 		*result = group;
 	return ret;
@@ -99,18 +100,23 @@ static int join(const struct address *address, struct shmbell_config config, uin
 		.job = job,
 		.deadline = clock_deadline(clock_now(), timeout_ns),
 	};
+	char reason[SENTENCE_BYTES] = "";
 	int ret;
 
 	while ((ret = join_once(address, &request, group)) && request.may_pass &&
 	       (config.flags & SHMBELL_WAIT)) {
+		snprintf(reason, sizeof(reason), "%s", shmbell_last_error());
 		fd_await(-1, 0, (int64_t)min_u64(clock_now() + pause_ns, request.deadline));
 		pause_ns = (int64_t)min_u64(2 * pause_ns, LONGEST_PAUSE);
 		config.timeout_ns = request.deadline - clock_now();
 		if (config.timeout_ns <= 0) {
-			error_prefix("timed out after %s: ", text_time(timeout_ns).s);
-			return -ETIMEDOUT;
+			ret = -ETIMEDOUT;
+			break;
 		}
 	}
+	/* The last try may have had too little time to find out what the join was waiting for. */
+	if (ret == -ETIMEDOUT && reason[0])
+		return fail(ETIMEDOUT, "timed out after %s: %s", text_time(timeout_ns).s, reason);
 	return ret;
 }
 
@@ -159,7 +165,7 @@ int shmbell_join(const char *text, const struct shmbell_config *given, struct sh
 		error_prefix("join of %s: ", address.text);
 		return ret;
 	}
-	(*group)->leave_timeout_ns = job.placed ? config.timeout_ns : 0;
+	engine_of((*group)->ep)->leave_timeout_ns = job.placed ? config.timeout_ns : 0;
 	launcher_tell_joined(address.text, (*group)->ep->rank);
 	counters_add((*group)->ep);
 	log_at(SHMBELL_LOG_INFO, "%s: joined as rank %d of %d", address.text, (*group)->ep->rank,
@@ -170,9 +176,10 @@ int shmbell_join(const char *text, const struct shmbell_config *given, struct sh
 /* A ring for a first holder would go with us, and the memory too if we are its last holder. */
 static int await_rung_ranks(struct shmbell_group *group)
 {
-	int64_t deadline = clock_deadline(clock_now(), group->leave_timeout_ns);
+	struct engine *engine = engine_of(group->ep);
+	int64_t deadline = clock_deadline(clock_now(), engine->leave_timeout_ns);
 
-	for_each_rank(rank, &group->rung) {
+	for_each_rank(rank, &engine->rung) {
 		struct hold hold = { .from = rank, .until_joined = true };
 		int64_t left;
 
@@ -183,6 +190,29 @@ static int await_rung_ranks(struct shmbell_group *group)
 	return 0;
 }
 
+/* From here on nothing touches the buffers of its requests, or of any group's messages. */
+static void stop_requests(struct shmbell_group *group)
+{
+	coll_cancel(group->coll);
+	list_del(&group->ep->msg->handler.node);
+}
+
+/* Whether it is the last, which goes with the endpoint. So does any group of one that is lost. */
+static bool leave_group(struct shmbell_group *group)
+{
+	struct endpoint *ep = group->ep;
+	bool last;
+
+	endpoint_lock(ep);
+	last = !--engine_of(ep)->users;
+	if (!last && check_lost(ep))
+		stop_requests(group);
+	else if (!last)
+		group_close(group);
+	endpoint_unlock(ep);
+	return last;
+}
+
 void shmbell_leave(struct shmbell_group *group)
 {
 	struct endpoint *ep = group ? group->ep : NULL;
@@ -191,16 +221,17 @@ void shmbell_leave(struct shmbell_group *group)
 	if (!ep || fork_mark_inherited(&ep->mark))
 		return;
 	attachment_end(group);
-	if (group->leave_timeout_ns)
+	if (!leave_group(group))
+		return;
+	if (engine_of(ep)->leave_timeout_ns)
 		locked(group, await_rung_ranks(group));
 	log_at(SHMBELL_LOG_INFO, "%s: left as rank %d", ep->address, ep->rank);
 	counters_remove(ep);
 	endpoint_lock(ep);
-	/* Requests go with the group, so their buffers are not touched while it waits. */
-	list_del(&ep->msg->handler.node);
+	stop_requests(group);
 	for (struct transport *t = ep->transport; t; t = t->next)
 		if (t->ops->leave)
 			t->ops->leave(t);
 	endpoint_unlock(ep);
-	destroy(ep, group);
+	destroy(ep);
 }

@@ -8,8 +8,16 @@
 struct poller {
 	struct waiter waiter;
 	struct shmbell_request probe; /* never posted */
+	struct shmbell_group *group;
 	uint32_t wanted, bells;
 };
+
+static bool has_death(struct match *match, const struct shmbell_request *probe)
+{
+	if (probe->context)
+		return match_team_death(match, probe) >= 0;
+	return !list_empty(&match->ends.deaths) || !rankset_empty(&match->newly_broken);
+}
 
 static int check_ready(struct endpoint *ep, struct waiter *waiter)
 {
@@ -17,12 +25,11 @@ static int check_ready(struct endpoint *ep, struct waiter *waiter)
 	struct match *match = &ep->msg->match;
 	uint32_t ready = 0;
 
-	if (match_find(match, &poller->probe) || !list_empty(&match->ends.deaths) ||
-	    !rankset_empty(&match->newly_broken))
+	if (match_find(match, &poller->probe) || has_death(match, &poller->probe))
 		ready |= SHMBELL_READY_MESSAGE;
 	if ((poller->wanted & SHMBELL_READY_FRAME) && take_ready(ep))
 		ready |= SHMBELL_READY_FRAME;
-	if ((ep->bells & poller->bells) || !rankset_empty(&ep->unwaited))
+	if ((ep->bells & poller->bells) || group_has_death(poller->group, REPORT_WAIT))
 		ready |= SHMBELL_READY_BELL;
 	return (int)(ready & poller->wanted) ?: -EINPROGRESS;
 }
@@ -30,7 +37,9 @@ static int check_ready(struct endpoint *ep, struct waiter *waiter)
 static int await_ready(struct shmbell_group *group, uint32_t wanted, uint32_t bells,
 		       int64_t timeout_ns)
 {
-	struct poller poller = { .waiter.check = check_ready, .wanted = wanted, .bells = bells };
+	struct poller poller = {
+		.waiter.check = check_ready, .group = group, .wanted = wanted, .bells = bells
+	};
 	struct activity_subject *subject = &poller.waiter.subject;
 	int ret;
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Starting requests; probes and claims. */
-#include <stdlib.h>
 #include <string.h>
 
 #include <shmbell/request.h>
@@ -34,41 +33,6 @@ int shmbell_sendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 	return locked(group, group_run(group, &request, NULL, timeout_ns));
 }
 
-static int allocate(const struct shmbell_group *group, const char *call, size_t pieces,
-		    struct owned_request **owned)
-{
-	*owned = malloc(sizeof(**owned) + pieces * sizeof(struct iovec));
-	return *owned ? 0 : fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
-}
-
-/* Takes @owned. Unlike locked(), it keeps its result: a later loss is the request's to report. */
-static int start(struct shmbell_group *group, struct owned_request *owned,
-		 struct shmbell_request **request)
-{
-	bool claimed = owned->request.kind == REQUEST_RECV && owned->request.message;
-	struct endpoint *ep = group->ep;
-	int ret;
-
-	endpoint_lock(ep);
-	ret = check_lost(ep) ?: background_prepare(ep->progress);
-	if (!ret) {
-		request_start(ep, &owned->request);
-		endpoint_stir(ep);
-		if (claimed && owned->request.result == -EMSGSIZE)
-			ret = request_report(ep, &owned->request, NULL);
-		else if (owned->request.pending)
-			owned->request.background = background_add_request(ep->progress);
-	}
-	if (ret) {
-		free(owned);
-	} else {
-		list_add_tail(&owned->node, &group->requests);
-		*request = &owned->request;
-	}
-	endpoint_unlock(ep);
-	return ret;
-}
-
 int shmbell_isendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 		   const struct iovec *iov, size_t count, struct shmbell_request **request)
 {
@@ -77,13 +41,14 @@ int shmbell_isendv(struct shmbell_group *group, shmbell_peer to, uint64_t tag,
 	size_t bytes;
 
 	ret = ret ?: check_iov(group, iov, count, &bytes);
-	ret = ret ?: allocate(group, "send", count, &owned);
+	ret = ret ?: owned_allocate(group, "send", count * sizeof(*iov), &owned);
 	if (ret)
 		return ret;
 	if (count)
-		memcpy(owned->iov, iov, count * sizeof(*iov));
-	request_init_send(&owned->request, &group->context, to, tag, owned->iov, bytes);
-	return start(group, owned, request);
+		memcpy(owned->room, iov, count * sizeof(*iov));
+	request_init_send(&owned->request, &group->context, to, tag, (const void *)owned->room,
+			  bytes);
+	return owned_start(group, owned, request);
 }
 
 int shmbell_isend(struct shmbell_group *group, shmbell_peer to, uint64_t tag, const void *data,
@@ -102,12 +67,12 @@ int shmbell_irecv(struct shmbell_group *group, shmbell_peer from, uint64_t tag, 
 
 	ret = ret ?: check_buffer(group, "receive", data, capacity);
 	ret = ret ?: check_handle(group, "receive", request);
-	ret = ret ?: allocate(group, "receive", 0, &owned);
+	ret = ret ?: owned_allocate(group, "receive", 0, &owned);
 	if (ret)
 		return ret;
 	request_init_recv(&owned->request, REQUEST_RECV, &group->context, from, tag, mask, data,
 			  capacity);
-	return start(group, owned, request);
+	return owned_start(group, owned, request);
 }
 
 int shmbell_probe(struct shmbell_group *group, shmbell_peer from, uint64_t tag, uint64_t mask,
@@ -188,11 +153,11 @@ int shmbell_irecv_claimed(struct shmbell_group *group, struct shmbell_message **
 	struct owned_request *owned;
 
 	ret = ret ?: check_handle(group, "receive", request);
-	ret = ret ?: allocate(group, "receive", 0, &owned);
+	ret = ret ?: owned_allocate(group, "receive", 0, &owned);
 	if (ret)
 		return ret;
 	init_claimed(group, &owned->request, *message, data, capacity);
-	ret = start(group, owned, request);
+	ret = owned_start(group, owned, request);
 	if (!ret)
 		*message = NULL;
 	return ret;

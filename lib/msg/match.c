@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "msg/match.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "progress/progress.h"
@@ -30,6 +31,8 @@ void match_destroy(struct match *match)
 	posted_destroy(&match->posted);
 	ends_destroy(&match->ends);
 	keyed_reset(&match->ids);
+	for (size_t id = 0; id < ARRAY_SIZE(match->teams); id++)
+		free(match->teams[id]);
 }
 
 void match_complete(struct match *match, struct shmbell_request *request, int result)
@@ -140,7 +143,7 @@ static void deliver(struct match *match, struct shmbell_message *message)
 static void pass_over_leaves(struct match *match, const struct shmbell_request *request,
 			     uint64_t order)
 {
-	if (request->peer == SHMBELL_ANY_RANK)
+	if (request->peer == SHMBELL_ANY_RANK && !request->context)
 		ends_pass_over(&match->ends, request->status.rank, order);
 }
 
@@ -206,6 +209,32 @@ void match_discard(struct match *match, struct shmbell_message *message)
 		file_announced(match, message);
 	}
 	endpoint_stir(match->ep);
+}
+
+void match_drop(struct match *match, struct shmbell_message *message)
+{
+	store_del(&match->store, message);
+	store_once(&match->ep->activity->queued, match->store.count);
+	list_move_tail(&message->node, &match->taken);
+	match_discard(match, message);
+}
+
+static bool belongs(const struct shmbell_message *message, uint8_t id)
+{
+	return (message->envelope.context & ~CONTEXT_CONTROL) == id;
+}
+
+void match_drop_context(struct match *match, uint8_t id)
+{
+	struct shmbell_message *message, *next;
+
+	list_for_each_entry_safe(message, next, &match->taken, node)
+		if (belongs(message, id) && message->claimed)
+			match_discard(match, message);
+	for_each_rank(rank, &match->store.senders)
+		list_for_each_entry_safe(message, next, &match->store.from[rank], node)
+			if (belongs(message, id))
+				match_drop(match, message);
 }
 
 /* Have the transport put no more of @message straight into its receiver's buffer. */
@@ -305,6 +334,42 @@ static void check_source(struct match *match, struct shmbell_request *request)
 		fail_receive(match, request, peer, ret);
 }
 
+/* A death follows those of its rank's messages that match. */
+int match_team_death(struct match *match, const struct shmbell_request *request)
+{
+	const struct team *team = match_team(match, request->context);
+	int rank = -1;
+
+	while ((rank = team_next_death(team, REPORT_RECEIVE, rank + 1)) >= 0)
+		if ((generation_after(match->ends.rank[rank].open, team->member[rank].generation) ||
+		     rankset_has(&match->broken, rank)) &&
+		    !store_find_from(&match->store, request, rank))
+			break;
+	return rank;
+}
+
+/* Each member is one generation, so a team needs no list of ends, and takes none from the first group. */
+static NOINLINE void look_in_team(struct match *match, struct shmbell_request *request,
+				  struct shmbell_message *message)
+{
+	struct team *team = match_team(match, request->context);
+	bool any = request->peer == SHMBELL_ANY_RANK;
+	int rank = any ? match_team_death(match, request) : peer_rank(request->peer);
+
+	if (any && rank >= 0)
+		fail_receive(match, request, peer_make(rank, team->member[rank].generation),
+			     -ECONNRESET);
+	else if (message && show(match, request, &message->envelope))
+		give(match, request, message);
+	else if (!message && !any && team_left(team, rank))
+		fail_receive(match, request, request->peer, -EPIPE);
+	else if (!message && !any)
+		check_source(match, request);
+	if (request->result == -ECONNRESET && request->kind != REQUEST_PROBE &&
+	    !(request->context & CONTEXT_CONTROL))
+		rankset_add(&team->reported[REPORT_RECEIVE], rank);
+}
+
 /* Whether @end comes before @message, which may be NULL, for @request. */
 static bool end_first(const struct shmbell_request *request, const struct end *end,
 		      const struct shmbell_message *message)
@@ -317,9 +382,13 @@ static bool end_first(const struct shmbell_request *request, const struct end *e
 static void look(struct match *match, struct shmbell_request *request)
 {
 	struct shmbell_message *message = match_find(match, request);
-	struct end *end = request->only_messages ? NULL : ends_find(&match->ends, request->peer);
+	struct end *end = request->only_messages || request->context ?
+				  NULL :
+				  ends_find(&match->ends, request->peer);
 
-	if (end_first(request, end, message))
+	if (unlikely(request->context & ~CONTEXT_CONTROL))
+		look_in_team(match, request, message);
+	else if (end_first(request, end, message))
 		report_end(match, request, end);
 	else if (!message)
 		check_source(match, request);
@@ -395,6 +464,19 @@ int match_cancel(struct match *match, struct shmbell_request *request)
 		return -ENOMEM;
 	match_complete(match, request, -ECANCELED);
 	return 0;
+}
+
+void match_abandon(struct match *match, struct shmbell_request *request)
+{
+	struct shmbell_message *message = request->message;
+
+	if (message) {
+		recall(match, message);
+		message->receiver = NULL;
+		request->message = NULL;
+		match_discard(match, message);
+	}
+	match_complete(match, request, -ECANCELED);
 }
 
 bool match_unstall(struct match *match, struct shmbell_request *request)
@@ -571,7 +653,7 @@ bool match_stuck(const struct match *match, const struct shmbell_request *reques
 {
 	int rank = request->status.rank;
 
-	if (request->kind == REQUEST_SEND)
+	if (request->kind == REQUEST_SEND || request->kind == REQUEST_COLLECTIVE)
 		return false;
 	if (rank >= 0)
 		return rankset_has(&match->ep->blocked, rank) ||
@@ -582,8 +664,7 @@ bool match_stuck(const struct match *match, const struct shmbell_request *reques
 	return !rankset_empty(&match->ep->blocked);
 }
 
-/* Let the posted receives that @rank concerns look again. */
-static void review(struct match *match, int rank)
+void match_review(struct match *match, int rank)
 {
 	struct shmbell_request *request, *next;
 
@@ -598,7 +679,7 @@ bool match_end(struct match *match, int rank, uint32_t last, uint32_t death)
 {
 	if (!ends_close(&match->ends, rank, last, death, ++match->order))
 		return false;
-	review(match, rank);
+	match_review(match, rank);
 	return true;
 }
 
@@ -606,5 +687,5 @@ void match_break(struct match *match, int rank)
 {
 	rankset_add(&match->broken, rank);
 	rankset_add(&match->newly_broken, rank);
-	review(match, rank);
+	match_review(match, rank);
 }

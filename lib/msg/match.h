@@ -10,6 +10,7 @@
 #include "msg/ends.h"
 #include "msg/posted.h"
 #include "msg/store.h"
+#include "msg/team.h"
 
 /* One rank's messages that have had no CTS. */
 struct announced {
@@ -34,6 +35,8 @@ struct match {
 	struct posted posted;
 	struct store store;
 	struct ends ends;
+	bool first_closed; /* the group that joined has been left, and its teams go on */
+	struct team *teams[MAX_TEAMS + 1]; /* by id */
 	struct keyed ids; /* announced messages, by rank and id */
 	struct announced announced[MAX_RANKS];
 	struct reassembly reassembly[MAX_RANKS];
@@ -49,6 +52,12 @@ struct arrival {
 /* The memory at @match must be zero. */
 void match_init(struct match *match, struct endpoint *ep);
 void match_destroy(struct match *match);
+
+/* The team that a request's @context belongs to, or NULL. */
+static inline struct team *match_team(const struct match *match, uint8_t context)
+{
+	return match->teams[context & ~CONTEXT_CONTROL];
+}
 
 /* Complete a request of any kind. The ends and -EPROTO are about status.peer. */
 void match_complete(struct match *match, struct shmbell_request *request, int result);
@@ -75,7 +84,7 @@ static inline int match_address(struct match *match, shmbell_peer *to)
 /* Whether senders take turns for @request. A death comes after older messages, so those go first. */
 static inline bool match_in_turn(const struct match *match, const struct shmbell_request *request)
 {
-	return request->only_messages || list_empty(&match->ends.deaths);
+	return request->only_messages || request->context || list_empty(&match->ends.deaths);
 }
 
 /* The stored message that @request would be shown. */
@@ -94,6 +103,12 @@ void match_post_ahead(struct match *match, struct shmbell_request *request);
 void match_look(struct match *match, struct shmbell_request *request);
 /* As request_cancel(). */
 int match_cancel(struct match *match, struct shmbell_request *request);
+
+/* The same, but the message that it has taken, if any, is thrown away. */
+void match_abandon(struct match *match, struct shmbell_request *request);
+/* Throw away a message that is in the store; or all stored and claimed ones of the group @id. */
+void match_drop(struct match *match, struct shmbell_message *message);
+void match_drop_context(struct match *match, uint8_t id);
 
 /* Give a claimed message back to matching. */
 void match_unclaim(struct match *match, struct shmbell_message *message);
@@ -129,6 +144,11 @@ static inline bool match_crowded(const struct match *match)
 
 /* Whether @request cannot go on until the caller takes other messages from the store. */
 bool match_stuck(const struct match *match, const struct shmbell_request *request);
+
+/* The member of @request's team whose death it would report now, or -1. */
+int match_team_death(struct match *match, const struct shmbell_request *request);
+/* Let the posted receives that @rank concerns look again. */
+void match_review(struct match *match, int rank);
 
 /* All messages of @rank's generations up to @last have arrived. As ends_close(). */
 bool match_end(struct match *match, int rank, uint32_t last, uint32_t death);

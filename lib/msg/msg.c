@@ -18,6 +18,10 @@ static void advance(struct handler *handler)
 		for_each_rank(rank, &ep->sending)
 			send_advance(msg, rank);
 	receive_advance(msg);
+	while (unlikely(!rankset_empty(&msg->noticed)))
+		send_advance(msg, rankset_pop_from(&msg->noticed, 0));
+	if (unlikely(msg->leaving))
+		teams_track_leaves(msg);
 }
 
 static void changed(struct handler *handler, int rank)
@@ -29,13 +33,13 @@ static void changed(struct handler *handler, int rank)
 		rankset_add(&msg->ending, rank);
 		rankset_add(&msg->ep->readable, rank);
 	}
+	teams_holder_changed(msg, rank);
 	send_holder_changed(msg, rank);
 }
 
 void msg_init(struct msg *msg, struct endpoint *ep)
 {
 	msg->ep = ep;
-	msg->contexts = 1;
 	msg->handler = (struct handler){ .advance = advance, .changed = changed };
 	list_add_tail(&msg->handler.node, &ep->handlers);
 	match_init(&msg->match, ep);
@@ -66,7 +70,9 @@ int msg_peer_failed(struct endpoint *ep, const char *call, int error, shmbell_pe
 {
 	const char *what = "has had no such generation";
 
-	if (is_end(error)) {
+	if (error == -EPIPE && !endpoint_resolve(ep, &peer)) {
+		what = "left the team";
+	} else if (is_end(error)) {
 		ends_tell(&ep->msg->match.ends, peer);
 		what = error == -ECONNRESET ? "died" : "left";
 	} else if (error == -EPROTO) {
@@ -84,7 +90,9 @@ void msg_forget_ends(struct endpoint *ep, shmbell_peer member)
 	int rank = peer_rank(member);
 
 	if (generation_after(peer_generation(member),
-			     word_generation(holder_last_death(&ep->peers[rank].holder))))
+			     word_generation(holder_last_death(&ep->peers[rank].holder)))) {
 		rankset_remove(&ep->unwaited, rank);
+		rankset_remove(&ep->unwaited_until, rank);
+	}
 	ends_forget(&ep->msg->match.ends, rank, peer_generation(member));
 }

@@ -14,13 +14,16 @@ struct send_queue {
 		*cleared; /* whose fragments flow: unasked, and after a CTS */
 	uint32_t *cancels; /* ids whose CANCEL has yet to go; has room for every announced one's */
 	size_t cancel_count, cancel_room, announced_count;
+	struct notices notices;
 	bool tried; /* a send gave -EAGAIN, so room is an event */
 };
 
 struct msg {
 	struct endpoint *ep;
 	struct handler handler;
-	unsigned int contexts; /* the ids below this are in use */
+	uint32_t team_serial; /* of the latest team */
+	struct rankset noticed; /* ranks that have been read, and are owed a notice for it */
+	bool leaving; /* a leave waits for credit, and counts as a request that is pending */
 	int next_rank; /* where the next pass starts reading, so that all get their turn */
 	struct match match;
 	struct keyed announced; /* sends, by rank and id */
@@ -52,6 +55,8 @@ void send_start(struct msg *msg, struct shmbell_request *request);
 void send_cancel(struct msg *msg, struct shmbell_request *request);
 void send_advance(struct msg *msg, int rank);
 void send_cleared(struct msg *msg, int rank, uint32_t id);
+/* Fail the sends to @rank in the team @id, which it has left. Emits nothing. */
+void send_fail_context(struct msg *msg, int rank, uint8_t id);
 void send_holder_changed(struct msg *msg, int rank);
 
 /* receive.c */

@@ -64,27 +64,47 @@ static uint64_t overdraft(struct msg *msg, int rank, const struct packet *packet
 	return bytes + (packet->kind == PACKET_RTS ? ep->store_bytes : 0);
 }
 
+/* Whether we have left the group of @packet. -EPROTO if its sender is in no such group with us. */
+static int context_closed(const struct match *match, const struct packet *packet)
+{
+	int id = packet->context & ~CONTEXT_CONTROL, rank = peer_rank(packet->peer);
+	const struct team *team = id <= MAX_TEAMS ? match->teams[id] : NULL;
+
+	if (!id)
+		return match->first_closed;
+	if (!team || !rankset_has(&team->members, rank) ||
+	    team->member[rank].generation != peer_generation(packet->peer))
+		return -EPROTO;
+	return team->state == TEAM_CLOSED;
+}
+
 static int take_message(struct msg *msg, int rank, const struct packet *packet)
 {
 	struct match *match = &msg->match;
-	struct shmbell_message **started = &match->reassembly[rank].started, *announced;
+	struct shmbell_message **started = &match->reassembly[rank].started, *announced = NULL;
 	struct arrival arrival = {
 		.envelope = { packet->peer, packet->tag, packet->total, packet->context },
 		.overdraft = overdraft(msg, rank, packet),
 	};
-	int ret;
+	int ret, closed;
 
-	if (unlikely(*started || packet->tag == SHMBELL_ANY_TAG ||
-		     packet->context >= msg->contexts))
+	if (unlikely(*started || packet->tag == SHMBELL_ANY_TAG))
 		return -EPROTO;
+	if (unlikely(packet->context == CONTEXT_NOTICE && packet->kind == PACKET_EAGER))
+		return notice_take(msg, packet->peer, packet->tag);
+	closed = likely(!packet->context) ? match->first_closed : context_closed(match, packet);
+	if (unlikely(closed < 0))
+		return closed;
 	if (likely(packet->kind == PACKET_EAGER)) {
 		arrival.envelope.bytes = packet->bytes;
-		return match_eager(match, &arrival, packet->data ?: "");
+		return closed ? 0 : match_eager(match, &arrival, packet->data ?: "");
 	}
 	if (!packet->total || packet->bytes > packet->total)
 		return -EPROTO;
 	if (packet->kind == PACKET_FIRST) {
 		ret = match_begin(match, &arrival, started);
+		if (!ret && closed)
+			match_drop(match, *started);
 		if (ret || !packet->bytes)
 			return ret;
 		return reassembly_append(match, rank, 0, packet->data, packet->bytes);
@@ -93,7 +113,10 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 		return -EPROTO;
 	arrival.id = packet->id;
 	arrival.blocking = packet->blocking;
-	return has_ended(msg->ep, packet->peer) ? 0 : match_begin(match, &arrival, &announced);
+	ret = has_ended(msg->ep, packet->peer) ? 0 : match_begin(match, &arrival, &announced);
+	if (announced && closed)
+		match_drop(match, announced);
+	return ret;
 }
 
 static int take_packet(struct msg *msg, const struct packet *packet)

@@ -52,15 +52,21 @@ int request_report(struct endpoint *ep, const struct shmbell_request *request,
 {
 	if (status)
 		*status = request->status;
-	return request->result ? set_error(ep, request) : 0;
+	if (likely(!request->result))
+		return 0;
+	return request->kind == REQUEST_COLLECTIVE ? request->ops->report(request) :
+						     set_error(ep, request);
 }
 
 int request_unfinished(struct endpoint *ep, const struct shmbell_request *request, int error,
 		       int64_t timeout_ns)
 {
-	const char *call = call_names[request->kind];
 	int rank = request->status.rank;
+	const char *call;
 
+	if (request->kind == REQUEST_COLLECTIVE)
+		return request->ops->unfinished(request, error, timeout_ns);
+	call = call_names[request->kind];
 	if (error == -ENOBUFS)
 		return fail(ENOBUFS,
 			    "%s on %s is stuck behind unmatched messages, which fill %" PRIu64
@@ -93,6 +99,10 @@ int request_check(struct endpoint *ep, const struct shmbell_request *request, st
 {
 	if (request_done(request))
 		return 0;
+	if (request->kind == REQUEST_COLLECTIVE) {
+		request->ops->describe(request, waiter);
+		return -EINPROGRESS;
+	}
 	activity_about(&waiter->subject, (enum activity_call)(ACTIVITY_SEND + request->kind),
 		       request->status.rank, request->tag);
 	waiter->due = request->kind == REQUEST_SEND || request->message;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A send or receive that is under way. Blocking calls keep theirs on the stack. */
+/* A send, receive or collective that is under way. Blocking calls keep theirs on the stack. */
 #ifndef MSG_REQUEST_H
 #define MSG_REQUEST_H
 
@@ -11,6 +11,16 @@ enum request_kind {
 	REQUEST_RECV,
 	REQUEST_PROBE, /* only describes the message */
 	REQUEST_CLAIM, /* takes the message out of matching, for a later receive */
+	REQUEST_COLLECTIVE,
+};
+
+struct shmbell_request;
+
+/* A collective's own forms of request_report(), request_unfinished() and request_check(). */
+struct request_ops {
+	int (*report)(const struct shmbell_request *request);
+	int (*unfinished)(const struct shmbell_request *request, int error, int64_t timeout_ns);
+	void (*describe)(const struct shmbell_request *request, struct waiter *waiter);
 };
 
 /* Its ranks are the endpoint's. */
@@ -42,6 +52,10 @@ struct shmbell_request {
 			uint32_t id; /* of its RTS, or 0 */
 			uint64_t cookie; /* the transport's */
 		};
+		struct {
+			const struct request_ops *ops;
+			struct coll_request *collective;
+		};
 	};
 };
 
@@ -58,7 +72,7 @@ static inline bool request_done(const struct shmbell_request *request)
 	return request->result != -EINPROGRESS;
 }
 
-/* Start @request without waiting. Its result may be a failure. */
+/* Start @request, which is no collective, without waiting. Its result may be a failure. */
 void request_start(struct endpoint *ep, struct shmbell_request *request);
 /* Complete it with -ECANCELED. Gives -ENOMEM, with no error text, if it has to go on. */
 int request_cancel(struct endpoint *ep, struct shmbell_request *request);

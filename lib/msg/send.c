@@ -97,7 +97,14 @@ static void fail_all(struct sender *s, int error)
 		}
 	}
 	s->queue->cancel_count = 0;
+	s->queue->notices = (struct notices){ 0 };
 	s->queue->tried = false;
+}
+
+static uint8_t remote_context(const struct sender *s, uint8_t context)
+{
+	return (context & CONTEXT_CONTROL) |
+	       team_remote_id(match_team(&s->msg->match, context), s->rank);
 }
 
 static int emit(struct sender *s, struct shmbell_request *request, enum packet_kind kind,
@@ -106,7 +113,7 @@ static int emit(struct sender *s, struct shmbell_request *request, enum packet_k
 	size_t sent = request->payload.sent;
 	struct packet packet = {
 		.kind = kind,
-		.context = request->context,
+		.context = remote_context(s, request->context),
 		.blocking = request->blocking,
 		.at_once = request->only_try,
 		.id = id,
@@ -213,6 +220,22 @@ static bool emit_cancel(struct sender *s, shmbell_peer peer)
 	return !ret;
 }
 
+static bool emit_notice(struct sender *s, shmbell_peer peer)
+{
+	struct packet packet = { .kind = PACKET_EAGER,
+				 .context = CONTEXT_NOTICE,
+				 .peer = peer,
+				 .tag = notice_next(s->msg, &s->queue->notices, s->rank) };
+	int ret = s->t->ops->emit(s->t, &packet, &(struct payload){ 0 });
+
+	if (ret == -EPROTO)
+		fail_all(s, ret);
+	else if (!ret)
+		notice_sent(&s->queue->notices);
+	s->refused |= ret == -EAGAIN;
+	return !ret;
+}
+
 /* The generation that holds the rank, or 0. */
 static shmbell_peer holder_of(const struct sender *s)
 {
@@ -236,6 +259,8 @@ static bool step(struct sender *s)
 	/* First what the receiver is waiting for: it may have no room for anything else. */
 	if (queue->cleared && flow(s, queue->cleared))
 		return true;
+	if (unlikely(notices_due(&queue->notices)))
+		return emit_notice(s, holder_of(s));
 	return first && !turn_taken(s) && begin(s, first);
 }
 
@@ -243,7 +268,8 @@ static bool step(struct sender *s)
 static void settle(const struct sender *s)
 {
 	const struct send_queue *queue = s->queue;
-	bool backlog = queue->cancel_count || !list_empty(&queue->queued);
+	bool backlog =
+		queue->cancel_count || !list_empty(&queue->queued) || notices_due(&queue->notices);
 	struct endpoint *ep = s->ep;
 	shmbell_peer holder = holder_of(s);
 
@@ -285,7 +311,12 @@ void send_start(struct msg *msg, struct shmbell_request *request)
 	/* A first holder may have come since the last pass. */
 	if (t->refreshes_cheaply || unlikely(!endpoint_holder(msg->ep, rank)))
 		t->ops->refresh(t);
-	ret = match_address(&msg->match, &request->status.peer);
+	if (likely(!request->context))
+		ret = match_address(&msg->match, &request->status.peer);
+	else if (team_left(match_team(&msg->match, request->context), rank))
+		ret = -EPIPE;
+	else
+		ret = endpoint_resolve(msg->ep, &request->status.peer);
 	request->status.tag = request->tag;
 	request->status.bytes = request->bytes;
 	if (unlikely(ret)) {
@@ -317,6 +348,19 @@ void send_cleared(struct msg *msg, int rank, uint32_t id)
 		return;
 	msg->queues[rank].cleared = request;
 	endpoint_event(msg->ep);
+}
+
+void send_fail_context(struct msg *msg, int rank, uint8_t id)
+{
+	struct sender s = sender_for(msg, rank);
+	struct list *lists[] = { &s.queue->announced, &s.queue->queued };
+	struct shmbell_request *request, *next;
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		list_for_each_entry_safe(request, next, lists[i], node)
+			if ((request->context & ~CONTEXT_CONTROL) == id)
+				withdraw(&s, request, -EPIPE);
+	settle(&s);
 }
 
 void send_holder_changed(struct msg *msg, int rank)

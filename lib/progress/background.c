@@ -76,7 +76,7 @@ static bool watch(struct progress *p)
 {
 	struct transport *t = p->ep->transport;
 
-	if (!t->ops->arm_background(t) ||
+	if (!t->ops->arm_background || !t->ops->arm_background(t) ||
 	    service_watch(&p->service, t->background_fd, EPOLLIN | EPOLLET))
 		return false;
 	p->watching = true;

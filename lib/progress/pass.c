@@ -33,12 +33,12 @@ void progress_poll(struct endpoint *ep)
 static uint32_t pass(struct endpoint *ep, bool matching, const int *result, enum poll_mode mode)
 {
 	uint32_t work = ep->work;
-	struct handler *handler;
+	struct handler *handler, *next;
 
 	ep->matching = matching;
 	ep->result = result;
 	poll_transports(ep, mode);
-	list_for_each_entry(handler, &ep->handlers, node)
+	list_for_each_entry_safe(handler, next, &ep->handlers, node)
 		if (handler->advance)
 			handler->advance(handler);
 	ep->matching = false;

@@ -125,12 +125,16 @@ static bool changed(const struct watch *watch)
 static int64_t spin_on_words(struct endpoint *ep, struct waiter *waiter, uint32_t wakes,
 			     int64_t now, int64_t until)
 {
+	struct handler *handler;
 	struct watch watch;
 
 	watch.count = 0;
 	watch.incomplete = false;
 	if (waiter->watch)
 		waiter->watch(ep, waiter, &watch);
+	list_for_each_entry(handler, &ep->handlers, node)
+		if (handler->watch)
+			handler->watch(handler, &watch);
 	watch_word(&watch, ep->transport->wakes, wakes);
 	if (ep->locking)
 		watch_word(&watch, &ep->events, ep->events);

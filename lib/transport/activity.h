@@ -17,7 +17,7 @@ enum activity_call {
 	ACTIVITY_RECV,
 	ACTIVITY_PROBE,
 	ACTIVITY_CLAIM,
-	ACTIVITY_BARRIER, /* and these five in that of enum collective_kind */
+	ACTIVITY_BARRIER,
 	ACTIVITY_ALLGATHER,
 	ACTIVITY_BROADCAST,
 	ACTIVITY_ALLREDUCE,
@@ -26,6 +26,15 @@ enum activity_call {
 	ACTIVITY_BORROW,
 	ACTIVITY_PUBLISH,
 	ACTIVITY_TAKE,
+	ACTIVITY_REDUCE,
+	ACTIVITY_REDUCE_SCATTER,
+	ACTIVITY_GATHER,
+	ACTIVITY_SCATTER,
+	ACTIVITY_ALLTOALL,
+	ACTIVITY_SCAN,
+	ACTIVITY_EXSCAN,
+	ACTIVITY_SPLIT,
+	ACTIVITY_WAIT_UNTIL,
 };
 
 /* Frames count as messages, once for each rank that gets them. Times are CLOCK_MONOTONIC. */
@@ -37,7 +46,7 @@ struct activity {
 	uint64_t deaths;
 
 	uint64_t since_ns; /* when the longest present wait began, or 0; guards the next three */
-	uint64_t detail; /* its tag or bells */
+	uint64_t detail; /* its tag, bells or offset, or a collective's context */
 	uint32_t call;
 	int32_t peer; /* a rank that it needs, or SHMBELL_ANY_RANK */
 	uint64_t armed_ns; /* when the descriptor was armed, or 0 once something has happened */

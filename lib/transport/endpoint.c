@@ -14,13 +14,6 @@
 
 __thread bool thread_woke_peer;
 
-int context_rank(const struct context *context, int rank)
-{
-	const uint8_t *entry = memchr(context->map, rank, (size_t)context->ranks);
-
-	return entry ? (int)(entry - context->map) : -1;
-}
-
 int endpoint_init(struct endpoint *ep, const char *address, const struct shmbell_config *config)
 {
 	ep->locking = !(config->flags & SHMBELL_ONE_THREAD);
@@ -157,6 +150,7 @@ void endpoint_set_holder(struct endpoint *ep, int rank, const struct holder *hol
 	activity_change(ep->activity, died);
 	if (died) {
 		rankset_add(&ep->unwaited, rank);
+		rankset_add(&ep->unwaited_until, rank);
 		log_at(SHMBELL_LOG_WARNING, "%s: %s died", ep->address,
 		       endpoint_peer_text(ep, peer_make(rank, word_generation(death))).s);
 	}

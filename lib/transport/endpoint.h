@@ -14,9 +14,11 @@
 #include "base/rankset.h"
 #include "base/text.h"
 #include "transport/activity.h"
+#include "transport/context.h"
 #include "transport/packet.h"
 
 struct waiter;
+struct watch;
 
 struct remote {
 	struct transport *transport;
@@ -32,6 +34,7 @@ struct handler {
 	void (*changed)(struct handler *handler, int rank); /* emits nothing */
 	void (*deliver)(struct handler *handler,
 			const struct packet *collective); /* nor does this */
+	void (*watch)(struct handler *handler, struct watch *watch); /* add words for a spin */
 	bool (*news)(struct handler *handler); /* for an arm: whether a call would get further */
 };
 
@@ -93,6 +96,7 @@ struct endpoint {
 		eager_bytes; /* the longest message that may start without a CTS; 0 when nearly full */
 	uint32_t bells; /* rung, and not yet taken */
 	struct rankset unwaited; /* ranks whose death shmbell_wait() has yet to report */
+	struct rankset unwaited_until; /* and shmbell_wait_until() for any rank */
 
 	struct remote peers[MAX_RANKS];
 	struct {
@@ -102,23 +106,6 @@ struct endpoint {
 	char address[4 * SHMBELL_ADDRESS_BYTES]; /* printable */
 	struct activity own_activity; /* unless the transport's join points @activity elsewhere */
 };
-
-/* A group's view of an endpoint. Packets of one context never match calls of another. */
-struct context {
-	struct endpoint *ep;
-	int rank, ranks;
-	uint8_t id; /* 0 for the group that joined, whose ranks are the endpoint's */
-	uint8_t map[MAX_RANKS]; /* the endpoint's rank for each of the group's */
-};
-
-/* The endpoint's name for a peer of the group. Wildcards stay what they are. */
-static inline shmbell_peer context_to_endpoint(const struct context *context, shmbell_peer peer)
-{
-	return peer < 0 ? peer : peer - peer_rank(peer) + context->map[peer_rank(peer)];
-}
-
-/* The group's rank for the endpoint's @rank, or -1. */
-int context_rank(const struct context *context, int rank);
 
 /* The memory at @ep must be zero. */
 int endpoint_init(struct endpoint *ep, const char *address, const struct shmbell_config *config);

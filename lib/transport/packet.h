@@ -40,7 +40,7 @@ enum packet_kind {
 	PACKET_FRAGMENT, /* @id, and data */
 	PACKET_CANCEL, /* @id; 0 for an unasked message */
 
-	/* These two need no order. */
+	/* These two may overtake a message. None overtakes them, since a team's leave is one. */
 	PACKET_CTS, /* @id */
 	PACKET_COLLECTIVE, /* @header, and data. It must still arrive if its sender leaves next */
 };

@@ -7,6 +7,7 @@
 #ifndef TRANSPORT_TRANSPORT_H
 #define TRANSPORT_TRANSPORT_H
 
+#include "transport/access.h"
 #include "transport/endpoint.h"
 
 /* How one peer takes messages at present. */
@@ -160,6 +161,7 @@ struct transport_ops {
 	/*
 	 * Have the next news signal t->background_fd, which is watched edge-triggered, and leave the
 	 * program's descriptor as it is. A pass follows. False if that cannot be done just now.
+	 * Without it, the background thread polls.
 	 */
 	bool (*arm_background)(struct transport *t);
 
@@ -172,11 +174,18 @@ struct transport_ops {
 	/* Without the lock. */
 	void *(*memory)(struct transport *t, int rank, size_t *bytes);
 	/*
-	 * NULL where all memory is mapped. Put if @source is set, else get, within the memory of one
-	 * generation of another rank. Waits, and gives the wait's error, an end, -EPROTO or -ENOMEM.
+	 * NULL where all memory is mapped. Carry out @access on the memory of one generation of
+	 * another rank. Waits, and gives the wait's error, an end, -EPROTO or -ENOMEM.
 	 */
-	int (*access)(struct transport *t, shmbell_peer peer, uint64_t offset, const void *source,
-		      void *target, size_t bytes, int64_t timeout_ns);
+	int (*access)(struct transport *t, shmbell_peer peer, struct access *access,
+		      int64_t timeout_ns);
+	/* Without the lock. This and the next are for a rank whose memory is mapped. */
+	struct awaited *(*awaited)(struct transport *t, int rank);
+	/*
+	 * The caller has written to @rank's memory, and fenced. Have that count as news for its
+	 * descriptor, and if the place is @awaited, wake its threads.
+	 */
+	void (*written)(struct transport *t, int rank, bool awaited);
 	/* Optional. They set the error text, for the caller to put call and address in front. */
 	int (*register_memory)(struct transport *t, void *data, size_t bytes);
 	int (*unregister_memory)(struct transport *t, void *data);

@@ -160,7 +160,7 @@ TEST(the_areas_lie_at_the_same_places_for_every_number_of_ranks)
 
 	for (uint32_t ranks = 1; ranks <= SHMBELL_MAX_RANKS; ranks++) {
 		for (int i = 0; i < 5 * 5 * 5; i++) {
-			struct shmbell_shape shape = { .ranks = ranks };
+			struct shmbell_shape shape = { .protocol = SHM_PROTOCOL, .ranks = ranks };
 
 			shape.params[PARAM_MEMORY_BYTES] = sizes[i % 5];
 			shape.params[PARAM_COMMON_BYTES] = sizes[i / 5 % 5];

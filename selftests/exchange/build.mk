@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: MIT
 
-# It calls hidden functions, and stands in for a transport.
-EXCHANGE_TEST := $(O)/selftests/exchange/model
+# They call hidden functions, and stand in for a transport.
+EXCHANGE := $(O)/selftests/exchange
+EXCHANGE_TESTS := $(EXCHANGE)/model $(EXCHANGE)/shrink
 
-$(EXCHANGE_TEST).o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
-$(O)/lint/selftests/exchange/model.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(addsuffix .o,$(EXCHANGE_TESTS) $(EXCHANGE)/support/net): PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(O)/lint/selftests/exchange/%: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 
-$(EXCHANGE_TEST): %: %.o $(LIB_OBJECTS)
+$(EXCHANGE_TESTS): %: %.o $(EXCHANGE)/support/net.o $(O)/selftests/torture/support/drill.o \
+		$(SUITE_SUPPORT) $(LIB_OBJECTS)
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS)
+	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -lm
 
-test-programs test-suite: $(EXCHANGE_TEST)
+test-programs test-suite: $(EXCHANGE_TESTS)

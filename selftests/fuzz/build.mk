@@ -54,7 +54,7 @@ $(FUZZ)/sockets $(FUZZ)/network: $(FUZZ_SUPPORT)/services.o
 $(FUZZ)/sockets: private WRAP := $(FUZZ_SERIAL) $(FUZZ_SERVICES) socket connect accept4 send recvfrom \
 	open64 fopen64 kernel_module_loaded memfd_listen memfd_connect memory_reserve
 
-$(FUZZ)/region $(FUZZ)/network: $(FUZZ_SUPPORT)/calls.o
+$(FUZZ)/region $(FUZZ)/network: $(FUZZ_SUPPORT)/calls.o $(FUZZ_SUPPORT)/collectives.o
 $(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space memory_allocate secure_getenv \
 	$(addprefix library_,open close settings) $(addprefix socket_,listen accept connect) \
 	$(addprefix shmbell_vendor_,open table close) $(FUZZ_SERVICES)

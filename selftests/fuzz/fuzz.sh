@@ -50,11 +50,11 @@ target() {
 }
 
 # The region's comparisons are of values that are not in the input.
-target region 3000 2500 -use_cmp=0
+target region 1500 3500 -use_cmp=0
 target text 50000 200 -max_len=400
 target telemetry 8000 700
 target sockets 8000 1200
-target network 6000 2500
+target network 4000 3500
 target smem 8000 200
 case $names in *[!\ ]*) fail "there is no target$names" ;; esac
 finish

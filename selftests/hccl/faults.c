@@ -7,7 +7,7 @@
 
 #include "support/hccd.h"
 
-#define FEATURES (MESSAGES | COLLECTIVES | POLL | JOIN_ALONE | LEADERLESS)
+#define FEATURES (MESSAGES | COLLECTIVES | TEAMS | POLL | JOIN_ALONE | LEADERLESS)
 
 static uint64_t features_of(struct shmbell_group *g)
 {
@@ -201,7 +201,7 @@ CASE(missing_required_symbols_are_all_named, 0)
 	SAYS("libhccd.so lacks HcclIsend, HcclTestSome");
 }
 
-#define VERSION 3
+#define VERSION 4
 
 enum {
 	HELLO = 1,

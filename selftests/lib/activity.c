@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What shmbell_inspect() says that a rank has done, and is waiting for. */
+#include <shmbell/atomic.h>
 #include <shmbell/collective.h>
 #include <shmbell/loan.h>
 #include <shmbell/request.h>
@@ -223,6 +224,11 @@ static int fill_the_subscription(struct shmbell_group *g, int64_t timeout)
 	return lend(g, 8, timeout);
 }
 
+static int wait_for_a_word(struct shmbell_group *g, int64_t timeout)
+{
+	return shmbell_wait_until(g, 1, 0, SHMBELL_CMP_NE, 0, NULL, timeout);
+}
+
 CASE(every_call_names_itself_and_its_peer, ALL_CALLS | LOANS | NAMES)
 {
 	static const struct {
@@ -230,15 +236,22 @@ CASE(every_call_names_itself_and_its_peer, ALL_CALLS | LOANS | NAMES)
 		const char *name;
 		int peer;
 	} calls[] = {
-		{ send_large, "send", 1 },	     { probe_any, "probe", SHMBELL_ANY_RANK },
-		{ claim_one, "claim", 1 },	     { gather, "allgather", 1 },
-		{ shmbell_regroup, "regroup", 1 },   { take_frame, "take", 1 },
-		{ run_out_of_buffers, "borrow", 1 }, { fill_the_subscription, "publish", 1 },
+		{ send_large, "send", 1 },
+		{ probe_any, "probe", SHMBELL_ANY_RANK },
+		{ claim_one, "claim", 1 },
+		{ gather, "allgather", 1 },
+		{ shmbell_regroup, "regroup", 1 },
+		{ take_frame, "take", 1 },
+		{ run_out_of_buffers, "borrow", 1 },
+		{ fill_the_subscription, "publish", 1 },
+		{ wait_for_a_word, "wait_until", 1 },
 	};
 
 	for (size_t i = 0; i < sizeof(calls) / sizeof(calls[0]); i++) {
-		struct shmbell_group *g0 = JOIN(0, 2, .loan_bytes = MIB, .lenders = 2);
-		struct shmbell_group *g1 = JOIN(1, 2, .loan_bytes = MIB, .lenders = 2);
+		struct shmbell_group *g0 =
+			JOIN(0, 2, .memory_bytes = 8, .loan_bytes = MIB, .lenders = 2);
+		struct shmbell_group *g1 =
+			JOIN(1, 2, .memory_bytes = 8, .loan_bytes = MIB, .lenders = 2);
 		struct background job;
 
 		OK(shmbell_subscribe(g1, 2, 0));

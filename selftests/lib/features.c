@@ -7,6 +7,7 @@
 #include <shmbell/eventfd.h>
 #include <shmbell/loan.h>
 #include <shmbell/request.h>
+#include <shmbell/team.h>
 
 #include "suite.h"
 #include "support/feature_names.h"
@@ -86,7 +87,7 @@ static void needs(const char *where, uint64_t feature, const char *call, int res
 
 CASE(exactly_the_calls_that_it_disowns_are_refused, 0)
 {
-	struct shmbell_group *g = JOIN(0, 1);
+	struct shmbell_group *g = JOIN(0, 1), *team = NULL;
 	int fd = SYS(eventfd(0, 0));
 	struct shmbell_message *message;
 	struct shmbell_request *request;
@@ -103,6 +104,9 @@ CASE(exactly_the_calls_that_it_disowns_are_refused, 0)
 	NEEDS(MESSAGES, shmbell_isend(g, 0, 1, NULL, 0, &request));
 	NEEDS(MESSAGES, shmbell_irecv(g, 0, 0, 0, NULL, 0, &request));
 	NEEDS(COLLECTIVES, shmbell_barrier(g, PATIENCE));
+	NEEDS(TEAMS, shmbell_split(g, SHMBELL_NO_TEAM, 0, &team, PATIENCE));
+	NEEDS(TEAMS, shmbell_shrink(g, &team, PATIENCE));
+	shmbell_leave(team);
 	NEEDS(POLL, shmbell_fd(g));
 	NEEDS(POLL, shmbell_arm(g));
 	NEEDS(EVENTFD, shmbell_eventfd_out(g, fd, 2));

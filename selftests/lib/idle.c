@@ -4,6 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
+#include <shmbell/access.h>
+#include <shmbell/atomic.h>
 #include <shmbell/eventfd.h>
 
 #include "requests.h"
@@ -172,6 +174,10 @@ static void use_the_data_path(struct shmbell_group *a, struct shmbell_group *b)
 	OK(shmbell_ring(a, 1, 1));
 	OK(shmbell_ring(a, SHMBELL_ALL_RANKS, 2));
 	CHECK_EQ(bells_rung(b), 3);
+	OK(shmbell_put(a, 1, 0, &(uint64_t){ 1 }, 8, 0));
+	OK(shmbell_fetch_add(a, 1, 0, 1, NULL, 0));
+	OK(shmbell_put_signal(a, 1, 8, "x", 1, 0, 1, SHMBELL_SIGNAL_ADD, 0));
+	OK(shmbell_wait_until(b, 0, 0, SHMBELL_CMP_EQ, 3, NULL, PATIENCE));
 	GIVES(-EAGAIN, wait_nothing(b, 0));
 	GIVES(-EAGAIN, recv_nothing(b, 0, 0));
 	CHECK_EQ(shmbell_progress(b), 0);
@@ -191,7 +197,8 @@ static void work_without_the_kernel(int flags)
 				       SYS_madvise,
 				       -1 };
 	struct sigaction action = { .sa_sigaction = on_system_call, .sa_flags = SA_SIGINFO };
-	struct shmbell_group *a = JOIN(0, 2, .flags = flags), *b = JOIN(1, 2, .flags = flags);
+	struct shmbell_group *a = JOIN(0, 2, .flags = flags, .memory_bytes = 16);
+	struct shmbell_group *b = JOIN(1, 2, .flags = flags, .memory_bytes = 16);
 
 	/* Having slept, or been armed, earlier must not count. */
 	GIVES(-ETIMEDOUT, wait_nothing(b, BRIEF));
@@ -206,9 +213,9 @@ static void work_without_the_kernel(int flags)
 
 CASE(the_data_path_makes_no_system_call_while_the_receiver_is_awake, ALL_CALLS | POLL | MEMORY)
 {
-	prepare_group(CONFIG(0, 2));
+	prepare_group(CONFIG(0, 2, .memory_bytes = 16));
 	reap(start(work_without_the_kernel, 0));
-	prepare_group(CONFIG(0, 2));
+	prepare_group(CONFIG(0, 2, .memory_bytes = 16));
 	reap(start(work_without_the_kernel, SHMBELL_ONE_THREAD));
 	if (board->value[0])
 		FAIL("it made system call %d", (int)board->value[0] - 1);

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Rank, size, job and address from the environment. */
+#include <shmbell/atomic.h>
+
 #include "suite.h"
 
 static const struct launcher {
@@ -345,6 +347,28 @@ CASE(a_placed_rank_leaves_only_once_the_rank_that_it_rang_has_joined, JOIN_ALONE
 		FINISHES(0, &job);
 		reap(late);
 	}
+}
+
+static void see_the_signal(int rank)
+{
+	struct shmbell_group *g;
+
+	OK(shmbell_join(address, CONFIG(rank, 0, .flags = SHMBELL_ATTACH), &g));
+	OK(shmbell_wait_until(g, 0, 8, SHMBELL_CMP_EQ, 4, NULL, PATIENCE));
+	shmbell_leave(g);
+}
+
+CASE(so_does_one_that_has_signalled, JOIN_ALONE | MEMORY | PUT_GET)
+{
+	struct shmbell_group *g = placed_as_first_of_2(2 * PATIENCE);
+	struct background job;
+	pid_t late;
+
+	OK(shmbell_put_signal(g, 1, 0, "x", 1, 8, 4, SHMBELL_SIGNAL_SET, 0));
+	block(&job, leave_now, g);
+	late = start(see_the_signal, 1);
+	FINISHES(0, &job);
+	reap(late);
 }
 
 CASE(that_wait_ends_with_the_joins_timeout, NAMES)

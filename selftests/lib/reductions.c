@@ -290,9 +290,9 @@ CASE(bad_arguments_enter_nothing, COLLECTIVES)
 	GIVES(-EINVAL, shmbell_broadcast(a, 0, &x, 8, -1));
 	GIVES(-EINVAL, shmbell_broadcast(NULL, 0, &x, 8, 0));
 	GIVES(-EINVAL, shmbell_allreduce(a, &x, 1, 0, SHMBELL_SUM, &x, 0));
-	GIVES(-EINVAL, shmbell_allreduce(a, &x, 1, SHMBELL_FLOAT64 + 1, SHMBELL_SUM, &x, 0));
+	GIVES(-EINVAL, shmbell_allreduce(a, &x, 1, SHMBELL_BOOL + 1, SHMBELL_SUM, &x, 0));
 	GIVES(-EINVAL, shmbell_allreduce(a, &x, 1, SHMBELL_INT64, 0, &x, 0));
-	GIVES(-EINVAL, shmbell_allreduce(a, &x, 1, SHMBELL_INT64, SHMBELL_MAX + 1, &x, 0));
+	GIVES(-EINVAL, shmbell_allreduce(a, &x, 1, SHMBELL_INT64, SHMBELL_XOR + 1, &x, 0));
 	GIVES(-EINVAL, shmbell_allreduce(a, NULL, 1, SHMBELL_INT64, SHMBELL_SUM, &x, 0));
 	GIVES(-EINVAL, shmbell_allreduce(a, &x, 1, SHMBELL_INT64, SHMBELL_SUM, NULL, 0));
 	GIVES(-EINVAL, shmbell_allreduce(a, &x, 1, SHMBELL_INT64, SHMBELL_SUM, &x, -1));
@@ -478,5 +478,24 @@ CASE(a_rank_may_leave_as_soon_as_it_returns, COLLECTIVES)
 	for (int i = 0; i < 3; i++) {
 		ON_ALL_RANKS(broadcast_and_go, 5);
 		ON_ALL_RANKS(reduce_and_go, 5);
+	}
+}
+
+/* A program that polls may well go on updating what it has given. */
+CASE(input_that_changes_after_a_timeout_gives_no_rank_another_result, COLLECTIVES)
+{
+	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
+
+	for (int round = 0; round < 5; round++) {
+		uint32_t first = 1, second = 20, sums[2];
+
+		GIVES(-EAGAIN,
+		      shmbell_allreduce(a, &first, 1, SHMBELL_UINT32, SHMBELL_SUM, &sums[0], 0));
+		first = 2;
+		OK(shmbell_allreduce(b, &second, 1, SHMBELL_UINT32, SHMBELL_SUM, &sums[1],
+				     PATIENCE));
+		OK(shmbell_allreduce(a, &first, 1, SHMBELL_UINT32, SHMBELL_SUM, &sums[0],
+				     PATIENCE));
+		CHECK(sums[0] == 21 && sums[1] == 21);
 	}
 }

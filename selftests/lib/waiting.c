@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Busy polling, waits that signals end, and clearing an interrupt. */
+#include <shmbell/atomic.h>
 #include <shmbell/inspect.h>
 
 #include "loans.h"
@@ -62,6 +63,11 @@ static int borrow_too_much(struct shmbell_group *g, int64_t timeout)
 	return result;
 }
 
+static int wait_for_a_word(struct shmbell_group *g, int64_t timeout)
+{
+	return shmbell_wait_until(g, 1, 0, SHMBELL_CMP_NE, 0, NULL, timeout);
+}
+
 static const struct waiting_call more_calls[] = {
 	{ "probe", probe_any, MESSAGES, true },
 	{ "claim", claim_any, MESSAGES, true },
@@ -72,6 +78,7 @@ static const struct waiting_call more_calls[] = {
 	{ "poll", poll_for_a_message, MESSAGES, false },
 	{ "take", take_any, LOANS, false },
 	{ "borrow", borrow_too_much, LOANS, false },
+	{ "wait until", wait_for_a_word, PUT_GET, true },
 	{},
 };
 
@@ -79,7 +86,7 @@ static const struct waiting_call more_calls[] = {
 static void for_each_wait(uint32_t flags, void (*check)(struct shmbell_group *g, call_fn *call))
 {
 	const struct waiting_call *const tables[] = { waiting_calls, more_calls };
-	size_t room = has(LOANS) ? ROOM : 0;
+	size_t room = has(LOANS) ? ROOM : 0, memory = has(PUT_GET) ? 8 : 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
 		for (const struct waiting_call *each = tables[i]; each->name; each++) {
@@ -87,8 +94,8 @@ static void for_each_wait(uint32_t flags, void (*check)(struct shmbell_group *g,
 
 			if (!has(each->needs))
 				continue;
-			a = JOIN(0, 2, .flags = flags, .loan_bytes = room);
-			b = JOIN(1, 2, .loan_bytes = room);
+			a = JOIN(0, 2, .flags = flags, .memory_bytes = memory, .loan_bytes = room);
+			b = JOIN(1, 2, .memory_bytes = memory, .loan_bytes = room);
 			check(a, each->call);
 			leave(b);
 			leave(a);

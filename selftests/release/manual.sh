@@ -99,15 +99,19 @@ the_server_answers_clients_that_pipeline() {
 	lacks err .
 }
 
-a_worker_is_restarted() {
+a_worker_is_restarted_or_done_without() {
 	follow restart.md
-	equal "$(sort out)" "$(printf 'rank %d, generation %d, has done 10 steps\n' 0 1 1 2 2 1)"
+	equal "$(grep steps out | sort)" \
+		"$(printf 'rank %d, generation %d, has done 10 steps\n' 0 1 1 2 2 1)"
+	equal "$(grep ends out | sort)" "$(printf 'rank %d ends as %d of 2\n' 0 0 2 1)"
+	says out 'the job lost a rank'
 	says err 'was killed by SIGKILL; starting it again'
 }
 
-both_launchers_find_pi() {
+# The matrix of min(i, j) has the eigenvalue 1 / (4 sin^2(pi / (4 N + 2))).
+both_launchers_find_the_eigenvalue() {
 	follow mpi.md
-	equal "$(cat out)" "$(printf '%d ranks make it 3.141592654\n' 4 2)"
+	equal "$(cat out)" "$(printf 'a grid of %d by 2 makes it 25431.802\n' 3 1)"
 }
 
 the_readme_shows_hello() {
@@ -153,8 +157,8 @@ for with_code in $(cd "$source" && grep -lx '```c' README.md docs/*/*.md); do
 done
 check the_server_answers_every_client
 check the_server_answers_clients_that_pipeline
-check a_worker_is_restarted
-check both_launchers_find_pi
+check a_worker_is_restarted_or_done_without
+check both_launchers_find_the_eigenvalue
 check the_readme_shows_hello
 check links_lead_somewhere
 check the_readme_links_every_page

@@ -7,12 +7,12 @@ TORTURE_SUPPORT := $(SUITE_SUPPORT) $(filter-out $(TORTURE)/support/fuse.o, \
 $(TORTURE)/support/inside.o: PART_FLAGS = -Ilib -Iuapi
 $(O)/lint/selftests/torture/support/inside.ok: LINT_FLAGS = -Ilib -Iuapi
 
-$(TORTURE)/contexts $(TORTURE)/kills $(TORTURE)/wraps: %: %.o $(TORTURE_SUPPORT) $(LIB_OBJECTS)
+$(TORTURE)/kills $(TORTURE)/teams $(TORTURE)/wraps: %: %.o $(TORTURE_SUPPORT) $(LIB_OBJECTS)
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -lm
 
-$(TORTURE)/contexts.o $(TORTURE)/wraps.o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
-$(O)/lint/selftests/torture/contexts.ok $(O)/lint/selftests/torture/wraps.ok: \
+$(TORTURE)/wraps.o: PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(O)/lint/selftests/torture/wraps.ok: \
 	LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 
 # What writes to a region is compiled again, so that support/fuse.c sees its stores.
@@ -32,5 +32,5 @@ $(TORTURE)/stores: %: %.o $(TORTURE_SUPPORT) $(TORTURE)/support/fuse.o $(FUSED_O
 	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -lm \
 		$(patsubst %,-Xlinker --wrap=%,mmap64 memcpy mempcpy memmove memset)
 
-test-programs: $(TORTURE)/contexts $(TORTURE)/kills $(TORTURE)/stores $(TORTURE)/wraps
-test-suite: $(TORTURE)/kills
+test-programs: $(TORTURE)/kills $(TORTURE)/stores $(TORTURE)/teams $(TORTURE)/wraps
+test-suite: $(TORTURE)/kills $(TORTURE)/teams

@@ -10,6 +10,7 @@
 #include "../lib/suite.h"
 #include "support/fuse.h"
 #include "support/round.h"
+#include "support/tournament.h"
 
 #undef TEST_TIMEOUT_DEFAULT
 #define TEST_TIMEOUT_DEFAULT 7200 /* each step has its own PATIENCE */
@@ -87,6 +88,38 @@ CASE(a_kill_at_any_store_tears_nothing, ALL_CALLS | LOANS | DEATHS | NAMES)
 		CHECK_GE(fatal_store, TURNS);
 	}
 	report_totals();
+}
+
+#define TEAM_SIZE 4
+
+static int victim;
+
+static void doom_victim(void)
+{
+	diary->of[victim].doomed = true;
+	get_killed();
+}
+
+static void light_team_fuse(int rank, enum place place, bool shaken, uint64_t *random)
+{
+	static bool lit;
+
+	victim = (diary->keeper + 1) % TEAM_SIZE;
+	if (rank == victim && !lit)
+		fuse_light(fatal_store, doom_victim);
+	lit = true;
+}
+
+/* These ranks run freely, so the stores differ a little from one round to the next. */
+CASE(a_kill_at_any_store_leaves_teams_that_agree,
+     ALL_CALLS | SHMBELL_FEATURE_TEAMS | DEATHS | NAMES)
+{
+	uint64_t stride = setting("SHMBELL_TEST_STRIDE", 59);
+
+	for (fatal_store = 1; tournament(test_seed(), TEAM_SIZE, light_team_fuse);)
+		fatal_store += stride;
+	report_team_totals();
+	CHECK_GE(fatal_store, 10 * stride);
 }
 
 static struct shmbell_group *sender;

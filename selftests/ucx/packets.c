@@ -5,6 +5,7 @@
 #include <shmbell/access.h>
 
 #include "support/frame.h"
+#include "transport/access.h"
 
 #define HANDLER_ID 1
 #define MEMORY_BYTES 64
@@ -244,11 +245,24 @@ enum nonsense {
 	NUMBER_TWICE,
 	PUT_BEYOND_THE_MEMORY,
 	GET_BEYOND_THE_MEMORY,
+	ATOMIC_BEYOND_THE_MEMORY,
+	ATOMIC_NOT_ALIGNED,
+	ATOMIC_OF_NO_KIND,
+	ATOMIC_OF_AN_UNKNOWN_KIND,
+	ATOMIC_CUT_SHORT,
 	ANSWER_TO_NOTHING,
 	NUMBER_TOO_FAR_AHEAD,
 	BEYOND_THE_WINDOW,
 	NONSENSES
 };
+
+static void emit_atomic(uint64_t offset, uint32_t kind, size_t missing)
+{
+	struct wire packet = { WIRE_ATOMIC, 1, 0, stamp, offset };
+	struct wire_atomic atomic = { .value = 1, .kind = kind };
+
+	emit_raw(&packet, sizeof(packet), &atomic, sizeof(atomic) - missing);
+}
 
 static void emit_nonsense(enum nonsense nonsense)
 {
@@ -288,6 +302,21 @@ static void emit_nonsense(enum nonsense nonsense)
 		break;
 	case GET_BEYOND_THE_MEMORY:
 		emit_envelope(WIRE_GET, 0, UINT64_MAX, 0, 0);
+		break;
+	case ATOMIC_BEYOND_THE_MEMORY:
+		emit_atomic(MEMORY_BYTES, ATOMIC_ADD, 0);
+		break;
+	case ATOMIC_NOT_ALIGNED:
+		emit_atomic(4, ATOMIC_ADD, 0);
+		break;
+	case ATOMIC_OF_NO_KIND:
+		emit_atomic(0, ATOMIC_NONE, 0);
+		break;
+	case ATOMIC_OF_AN_UNKNOWN_KIND:
+		emit_atomic(0, ATOMIC_COMPARE_SWAP + 1, 0);
+		break;
+	case ATOMIC_CUT_SHORT:
+		emit_atomic(0, ATOMIC_ADD, 1);
 		break;
 	case ANSWER_TO_NOTHING:
 		emit(WIRE_ANSWER, 0, 0, 8);

@@ -32,9 +32,11 @@ while read -r row; do
 	check silent $row
 done <<END
 memfd: lib/address resolve_keeps_a_scheme_and_creates_nothing
+memfd: lib/atomics every_way_of_writing_wakes_a_sleeper
 memfd: lib/attach a_claim_may_be_kept_and_received_later_by_a_request
 memfd: lib/attach a_one_thread_group_is_attached_and_left_beside_the_loops_thread
 memfd: lib/attach activity_tells_of_requests_frames_and_collectives
+memfd: lib/collective_errors bad_and_overflowing_arguments_enter_nothing
 memfd: lib/info the_version_is_the_headers
 memfd: lib/inspect a_group_that_is_all_stopped_shows_in_full
 memfd: lib/loop_timers a_one_shot_expires_once_and_never_early
@@ -47,6 +49,7 @@ memfd: lib/request_sets either_wait_advances_the_whole_set
 memfd: lib/requests pieces_arrive_as_one_message
 memfd: lib/requests test_some_collects_what_is_complete
 memfd: lib/subscribers a_full_queue_holds_up_the_publisher_and_then_nobody_gets_it
+memfd: lib/teams members_go_by_color_then_key_then_rank
 memfd: lib/telemetry the_most_counters_span_many_packets
 memfd: lib/telemetry values_fit_32_bits_and_sums_stay_exact
 memfd: lib/waiting clearing_an_interrupt_lets_only_later_calls_wait

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Where a step's blocks lie, and which of them travel at each level. Block i is for the rank that is
- * i above ours when the step begins, and from the one that is i below when it is done.
+ * Where a step's blocks lie, and which of them travel at each level. The common blocks come first, and
+ * number i is that of the rank i below ours. Of the others, number i is for the rank i above ours when
+ * the step begins, and from the one i below when it is done.
  */
 #include <stdlib.h>
 
@@ -10,22 +11,22 @@
 
 #define BLOCK_ALIGN sizeof(uint64_t)
 
-/* What it held is lost if it grows. */
+/* Blocks travel whole even if they are short, so no byte is left as the heap had it. */
 bool room_reserve(struct room *room, size_t bytes)
 {
 	char *data;
 
 	if (likely(bytes <= room->bytes))
 		return true;
-	data = malloc(bytes);
+	data = realloc(room->data, bytes);
 	if (!data)
 		return false;
-	free(room->data);
+	memset(data + room->bytes, 0, bytes - room->bytes);
 	*room = (struct room){ data, bytes };
 	return true;
 }
 
-/* No packet has more than half of the blocks. */
+/* No packet has more than half of the blocks of a kind. */
 static size_t blocks_in_packet(int ranks)
 {
 	return max_u64(ranks / 2, 1);
@@ -35,9 +36,11 @@ static size_t blocks_in_packet(int ranks)
 int blocks_reserve(struct coll *coll, const struct collective *call)
 {
 	const struct steps *steps = &coll->steps;
-	size_t block = min_u64(align_up(call->bytes, BLOCK_ALIGN), steps->capacity[PATTERN_GATHER]);
 	struct exchange *x = to_exchange(coll);
+	size_t block = steps->most_common;
 
+	if (!call->uneven)
+		block = min_u64(block, 2 * align_up(call->bytes, BLOCK_ALIGN));
 	if (room_reserve(&x->blocks[0], block * steps->ranks) &&
 	    room_reserve(&x->blocks[1], block * steps->ranks) &&
 	    room_reserve(&x->packed, block * blocks_in_packet(steps->ranks)))
@@ -46,107 +49,121 @@ int blocks_reserve(struct coll *coll, const struct collective *call)
 		    coll->ep->address);
 }
 
+/* These two are of the step with @number. Of one giver's, only one common block is kept. */
+static char *common_block(const struct exchange *x, const struct step *step, uint32_t number, int i)
+{
+	return x->blocks[number % 2].data +
+	       (step->giver == EVERYBODY ? (size_t)i * step->common : 0);
+}
+
+static char *each_block(const struct exchange *x, const struct step *step, uint32_t number, int i)
+{
+	return x->blocks[number % 2].data + (size_t)x->coll.steps.ranks * step->common +
+	       (size_t)i * step->each;
+}
+
 static char *outbox(struct steps *steps, int rank)
 {
 	struct exchange *x = container_of(steps, struct exchange, coll.steps);
 	int above = (rank + steps->ranks - steps->rank) % steps->ranks;
 
-	return x->blocks[(x->coll.step + 1) % 2].data + block_offset(&steps->next, above);
+	return above ? each_block(x, &steps->next, x->coll.step + 1, above) :
+		       common_block(x, &steps->next, x->coll.step + 1, 0);
 }
 
-static const char *inbox(struct steps *steps, int rank)
+static const char *inbox(struct steps *steps, int from, int to)
 {
 	struct exchange *x = container_of(steps, struct exchange, coll.steps);
-	int below = steps->done.pattern == PATTERN_BROADCAST ? 0 : rank_at(x, -rank);
 
-	return x->blocks[x->coll.step % 2].data + (size_t)below * steps->done.block;
+	return (from == to ? common_block : each_block)(x, &steps->done, x->coll.step,
+							rank_at(x, -from));
 }
 
 void blocks_init(struct exchange *x, int ranks)
 {
-	size_t block = COLLECTIVE_DATA_BYTES / blocks_in_packet(ranks) & ~(BLOCK_ALIGN - 1);
-	struct steps *steps = &x->coll.steps;
+	size_t block = COLLECTIVE_DATA_BYTES / blocks_in_packet(ranks) & ~(2 * BLOCK_ALIGN - 1);
 
-	*steps = (struct steps){ .align = BLOCK_ALIGN, .outbox = outbox, .inbox = inbox };
-	steps->capacity[PATTERN_GATHER] = block;
-	steps->capacity[PATTERN_BROADCAST] = COLLECTIVE_DATA_BYTES;
-	steps->capacity[PATTERN_ALLTOALL] = block * ranks;
+	x->coll.steps = (struct steps){
+		.most_common = block,
+		.most_broadcast = COLLECTIVE_DATA_BYTES,
+		.most_each = block,
+		.most_both = block / 2,
+		.least = COLLECTIVE_DATA_BYTES,
+		.align = BLOCK_ALIGN,
+		.outbox = outbox,
+		.inbox = inbox,
+	};
 }
 
-/* In the step that is under way. */
-static char *block(const struct exchange *x, int index)
+/* How many common blocks @sender passes on to the rank @span above it. */
+static int common_count(const struct step *step, int ranks, int sender, int span)
 {
-	return x->blocks[x->coll.step % 2].data + (size_t)index * x->coll.steps.next.block;
+	int known = (int)min_u64(span, ranks - span), to_taker;
+
+	if (step->giver != EVERYBODY)
+		return (sender + ranks - step->giver) % ranks < known;
+	if (step->taker == EVERYBODY)
+		return known;
+	/* A binomial tree: each rank sends once, at the lowest bit of its distance. */
+	to_taker = (step->taker + ranks - sender) % ranks;
+	return (to_taker & -to_taker) == span ? (int)min_u64(span, ranks - to_taker) : 0;
 }
 
-/* Blocks travel whole, so clear the rest of our short ones. */
-void blocks_pad(struct exchange *x)
+/* The other blocks travel at the levels that are the bits of their number. */
+static bool travels(const struct step *step, int ranks, int sender, int span, int i)
 {
-	const struct step *step = &x->coll.steps.next;
-	int count = step->pattern == PATTERN_ALLTOALL ? x->coll.steps.ranks : !!step->block;
-
-	for (int i = 0; i < count; i++) {
-		size_t bytes = step_bytes(step, rank_at(x, i));
-
-		memset(block(x, i) + bytes, 0, step->block - bytes);
-	}
+	return (i & span) && (step->giver == EVERYBODY ||
+			      (i & (span - 1)) == (sender + ranks - step->giver) % ranks);
 }
 
-/* The size of the data at @level, if @sender sends it. */
-static size_t level_bytes(const struct exchange *x, int level, int sender)
+/* The size of the data that @sender sends to the rank @span above it. */
+static size_t level_bytes(const struct steps *steps, int sender, int span)
 {
-	const struct step *step = &x->coll.steps.next;
-	int ranks = x->coll.steps.ranks, span = 1 << level;
-	int known = (int)min_u64(span, ranks - span), count = 0;
+	const struct step *step = &steps->next;
+	size_t bytes = (size_t)common_count(step, steps->ranks, sender, span) * step->common;
 
-	if (step->pattern == PATTERN_GATHER)
-		count = known;
-	else if (step->pattern == PATTERN_BROADCAST)
-		count = (sender + ranks - step->root) % ranks < known;
-	for (int i = span; step->pattern == PATTERN_ALLTOALL && i < ranks; i++)
-		count += !!(i & span);
-	return (size_t)count * step->block;
-}
-
-/* An all-to-all's block travels at the levels that are the bits of its index, so they go in runs. */
-static size_t run_bytes(const struct exchange *x, int level, int first)
-{
-	return min_u64(1U << level, x->coll.steps.ranks - first) * x->coll.steps.next.block;
+	for (int i = span; step->each && i < steps->ranks; i++)
+		bytes += travels(step, steps->ranks, sender, span, i) * step->each;
+	return bytes;
 }
 
 /* What to send at @level, and its size. */
 size_t blocks_pack(struct exchange *x, int level, const void **data)
 {
 	const struct steps *steps = &x->coll.steps;
-	size_t bytes = level_bytes(x, level, steps->rank);
-	char *end = x->packed.data;
+	const struct step *step = &steps->next;
+	int span = 1 << level;
+	size_t common = (size_t)common_count(step, steps->ranks, steps->rank, span) * step->common;
+	char *end;
 
 	*data = x->blocks[x->coll.step % 2].data;
-	if (steps->next.pattern != PATTERN_ALLTOALL)
-		return bytes;
-	for (int first = 1 << level; first < steps->ranks; first += 2 << level)
-		end = mempcpy(end, block(x, first), run_bytes(x, level, first));
+	if (!step->each)
+		return common;
+	end = mempcpy(x->packed.data, *data, common);
+	for (int i = span; i < steps->ranks; i++)
+		if (travels(step, steps->ranks, steps->rank, span, i))
+			end = mempcpy(end, each_block(x, step, x->coll.step, i), step->each);
 	*data = x->packed.data;
-	return bytes;
+	return (size_t)(end - x->packed.data);
 }
 
 /* Take what came at @level. False if it has the wrong size. */
 bool blocks_unpack(struct exchange *x, int level, const char *data, size_t bytes)
 {
 	const struct steps *steps = &x->coll.steps;
+	const struct step *step = &steps->next;
+	int span = 1 << level, sender = rank_at(x, -span);
+	size_t common = (size_t)common_count(step, steps->ranks, sender, span) * step->common;
 
-	if (bytes != level_bytes(x, level, rank_at(x, -(1 << level))))
+	if (bytes != level_bytes(steps, sender, span))
 		return false;
-	if (!bytes)
-		return true;
-	if (steps->next.pattern != PATTERN_ALLTOALL) {
-		memcpy(block(x, steps->next.pattern == PATTERN_GATHER ? 1 << level : 0), data,
-		       bytes);
-		return true;
-	}
-	for (int first = 1 << level; first < steps->ranks; first += 2 << level) {
-		memcpy(block(x, first), data, run_bytes(x, level, first));
-		data += run_bytes(x, level, first);
+	if (common)
+		memcpy(common_block(x, step, x->coll.step, span), data, common);
+	for (int i = span; step->each && i < steps->ranks; i++) {
+		if (travels(step, steps->ranks, sender, span, i)) {
+			memcpy(each_block(x, step, x->coll.step, i), data + common, step->each);
+			common += step->each;
+		}
 	}
 	return true;
 }

@@ -67,7 +67,7 @@ static bool keep(struct exchange *x, int rank, const struct header *header,
 void exchange_deliver(struct handler *handler, const struct packet *packet)
 {
 	struct exchange *x = container_of(handler, struct exchange, coll.handler);
-	const struct context *context = &x->coll.context;
+	const struct context *context = x->coll.context;
 	int rank = context_rank(context, peer_rank(packet->peer));
 	struct header header;
 	bool sound;

@@ -62,9 +62,9 @@ struct exchange {
 	bool running; /* coll.step is */
 	struct signature call;
 	int sent, taken; /* levels */
-	int odd_rank; /* one whose call was coll.odd, or NO_RANK */
+	int odd_rank; /* one whose call was coll.failure.odd, or NO_RANK */
 	struct room blocks[2]; /* for even and odd steps */
-	struct room packed; /* those of an all-to-all that go in one packet */
+	struct room packed; /* those that go in one packet */
 
 	/* The latest failure, which the targets must hear of even if a regroup has begun. */
 	struct header quit;
@@ -102,16 +102,6 @@ static inline struct step_key present_key(const struct exchange *x)
 	return (struct step_key){ x->coll.epoch, x->coll.step };
 }
 
-static inline bool same_epoch(const struct epoch *a, const struct epoch *b)
-{
-	return a->roster == b->roster && a->round == b->round;
-}
-
-static inline bool epoch_after(const struct epoch *a, const struct epoch *b)
-{
-	return a->roster == b->roster ? after(a->round, b->round) : after(a->roster, b->roster);
-}
-
 static inline bool is_present(const struct exchange *x, const struct step_key *key)
 {
 	return same_epoch(&key->epoch, &x->coll.epoch) && key->step == x->coll.step;
@@ -121,7 +111,6 @@ static inline bool is_present(const struct exchange *x, const struct step_key *k
 bool room_reserve(struct room *room, size_t bytes);
 void blocks_init(struct exchange *x, int ranks);
 int blocks_reserve(struct coll *coll, const struct collective *call);
-void blocks_pad(struct exchange *x);
 size_t blocks_pack(struct exchange *x, int level, const void **data);
 bool blocks_unpack(struct exchange *x, int level, const char *data, size_t bytes);
 

@@ -7,17 +7,17 @@
 #include <stdlib.h>
 
 #include "coll/exchange/exchange.h"
-#include "msg/msg.h"
 
 /* Gives 0, -EAGAIN or -ENOMEM. @to is the endpoint's. One that has ended needs no packet. */
 int exchange_send(struct exchange *x, shmbell_peer to, const struct header *header,
 		  const void *data, size_t bytes)
 {
 	const struct remote *remote = &x->coll.ep->peers[peer_rank(to)];
+	const struct team *team = x->coll.context->team;
 	const struct iovec iov = { (void *)data, bytes };
 	struct payload payload = { .iov = &iov };
 	struct packet packet = { .kind = PACKET_COLLECTIVE,
-				 .context = x->coll.context.id,
+				 .context = team_remote_id(team, peer_rank(to)),
 				 .peer = to,
 				 .header = header,
 				 .bytes = bytes };
@@ -26,7 +26,8 @@ int exchange_send(struct exchange *x, shmbell_peer to, const struct header *head
 
 	if (unlikely(!word || generation_after(peer_generation(to), word_generation(word))))
 		return -EAGAIN;
-	if (unlikely(word != holder_word(peer_generation(to), SHMBELL_HOLDER_HELD)))
+	if (unlikely(word != holder_word(peer_generation(to), SHMBELL_HOLDER_HELD) ||
+		     team_left(team, peer_rank(to))))
 		return 0;
 	ret = remote->transport->ops->emit(remote->transport, &packet, &payload);
 	return ret == -EAGAIN || ret == -ENOMEM ? ret : 0;
@@ -42,7 +43,7 @@ static void end_step(struct exchange *x)
 /* A regroup never fails: the others could not tell which round comes next. */
 void exchange_fail(struct exchange *x, enum fault fault, int culprit)
 {
-	if (x->coll.fault || x->coll.regrouping)
+	if (x->coll.failure.fault || x->coll.regrouping)
 		return;
 	coll_fail(&x->coll, fault, culprit);
 	x->quit = (struct header){ .key = present_key(x),
@@ -97,7 +98,7 @@ static bool send_level(struct exchange *x)
 	if (likely(x->odd_rank == NO_RANK))
 		bytes = blocks_pack(x, x->sent, &data);
 	else
-		header.odd = x->coll.odd;
+		header.odd = x->coll.failure.odd;
 	ret = exchange_send(x, member_of(&x->coll, rank_at(x, 1 << x->sent)), &header, data, bytes);
 	if (unlikely(ret == -ENOMEM))
 		exchange_fail(x, FAULT_MEMORY, x->coll.steps.rank);
@@ -124,10 +125,10 @@ static bool take_level(struct exchange *x)
 		/* There is nothing to agree on, or one witness already. */
 	} else if (unlikely(memcmp(&delivery->header.call, &x->call, sizeof(x->call)) != 0)) {
 		x->odd_rank = source;
-		x->coll.odd = delivery->header.call;
+		x->coll.failure.odd = delivery->header.call;
 	} else if (unlikely(delivery->header.rank != NO_RANK)) {
 		x->odd_rank = delivery->header.rank;
-		x->coll.odd = delivery->header.odd;
+		x->coll.failure.odd = delivery->header.odd;
 	} else if (!blocks_unpack(x, x->taken, delivery->room.data, delivery->bytes)) {
 		exchange_fail(x, FAULT_NONSENSE, source);
 		return false;
@@ -165,7 +166,8 @@ static void check_sources(struct exchange *x)
 		    !after(quit->key.step, x->coll.step))
 			exchange_fail(x, quit->fault, quit->rank);
 		else if (unlikely(coll->ended != NO_RANK) && member_fault(coll, source) &&
-			 msg_closed(coll->ep, member_of(coll, source)))
+			 (msg_closed(coll->ep, member_of(coll, source)) ||
+			  team_left(coll->context->team, coll->context->map[source])))
 			fail_for_end(x);
 	}
 	if (unlikely(coll->replaced))
@@ -224,10 +226,10 @@ static bool start(struct coll *coll, bool may_spin UNUSED)
 {
 	struct exchange *x = to_exchange(coll);
 
-	blocks_pad(x);
-	begin_step(x, signature_of(&coll->entered));
+	begin_step(x, signature_of(coll->call));
 	/* With more than one level, a rank's part includes passing on what we have yet to send. */
-	if (unlikely(coll->ended != NO_RANK) && (coll->replaced || x->levels > 1))
+	if (unlikely(coll->ended != NO_RANK) &&
+	    (coll->replaced || x->levels > 1 || coll->context->team))
 		fail_for_end(x);
 	advance(&coll->handler);
 	return !x->running;

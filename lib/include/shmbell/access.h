@@ -12,7 +12,8 @@ extern "C" {
 /*
  * Copy @bytes to @offset in the memory of @to, which may be the caller. They are there when it gives
  * 0, so a rank that takes a later ring or message from the caller, or ends a later collective, sees
- * them. Nothing tells @to, and no part of the copy is atomic. Needs SHMBELL_FEATURE_PUT_GET.
+ * them. Nothing tells @to, unless it waits for one of those words with shmbell_wait_until(). No part
+ * of the copy is atomic, unless it is just one aligned word. Needs SHMBELL_FEATURE_PUT_GET.
  *
  * Where memory is mapped this never waits. Elsewhere it waits for a first holder and for the
  * network, so with timeout 0 it may never succeed, and one that failed may have written any part, or

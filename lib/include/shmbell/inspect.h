@@ -24,8 +24,8 @@ struct shmbell_rank_info {
 	uint32_t flags; /* SHMBELL_RANK_* */
 
 	/*
-	 * The longest of its threads' waits: "send", "receive", "probe", "claim", "barrier",
-	 * "allgather", "broadcast", "allreduce", "regroup", "wait", "borrow", "publish" or "take".
+	 * The longest of its threads' waits: "send", "receive", "probe", "claim", "wait", "wait_until",
+	 * "borrow", "publish", "take", or a collective's name, such as "barrier" or "regroup".
 	 * Otherwise "armed" if nothing has happened since shmbell_arm(), or else "".
 	 */
 	char call[16];

@@ -91,7 +91,7 @@ SHMBELL_API int shmbell_request_wait_all(struct shmbell_group *group,
  * Complete @request at once with -ECANCELED: a send delivers nothing, and a receive consumes nothing.
  * -EALREADY: it was complete, and keeps its result. Either way it has still to be collected, and
  * another thread may be waiting to do so. -ENOMEM: there is no room to keep what has arrived of a
- * receive's message, so it goes on.
+ * receive's message, so it goes on. -EOPNOTSUPP: it is a collective.
  */
 SHMBELL_API int shmbell_request_cancel(struct shmbell_group *group,
 				       struct shmbell_request *request);

@@ -90,7 +90,8 @@ SHMBELL_API int shmbell_join(const char *address, const struct shmbell_config *c
 			     struct shmbell_group **group);
 
 /*
- * Give up the rank and free the group. No other call may be running. NULL is fine.
+ * Free the group, on which no other call may be running, and give up the rank unless a team of it
+ * goes on. NULL is fine.
  *
  * A rank that its launcher placed waits for the first holder of each rank that it has rung, up to its
  * join's timeout, unless it was interrupted. Without SHMBELL_FEATURE_DURABLE, any rank may wait a few
@@ -197,7 +198,10 @@ SHMBELL_API int shmbell_barrier(struct shmbell_group *group, int64_t timeout_ns)
 SHMBELL_API int shmbell_allgather(struct shmbell_group *group, const void *mine, size_t bytes,
 				  void *all, int64_t timeout_ns);
 
-/* Wait until every rank is held and has regrouped, and forget the ends before that. */
+/*
+ * Wait until every rank is held and has regrouped, and forget the ends before that. Collectives that
+ * are requests complete with -ECANCELED. In a team, it fails once a member has ended.
+ */
 SHMBELL_API int shmbell_regroup(struct shmbell_group *group, int64_t timeout_ns);
 
 /*
@@ -209,7 +213,7 @@ SHMBELL_API int shmbell_fd(struct shmbell_group *group);
 /*
  * Call before each poll. -EBUSY: something happened since the previous arm, so receive and wait
  * until -EAGAIN, then arm again. After 0 the descriptor is quiet until the next message, ring,
- * join, end, step of a collective, interrupt, or room for a send that gave -EAGAIN.
+ * join, end, step of a collective, atomic, interrupt, or room for a send that gave -EAGAIN.
  */
 SHMBELL_API int shmbell_arm(struct shmbell_group *group);
 

@@ -10,9 +10,9 @@
 #include "bootstrap/pids.h"
 #include "transport/hccl/wire.h"
 
-#define FEATURES                                                                         \
-	(SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES | SHMBELL_FEATURE_POLL | \
-	 SHMBELL_FEATURE_JOIN_ALONE | SHMBELL_FEATURE_LEADERLESS)
+#define FEATURES                                                                          \
+	(SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES | SHMBELL_FEATURE_TEAMS | \
+	 SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_JOIN_ALONE | SHMBELL_FEATURE_LEADERLESS)
 #define ROUND_TRIP (50 * MICROSECOND)
 
 static int hccl_start(struct transport *t, int64_t deadline UNUSED)

@@ -17,7 +17,7 @@
 #include "base/list.h"
 #include "transport/packet.h"
 
-#define HCCL_VERSION 3
+#define HCCL_VERSION 4
 #define BYE_BYTES 0
 #define PING_BYTES 1
 #define DATA_OFFSET 32

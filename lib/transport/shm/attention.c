@@ -47,6 +47,7 @@ void shm_register_fences(struct shm *shm)
 void shm_attention_init(struct shm *shm)
 {
 	set_sleep(shm, load_once(&shm->shared->sleep) & ~SLEEP_FLAGS);
+	store_once(&shm->shared->awaited.end, 0);
 	for (int rank = 0; shm->inherited && rank < shm->transport.ep->ranks; rank++) {
 		if (load_once(&shm->links[rank].ours->poll) != POLL_NONE) {
 			store_once(&shm->links[rank].ours->poll, POLL_NONE);
@@ -87,15 +88,15 @@ void shm_wake_peer(struct shm *shm, struct link *link)
 		wake(shm, &ranks, &polling);
 }
 
-/* The same for all others, after the caller's own fence. */
-void shm_wake_peers(struct shm *shm)
+/* The same for all others of a group, after the caller's own fence. */
+void shm_wake_peers(struct shm *shm, const struct context *context)
 {
 	struct rankset ranks = { 0 }, polling = { 0 };
 	bool any = false;
 
-	for (int rank = 0; rank < shm->transport.ep->ranks; rank++)
-		if (rank != shm->region->rank)
-			any |= needs_waking(&shm->links[rank], &ranks, &polling);
+	for (int rank = 0; rank < context->ranks; rank++)
+		if (rank != context->rank)
+			any |= needs_waking(&shm->links[context->map[rank]], &ranks, &polling);
 	if (any)
 		wake(shm, &ranks, &polling);
 }
@@ -237,7 +238,7 @@ void shm_announce(struct shm *shm, uint32_t flag)
 	while (shm->hot_count)
 		cool(shm, shm->hot[--shm->hot_count]);
 	set_sleep(shm, (shm->sleep + SLEEP_SERIAL) | flag);
-	/* Pairs with shm_wake_peer() and shm_flag(). */
+	/* Pairs with shm_wake_peer(), shm_flag() and shm_written(). */
 	full_fence();
 	if (rankset_empty(&shm->unsure))
 		return;

@@ -8,13 +8,28 @@
 #include "base/clock.h"
 
 static const char *const call_names[] = {
-	[ACTIVITY_SEND] = "send",	    [ACTIVITY_RECV] = "receive",
-	[ACTIVITY_PROBE] = "probe",	    [ACTIVITY_CLAIM] = "claim",
-	[ACTIVITY_BARRIER] = "barrier",	    [ACTIVITY_ALLGATHER] = "allgather",
-	[ACTIVITY_BROADCAST] = "broadcast", [ACTIVITY_ALLREDUCE] = "allreduce",
-	[ACTIVITY_REGROUP] = "regroup",	    [ACTIVITY_BELLS] = "wait",
-	[ACTIVITY_BORROW] = "borrow",	    [ACTIVITY_PUBLISH] = "publish",
+	[ACTIVITY_SEND] = "send",
+	[ACTIVITY_RECV] = "receive",
+	[ACTIVITY_PROBE] = "probe",
+	[ACTIVITY_CLAIM] = "claim",
+	[ACTIVITY_BARRIER] = "barrier",
+	[ACTIVITY_ALLGATHER] = "allgather",
+	[ACTIVITY_BROADCAST] = "broadcast",
+	[ACTIVITY_ALLREDUCE] = "allreduce",
+	[ACTIVITY_REGROUP] = "regroup",
+	[ACTIVITY_BELLS] = "wait",
+	[ACTIVITY_BORROW] = "borrow",
+	[ACTIVITY_PUBLISH] = "publish",
 	[ACTIVITY_TAKE] = "take",
+	[ACTIVITY_REDUCE] = "reduce",
+	[ACTIVITY_REDUCE_SCATTER] = "reduce_scatter",
+	[ACTIVITY_GATHER] = "gather",
+	[ACTIVITY_SCATTER] = "scatter",
+	[ACTIVITY_ALLTOALL] = "alltoall",
+	[ACTIVITY_SCAN] = "scan",
+	[ACTIVITY_EXSCAN] = "exscan",
+	[ACTIVITY_SPLIT] = "split",
+	[ACTIVITY_WAIT_UNTIL] = "wait_until",
 };
 
 struct source {
@@ -68,6 +83,12 @@ static int first_missing(const struct source *source, int waiter, bool regroup)
 	return SHMBELL_ANY_RANK;
 }
 
+static bool is_collective(uint32_t call)
+{
+	return (call >= ACTIVITY_BARRIER && call <= ACTIVITY_REGROUP) ||
+	       (call >= ACTIVITY_REDUCE && call <= ACTIVITY_SPLIT);
+}
+
 static void set_call(struct shmbell_rank_info *info, const char *call, uint64_t since_ns)
 {
 	uint64_t now = (uint64_t)clock_now();
@@ -84,12 +105,14 @@ static void describe_wait(const struct source *source, int rank, struct shmbell_
 
 	if (!wait.since_ns || !wait.call || wait.call >= ARRAY_SIZE(call_names)) {
 		/* One that does not answer its descriptor is not waiting for anything. */
-		if (armed_ns && !load_once(&source->shared[rank].any_news))
+		if (armed_ns && !load_once(&source->shared[rank].any_news) &&
+		    !load_once(&source->shared[rank].written))
 			set_call(info, "armed", armed_ns);
 		return;
 	}
 	set_call(info, call_names[wait.call], wait.since_ns);
-	if (wait.call >= ACTIVITY_BARRIER && wait.call <= ACTIVITY_REGROUP)
+	/* Only its members know where a team's steps are. */
+	if (is_collective(wait.call) && !wait.detail)
 		info->peer = first_missing(source, rank, wait.call == ACTIVITY_REGROUP);
 	else if (wait.peer >= 0 && wait.peer < source->ranks)
 		info->peer = wait.peer;
@@ -132,8 +155,8 @@ void shm_describe(const struct region_view *view, struct shmbell_region_info *in
 	struct source source = { .view = view, .ranks = (int)shape->ranks };
 	struct shm_layout layout;
 
-	if (shape->protocol != SHM_PROTOCOL || !shm_layout_init(&layout, shape) ||
-	    layout.bytes != shape->bytes)
+	if ((shape->protocol != SHM_PROTOCOL && shape->protocol != SHM_PROTOCOL_RAM) ||
+	    !shm_layout_init(&layout, shape) || layout.bytes != shape->bytes)
 		return;
 	info->memory_bytes = shape->params[PARAM_MEMORY_BYTES];
 	info->common_bytes = shape->params[PARAM_COMMON_BYTES];

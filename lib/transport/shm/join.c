@@ -19,7 +19,7 @@
 	 SHMBELL_FEATURE_COLLECTIVES | SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_DEATHS | \
 	 SHMBELL_FEATURE_LOANS | SHMBELL_FEATURE_PUT_GET | SHMBELL_FEATURE_REGISTER |  \
 	 SHMBELL_FEATURE_JOIN_ALONE | SHMBELL_FEATURE_FORK | SHMBELL_FEATURE_DURABLE | \
-	 SHMBELL_FEATURE_LEADERLESS)
+	 SHMBELL_FEATURE_LEADERLESS | SHMBELL_FEATURE_TEAMS)
 #define ROUND_TRIP (50 * MICROSECOND) /* allows for a peer that does some work first */
 #define STORED_LEAST 256 /* what the store charges for a short message */
 #define RAM_FEATURES (SHMBELL_FEATURE_NAMES | SHMBELL_FEATURE_EVENTFD)
@@ -125,6 +125,8 @@ static const struct transport_ops shm_ops = {
 	.eventfd_out = shm_eventfd_out,
 	.eventfd_in = shm_eventfd_in,
 	.memory = shm_memory,
+	.awaited = shm_awaited,
+	.written = shm_written,
 	.export_dmabuf = shm_export,
 };
 
@@ -137,7 +139,7 @@ int shm_describe_request(struct region_request *request, const struct shmbell_co
 {
 	struct shm_layout layout;
 
-	request->shape.protocol = SHM_PROTOCOL;
+	request->shape.protocol = request->device ? SHM_PROTOCOL : SHM_PROTOCOL_RAM;
 	request->timeout_ns = config->timeout_ns;
 	request->mode = config->mode;
 	if (config->flags & SHMBELL_SET_GID) {

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include "transport/shm/layout.h"
 
+#include "transport/context.h"
 #include "base/huge.h"
 
 #define AREA_ALIGN (64 * KIB) /* the largest page size */
+#define LEAST_TEAM_STAGE (MAX_RANKS * sizeof(uint64_t)) /* one element for each rank */
 #define MAX_AREA_BYTES (1ULL << 52) /* keeps every sum below from overflowing */
 
 _Static_assert(sizeof(struct shm_record) == LINE, "a slot is one cache line");
@@ -20,6 +22,38 @@ static uint64_t place(struct shm_layout *layout, uint64_t count, uint64_t stride
 
 	layout->bytes = offset + count * stride;
 	return offset;
+}
+
+uint32_t shm_team_stage_bytes(const struct shm_layout *layout, int id)
+{
+	return (uint32_t)max_u64(layout->team_stage_bytes >> (id - 1) / 2, LEAST_TEAM_STAGE);
+}
+
+uint64_t shm_team_seat(const struct shm_layout *layout, int rank, int id)
+{
+	uint64_t offset = layout->seats + (uint64_t)rank * layout->seats_stride;
+
+	while (--id)
+		offset +=
+			sizeof(struct shm_seat) + 2ULL * (shm_team_stage_bytes(layout, id) + LINE);
+	return offset;
+}
+
+/* Version 1 has no area for seats, so a rank puts them in those of its blocks that exceed the quota. */
+static void place_seats(struct shm_layout *layout, bool roomy)
+{
+	if (roomy) {
+		layout->own_blocks = layout->blocks;
+		layout->team_stage_bytes = layout->ranks > 64 ? 16 * KIB : 64 * KIB;
+		layout->seats_stride =
+			shm_team_seat(layout, 0, teams_limit((int)layout->ranks) + 1);
+		layout->seats = place(layout, layout->ranks, layout->seats_stride);
+	} else {
+		layout->own_blocks = layout->quota;
+		layout->team_stage_bytes = layout->ranks > 128 ? LEAST_TEAM_STAGE : 16 * KIB;
+		layout->seats_stride = (uint64_t)layout->blocks * BLOCK_BYTES;
+		layout->seats = layout->pools + (uint64_t)layout->quota * BLOCK_BYTES;
+	}
 }
 
 static void place_loans(struct shm_layout *layout, uint64_t lenders, uint64_t loan_bytes)
@@ -54,6 +88,9 @@ static void pad(struct shm_layout *layout, uint64_t bytes)
 
 bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape)
 {
+	/* The loans of a large region take the room that longer stages and an area of seats would. */
+	bool roomy = shape->protocol == SHM_PROTOCOL_RAM &&
+		     (shape->ranks <= 128 || !shape->params[PARAM_LENDERS]);
 	uint64_t ranks = shape->ranks;
 	uint32_t slots = 4096;
 
@@ -72,7 +109,7 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 		.record_bytes = (uint32_t)min_u64(max_u64(WHOLE_BYTES, slots * LINE / 8), 8 * KIB),
 		.blocks = ranks > 128 ? 20 : MAX_BLOCKS,
 		.quota = ranks > 128 ? 16 : 32,
-		.stage_bytes = ranks > 64 ? 32 * KIB : 128 * KIB,
+		.stage_bytes = ranks > 64 && !roomy ? 32 * KIB : 128 * KIB,
 	};
 
 	/* A record never wraps: it runs on into spare slots behind the queue. */
@@ -89,6 +126,7 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 	layout->pairs = place(layout, ranks * ranks, layout->pair_stride);
 	layout->stages = place(layout, 2 * ranks, layout->stage_stride);
 	layout->pools = place(layout, ranks * layout->blocks, BLOCK_BYTES);
+	place_seats(layout, roomy);
 	if (shape->params[PARAM_LENDERS])
 		place_loans(layout, shape->params[PARAM_LENDERS], shape->params[PARAM_LOAN_BYTES]);
 	layout->bytes = align_up(layout->bytes, AREA_ALIGN);

@@ -8,6 +8,7 @@
 
 #include <linux/shmbell.h>
 
+#include "transport/access.h"
 #include "transport/activity.h"
 #include "base/rankset.h"
 
@@ -15,7 +16,8 @@
 #error "the layout is little-endian"
 #endif
 
-#define SHM_PROTOCOL 0x53420001 /* "SB", version 1 */
+#define SHM_PROTOCOL 0x53420001 /* "SB", version 1: a device's, which never changes */
+#define SHM_PROTOCOL_RAM 0x53420002
 
 #define LINE 64
 #define LINE_ALIGNED __attribute__((aligned(LINE)))
@@ -44,6 +46,8 @@ struct shm_rank {
 	uint32_t storeless; /* the holder word, if the holder can set no message aside */
 	uint64_t regroup; /* roster << 32 | round */
 	uint64_t subscription; /* the subscriber's holder word << 32 | SUBSCRIPTION_* */
+	struct awaited awaited;
+	uint32_t written; /* set by whoever changes a word of its memory; its arm clears it */
 
 	uint32_t sleep LINE_ALIGNED;
 	/* Senders set these to 1, and the holder clears them before it looks. */
@@ -120,6 +124,11 @@ struct shm_stage {
 	uint32_t detail, reserved;
 };
 
+/* A rank's words for one team. Its two stages follow, each of its data's size and one more line. */
+struct shm_seat {
+	uint64_t step, regroup;
+} __attribute__((aligned(2 * LINE)));
+
 #define LOAN_BUFFERS 256
 #define LOAN_PAGE 4096
 #define MAX_FRAMES 256
@@ -163,17 +172,24 @@ struct shm_layout {
 	uint32_t slots; /* in each queue; a power of two */
 	uint32_t record_bytes; /* the most data in one record */
 	uint32_t blocks, quota; /* in each pool, and the most that one receiver may hold */
-	uint32_t stage_bytes;
+	uint32_t
+		own_blocks; /* those that we use for messages; on a device the rest hold the seats */
+	uint32_t stage_bytes, team_stage_bytes; /* the second is that of the largest seats */
 	uint32_t frame_slots; /* in each queue of frames; a power of two */
-	uint64_t steps, cpus, rank, pairs, stages, pools, common, memory;
+	uint64_t steps, cpus, rank, pairs, stages, pools, seats, common, memory;
 	uint64_t subscriptions, buffers, frames, arenas;
-	uint64_t pair_stride, stage_stride, memory_stride, frames_stride, arena_stride;
+	uint64_t pair_stride, stage_stride, seats_stride, memory_stride, frames_stride,
+		arena_stride;
 	uint64_t padding; /* before the common memory; a device has none */
 	uint64_t bytes;
 };
 
 /* False if the sizes are absurd. Pads to shape->bytes, if that takes less than a huge page. */
 bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape);
+
+/* For the team that @rank knows as @id. Lower ids have larger stages. */
+uint64_t shm_team_seat(const struct shm_layout *layout, int rank, int id);
+uint32_t shm_team_stage_bytes(const struct shm_layout *layout, int id);
 
 static inline uint32_t record_slots(uint32_t bytes)
 {

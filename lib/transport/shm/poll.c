@@ -172,6 +172,7 @@ int shm_arm(struct transport *t)
 		return -EBADF;
 	shm->region->ops->clear(shm->region);
 	shm_announce(shm, SLEEP_POLLING);
+	shm_collect_written(shm);
 	shm->armed = true;
 	shm->armed_blocked = !rankset_empty(&t->ep->blocked);
 	return 0;

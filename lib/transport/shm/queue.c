@@ -85,9 +85,14 @@ void queue_drop_blocks(struct shm *shm, struct link *link)
 		release_block(shm, &link->out, __builtin_ctzll(link->out.blocks));
 }
 
+static uint64_t spare_blocks(const struct shm *shm)
+{
+	return ~shm->busy_blocks & ((1ULL << shm->layout.own_blocks) - 1);
+}
+
 static uint32_t free_blocks(const struct shm *shm)
 {
-	return shm->layout.blocks - (uint32_t)__builtin_popcountll(shm->busy_blocks);
+	return (uint32_t)__builtin_popcountll(spare_blocks(shm));
 }
 
 uint32_t queue_spare_blocks(struct shm *shm, struct link *link, uint32_t wanted)
@@ -106,7 +111,7 @@ uint32_t queue_spare_blocks(struct shm *shm, struct link *link, uint32_t wanted)
 
 uint32_t queue_take_block(struct shm *shm, struct link *link)
 {
-	uint64_t spare = ~shm->busy_blocks & ((1ULL << shm->layout.blocks) - 1);
+	uint64_t spare = spare_blocks(shm);
 	uint64_t ahead = spare >> shm->next_block << shm->next_block;
 	uint32_t block = (uint32_t)__builtin_ctzll(ahead ?: spare);
 

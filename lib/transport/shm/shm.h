@@ -178,7 +178,7 @@ bool shm_crowded(struct transport *t);
 void shm_post_news(struct shm *shm, struct link *link);
 void shm_flag(struct shm *shm, struct link *link);
 void shm_wake_peer(struct shm *shm, struct link *link);
-void shm_wake_peers(struct shm *shm);
+void shm_wake_peers(struct shm *shm, const struct context *context);
 void shm_collect_news(struct shm *shm);
 void shm_heat(struct shm *shm, struct link *link, uint32_t arrivals);
 void shm_announce(struct shm *shm, uint32_t flag);
@@ -206,6 +206,11 @@ void shm_advertise(struct transport *t);
 void shm_skip_stale(struct shm *shm, struct link *link);
 int shm_read(struct transport *t, int rank);
 int shm_recv_now(struct transport *t, struct short_recv *recv);
+
+/* written.c */
+struct awaited *shm_awaited(struct transport *t, int rank);
+void shm_written(struct transport *t, int rank, bool awaited);
+void shm_collect_written(struct shm *shm);
 
 /* bell.c. Collecting gives whether there were any. */
 void shm_ring(struct transport *t, shmbell_peer to, uint32_t bells);

@@ -15,11 +15,11 @@
 #include "transport/ucx/library.h"
 #include "transport/ucx/ucx.h"
 
-#define FEATURES                                                                           \
-	(SHMBELL_FEATURE_BELLS | SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES |  \
-	 SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_EVENTFD | SHMBELL_FEATURE_DEATHS |         \
-	 SHMBELL_FEATURE_CONTAINERS | SHMBELL_FEATURE_PUT_GET | SHMBELL_FEATURE_REGISTER | \
-	 SHMBELL_FEATURE_JOIN_ALONE)
+#define FEATURES                                                                          \
+	(SHMBELL_FEATURE_BELLS | SHMBELL_FEATURE_MESSAGES | SHMBELL_FEATURE_COLLECTIVES | \
+	 SHMBELL_FEATURE_TEAMS | SHMBELL_FEATURE_POLL | SHMBELL_FEATURE_EVENTFD |         \
+	 SHMBELL_FEATURE_DEATHS | SHMBELL_FEATURE_CONTAINERS | SHMBELL_FEATURE_PUT_GET |  \
+	 SHMBELL_FEATURE_REGISTER | SHMBELL_FEATURE_JOIN_ALONE)
 
 #define ROUND_TRIP_NS (200 * MICROSECOND) /* more than one within a data centre */
 #define YIELD_AFTER_NS (20 * MICROSECOND) /* the awaited rank may need this CPU */
@@ -139,6 +139,8 @@ static const struct transport_ops ucx_ops = {
 	.eventfd_in = ucx_eventfd_in,
 	.memory = ucx_memory,
 	.access = ucx_access,
+	.awaited = ucx_awaited,
+	.written = ucx_written,
 };
 
 static const struct roster_ops roster_ops = {

@@ -268,6 +268,7 @@ static void send_owed(struct ucx *ucx, struct link *link)
 		wire_tell(ucx, link, WIRE_CONFIRM, WIRE_FLUSH);
 	}
 	if (ucx->leaving && !session->said_bye && link->rank != ucx->ep->rank) {
+		access_answer(ucx, link);
 		session->said_bye = true;
 		leave_send_last(ucx, link, WIRE_BYE);
 	}

@@ -55,8 +55,10 @@ struct inbound {
 
 /* What is left of a range of memory that one side has asked for. Empty for a put's answer. */
 struct piece {
-	struct access *access; /* the call that waits for it; NULL once that has given up */
+	struct accessor *accessor; /* the call that waits for it; NULL once that has given up */
 	uint64_t offset, bytes;
+	bool atomic; /* the range is then of the word as it was, which the owner keeps in @old */
+	uint64_t old;
 };
 
 struct pieces {
@@ -118,6 +120,7 @@ struct ucx {
 	struct link *links;
 	uint32_t nonce, window;
 	void *memory;
+	struct awaited awaited;
 	char *scratch; /* room for one packet's data */
 
 	struct rankset untended; /* links with something to send, or to decide */
@@ -127,7 +130,7 @@ struct ucx {
 	bool leaving, leaderless;
 	bool exiting; /* an exit has asked the service to hand over what was sent */
 	bool flushed; /* it has */
-	unsigned int accessors; /* threads in a put or get */
+	unsigned int accessors; /* threads in a put, get or atomic */
 
 	bool caller_watches; /* a caller sleeps on the worker and on @wake_fd */
 	uint32_t wakes; /* the futex of the other callers that sleep; changed without the lock */
@@ -225,8 +228,9 @@ int ucx_eventfd_out(struct transport *t, int fd, uint32_t bells);
 int ucx_eventfd_in(struct transport *t, int fd, shmbell_peer to, uint32_t bells);
 
 /* access.c */
-int ucx_access(struct transport *t, shmbell_peer peer, uint64_t offset, const void *source,
-	       void *target, size_t bytes, int64_t timeout_ns);
+int ucx_access(struct transport *t, shmbell_peer peer, struct access *access, int64_t timeout_ns);
+struct awaited *ucx_awaited(struct transport *t, int rank);
+void ucx_written(struct transport *t, int rank, bool awaited);
 void access_arrive(struct ucx *ucx, struct link *link, const struct wire_envelope *envelope,
 		   const void *data, size_t bytes);
 void access_answer(struct ucx *ucx, struct link *link);

@@ -42,6 +42,7 @@ static NOINLINE void control(struct ucx *ucx, struct link *link, const void *hea
 
 	switch (envelope.wire.kind) {
 	case WIRE_GET ... WIRE_ANSWER:
+	case WIRE_ATOMIC:
 		access_arrive(ucx, link, &envelope, data, bytes);
 		break;
 	case WIRE_CTS:

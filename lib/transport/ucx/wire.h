@@ -27,7 +27,7 @@ enum wire_kind {
 	WIRE_GET, /* the offset in the receiver's memory */
 	WIRE_PUT, /* the same */
 	WIRE_PUT_LAST, /* the same. It gets an answer without data */
-	WIRE_ANSWER, /* none. The next part of what the oldest get or last put asked for */
+	WIRE_ANSWER, /* none. The next part of what the oldest get, last put or atomic asked for */
 	WIRE_CTS, /* the RTS's id */
 	WIRE_COLLECTIVE, /* the context. The collective's header follows ours */
 	WIRE_HELLO, /* whether the sender has heard the receiver. Its number counts dials */
@@ -37,6 +37,7 @@ enum wire_kind {
 	WIRE_BYE, /* whether the link is broken, so that the sender may have dropped something */
 	WIRE_FLUSH, /* as for a bye. From a process that exits */
 	WIRE_CONFIRM, /* which of those two has arrived */
+	WIRE_ATOMIC, /* the word's offset. The data is a wire_atomic, and the answer the old word */
 };
 
 /* The kinds that carry what a call has reported as sent. */
@@ -60,7 +61,13 @@ struct wire_envelope {
 	uint16_t unused;
 };
 
-#define PIECES 8 /* gets and last parts of puts that may await their answers */
+struct wire_atomic {
+	uint64_t value, expected;
+	uint32_t kind; /* enum atomic_kind */
+	uint32_t unused;
+};
+
+#define PIECES 8 /* gets, atomics and last parts of puts that may await their answers */
 
 static inline bool wire_in_stream(unsigned int kind)
 {

@@ -51,6 +51,8 @@ static uint64_t missing(const struct shmbell_message *message)
 static size_t build(struct input *input, const struct link *link,
 		    const struct reassembly *reassembly, struct wire_envelope *envelope)
 {
+	static const uint8_t contexts[] = { 1, CONTEXT_CONTROL, CONTEXT_CONTROL | 1,
+					    CONTEXT_NOTICE };
 	const struct pieces *awaited = &link->session.awaited;
 	uint32_t choice = take_below(input, 256);
 
@@ -58,7 +60,10 @@ static size_t build(struct input *input, const struct link *link,
 	switch (envelope->wire.kind) {
 	case WIRE_EAGER:
 	case WIRE_EAGER_IN_CONTEXT:
-		envelope->context = choice >= 240;
+		envelope->context = choice >= 192 ? contexts[choice / 16 % 4] : 0;
+		if (envelope->context == CONTEXT_NOTICE)
+			envelope->wire.value =
+				(uint64_t)(choice / 4 % 4) << 40 | 1ULL << 32 | choice % 4;
 		return take_length(input, 0);
 	case WIRE_FIRST:
 	case WIRE_RTS:
@@ -80,6 +85,9 @@ static size_t build(struct input *input, const struct link *link,
 	case WIRE_PUT_LAST:
 		envelope->wire.value *= choice * 8;
 		return take_length(input, 0);
+	case WIRE_ATOMIC:
+		envelope->wire.value *= choice * 4;
+		return choice < 224 ? sizeof(struct wire_atomic) : take_length(input, 0);
 	case WIRE_ANSWER:
 		return choice < 192 ? awaited->at[awaited->first].bytes : take_length(input, 0);
 	case WIRE_RING_LATER:
@@ -101,12 +109,12 @@ static void deliver(struct input *input, const struct link *link)
 	uint32_t turn;
 	void *copy, *data;
 
-	packet->kind = (uint8_t)take_below(input, WIRE_CONFIRM + 4);
-	packet->kind = packet->kind > WIRE_CONFIRM ? WIRE_COLLECTIVE : packet->kind;
+	packet->kind = (uint8_t)take_below(input, WIRE_ATOMIC + 3);
+	packet->kind = packet->kind > WIRE_ATOMIC ? WIRE_COLLECTIVE : packet->kind;
 	bytes = build(input, link, &ucp.ucx->ep->msg->match.reassembly[link->rank],
 		      &header.envelope);
 	if (packet->kind == WIRE_COLLECTIVE) {
-		packet->value = 0;
+		packet->value = packet->value == 3;
 		bytes = take_note(input, header.bytes + sizeof(*packet));
 		header_bytes += COLLECTIVE_HEADER_BYTES;
 	} else if (wire_has_envelope(packet->kind)) {
@@ -121,6 +129,10 @@ static void deliver(struct input *input, const struct link *link)
 	/* No longer than they are said to be, and gone afterwards. */
 	copy = memcpy(zeroed(header_bytes), &header, header_bytes);
 	data = bytes ? zeroed(bytes) : NULL;
+	take_into(input, data ?: copy, min_u64(bytes, input->left));
+	if (packet->kind == WIRE_ATOMIC && bytes == sizeof(struct wire_atomic))
+		*(struct wire_atomic *)data =
+			(struct wire_atomic){ .value = turn, .kind = turn % 5 };
 	ucp.arrive(ucp.ucx, copy, header_bytes, data, bytes, &(struct ucx_arrival){ 0 });
 	free(data);
 	free(copy);

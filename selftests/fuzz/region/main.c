@@ -98,11 +98,13 @@ static void regroup(struct input *input, struct member *member)
 		shmbell_regroup(member->group, 0);
 }
 
-/* One collective, repeated by each member until it can be complete. */
+static void forge(struct member *member);
+
+/* One collective, repeated by each member until it can be complete. One may cheat on the way. */
 static void together(struct member *member UNUSED)
 {
 	bool afresh = take_bool(program);
-	uint32_t rounds = take_below(program, 5) + 1;
+	uint32_t rounds = take_below(program, 5) + 1, cheats_at = take_below(program, 16);
 	struct input start;
 
 	for (uint32_t i = 0; afresh && i < 3 * member_count - 1; i++)
@@ -111,6 +113,8 @@ static void together(struct member *member UNUSED)
 	for (uint32_t i = 0; i < rounds * member_count; i++) {
 		*program = start;
 		run_as(&members[i % member_count], member_collective);
+		if (i == cheats_at)
+			forge(&members[i % member_count]);
 	}
 	vandal_rest();
 }
@@ -142,8 +146,13 @@ static void flood(struct member *member UNUSED)
 
 static void forge_as(struct input *input, struct member *member)
 {
+	static void (*const tricks[])(struct input * input, struct shmbell_group * sender) = {
+		vandal_forge, vandal_campaign, vandal_upstage
+	};
+	bool in_team = take_bool(input) && member->team;
+
 	if (member->group)
-		vandal_forge(input, member->group);
+		take_among(input, tricks)(input, in_team ? member->team : member->group);
 }
 
 static void forge(struct member *member)

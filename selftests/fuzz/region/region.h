@@ -32,6 +32,9 @@ void vandal_wipe(struct input *input);
 void vandal_ambush(struct input *input);
 void vandal_flood(struct input *input);
 void vandal_forge(struct input *input, struct shmbell_group *sender);
+/* Write a vote or a notice as @sender; or spoil what it has put in a stage, or the words near that. */
+void vandal_campaign(struct input *input, struct shmbell_group *sender);
+void vandal_upstage(struct input *input, struct shmbell_group *sender);
 /* End what lasts for one call. */
 void vandal_rest(void);
 

@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+#include "coll/engine.h"
+#include "coll/shrink.h"
 #include "group/group.h"
 #include "transport/shm/queue.h"
 
@@ -147,21 +149,66 @@ static void forge(struct input *input, struct shm_record *record)
 	world.spoilt = true;
 }
 
+static void push(struct input *input, struct endpoint *ep, int to, struct shm_record *record)
+{
+	struct shm *shm = to_shm(ep->transport);
+	struct link *link = &shm->links[to];
+
+	take_damage(input, record, sizeof(*record));
+	if (meta_slots(record->meta) > queue_room(shm, &link->out))
+		return;
+	memcpy(queue_tail(shm, &link->out)->data, record->data, sizeof(record->data));
+	queue_push(shm, &link->out, record->meta, record->tag, 1);
+	link->out.short_until = link->out.tail;
+	link->shared->news[ep->rank] = 1;
+	link->shared->any_news = 1;
+}
+
 void vandal_forge(struct input *input, struct shmbell_group *sender)
 {
-	struct shm *shm = to_shm(sender->ep->transport);
-	struct link *link = &shm->links[take_below(input, MEMBERS) % world.layout.ranks];
+	int to = (int)(take_below(input, MEMBERS) % world.layout.ranks);
 	struct shm_record record = { 0 };
 
 	forge(input, &record);
-	take_damage(input, &record, offsetof(struct shm_record, data) + sizeof(record.message));
-	if (meta_slots(record.meta) > queue_room(shm, &link->out))
-		return;
-	queue_tail(shm, &link->out)->message = record.message;
-	queue_push(shm, &link->out, record.meta, record.tag, 1);
-	link->out.short_until = link->out.tail;
-	link->shared->news[sender->ep->rank] = 1;
-	link->shared->any_news = 1;
+	push(input, sender->ep, to, &record);
+}
+
+void vandal_campaign(struct input *input, struct shmbell_group *sender)
+{
+	const struct context *context = &sender->context;
+	int to = context->map[take_below(input, MEMBERS) % (uint32_t)context->ranks];
+	uint32_t id = CONTEXT_CONTROL | team_remote_id(context->team, to);
+	uint32_t choice = take_below(input, 256);
+	struct vote vote = { .epoch = context->epoch,
+			     .address = { 1, choice % 4 },
+			     .decided = choice & 4,
+			     .full = choice >= 240 };
+	struct shm_record record = { 0 };
+
+	vote.epoch.round += choice / 8 % 8 == 7;
+	vote.alive.word[0] = ~take(input, 1) & ((1ULL << min_u64(context->ranks, 63)) - 1);
+	memcpy(record.data, &vote, sizeof(record.data));
+	if (choice / 64 == 1) {
+		id = CONTEXT_NOTICE;
+		record.tag = (uint64_t)(choice % 4) << 40 | (uint64_t)(choice / 4 % 4) << 32 |
+			     choice / 16 % 4;
+	}
+	record.meta = RECORD_WHOLE << RECORD_KIND_SHIFT | id << RECORD_CONTEXT_SHIFT |
+		      sizeof(record.data);
+	world.spoilt = true;
+	push(input, sender->ep, to, &record);
+}
+
+/* The library copies a split's entry and an uneven call's summary, which tells us of no load. */
+void vandal_upstage(struct input *input, struct shmbell_group *sender)
+{
+	struct steps *steps = &sender->coll->steps;
+	char *data = (char *)steps->inbox(steps, steps->rank, 0);
+	uint32_t place = take_below(input, 256);
+	long index = place < 224 ? place % 4 : 223L - place;
+
+	spoil((struct word){ data + index * (long)sizeof(uint32_t), sizeof(uint32_t) },
+	      save_rubbish(input));
 }
 
 /* The stamp that completes @slot of a queue whose reader has passed @head. */

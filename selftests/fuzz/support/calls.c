@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
-#include "support/calls.h"
+#include "support/call.h"
 
 #include <errno.h>
 
 #include <shmbell/access.h>
-#include <shmbell/collective.h>
+#include <shmbell/atomic.h>
 #include <shmbell/eventfd.h>
 #include <shmbell/info.h>
 #include <shmbell/loan.h>
@@ -12,29 +12,14 @@
 #include "base/clock.h"
 
 #define LONGEST 600000 /* more than two parts of any backend */
-#define MOST_COLLECTED (512 * KIB)
 
-/* All calls take the same from the input, so that a mutation changes one thing. */
-struct call {
-	struct member *member;
-	struct shmbell_group *group;
-	struct slot *slot;
-	shmbell_peer to, from;
-	int rank;
-	uint32_t ranks;
-	uint64_t tag, wanted_tag;
-	size_t bytes;
-	uint32_t choice;
-	int64_t timeout_ns;
-};
-
-static int check(int result)
+int check(int result)
 {
 	if (result < 0)
 		call_failed(-result);
 	return expect_result(result, EACCES, EAGAIN, EALREADY, EBUSY, ECANCELED, ECONNRESET, EINVAL,
-			     EIO, EMSGSIZE, ENOBUFS, ENOMEM, ENOMSG, EOPNOTSUPP, EPIPE, EPROTO,
-			     ERANGE, ESTALE, ETIMEDOUT);
+			     EIO, EMSGSIZE, ENOBUFS, ENOMEM, ENOMSG, ENOSPC, EOPNOTSUPP, EPIPE,
+			     EPROTO, ERANGE, ESTALE, ETIMEDOUT);
 }
 
 static void check_status(const struct call *call, const struct shmbell_status *status,
@@ -51,7 +36,7 @@ static void *receive_buffer(const struct call *call)
 {
 	void *data = zeroed(call->bytes);
 
-	if (call->bytes && call->choice >= 128)
+	if (call->bytes && call->choice >= 128 && call->group == call->member->group)
 		check(shmbell_register(call->group, data, call->bytes));
 	return data;
 }
@@ -100,7 +85,7 @@ static void start_request(const struct call *call)
 	if (call->choice % 2)
 		check(shmbell_isend(call->group, call->to, call->tag, slot->buffer, call->bytes,
 				    &slot->request));
-	else if (call->member->claim)
+	else if (call->member->claim && call->group == call->member->group)
 		check(shmbell_irecv_claimed(call->group, &call->member->claim, slot->buffer,
 					    call->bytes, &slot->request));
 	else
@@ -114,7 +99,8 @@ static void finish_request(const struct call *call)
 	struct slot *slot = call->slot;
 	struct shmbell_completion done = { .result = -EAGAIN };
 
-	if (call->choice % 4 == 2)
+	/* Only a regroup cancels a collective. */
+	if (call->choice % 4 == 2 && !slot->given)
 		check(shmbell_request_cancel(call->group, slot->request));
 	else if (call->choice % 4 == 3)
 		check(shmbell_request_test_some(call->group, &slot->request, 1, &done, 1));
@@ -129,12 +115,16 @@ static void use_request(const struct call *call)
 {
 	if (call->slot->request)
 		finish_request(call);
+	else if (call->tag == 3)
+		start_collective(call);
 	else
 		start_request(call);
+	call->slot->group = call->group;
 	/* The sanitizer then reports any later use of it. */
 	if (!call->slot->request) {
 		free_buffer(call->group, call->slot->buffer);
-		call->slot->buffer = NULL;
+		free(call->slot->given);
+		call->slot->buffer = call->slot->given = NULL;
 	}
 }
 
@@ -180,49 +170,6 @@ static void use_bells(const struct call *call)
 				   bells));
 	else if (!check(shmbell_wait(call->group, bells, &rung, call->timeout_ns)))
 		EXPECT(rung && !(rung & ~bells));
-}
-
-static void *collected(struct member *member, size_t bytes)
-{
-	if (!member->collected || member->collected_bytes != bytes) {
-		free(member->collected);
-		member->collected = zeroed(bytes);
-		member->collected_bytes = bytes;
-	}
-	return member->collected;
-}
-
-static void collective(const struct call *call)
-{
-	size_t each = min_u64(call->bytes, MOST_COLLECTED / call->ranks);
-	int type = SHMBELL_INT32 + (int)(call->choice / 5 % 6);
-	size_t width = type <= SHMBELL_UINT32 || type == SHMBELL_FLOAT32 ? 4 : 8;
-	size_t count = call->bytes / width;
-	void *mine = zeroed(call->bytes);
-
-	switch (call->choice % 5) {
-	case 0:
-		check(shmbell_barrier(call->group, call->timeout_ns));
-		break;
-	case 1:
-		check(shmbell_regroup(call->group, call->timeout_ns));
-		break;
-	case 2:
-		check(shmbell_allgather(call->group, mine, each,
-					collected(call->member, each * call->ranks),
-					call->timeout_ns));
-		break;
-	case 3:
-		check(shmbell_broadcast(call->group, call->rank,
-					collected(call->member, call->bytes), call->bytes,
-					call->timeout_ns));
-		break;
-	default:
-		check(shmbell_allreduce(call->group, mine, count, type,
-					SHMBELL_SUM + (int)(call->tag % 3),
-					collected(call->member, count * width), call->timeout_ns));
-	}
-	free(mine);
 }
 
 static void lend(const struct call *call)
@@ -283,6 +230,20 @@ static void make_progress(const struct call *call)
 	check(call->choice % 4 == 3 ? shmbell_arm(call->group) : shmbell_progress(call->group));
 }
 
+static int use_a_word(const struct call *call, const void *data)
+{
+	uint64_t offset = call->tag % 4 * 8, old;
+
+	if (call->choice % 3 == 1)
+		return shmbell_put_signal(call->group, call->to, call->tag, data, call->bytes,
+					  offset, 1, SHMBELL_SIGNAL_ADD, call->timeout_ns);
+	if (call->choice % 3 == 2)
+		return shmbell_compare_swap(call->group, call->to, offset, 0, 1, &old,
+					    call->timeout_ns);
+	return shmbell_wait_until(call->group, call->from, offset, SHMBELL_CMP_NE, 0, &old,
+				  call->timeout_ns);
+}
+
 static void miscellany(const struct call *call)
 {
 	struct shmbell_peer_info info;
@@ -290,6 +251,8 @@ static void miscellany(const struct call *call)
 
 	if (call->choice == 255)
 		shmbell_interrupt(call->group);
+	else if (call->choice >= 160)
+		check(use_a_word(call, data));
 	else if (call->choice % 3 == 1)
 		check(shmbell_put(call->group, call->to, call->tag, data, call->bytes,
 				  call->timeout_ns));
@@ -301,6 +264,19 @@ static void miscellany(const struct call *call)
 	free(data);
 }
 
+/* A request stays with its group, and the other calls are not for teams. */
+static struct shmbell_group *choose_group(struct member *member, uint32_t tags,
+					  void (*run)(const struct call *call))
+{
+	if (run == use_request && member->slot[tags / 64].request)
+		return member->slot[tags / 64].group;
+	if (member->team && tags & 48 &&
+	    (run == send_message || run == receive_message || run == use_request ||
+	     run == collective))
+		return member->team;
+	return member->group;
+}
+
 static void make_call(struct input *input, struct member *member,
 		      void (*run)(const struct call *call))
 {
@@ -310,12 +286,13 @@ static void make_call(struct input *input, struct member *member,
 					4095,  8191, 16383, 40000, 128 * KIB - 1,
 					200000 };
 	static const int64_t timeouts[] = { 0, 0, 0, 20 * MICROSECOND, MILLISECOND, SECOND };
-	uint32_t ranks = member->group ? (uint32_t)shmbell_ranks(member->group) : 1;
 	uint32_t peer = take_below(input, 256), size = take_below(input, 256);
 	uint32_t tags = take_below(input, 256);
+	struct shmbell_group *group = choose_group(member, tags, run);
+	uint32_t ranks = group ? (uint32_t)shmbell_ranks(group) : 1;
 	struct call call = {
 		.member = member,
-		.group = member->group,
+		.group = group,
 		.slot = &member->slot[tags / 64],
 		.rank = (int)(peer % 16 % MEMBERS % ranks),
 		.ranks = ranks,
@@ -367,8 +344,11 @@ void member_collective(struct input *input, struct member *member)
 void member_leave(struct member *member)
 {
 	shmbell_leave(member->group);
-	for (size_t i = 0; i < SLOTS; i++)
+	leave_team(member);
+	for (size_t i = 0; i < SLOTS; i++) {
 		free(member->slot[i].buffer);
+		free(member->slot[i].given);
+	}
 	free(member->collected);
 	*member = (struct member){ 0 };
 }

@@ -13,12 +13,15 @@
 /* A holder, and what it has under way. */
 struct member {
 	struct shmbell_group *group; /* without one, calls only pass over their input */
+	struct shmbell_group *team;
 	shmbell_peer peer; /* from the latest status */
 	struct shmbell_message *claim;
 	struct slot {
 		struct shmbell_request *request;
+		struct shmbell_group *group; /* the request's */
 		void *buffer;
-		size_t capacity; /* SIZE_MAX for a send */
+		void *given; /* a collective's other one */
+		size_t capacity; /* SIZE_MAX unless it is a receive */
 		void *borrowed;
 		size_t borrowed_bytes;
 		const void *taken;

@@ -29,6 +29,7 @@ static inline const char *feature_name(int bit)
 	FEATURE_IS(DURABLE);
 	FEATURE_IS(LEADERLESS);
 	FEATURE_IS(FORK);
+	FEATURE_IS(TEAMS);
 	return NULL;
 }
 

@@ -4,6 +4,7 @@
 #include <linux/shmbell_device.h>
 #include <shmbell/accel.h>
 #include <shmbell/access.h>
+#include <shmbell/atomic.h>
 #include <shmbell/attach.h>
 #include <shmbell/collective.h>
 #include <shmbell/device.h>
@@ -18,5 +19,6 @@
 #include <shmbell/request.h>
 #include <shmbell/shmbell.h>
 #include <shmbell/smem.h>
+#include <shmbell/team.h>
 #include <shmbell/telemetry.h>
 #include <shmbell/vendor.h>

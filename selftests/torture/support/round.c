@@ -28,7 +28,7 @@ struct process processes[MOST_RANKS];
 static int serials;
 static uint64_t bytes_before;
 
-static void *share(size_t bytes)
+void *share(size_t bytes)
 {
 	void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 

@@ -16,6 +16,9 @@ struct process {
 
 extern struct process processes[MOST_RANKS];
 
+/* Zeroed memory that later children share. */
+void *share(size_t bytes);
+
 /* Make the region, and start a worker on each rank from @vacant on. */
 void round_begin(uint64_t seed, int ranks, bool wrapping, bool lockstep, int vacant);
 /* Fill the vacant ranks, check that all still works and nothing was lost, and that nothing is left. */

@@ -1,0 +1,357 @@
+// SPDX-License-Identifier: MIT
+/* Making teams, by splitting a group or shrinking it. */
+#include <stdlib.h>
+
+#include <shmbell/team.h>
+
+#include "coll/shrink.h"
+#include "group/check.h"
+
+/* A team that is being made. It outlasts a call that times out. */
+struct forming {
+	bool busy; /* a thread is in that call */
+	struct team *team; /* reserved, until @made has it. NULL if there is no id */
+	struct shmbell_group *made;
+	bool offered; /* a shrink's agreement has the address of @team */
+	bool gathered; /* a split's entries are */
+	union {
+		struct agreement agreement;
+		struct entry {
+			int32_t color, key;
+			struct team_address address;
+		} entries[MAX_RANKS];
+	};
+};
+
+struct id_waiter {
+	struct waiter waiter;
+	struct team *team;
+};
+
+static int check_id(struct endpoint *ep, struct waiter *waiter)
+{
+	int ret = team_reserve(ep->msg, &container_of(waiter, struct id_waiter, waiter)->team);
+
+	return ret == -EAGAIN ? -EINPROGRESS : ret;
+}
+
+/* The pass takes in who has confirmed our leaving other teams. */
+static int reserve(struct endpoint *ep, const char *call, struct timeout *timeout,
+		   struct team **team)
+{
+	struct id_waiter wait = { .waiter = { .check = check_id,
+					      .subject.peer = SHMBELL_ANY_RANK } };
+	int ret = endpoint_wait(ep, &wait.waiter, timeout_left(timeout, 0));
+
+	if (wait.team && !coll_prepare_team(ep, (uint8_t)wait.team->address.id))
+		team_close(ep->msg, wait.team);
+	else
+		*team = wait.team;
+	if (wait_ended(ret))
+		return endpoint_wait_failed(ep, call, ret, timeout->ns,
+					    "the members of a team that this rank has left");
+	if (ret == -ENOMEM)
+		return fail(ENOMEM, "%s on %s: out of memory", call, ep->address);
+	return ret == -ENOSPC ? 0 : ret;
+}
+
+static void give_up_team(struct endpoint *ep, struct forming *f)
+{
+	if (f->made)
+		group_close(f->made);
+	team_close(ep->msg, f->team);
+	f->made = NULL;
+	f->team = NULL;
+	f->offered = false;
+}
+
+void forming_end(struct endpoint *ep, struct forming **place)
+{
+	struct forming *f = *place;
+
+	if (!f || f->busy)
+		return;
+	give_up_team(ep, f);
+	free(f);
+	*place = NULL;
+}
+
+/* Take up the team that is being made at *@place. Gives 1 if it is new. */
+static int enter(struct shmbell_group *group, const char *call, struct forming **place,
+		 bool wants_id, struct timeout *timeout)
+{
+	struct forming *f = *place;
+	int ret;
+
+	if (f && f->busy)
+		return fail(EINVAL, "%s on %s: another thread is in %s", call, group->ep->address,
+			    call);
+	if (f) {
+		f->busy = true;
+		return 0;
+	}
+	*place = f = calloc(1, sizeof(*f));
+	if (!f)
+		return fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
+	f->busy = true;
+	ret = wants_id ? reserve(group->ep, call, timeout, &f->team) : 0;
+	if (ret >= 0)
+		return 1;
+	f->busy = false;
+	forming_end(group->ep, place);
+	return ret;
+}
+
+/* Hand the team over, or give it up unless the call is to be repeated. */
+static int finish(struct endpoint *ep, struct forming **place, int ret, bool repeatable,
+		  struct shmbell_group **team)
+{
+	struct forming *f = *place;
+
+	f->busy = false;
+	if (!ret) {
+		engine_of(ep)->users += !!f->made;
+		*team = f->made;
+		f->made = NULL;
+	}
+	if (!ret || !repeatable)
+		forming_end(ep, place);
+	return ret;
+}
+
+/* Make the team of the group's @count ranks at @ranks. The other two go by the group's ranks. */
+static int make(struct shmbell_group *group, const char *call, struct forming *f,
+		const uint8_t *ranks, int count, const uint32_t *generations,
+		const struct team_address *addresses)
+{
+	struct context context = { .ep = group->ep, .team = f->team, .ranks = count };
+	struct team_address in_order[MAX_RANKS];
+
+	for (int i = 0; i < count; i++) {
+		context.map[i] = group->context.map[ranks[i]];
+		context.generation[i] = generations[ranks[i]];
+		in_order[i] = addresses[ranks[i]];
+	}
+	context.id = (uint8_t)f->team->address.id;
+	team_open(group->ep->msg, f->team, &context, in_order);
+	f->made = group_create(&context);
+	if (!f->made)
+		return fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
+	f->team = NULL;
+	return 0;
+}
+
+static int refuse_full(struct shmbell_group *group, const char *call, int rank)
+{
+	return fail(ENOSPC, "%s on %s: %s is in %d teams already, and can be in no more", call,
+		    group->ep->address, endpoint_label(group->ep, group->context.map[rank]),
+		    teams_limit(group->ep->ranks));
+}
+
+/* The first rank of our color that has no id to spare, or -1. */
+static int find_full(const struct shmbell_group *group, const struct forming *f, int color)
+{
+	for (int rank = 0; color != SHMBELL_NO_TEAM && rank < group->context.ranks; rank++)
+		if (f->entries[rank].color == color &&
+		    f->entries[rank].address.id - 1 >= (uint32_t)teams_limit(group->ep->ranks))
+			return rank;
+	return -1;
+}
+
+static int make_color(struct shmbell_group *group, struct forming *f, int color)
+{
+	struct team_address addresses[MAX_RANKS];
+	uint8_t ranks[MAX_RANKS];
+	int count = 0;
+
+	for (int rank = 0; rank < group->context.ranks; rank++) {
+		int place = count;
+
+		addresses[rank] = f->entries[rank].address;
+		if (f->entries[rank].color != color)
+			continue;
+		for (; place && f->entries[ranks[place - 1]].key > f->entries[rank].key; place--)
+			ranks[place] = ranks[place - 1];
+		ranks[place] = (uint8_t)rank;
+		count++;
+	}
+	return make(group, "split", f, ranks, count, group->context.generation, addresses);
+}
+
+static int gather_entries(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
+{
+	const struct entry mine = f->entries[group->context.rank];
+	const struct collective call = {
+		.algorithm = &split_algorithm,
+		.giver = EVERYBODY,
+		.taker = EVERYBODY,
+		.bytes = sizeof(mine),
+		.in = { .data = (char *)&mine, .bytes = sizeof(mine) },
+		.out = { .data = (char *)f->entries,
+			 .bytes = sizeof(mine),
+			 .stride = sizeof(mine) },
+	};
+	int ret = f->gathered ? 0 : coll_run(group->coll, &call, timeout);
+
+	/* Whatever a peer has written over ours. */
+	f->entries[group->context.rank] = mine;
+	f->gathered = !ret;
+	return ret;
+}
+
+/* The second step lets no rank use the team before all have made it. */
+static int split(struct shmbell_group *group, int color, int key, struct shmbell_group **team,
+		 struct timeout *timeout)
+{
+	static const struct collective made = { &split_algorithm, .giver = EVERYBODY,
+						.taker = EVERYBODY };
+	int ret = enter(group, "split", &group->split, color != SHMBELL_NO_TEAM, timeout);
+	struct forming *f = group->split;
+	struct entry *mine;
+	int full = -1;
+
+	if (ret < 0)
+		return ret;
+	mine = &f->entries[group->context.rank];
+	if (ret)
+		*mine = (struct entry){ color, key, f->team ? f->team->address : mine->address };
+	if (mine->color != color || mine->key != key)
+		return finish(
+			group->ep, &group->split,
+			refuse(group, "split",
+			       "an earlier split is unfinished; repeat it unchanged, or regroup"),
+			true, team);
+	ret = gather_entries(group, f, timeout);
+	if (!ret)
+		full = find_full(group, f, color);
+	if (!ret && full < 0 && f->team && make_color(group, f, color))
+		return finish(group->ep, &group->split, -ENOMEM, true, team);
+	ret = ret ?: coll_run(group->coll, &made, timeout);
+	if (!ret && full >= 0)
+		ret = refuse_full(group, "split", full);
+	return finish(group->ep, &group->split, ret, coll_entered(group->coll, &split_algorithm),
+		      team);
+}
+
+static int check_forming(const struct shmbell_group *group, const char *call,
+			 struct shmbell_group **team, int64_t timeout_ns)
+{
+	int ret = check_call(group, call, SHMBELL_FEATURE_TEAMS, timeout_ns);
+
+	if (team)
+		*team = NULL;
+	return ret || team ? ret : refuse(group, call, "the place for the team is NULL");
+}
+
+int shmbell_split(struct shmbell_group *group, int color, int key, struct shmbell_group **team,
+		  int64_t timeout_ns)
+{
+	int ret = check_forming(group, "split", team, timeout_ns);
+	struct timeout timeout = { .ns = timeout_ns };
+
+	if (!ret && color < SHMBELL_NO_TEAM)
+		ret = refuse(group, "split", "the color is negative, and not SHMBELL_NO_TEAM");
+	return ret ?: locked(group, split(group, color, key, team, &timeout));
+}
+
+static int make_survivors(struct shmbell_group *group, struct forming *f)
+{
+	const struct agreement *a = &f->agreement;
+	uint8_t ranks[MAX_RANKS];
+	int count = 0;
+
+	if (f->made || a->ours.full)
+		return 0;
+	for_each_rank(rank, &a->ours.alive)
+		ranks[count++] = (uint8_t)rank;
+	return make(group, "shrink", f, ranks, count, a->generation, a->addresses);
+}
+
+static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout)
+{
+	int ret = f->offered ? 0 : reserve(ep, "shrink", timeout, &f->team);
+
+	if (!ret && !f->offered)
+		agreement_offer(&f->agreement,
+				f->team ? f->team->address : (struct team_address){ 0 });
+	f->offered = !ret;
+	return ret;
+}
+
+static int agree(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
+{
+	for (;;) {
+		int ret = offer(group->ep, f, timeout) ?: agreement_decide(&f->agreement, timeout);
+
+		ret = ret ?: make_survivors(group, f);
+		ret = ret ?: agreement_confirm(&f->agreement, timeout);
+		if (ret != AGREEMENT_VOID)
+			return ret;
+		give_up_team(group->ep, f);
+	}
+}
+
+static int shrink(struct shmbell_group *group, struct shmbell_group **survivors,
+		  struct timeout *timeout)
+{
+	struct endpoint *ep = group->ep;
+	struct agreement *a;
+	struct forming *f;
+	int ret;
+
+	if (group->context.generation[group->context.rank] !=
+	    word_generation(endpoint_holder(ep, ep->rank)))
+		return refuse(group, "shrink", "this rank is a successor, and has not regrouped");
+	if (group->shrink &&
+	    epoch_after(&group->context.epoch, &group->shrink->agreement.ours.epoch))
+		forming_end(ep, &group->shrink);
+	ret = enter(group, "shrink", &group->shrink, false, timeout);
+	if (ret < 0)
+		return ret;
+	f = group->shrink;
+	a = &f->agreement;
+	if (ret)
+		agreement_begin(a, &group->context);
+	ret = agree(group, f, timeout);
+	if (!ret && !f->made)
+		return finish(ep, &group->shrink,
+			      refuse_full(group, "shrink", (int)a->ours.full - 1), false,
+			      survivors);
+	if (!ret)
+		for_each_rank(rank, &a->gone)
+			team_mark_left(ep->msg, f->made->context.team, group->context.map[rank]);
+	return finish(ep, &group->shrink, ret, true, survivors);
+}
+
+int shmbell_shrink(struct shmbell_group *group, struct shmbell_group **survivors,
+		   int64_t timeout_ns)
+{
+	int ret = check_forming(group, "shrink", survivors, timeout_ns);
+	struct timeout timeout = { .ns = timeout_ns };
+
+	return ret ?: locked(group, shrink(group, survivors, &timeout));
+}
+
+/* The group that joined has every rank, whoever holds it by now. */
+static int translate(const struct context *from, int rank, const struct context *to)
+{
+	int found = context_rank(to, from->map[rank]);
+
+	if (found >= 0 && (!to->team || to->generation[found] == from->generation[rank]))
+		return found;
+	return fail(ENOENT, "translate on %s: the other group does not have rank %d",
+		    from->ep->address, rank);
+}
+
+int shmbell_translate(const struct shmbell_group *group, int rank,
+		      const struct shmbell_group *other)
+{
+	int ret = check_call(group, "translate", 0, 0) ?: check_call(other, "translate", 0, 0);
+
+	ret = ret ?: check_peer(group, "translate", rank, 0);
+	if (ret)
+		return ret;
+	if (group->ep != other->ep)
+		return refuse(group, "translate", "the two groups come from different joins");
+	return locked(group, translate(&group->context, rank, &other->context));
+}

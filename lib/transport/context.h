@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/* A group's view of an endpoint. Packets of one context never match calls of another. */
+#ifndef TRANSPORT_CONTEXT_H
+#define TRANSPORT_CONTEXT_H
+
+#include <string.h>
+
+#include "base/rankset.h"
+#include "transport/peer.h"
+
+/* A packet's context is its receiver's id for the group: 0 for the one that joined, else a team's. */
+#define MAX_TEAMS 32
+#define CONTEXT_CONTROL 0x80 /* added to an id: the library's own messages in that group */
+#define CONTEXT_NOTICE 0xff /* see msg/team.h */
+
+/* Each regroup begins one. The members agree on it through the roster. */
+struct epoch {
+	uint32_t roster; /* the sum of their generations, which only grows */
+	uint32_t round; /* counts the regroups with this roster */
+};
+
+struct context {
+	struct endpoint *ep;
+	struct team *team; /* NULL for the group that joined, whose ranks are the endpoint's */
+	int rank, ranks;
+	uint8_t id;
+	uint8_t map[MAX_RANKS]; /* the endpoint's rank for each of the group's */
+	struct epoch epoch; /* of the latest regroup that we have finished */
+	uint32_t generation[MAX_RANKS]; /* its members. A team's never change */
+};
+
+/* How many teams a rank of an endpoint may be in. A large region has less room for their stages. */
+static inline int teams_limit(int ranks)
+{
+	return ranks > 128 ? 12 : MAX_TEAMS;
+}
+
+static inline bool same_epoch(const struct epoch *a, const struct epoch *b)
+{
+	return a->roster == b->roster && a->round == b->round;
+}
+
+static inline bool epoch_after(const struct epoch *a, const struct epoch *b)
+{
+	return a->roster == b->roster ? after(a->round, b->round) : after(a->roster, b->roster);
+}
+
+/* The endpoint's name for a peer of the group. Wildcards stay what they are. */
+static inline shmbell_peer context_to_endpoint(const struct context *context, shmbell_peer peer)
+{
+	if (likely(!context->id) || peer < 0)
+		return peer;
+	return peer_make(context->map[peer_rank(peer)], context->generation[peer_rank(peer)]);
+}
+
+/* The group's rank for the endpoint's @rank, or -1. */
+static inline int context_rank(const struct context *context, int rank)
+{
+	const uint8_t *entry = memchr(context->map, rank, (size_t)context->ranks);
+
+	return entry ? (int)(entry - context->map) : -1;
+}
+
+#endif

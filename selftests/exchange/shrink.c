@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: MIT
+/* The agreement of a shrink, on the model network. */
+#include <shmbell/team.h>
+
+#include "support/net.h"
+
+/* Last, so that it leaves our ARRAY_SIZE alone. */
+#include <kselftest_harness.h>
+
+#undef TEST_TIMEOUT_DEFAULT
+#define TEST_TIMEOUT_DEFAULT 150
+
+/* Of the first rank that has returned from this shrink. */
+static struct {
+	bool known;
+	struct context context;
+} outcome;
+
+static void check_members(const struct context *context)
+{
+	if (!outcome.known)
+		outcome = (typeof(outcome)){ true, *context };
+	MUST(context->ranks == outcome.context.ranks);
+	for (int rank = 0; rank < context->ranks; rank++)
+		MUST(context_to_endpoint(context, rank) ==
+		     context_to_endpoint(&outcome.context, rank));
+}
+
+/* Gives the node whose turn it is, if it has yet to count a success. */
+static struct node *next_turn(void)
+{
+	struct node *node = nodes[below(ranks)];
+
+	stir();
+	return node && !node->successes ? node : NULL;
+}
+
+static void count(struct node *node, int ret)
+{
+	MUST(!ret || ret == -EAGAIN);
+	node->successes = !ret;
+}
+
+static void shrink_turn(void)
+{
+	struct node *node = next_turn();
+
+	if (node)
+		count(node, shmbell_shrink(node->group, &node->made, 0));
+	if (node && node->made)
+		check_members(&node->made->context);
+}
+
+static void regroup_turn(void)
+{
+	struct node *node = next_turn();
+
+	if (node)
+		count(node, shmbell_regroup(node->group, 0));
+}
+
+static void barrier_turn(void)
+{
+	struct node *node = next_turn();
+
+	if (node)
+		count(node, shmbell_barrier(node->made, 0));
+}
+
+static void next_call(void)
+{
+	outcome.known = false;
+	for (int rank = 0; rank < ranks; rank++)
+		if (nodes[rank])
+			nodes[rank]->successes = 0;
+}
+
+static bool all_members_live(void)
+{
+	for (int rank = 0; rank < outcome.context.ranks; rank++)
+		if (!nodes[outcome.context.map[rank]])
+			return false;
+	return true;
+}
+
+/* Each living rank returns and so is a member, has no vote left, and can use the team. */
+static void finish_shrink(void)
+{
+	UNTIL_EACH(node, node->successes, shrink_turn());
+	for (int rank = 0; rank < ranks; rank++)
+		MUST(!nodes[rank] || (nodes[rank]->made->context.rank >= 0 &&
+				      !nodes[rank]->engine.msg.match.store.count));
+	next_call();
+	if (all_members_live())
+		UNTIL_EACH(node, node->successes, barrier_turn());
+	next_call();
+}
+
+static void shrink_amid_ends(void)
+{
+	bool living[MAX_RANKS] = { 0 };
+
+	for (int rank = 0; rank < ranks; rank++)
+		living[rank] = nodes[rank];
+	for (int ends = below(4); ends; ends--) {
+		int rank = 1 + below(ranks - 1);
+
+		for (int i = below(4 * ranks * ranks); i; i--)
+			shrink_turn();
+		if (nodes[rank])
+			end(rank, below(8) ? SHMBELL_HOLDER_DIED : SHMBELL_HOLDER_LEFT);
+	}
+	finish_shrink();
+	for (int rank = 0; rank < outcome.context.ranks; rank++)
+		MUST(living[outcome.context.map[rank]]);
+}
+
+/* The second shrink is of the same group, or of the first one's team. */
+TEST(all_who_return_have_the_same_members)
+{
+	for (int variation = 0; variation < 1000; variation++) {
+		net_begin(2 + variation % 7, variation);
+		shrink_amid_ends();
+		for (int rank = 0; variation % 2 && rank < ranks; rank++)
+			if (nodes[rank])
+				nodes[rank]->group = nodes[rank]->made;
+		shrink_amid_ends();
+	}
+}
+
+static void crowded_turn(void)
+{
+	struct node *node = next_turn();
+
+	if (!node)
+		return;
+	node->error = shmbell_shrink(node->group, &node->made, 0);
+	count(node, node->error == -ENOSPC ? 0 : node->error);
+}
+
+TEST(all_or_none_fail_for_a_rank_that_has_no_id_and_dies)
+{
+	int refusals = 0;
+
+	for (int variation = 0; variation < 500; variation++) {
+		struct team *team;
+
+		net_begin(3 + variation % 3, variation);
+		while (!team_reserve(&nodes[1]->engine.msg, &team))
+			;
+		for (int i = below(4 * ranks); i; i--)
+			crowded_turn();
+		end(1, SHMBELL_HOLDER_DIED);
+		UNTIL_EACH(node, node->successes, crowded_turn());
+		for (int rank = 2; rank < ranks; rank++)
+			MUST(nodes[rank]->error == nodes[0]->error);
+		refusals += nodes[0]->error == -ENOSPC;
+	}
+	MUST(refusals >= 25 && refusals <= 475);
+}
+
+/* The first rank that has made its team, and has not been given it. Or -1. */
+static int find_decider(void)
+{
+	for (int rank = 0; rank < ranks; rank++)
+		if (nodes[rank] &&
+		    nodes[rank]->engine.groups.next != nodes[rank]->engine.groups.prev)
+			return rank;
+	return -1;
+}
+
+/*
+ * The last rank is replaced, and another dies in the regroup, which perhaps only some finish. Before
+ * that, all may have given up a shrink.
+ */
+TEST(a_regroup_that_only_some_have_finished_counts_for_all)
+{
+	int mixed = 0;
+
+	for (int variation = 0; variation < 750; variation++) {
+		int last, decider, finished = 0, witnesses = 0, unfinished = 0;
+
+		net_begin(4 + variation % 5, variation);
+		last = ranks - 1;
+		next_call();
+		end(last, SHMBELL_HOLDER_DIED);
+		for (int i = variation % 2 * below(40 * ranks * ranks); i && find_decider() < 0;
+		     i--)
+			shrink_turn();
+		decider = find_decider();
+		join(last);
+		while (!nodes[0]->successes && !nodes[last]->successes && below(30 * ranks * ranks))
+			regroup_turn();
+		end(1, SHMBELL_HOLDER_DIED);
+		for (int i = below(8 * ranks); i; i--)
+			regroup_turn();
+		for (int rank = 0; rank < ranks; rank++) {
+			finished += nodes[rank] && nodes[rank]->successes;
+			unfinished += nodes[rank] && !nodes[rank]->successes;
+			witnesses += nodes[rank] && nodes[rank]->successes && rank != last &&
+				     rank != decider;
+		}
+		/* The others can complete the earlier epoch's shrink without those two, who then wait. */
+		if (finished && !witnesses)
+			continue;
+		if (!nodes[last]->successes) {
+			MUST(shmbell_shrink(nodes[last]->group, &nodes[last]->made, 0) == -EINVAL);
+			end(last, SHMBELL_HOLDER_LEFT);
+		}
+		mixed += finished && unfinished;
+		next_call();
+		finish_shrink();
+	}
+	MUST(mixed >= 30);
+}
+
+TEST_HARNESS_MAIN
