@@ -184,6 +184,15 @@ make_up_samples() {
 	samples rate:8 ucx 5000000 5000000 5000000
 	samples rate:8 ucx/blocking 10000000 10000000 10000000
 	samples barrier:2 one-thread 70
+	# A bare loop is shown, and does not count as a peer.
+	samples allreduce:16 one-thread 200 300 400
+	samples allreduce:16 mpich 400 400 400
+	samples allreduce:16 bare 100 250 200
+	samples allreduce:16 bare/halves 300 300 300
+	samples allreduce:1M one-thread 100000
+	samples allreduce:1M bare 90000
+	samples allreduce:1M bare/halves 80000
+	samples allreduce-4:4K one-thread 9000
 	samples module one-thread 11000 12000 13000
 	samples module eventfd 10000 10000 10000
 	samples two-groups one-thread 3000
@@ -208,6 +217,9 @@ report_is_right() {
 | 4 MiB latency | 500 µs |  |  |  | 1.00 ms (copy) |  | 0.50× (0.50–0.50) |
 | 8 B message rate | 30.0 M/s |  | 10.0 M/s (blocking) |  |  |  | 3.00× (2.00–4.50) |
 | Barrier, 2 ranks | 70.0 ns |  |  |  |  |  |  |
+| Allreduce, 16 B | 300 ns |  |  |  | 400 ns | 200 ns (bare, 2.00×) | 0.75× (0.50–1.00) |
+| Allreduce, 1 MiB | 100 µs |  |  |  |  | 80.0 µs (bare/halves, 1.25×) |  |
+| Allreduce, 4 KiB, 4 ranks on 2 cores | 9.00 µs |  |  |  |  |  |  |
 | A bell on kernel: (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) |
 | 8 B latency on one CPU, through two groups | 3.00 µs |  |  |  |  | 2.00 µs (one-group) | 1.50× (1.50–1.50) |
 | Receiver's CPU at 500 messages a second | 2.00% |  |  |  |  | 1.00% (pipe) | 2.00× (1.00–4.00) |
@@ -280,6 +292,37 @@ collect_knows_every_listed_row() {
 		2>"$tmp/err" && grep -x "collect: unknown row 'speed'" "$tmp/err"
 }
 
+collectives_stand_for_their_rows() {
+	fake_measure "$tmp/today" 100 && fake_measure "$tmp/abc1234" 200 &&
+		"$peers/collect" --base "$tmp/abc1234" "$tmp/today" 1 1 collectives >"$tmp/out" || return
+	sed -n '/^allreduce:16 /,/^team:/s/ .*//p' "$peers/rows" >"$tmp/listed"
+	[ -s "$tmp/listed" ] && sed -n 's/ 1 one-thread .*//p' "$tmp/out" | diff "$tmp/listed" -
+}
+
+# fetch_with STATUS: with a micromamba that logs its arguments, makes the prefix and ends so.
+fetch_with() {
+	cat >"$tmp/micromamba" <<-END
+		#!/bin/sh
+		echo "\$*" | tee -a "$tmp/installs"
+		while [ "\$1" != --prefix ]; do shift; done
+		mkdir "\$2" && exit $1
+	END
+	chmod +x "$tmp/micromamba"
+	MICROMAMBA=$tmp/micromamba SHMBELL_CACHE=$tmp/cache "$peers/fetch" mpich
+}
+
+fetch_installs_until_it_succeeds() {
+	! fetch_with 1 && prefix=$(fetch_with 0) && [ -d "$prefix" ] &&
+		[ "$(fetch_with 1)" = "$prefix" ] &&
+		[ "$(grep -c -- '--override-channels --channel conda-forge mpich=' "$tmp/installs")" = 2 ]
+}
+
+fetch_falls_back_to_debian() {
+	for program in '' "$tmp/none"; do
+		[ "$(MICROMAMBA=$program SHMBELL_CACHE=$tmp/cache "$peers/fetch" openmpi)" = /usr ] || return
+	done
+}
+
 # check_measure NAME COMMAND...: a case that needs the real measuring program.
 check_measure() {
 	if "$measure" --about >/dev/null 2>&1; then
@@ -293,6 +336,15 @@ check_measure() {
 row_is_measured() {
 	"$measure" -t 10ms "$1" one-thread thread-safe "$2" >"$tmp/out" &&
 		"$report" "$tmp/out" | grep "($2) | [0-9.]*× "
+}
+
+# collective_is_measured ROW SUBJECT...: measure fails on a wrong result.
+collective_is_measured() {
+	"$measure" -t 1ms "$@" >"$tmp/out" && [ "$(wc -l <"$tmp/out")" = $(($# - 1)) ]
+}
+
+uneven_size_is_refused() {
+	! "$measure" -t 1ms allreduce-3:16 one-thread 2>"$tmp/err" && grep 'multiple of 12' "$tmp/err"
 }
 
 # 100 messages at 2,000 a second take 50 ms, and as many come before them as a warm-up.
@@ -309,9 +361,17 @@ report_refuses_a_bad_sample() {
 
 # The axes span 8 B to 4 MiB from x = 70 to 730, and 100 ns to 10 ms from y = 380 to 50.
 plot_is_right() {
-	"$report" --plot "$tmp/samples" >"$tmp/out" &&
+	"$report" --plot latency "$tmp/samples" >"$tmp/out" &&
 		grep -F 'd="M70.0 348.5L730.0 135.9M' "$tmp/out" &&
 		grep -F '>abacus &lt;&amp;&gt;<' "$tmp/out"
+}
+
+# Here they span 16 B to 1 MiB, and 100 ns to 1 ms.
+allreduce_plot_is_right() {
+	"$report" --plot allreduce "$tmp/samples" >"$tmp/out" &&
+		grep -F 'd="M70.0 340.6L730.0 132.5M' "$tmp/out" &&
+		grep -F 'd="M70.0 355.2L730.0 140.5M' "$tmp/out" &&
+		grep -F '>Bare loop<' "$tmp/out" && ! grep -e '>UCX<' -e '>4 KiB<' "$tmp/out"
 }
 
 echo 'TAP version 13'
@@ -341,6 +401,20 @@ check 'the report has the right medians and ratios' report_is_right
 check 'the report sets each form against the same at the base' base_report_is_right
 check 'a base takes turns with us and is the only peer' base_takes_turns_and_is_the_only_peer
 check 'collect knows every listed row' collect_knows_every_listed_row
+check "'collectives' stands for their rows" collectives_stand_for_their_rows
+check 'a peer is installed until that succeeds, and then kept' fetch_installs_until_it_succeeds
+check "without micromamba the peers are Debian's" fetch_falls_back_to_debian
+# A half of 200 KiB is one whole piece of a bare loop and a part of another.
+for row in allreduce:16 allreduce:200K; do
+	check_measure "$row is right" collective_is_measured $row one-thread bare bare/halves
+done
+for row in allgather:200K broadcast:200K reduce-scatter:200K alltoall:200K; do
+	check_measure "$row is right" collective_is_measured $row one-thread thread-safe bare
+done
+check_measure 'allreduce-4:4K is right' collective_is_measured allreduce-4:4K one-thread
+check_measure 'a size that the ranks cannot share is refused' uneven_size_is_refused
+check_measure 'bfloat16 is measured beside float32' row_is_measured bf16:4K float32
+check_measure 'a team is measured beside the group that joined' row_is_measured team:4K joined
 for row in cpu:5000 bursts:5000 pauses:10000 server:5000; do
 	check_measure "$row is measured beside a pipe" row_is_measured $row pipe
 done
@@ -349,5 +423,6 @@ check_measure 'waking is measured beside a futex' row_is_measured wake:1ms futex
 check_measure 'the sender keeps to the rate' sender_keeps_to_the_rate
 check 'the report refuses a bad sample' report_refuses_a_bad_sample
 check 'the plot puts the points in the right places' plot_is_right
+check 'the allreduce plot has its own rows and lines' allreduce_plot_is_right
 echo "1..$count"
 exit $failed

@@ -9,16 +9,19 @@ BENCH_PEERS := $(O)/tools/bench/peers
 BENCH_MEASURE := $(BENCH_PEERS)/measure
 BENCH_MPI := $(BENCH_PEERS)/mpi-openmpi $(BENCH_PEERS)/mpi-mpich
 
-# $(call bench_mpi,cflags or libs,openmpi or mpich)
-bench_mpi = $(shell pkg-config --$(1) $(subst openmpi,ompi-c,$(2)))
-bench_mpi_includes = $(patsubst -I%,-isystem %,$(call bench_mpi,cflags,$(1)))
+# $(call bench_mpi,cflags or libs,openmpi or mpich[,file that names its prefix])
+bench_mpi = $(shell $(if $(3),PKG_CONFIG_PATH="$$(cat $(3))/lib/pkgconfig") \
+	pkg-config --$(1) $(subst openmpi,ompi-c,$(2)))
+bench_mpi_includes = $(patsubst -I%,-isystem %,$(call bench_mpi,cflags,$(1),$(2)))
 BENCH_ICEORYX = $(addprefix -isystem ,$(wildcard /usr/include/iceoryx/v*))
 BENCH_LINT_FLAGS = -Iuapi $(BENCH_ICEORYX) $(call bench_mpi_includes,openmpi)
 
 $(BENCH_PEERS)/loan.o: PART_FLAGS = $(BENCH_ICEORYX)
+$(BENCH_PEERS)/bare.o $(BENCH_PEERS)/operands.o: override CFLAGS += -O3
 
 BENCH_MEASURE_OBJECTS := \
-	$(patsubst %,$(BENCH_PEERS)/%.o,measure crowd loan loop module sparse telemetry) \
+	$(patsubst %,$(BENCH_PEERS)/%.o,measure bare collectives crowd loan loop module operands) \
+	$(patsubst %,$(BENCH_PEERS)/%.o,sparse telemetry) \
 	$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
 	$(patsubst %,$(O)/tools/shmbell/%.o,message options units)
 BENCH_MEASURE_LIBS := $(LIB_LIBS) -levent_core -liceoryx_binding_c
@@ -37,19 +40,27 @@ $(O)/base/%/build/libshmbell.a:
 	$(Q)git archive $* Makefile lib uapi | tar -x -C $(O)/base/$*
 	$(Q)$(MAKE) -C $(O)/base/$* O=build build/libshmbell.a
 
-$(O)/base/%/measure: $(BENCH_MEASURE_OBJECTS) $(O)/base/%/build/libshmbell.a
+$(O)/base/%/measure: $(BENCH_MEASURE_OBJECTS) $(O)/base/%/build/libshmbell.a $(BENCH_PEERS)/absent.o
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^ $(BENCH_MEASURE_LIBS)
 
-$(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c
+# Where each MPI is, for the rules below and for collect. Rewritten only when that changes.
+.PHONY: bench-look-again
+$(BENCH_PEERS)/%.prefix: bench-look-again
+	@mkdir -p $(@D)
+	$(Q)prefix=$$(tools/bench/peers/fetch $*) && \
+		{ echo "$$prefix" | cmp -s - $@ || echo "$$prefix" >$@; }
+
+$(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c $(BENCH_PEERS)/%.prefix
 	$(call say,CC)
 	@mkdir -p $(@D)
-	$(Q)$(COMPILE) $(call bench_mpi_includes,$*) -MMD -MP -c -o $@ $<
+	$(Q)$(COMPILE) $(call bench_mpi_includes,$*,$(BENCH_PEERS)/$*.prefix) -MMD -MP -c -o $@ $<
 
+# conda-forge's MPICH asks for -lfabric, but brings only the library that libmpi itself loads.
 $(BENCH_MPI): $(BENCH_PEERS)/mpi-%: $(BENCH_PEERS)/mpi-%.o $(O)/tools/bench/timing.o \
-		$(O)/tools/bench/traffic.o
+		$(O)/tools/bench/traffic.o $(BENCH_PEERS)/operands.o
 	$(call say,LD)
-	$(Q)$(LINK) -o $@ $^ $(call bench_mpi,libs,$*)
+	$(Q)$(LINK) -o $@ $^ $(filter-out -lfabric,$(call bench_mpi,libs,$*,$(BENCH_PEERS)/$*.prefix))
 
 # The OpenCL pipeline. Both of its subjects get vectorised loops.
 BENCH_PIPELINE := $(O)/tools/bench/accel/pipeline
@@ -69,7 +80,9 @@ bench-accel: ## compare the OpenCL frame pipeline with one through sockets (RUNS
 
 RUNS ?= 9
 MS ?= 50
-BENCH_PLOT_ROWS := $(addprefix latency:,8 64 512 4K 16K 64K 512K 4M)
+PLOTS ?= latency allreduce
+BENCH_PLOT_SIZES_latency := 8 64 512 4K 16K 64K 512K 4M
+BENCH_PLOT_SIZES_allreduce := 16 256 4K 16K 64K 256K 1M 4M 16M
 
 .PHONY: bench-peers bench-plot bench-programs
 bench-programs: $(BENCH_MEASURE) $(BENCH_MPI)
@@ -85,14 +98,18 @@ bench-peers: ## compare with UCX, Open MPI, MPICH and iceoryx, or with commit BA
 	$(Q)mv $(BENCH_RESULT).partial $(BENCH_RESULT).samples
 	$(Q)tools/bench/peers/report $(BENCH_RESULT).samples
 
-bench-plot: ## plot latency by size, with the peers, in docs/reference/latency.svg (RUNS, MS)
+bench-plot: ## plot latency and allreduce by size, with the peers, in docs/reference/ (PLOTS, RUNS, MS)
+	$(foreach plot,$(or $(PLOTS),''),$(if $(BENCH_PLOT_SIZES_$(plot)),,$(error no plot is named $(plot))))
 	$(Q)tools/packaging/install-packages bench
 	$(Q)$(MAKE) bench-programs
-	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) $(BENCH_PLOT_ROWS) \
+	$(Q)tools/bench/peers/collect $(BENCH_PEERS) $(RUNS) $(MS) \
+		$(foreach plot,$(PLOTS),$(addprefix $(plot):,$(BENCH_PLOT_SIZES_$(plot)))) \
 		>$(O)/bench-plot.partial
 	$(Q)mv $(O)/bench-plot.partial $(O)/bench-plot.samples
-	$(Q)tools/bench/peers/report --plot $(O)/bench-plot.samples >$(O)/latency.svg
-	$(Q)cp $(O)/latency.svg docs/reference/latency.svg
+	$(Q)for plot in $(PLOTS); do \
+		tools/bench/peers/report --plot $$plot $(O)/bench-plot.samples >$(O)/$$plot.svg && \
+		cp $(O)/$$plot.svg docs/reference/ || exit; \
+	done
 
 BENCH_SCALE := $(O)/tools/bench/scale/scale
 

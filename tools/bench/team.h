@@ -27,6 +27,7 @@ struct job {
 	size_t bytes;
 	int64_t silence_ns; /* between sparse messages on average, or between samples */
 	int pattern; /* how sparse messages are spaced: an enum sparse_pattern */
+	int collective; /* an enum collective */
 	int64_t time_ns;
 	struct cpus cpus;
 };

@@ -4,6 +4,18 @@
 #define BENCH_PEERS_EXTRA_H
 
 #include "../team.h"
+#include "operands.h"
+
+/* bare.c */
+int bare_open_memory(int fds[1]);
+double bare_collective(const struct member *member);
+double bare_allreduce_by_halves(const struct member *member);
+
+/* collectives.c */
+struct operands collectives_operands(const struct member *member, void *carrier);
+double collectives_group(const struct member *member);
+double collectives_bfloat16(const struct member *member);
+double collectives_team(const struct member *member);
 
 /* crowd.c */
 double crowd_pthread_barrier(const struct member *member);

@@ -2,8 +2,8 @@
 /*
  * Take samples of one row of the comparison. Not installed.
  *
- * `make bench-peers BASE=COMMIT` links this program with an earlier library, so all of it must
- * keep to the API of version 1.0.0.
+ * `make bench-peers BASE=COMMIT` links this program with an earlier library, so a call that version
+ * 1.0.0 lacks must be listed in absent.c.
  */
 #include <stdbool.h>
 #include <stdio.h>
@@ -24,6 +24,11 @@ static const char usage[] =
 	"  fresh:SIZE      ns\n"
 	"  rate:SIZE       messages/s  socket\n"
 	"  barrier:RANKS   ns          pthread\n"
+	"  allreduce:SIZE  ns          bare, bare/halves\n"
+	"  allreduce-RANKS:SIZE  ns\n"
+	"  allgather:SIZE  ns          bare; so too broadcast, reduce-scatter and alltoall\n"
+	"  bf16:SIZE       ns          float32\n"
+	"  team:SIZE       ns          joined\n"
 	"  idle:RANKS      ns          pair\n"
 	"  loan:SIZE       ns          iceoryx\n"
 	"  wake:SILENCE    ns          futex\n"
@@ -44,6 +49,17 @@ static const struct work extra_works[] = {
 	{ "fresh", "one-thread", .run = group_fresh_latency, .join_flags = SHMBELL_ONE_THREAD },
 	{ "fresh", "thread-safe", .run = group_fresh_latency },
 	{ "barrier", "pthread", .run = crowd_pthread_barrier },
+	{ "collective", "one-thread", .run = collectives_group, .join_flags = SHMBELL_ONE_THREAD },
+	{ "collective", "thread-safe", .run = collectives_group },
+	{ "collective", "bare", .run = bare_collective, .open_fds = bare_open_memory },
+	{ "allreduce", "bare/halves", .run = bare_allreduce_by_halves,
+	  .open_fds = bare_open_memory },
+	{ "bf16", "one-thread", .run = collectives_bfloat16, .join_flags = SHMBELL_ONE_THREAD },
+	{ "bf16", "thread-safe", .run = collectives_bfloat16 },
+	{ "bf16", "float32", .run = collectives_group, .join_flags = SHMBELL_ONE_THREAD },
+	{ "team", "one-thread", .run = collectives_team, .join_flags = SHMBELL_ONE_THREAD },
+	{ "team", "thread-safe", .run = collectives_team },
+	{ "team", "joined", .run = collectives_group, .join_flags = SHMBELL_ONE_THREAD },
 	{ "idle", "one-thread", .run = crowd_idle_latency, .join_flags = SHMBELL_ONE_THREAD },
 	{ "idle", "thread-safe", .run = crowd_idle_latency },
 	{ "idle", "pair", .run = crowd_idle_latency, .join_flags = SHMBELL_ONE_THREAD,
@@ -102,6 +118,22 @@ static int pattern_of(const char *kind)
 	return -1;
 }
 
+/* The enum collective of a row, or -1. Moves the RANKS of allreduce-RANKS from @kind to @job. */
+static int parse_collective(char *kind, struct job *job)
+{
+	static const char crowd[] = "allreduce-";
+	size_t length = strlen(crowd);
+
+	if (!strncmp(kind, crowd, length)) {
+		job->members =
+			(int)cli_parse_count("allreduce", kind + length, 2, TEAM_MAX_MEMBERS);
+		kind[length - 1] = '\0';
+	}
+	if (!strcmp(kind, "bf16") || !strcmp(kind, "team"))
+		return ALLREDUCE;
+	return operands_collective(kind);
+}
+
 /* Put the row's argument into @job, and its name into @kind. */
 static void parse_row(const char *row, char *kind, size_t capacity, struct job *job)
 {
@@ -110,10 +142,12 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 
 	snprintf(kind, capacity, "%.*s", (int)(colon - row), row);
 	job->pattern = pattern_of(kind);
+	job->collective = parse_collective(kind, job);
 	if (job->pattern >= 0)
 		job->silence_ns =
 			NS_PER_S / (int64_t)cli_parse_count(kind, argument, 1, SPARSE_MAX_RATE);
-	else if (!strcmp(kind, "latency") || !strcmp(kind, "fresh") || !strcmp(kind, "rate"))
+	else if (job->collective >= 0 || !strcmp(kind, "latency") || !strcmp(kind, "fresh") ||
+		 !strcmp(kind, "rate"))
 		job->bytes = cli_parse_size(kind, argument, 1, JOB_MAX_BYTES);
 	else if (!strcmp(kind, "loan"))
 		job->bytes = cli_parse_size(kind, argument, sizeof(uint64_t), JOB_MAX_BYTES);
@@ -137,6 +171,8 @@ static double sample(const char *kind, const char *subject, const struct job *jo
 
 	if (!work)
 		work = work_find(extra_works, job->pattern >= 0 ? "cpu" : kind, subject);
+	if (!work && operands_collective(kind) >= 0)
+		work = work_find(extra_works, "collective", subject);
 	if (!work)
 		cli_usage_error("row '%s' has no subject '%s'", kind, subject);
 	if (team_run(work, job, &figure, error))

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * mpi latency|fresh|rate|window|barrier BYTES MILLISECONDS: shmbell's loops and timing, over MPI.
+ * mpi WORK BYTES MILLISECONDS: shmbell's loops and timing, over MPI. WORK is latency, fresh, rate,
+ * window, barrier, or a collective that operands.c names.
  * Rank 0 prints the figure. MPI's default handler ends the job on any error.
  */
 #include <mpi.h>
@@ -10,6 +11,7 @@
 
 #include "../member.h"
 #include "../traffic.h"
+#include "operands.h"
 
 #define TAG 1
 #define WINDOW 64
@@ -98,6 +100,40 @@ static void barriers(void *context __attribute__((unused)), uint64_t count)
 		MPI_Barrier(MPI_COMM_WORLD);
 }
 
+static void allreduce(const struct operands *op)
+{
+	MPI_Allreduce(op->out, op->in, (int)(op->bytes / sizeof(float)), MPI_FLOAT, MPI_SUM,
+		      MPI_COMM_WORLD);
+}
+
+static void allgather(const struct operands *op)
+{
+	MPI_Allgather(op->out, (int)op->bytes_each, MPI_BYTE, op->in, (int)op->bytes_each, MPI_BYTE,
+		      MPI_COMM_WORLD);
+}
+
+static void broadcast(const struct operands *op)
+{
+	MPI_Bcast(op->in, (int)op->bytes, MPI_BYTE, op->ranks - 1, MPI_COMM_WORLD);
+}
+
+static void reduce_scatter(const struct operands *op)
+{
+	MPI_Reduce_scatter_block(op->out, op->in, (int)(op->bytes_each / sizeof(float)), MPI_FLOAT,
+				 MPI_SUM, MPI_COMM_WORLD);
+}
+
+static void alltoall(const struct operands *op)
+{
+	MPI_Alltoall(op->out, (int)op->bytes_each, MPI_BYTE, op->in, (int)op->bytes_each, MPI_BYTE,
+		     MPI_COMM_WORLD);
+}
+
+static collective_fn *const calls[COLLECTIVES] = {
+	[ALLREDUCE] = allreduce,	   [ALLGATHER] = allgather, [BROADCAST] = broadcast,
+	[REDUCE_SCATTER] = reduce_scatter, [ALLTOALL] = alltoall,
+};
+
 static long parse_number(const char *text)
 {
 	char *end;
@@ -108,7 +144,7 @@ static long parse_number(const char *text)
 	return number;
 }
 
-static double measure(const char *work, struct link *link, int64_t time_ns)
+static double measure_pair(const char *work, struct link *link, int64_t time_ns)
 {
 	if (!strcmp(work, "latency"))
 		return traffic_latency(link, ping_pong, time_ns);
@@ -118,14 +154,28 @@ static double measure(const char *work, struct link *link, int64_t time_ns)
 		return traffic_rate(link, stream, time_ns);
 	if (!strcmp(work, "window"))
 		return traffic_rate(link, windows, time_ns);
+	member_fail("unknown work '%s'", work);
+}
+
+static double measure(const char *work, int rank, int ranks, size_t bytes, int64_t time_ns)
+{
+	struct link link = traffic_link(rank, bytes, NULL);
+	int collective = operands_collective(work);
+
+	if (collective >= 0) {
+		struct operands op = { collective, .rank = rank, .ranks = ranks, .bytes = bytes };
+
+		return operands_time(&op, calls[collective], time_ns);
+	}
 	if (!strcmp(work, "barrier"))
 		return timing_run(barriers, NULL, time_ns);
-	member_fail("unknown work '%s'", work);
+	if (ranks != 2)
+		member_fail("%s takes two ranks", work);
+	return measure_pair(work, &link, time_ns);
 }
 
 int main(int argc, char **argv)
 {
-	struct link link;
 	int rank, ranks;
 	double figure;
 
@@ -134,11 +184,9 @@ int main(int argc, char **argv)
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 	if (argc != 4)
 		member_fail("usage: %s WORK BYTES MILLISECONDS", argv[0]);
-	if (ranks != 2 && strcmp(argv[1], "barrier") != 0)
-		member_fail("%s takes two ranks", argv[1]);
 
-	link = traffic_link(rank, parse_number(argv[2]), NULL);
-	figure = measure(argv[1], &link, parse_number(argv[3]) * NS_PER_MS);
+	figure = measure(argv[1], rank, ranks, parse_number(argv[2]),
+			 parse_number(argv[3]) * NS_PER_MS);
 	if (rank == 0)
 		printf("%.3f\n", figure);
 	MPI_Finalize();

@@ -1,18 +1,24 @@
 # SPDX-License-Identifier: MIT
-# Draws latency against size as SVG, on logarithmic axes. Follows samples.awk.
+# Draws time against size as SVG, on logarithmic axes. Follows samples.awk; the variable kind
+# chooses the rows.
 
 BEGIN {
 	WIDTH = 760; HEIGHT = 460; LEFT = 70; RIGHT = 730; TOP = 50; BOTTOM = 380
 
+	headings["latency"] = "Half a round trip, by message size"
+	headings["allreduce"] = "Writing, float32 allreduce of 2 ranks, and reading, by size"
+	if (!(kind in headings))
+		fail("no plot is named '" kind "'")
+
 	# Drawn in this order, so ours lie on top. Dashes tell the lines apart without colour.
-	line_count = split("mpich,openmpi,ucx,thread-safe,one-thread", names, ",")
-	split("MPICH|Open MPI|UCX|shmbell, thread-safe|shmbell", labels, "|")
-	split("#cc79a7,#009e73,#d55e00,#56b4e9,#0072b2", colours, ",")
-	split("2 3,9 3 2 3,8 4,4 3,none", dashes, ",")
+	line_count = split("bare,mpich,openmpi,ucx,thread-safe,one-thread", names, ",")
+	split("Bare loop|MPICH|Open MPI|UCX|shmbell, thread-safe|shmbell", labels, "|")
+	split("#888,#cc79a7,#009e73,#d55e00,#56b4e9,#0072b2", colours, ",")
+	split("1 5,2 3,9 3 2 3,8 4,4 3,none", dashes, ",")
 }
 
 function bytes_of(row,    size) {
-	size = toupper(substr(row, length("latency:") + 1))
+	size = toupper(substr(row, length(kind ":") + 1))
 	return size * 1024 ^ index("KMG", substr(size, length(size)))
 }
 
@@ -50,7 +56,7 @@ function gather(    r, l, i, bytes, subject, ns) {
 	floor_ns = 1e9
 	ceiling_ns = 1
 	for (r = 1; r <= row_count; r++) {
-		if (rows[r] !~ /^latency:/)
+		if (index(rows[r], kind ":") != 1)
 			continue
 		bytes = bytes_of(rows[r])
 		for (i = ++size_count; i > 1 && sizes[i - 1] > bytes; i--)
@@ -59,6 +65,8 @@ function gather(    r, l, i, bytes, subject, ns) {
 		for (l = 1; l <= line_count; l++) {
 			if ((subject = best_setting(rows[r], names[l], 1)) == "")
 				continue
+			if (!(l in drawn))
+				drawn[l] = drawn_count++
 			ns = points[l, bytes] = median(series[rows[r], subject])
 			while (floor_ns > ns)
 				floor_ns /= 10
@@ -67,7 +75,7 @@ function gather(    r, l, i, bytes, subject, ns) {
 		}
 	}
 	if (sizes[1] == sizes[size_count])
-		fail(FILENAME ": a plot needs the latency of at least two sizes")
+		fail(FILENAME ": a plot needs the " kind " of at least two sizes")
 }
 
 function draw_axes(    i, ns) {
@@ -92,7 +100,7 @@ function draw_line(l,    i, x, y, path) {
 	}
 	if (path == "")
 		return
-	y = TOP + 20 * (line_count - l + 1)
+	y = TOP + 20 * (drawn_count - legends++)
 	stroke(path sprintf("M%d %dh36", LEFT + 16, y), colours[l], 2, dashes[l])
 	text(LEFT + 60, y + 4, "start", labels[l])
 }
@@ -102,15 +110,15 @@ END {
 	printf "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\"", WIDTH, HEIGHT
 	printf " viewBox=\"0 0 %d %d\" font-family=\"sans-serif\" font-size=\"13\"", WIDTH, HEIGHT
 	print " fill=\"#222\">"
-	print "<title>Latency against message size</title>"
+	print "<title>" headings[kind] "</title>"
 	# Its own background keeps it readable on a dark page.
 	printf "<rect width=\"%d\" height=\"%d\" rx=\"6\" fill=\"#fff\"/>\n", WIDTH, HEIGHT
 	print "<g font-size=\"15\" font-weight=\"bold\">"
-	text(LEFT, 30, "start", "Half a round trip, by message size (lower is better)")
+	text(LEFT, 30, "start", headings[kind] " (lower is better)")
 	print "</g>"
 	draw_axes()
 	printf "<rect x=\"%d\" y=\"%d\" width=\"200\" height=\"%d\" fill=\"#fff\"/>\n",
-	       LEFT + 8, TOP + 8, 20 * line_count + 4
+	       LEFT + 8, TOP + 8, 20 * drawn_count + 4
 	for (line = 1; line <= line_count; line++)
 		draw_line(line)
 	print "<g font-size=\"11\" fill=\"#555\">"

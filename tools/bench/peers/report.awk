@@ -42,6 +42,11 @@ function is_ours(subject) {
 	return subject == "one-thread" || subject == "thread-safe"
 }
 
+# A bare loop shows what the technique can reach. It is no library, so it is not a peer.
+function is_peer(subject) {
+	return !is_ours(subject) && family(subject) != "bare"
+}
+
 function figure(row, subject) {
 	return (row, subject) in series ? format(median(series[row, subject]), unit) : ""
 }
@@ -51,10 +56,19 @@ function peer_cell(row, name,    subject) {
 	return figure(row, subject) (sub(/.*\//, "", subject) ? " (" subject ")" : "")
 }
 
+# The best bare loop, and our figure over it.
+function bare_cell(row,    subject, list) {
+	if ((subject = best_setting(row, "bare", sense)) == "")
+		return ""
+	list = ratios(row, "one-thread", subject)
+	return figure(row, subject) " (" subject (list == "" ? "" : sprintf(", %.2f×", median(list))) ")"
+}
+
 function other_cell(row,    i, subject, text) {
+	text = bare_cell(row)
 	for (i = 1; i <= subject_count[row]; i++) {
 		subject = subjects[row, i]
-		if (!is_ours(subject) && family(subject) !~ /^(ucx|openmpi|mpich)$/)
+		if (is_peer(subject) && family(subject) !~ /^(ucx|openmpi|mpich)$/)
 			text = text (text == "" ? "" : ", ") figure(row, subject) " (" subject ")"
 	}
 	return text
@@ -71,7 +85,7 @@ function ratios(row, ours, peer,    run, list) {
 # The ratios against whichever peer and setting leaves us worst off, or "".
 function hardest_ratios(row, ours,    i, list, hardest) {
 	for (i = 1; i <= subject_count[row]; i++) {
-		list = is_ours(subjects[row, i]) ? "" : ratios(row, ours, subjects[row, i])
+		list = is_peer(subjects[row, i]) ? ratios(row, ours, subjects[row, i]) : ""
 		if (list != "" && (hardest == "" || sense * median(list) > sense * median(hardest)))
 			hardest = list
 	}
