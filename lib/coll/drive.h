@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Running one call's steps, without waiting. It is inline, since a call would show in a barrier's time. */
+/* Running one call's steps, without waiting. */
 #ifndef COLL_DRIVE_H
 #define COLL_DRIVE_H
 

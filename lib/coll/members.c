@@ -20,10 +20,8 @@ void members_init(struct coll *coll)
 enum fault member_fault(const struct coll *coll, int rank)
 {
 	shmbell_peer member = member_of(coll, rank);
-	int ret = holder_of(coll, rank) ? endpoint_resolve(coll->ep, &member) : 0;
+	int ret = holder_of(coll, rank) ? team_resolve(coll->ep, coll->context->team, &member) : 0;
 
-	if (team_left(coll->context->team, peer_rank(member)))
-		return FAULT_LEFT;
 	if (!ret)
 		return FAULT_NONE;
 	return ret == -ECONNRESET ? FAULT_DIED : ret == -EPIPE ? FAULT_LEFT : FAULT_NONSENSE;

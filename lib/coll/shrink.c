@@ -17,8 +17,7 @@ static bool has_ended(const struct agreement *a, int rank)
 {
 	shmbell_peer peer = member(a, rank);
 
-	return is_end(endpoint_resolve(a->context->ep, &peer)) ||
-	       team_left(a->context->team, peer_rank(peer));
+	return is_end(team_resolve(a->context->ep, a->context->team, &peer));
 }
 
 static void begin_round(struct agreement *a)

@@ -58,12 +58,10 @@ static ALWAYS_INLINE shmbell_peer group_to_endpoint(const struct shmbell_group *
 	return context_to_endpoint(&group->context, peer);
 }
 
-/* As endpoint_resolve(), for the endpoint's name of a member. To have left a team is an end in it. */
+/* For the endpoint's name of a member. */
 static inline int group_resolve(const struct shmbell_group *group, shmbell_peer *peer)
 {
-	if (team_left(group->context.team, peer_rank(*peer)))
-		return -EPIPE;
-	return endpoint_resolve(group->ep, peer);
+	return team_resolve(group->ep, group->context.team, peer);
 }
 
 static inline shmbell_peer group_from_endpoint(const struct shmbell_group *group, shmbell_peer peer)

@@ -47,6 +47,13 @@ static inline bool msg_closed(const struct endpoint *ep, shmbell_peer peer)
 				peer_generation(peer));
 }
 
+/* As endpoint_resolve(). To have left @team, which may be NULL, is an end in it. */
+static inline int team_resolve(const struct endpoint *ep, const struct team *team,
+			       shmbell_peer *peer)
+{
+	return team_left(team, peer_rank(*peer)) ? -EPIPE : endpoint_resolve(ep, peer);
+}
+
 /* After a regroup: announce no end of the generations before @member. */
 void msg_forget_ends(struct endpoint *ep, shmbell_peer member);
 

@@ -313,10 +313,9 @@ void send_start(struct msg *msg, struct shmbell_request *request)
 		t->ops->refresh(t);
 	if (likely(!request->context))
 		ret = match_address(&msg->match, &request->status.peer);
-	else if (team_left(match_team(&msg->match, request->context), rank))
-		ret = -EPIPE;
 	else
-		ret = endpoint_resolve(msg->ep, &request->status.peer);
+		ret = team_resolve(msg->ep, match_team(&msg->match, request->context),
+				   &request->status.peer);
 	request->status.tag = request->tag;
 	request->status.bytes = request->bytes;
 	if (unlikely(ret)) {

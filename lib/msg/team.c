@@ -78,7 +78,6 @@ void team_open(struct msg *msg, struct team *team, const struct context *context
 	       const struct team_address *addresses)
 {
 	team->state = TEAM_OPEN;
-	team->members = team->died = (struct rankset){ 0 };
 	for (int i = 0; i < context->ranks; i++) {
 		int rank = context->map[i];
 
