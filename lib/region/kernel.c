@@ -147,7 +147,7 @@ static int kernel_pid(struct region *region, int rank, uint32_t generation)
 }
 
 static int kernel_export_dmabuf(struct region *region, uint64_t offset, uint64_t bytes,
-				bool read_only)
+				bool in_pools UNUSED, bool read_only)
 {
 	struct shmbell_ioc_export export = {
 		.size = sizeof(export),

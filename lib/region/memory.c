@@ -53,6 +53,7 @@ struct reservation {
 	/* Takes @bytes from @done on. Gives 0, or -1 and errno. */
 	int (*take)(const struct reservation *r, uint64_t bytes);
 	int fd;
+	uint64_t start; /* in @fd */
 	char *memory;
 	char *window; /* maps @fd, if it is to get huge pages */
 	uint64_t sparse; /* a huge page must reach beyond this */
@@ -166,9 +167,10 @@ static int fill_file(int fd, uint64_t offset, uint64_t bytes)
 /* Try for a huge page at r->done. It lands on the node of the small page that it grows from. */
 static void make_huge_page(const struct reservation *r)
 {
-	uint64_t seed = r->done + r->done / HUGE_PAGE * SEED_STRIDE * 4 * KIB % HUGE_PAGE;
+	uint64_t at = r->start + r->done;
+	uint64_t seed = at + at / HUGE_PAGE * SEED_STRIDE * 4 * KIB % HUGE_PAGE;
 
-	if (r->done % HUGE_PAGE || r->done + HUGE_PAGE <= r->sparse ||
+	if (at % HUGE_PAGE || r->done + HUGE_PAGE <= r->sparse ||
 	    r->done + HUGE_PAGE > r->bytes)
 		return;
 	/* It needs room beside the claim: what we let go of for it, a rival could take. */
@@ -187,9 +189,9 @@ static void make_huge_page(const struct reservation *r)
 /* Gives 0 or a positive errno. */
 static int take_step(struct reservation *r, int64_t deadline)
 {
-	uint64_t end = min_u64(r->done + STEP, r->bytes);
+	uint64_t at = r->start + r->done, end = min_u64(r->done + STEP - at % STEP, r->bytes);
 
-	if (!(r->done % BATCH) && !await_batch(r, deadline))
+	if ((!r->done || !(at % BATCH)) && !await_batch(r, deadline))
 		return ENOMEM;
 	if (r->window)
 		make_huge_page(r);
@@ -231,19 +233,44 @@ static int reserve(struct reservation *r, int64_t deadline)
 
 static int extend_file(const struct reservation *r, uint64_t bytes)
 {
-	return fill_file(r->fd, r->done, bytes);
+	return fill_file(r->fd, r->start + r->done, bytes);
+}
+
+/* Growing a file beyond this limit raises a signal. */
+int memory_check_file_size(uint64_t bytes)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur >= bytes)
+		return 0;
+	return fail(ENOMEM, "cannot reserve %s: the file size limit (ulimit -f) is %s",
+		    text_bytes(bytes).s, text_bytes(limit.rlim_cur).s);
+}
+
+int memory_reserve_range(int fd, uint64_t offset, uint64_t bytes)
+{
+	struct reservation r = { .bytes = bytes, .take = extend_file, .fd = fd, .start = offset };
+	/* Only a mapping that suits huge pages is aligned for them. */
+	uint64_t before = offset % HUGE_PAGE, length = max_u64(before + bytes, HUGE_FROM);
+	char *mapping = NULL;
+	int ret;
+
+	if (align_up(offset, HUGE_PAGE) + HUGE_PAGE <= offset + bytes && suits_huge_pages(length))
+		mapping = private_map(fd, (off_t)(offset - before), length, PROT_NONE);
+	r.window = mapping ? mapping + before : NULL;
+	ret = reserve(&r, NEVER);
+	if (mapping)
+		munmap(mapping, length);
+	return ret;
 }
 
 int memory_reserve_huge(int fd, uint64_t bytes, uint64_t sparse, int64_t deadline)
 {
 	struct reservation r = { .bytes = bytes, .take = extend_file, .fd = fd, .sparse = sparse };
-	struct rlimit limit;
-	int ret;
+	int ret = memory_check_file_size(bytes);
 
-	/* Growing a file beyond this limit raises a signal. */
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < bytes)
-		return fail(ENOMEM, "cannot reserve %s: the file size limit (ulimit -f) is %s",
-			    text_bytes(bytes).s, text_bytes(limit.rlim_cur).s);
+	if (ret)
+		return ret;
 	/* After mlockall(), a mapping that allows any access would take all the pages at once. */
 	if (sparse < bytes && bytes <= PTRDIFF_MAX && !ftruncate(fd, (off_t)bytes))
 		r.window = private_map(fd, 0, bytes, PROT_NONE);

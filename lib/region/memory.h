@@ -18,7 +18,11 @@ int memory_refused(uint64_t bytes);
 int memory_reserve(int fd, uint64_t bytes, int64_t deadline);
 /* Likewise, and try for huge pages for all but the first @sparse bytes. That zeroes them at once. */
 int memory_reserve_huge(int fd, uint64_t bytes, uint64_t sparse, int64_t deadline);
-/* Likewise for memory of this process alone. munmap() frees it. */
+/* Likewise for @bytes at @offset of a memfd that is long enough, with huge pages where whole ones fit. */
+int memory_reserve_range(int fd, uint64_t offset, uint64_t bytes);
+/* -ENOMEM unless a file may be @bytes long. */
+int memory_check_file_size(uint64_t bytes);
+/* As memory_reserve(), for memory of this process alone. munmap() frees it. */
 int memory_allocate(uint64_t bytes, int64_t deadline, void **memory);
 
 #endif

@@ -13,6 +13,20 @@
 #include "base/rankset.h"
 #include "region/holder.h"
 
+#define PARCEL_FDS 16
+
+/* Pools are reserved and freed in multiples of this, the largest page size. */
+#define POOL_GRANULE (64 * KIB)
+#define POOL_SPACE (1ULL << 43) /* offsets in the pools' space are below this */
+
+/* Descriptors on their way from one rank to another. */
+struct parcel {
+	uint64_t key; /* the sender's name for it */
+	uint32_t generation; /* the receiver's when it is sent, and the sender's when it is received */
+	unsigned int count; /* 1 to PARCEL_FDS */
+	int fds[PARCEL_FDS];
+};
+
 struct region_name {
 	char text[SHMBELL_NAME_BYTES]; /* padded with NULs */
 	uid_t owner;
@@ -40,6 +54,12 @@ struct region {
 	int rank;
 	uint32_t generation;
 	int poll_fd;
+	/*
+	 * In RAM, the pools' space is the part of this file from @pool_base on. It starts with no
+	 * memory, reads as zero where it has none, and goes with the region.
+	 */
+	int pool_fd;
+	uint64_t pool_base;
 	uint32_t first_cpu; /* keeps our kernel's CPU numbers apart from other kernels' */
 	bool exports; /* export_dmabuf() works */
 	int64_t serve_at; /* when the caller should next use serve(), or 0 for never */
@@ -79,10 +99,32 @@ struct region_ops {
 	/* A NULL @target unbinds. Sets no sentence, and neither does eventfd_out. */
 	int (*eventfd_in)(struct region *region, int fd, const struct shmbell_target *target);
 
+	/*
+	 * Not for devices. Ranges of the pools' space, in whole granules. The first makes one safe to map
+	 * and is optional. The second gives it memory where it has none; if it fails, the caller frees
+	 * the range. Both set the error text. Any rank may free any range, also one that has no memory.
+	 */
+	int (*pool_cover)(struct region *region, uint64_t offset, uint64_t bytes);
+	int (*pool_reserve)(struct region *region, uint64_t offset, uint64_t bytes);
+	void (*pool_free)(struct region *region, uint64_t offset, uint64_t bytes);
+
+	/*
+	 * Not for devices. Neither waits, or sets the error text. A parcel that was sent holds its own
+	 * copies of the descriptors, outlives its sender, and goes when its receiver ends. One for a
+	 * generation that has ended is thrown away. -EAGAIN: too many wait for that rank.
+	 * -ETOOMANYREFS: the user has too many under way. -EBADF: one is no descriptor.
+	 */
+	int (*send_parcel)(struct region *region, int rank, const struct parcel *parcel);
+	/*
+	 * The oldest parcel of any generation of @rank. Its descriptors are the caller's, and
+	 * close-on-exec. -EAGAIN: there is none. -EMFILE: they found no room, and the parcel stays.
+	 */
+	int (*receive_parcel)(struct region *region, int rank, struct parcel *parcel);
+
 	/* 0 if it is unknown. */
 	int (*pid)(struct region *region, int rank, uint32_t generation);
-	/* Gives a descriptor, or fails unworded. */
-	int (*export_dmabuf)(struct region *region, uint64_t offset, uint64_t bytes,
+	/* Gives a descriptor, or fails unworded. With @in_pools, @offset is in the pools' space. */
+	int (*export_dmabuf)(struct region *region, uint64_t offset, uint64_t bytes, bool in_pools,
 			     bool read_only);
 	/*
 	 * Optional. 0; -ESTALE or -ENODEV for a device, whose epoch changes before this does; or

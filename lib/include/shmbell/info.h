@@ -42,6 +42,9 @@ SHMBELL_API int shmbell_resolve(const char *address, char *resolved, size_t capa
 /* A fork or an exec inherits no descriptor or mapping of the group, and a member's child can join. */
 #define SHMBELL_FEATURE_FORK (1ULL << 17)
 #define SHMBELL_FEATURE_TEAMS (1ULL << 18) /* shmbell_split() and shmbell_shrink() */
+/* Loans need no sizes, and have <shmbell/frame.h>. */
+#define SHMBELL_FEATURE_POOLS (1ULL << 19)
+#define SHMBELL_FEATURE_DESCRIPTORS (1ULL << 20) /* <shmbell/descriptor.h> */
 
 /* What the group's backend can do. Calls that need anything else give -EOPNOTSUPP. */
 SHMBELL_API int shmbell_features(const struct shmbell_group *group, uint64_t *features);

@@ -192,9 +192,10 @@ static void destroy(struct memfd_region *m)
 		hang_up(&m->callers[i]);
 	for (size_t i = 0; i < ARRAY_SIZE(m->monitors); i++)
 		hang_up(&m->monitors[i]);
+	memfd_parcels_close(&m->parcels);
 	bindings_close(&m->bindings);
 	if (m->status)
-		munmap(m->status, (size_t)m->inode.st_size);
+		munmap(m->status, MEMFD_MEMORY_OFFSET + m->region.shape.bytes);
 	private_close(&m->memfd);
 	pthread_mutex_destroy(&m->lock);
 	free(m);
@@ -239,6 +240,11 @@ static const struct region_ops memfd_ops = {
 	.take_bells = memfd_take_bells,
 	.eventfd_out = memfd_eventfd_out,
 	.eventfd_in = memfd_eventfd_in,
+	.pool_cover = memfd_pool_cover,
+	.pool_reserve = memfd_pool_reserve,
+	.pool_free = memfd_pool_free,
+	.send_parcel = memfd_send_parcel,
+	.receive_parcel = memfd_receive_parcel,
 	.pid = memfd_pid,
 };
 

@@ -20,10 +20,11 @@
 #include "base/eventfd.h"
 #include "loop/service.h"
 #include "region/memfd/ids.h"
+#include "region/memfd/parcel.h"
 #include "region/memory.h"
 #include "region/region.h"
 
-/* The memfd holds a status page, these slots, a card, and then the region's memory. */
+/* The memfd holds a status page, these slots, a card, the region's memory, and then the pools. */
 #define MEMFD_SLOTS_OFFSET (16 * KIB)
 #define MEMFD_CARD_OFFSET (32 * KIB)
 
@@ -46,7 +47,7 @@ struct memfd_card {
 	uint64_t password; /* random; shows a member that a joiner has been given the memfd */
 };
 
-#define MEMFD_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+#define MEMFD_SEALS (F_SEAL_SHRINK | F_SEAL_SEAL)
 
 /* A socket's name is a prefix and a number. A region's prefix goes on with "UID:NAME:". */
 #define MEMFD_NAMES "shmbell:"
@@ -59,7 +60,7 @@ struct memfd_card {
 #define MEMFD_WATCH 0x31544157 /* "WAT1": I am the monitor with this number, in place of a rank */
 #define MEMFD_NOTICE 0x31544f4e /* "NOT1" */
 
-#define MEMFD_VERSION 1 /* of these messages, and of the pages before the memory */
+#define MEMFD_VERSION 2 /* of these messages, and of the pages before the memory */
 
 struct memfd_greeting {
 	uint32_t kind, rank, generation, ticket;
@@ -137,6 +138,7 @@ struct memfd_region {
 	int callers[MEMFD_CALLERS]; /* accepted, and yet to say who they are */
 	int64_t called_at[MEMFD_CALLERS];
 	int monitors[MEMFD_MONITORS];
+	struct parcels parcels;
 	struct bindings bindings;
 	struct shmbell_target targets[TRIGGERS];
 	struct memfd_peer peers[MAX_RANKS];
@@ -220,6 +222,11 @@ void memfd_call_monitors(struct memfd_region *m);
 void memfd_add_monitor(struct memfd_region *m, uint32_t number, int *fd);
 void memfd_check_monitor(struct memfd_region *m, uint32_t number);
 void memfd_say_goodbye(struct memfd_region *m, bool held);
+
+/* pool.c */
+int memfd_pool_cover(struct region *region, uint64_t offset, uint64_t bytes);
+int memfd_pool_reserve(struct region *region, uint64_t offset, uint64_t bytes);
+void memfd_pool_free(struct region *region, uint64_t offset, uint64_t bytes);
 
 /* wake.c */
 void memfd_wake(struct region *region, const struct rankset *ranks, const struct rankset *polling);

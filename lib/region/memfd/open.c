@@ -255,16 +255,18 @@ static int check_and_map(struct memfd_region *m, const struct region_request *re
 		return ret;
 	if (seals < 0 || (seals & MEMFD_SEALS) != MEMFD_SEALS || !shape->ranks ||
 	    shape->ranks > MAX_RANKS || (uint64_t)m->inode.st_size <= MEMFD_MEMORY_OFFSET ||
-	    (uint64_t)m->inode.st_size - MEMFD_MEMORY_OFFSET != shape->bytes)
+	    (uint64_t)m->inode.st_size - MEMFD_MEMORY_OFFSET < shape->bytes)
 		return fail(EPROTO, "a member sent a file that is not the region it described");
 
-	ret = region_map(m->memfd, 0, (uint64_t)m->inode.st_size, &base);
+	ret = region_map(m->memfd, 0, MEMFD_MEMORY_OFFSET + shape->bytes, &base);
 	if (ret)
 		return ret;
 	m->status = base;
 	m->slots = (void *)((char *)base + MEMFD_SLOTS_OFFSET);
 	m->password = load_once(&memfd_card(m)->password);
 	m->region.status = m->status;
+	m->region.pool_fd = m->memfd;
+	m->region.pool_base = align_up(MEMFD_MEMORY_OFFSET + shape->bytes, HUGE_PAGE);
 	m->region.memory = (char *)base + MEMFD_MEMORY_OFFSET;
 	return 0;
 }

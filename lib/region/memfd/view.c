@@ -205,7 +205,7 @@ static int map(struct look *look, int fd, size_t bytes, struct region_view *view
 	if (seals < 0 || (seals & MEMFD_SEALS) != MEMFD_SEALS ||
 	    (uint64_t)inode.st_size <= MEMFD_MEMORY_OFFSET ||
 	    pread(fd, &shape, sizeof(shape), MEMFD_CARD_OFFSET) != sizeof(shape) || !shape.ranks ||
-	    shape.ranks > MAX_RANKS || (uint64_t)inode.st_size - MEMFD_MEMORY_OFFSET != shape.bytes)
+	    shape.ranks > MAX_RANKS || (uint64_t)inode.st_size - MEMFD_MEMORY_OFFSET < shape.bytes)
 		return -EAGAIN;
 
 	bytes = min_u64(bytes, shape.bytes);

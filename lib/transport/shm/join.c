@@ -89,7 +89,7 @@ static int shm_export(struct transport *t, const void *data, size_t bytes, uint3
 	if (!bytes || (offset | bytes) % (uint64_t)page)
 		return fail(EINVAL, "export on %s: the range is not whole pages of %ld bytes",
 			    t->ep->address, page);
-	fd = shm->region->ops->export_dmabuf(shm->region, offset, bytes,
+	fd = shm->region->ops->export_dmabuf(shm->region, offset, bytes, false,
 					     flags & SHMBELL_EXPORT_READ_ONLY);
 	if (fd == -EDQUOT)
 		return fail(ENOMEM,
