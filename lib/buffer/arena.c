@@ -1,84 +1,160 @@
 // SPDX-License-Identifier: MIT
 #include "buffer/arena.h"
 
-void arena_init(struct arena *arena, uint64_t budget, uint64_t span)
+#include <stdlib.h>
+
+#define MISFITS 512 /* gaps to try in one bin; more than a device's arena can have */
+
+void arena_init(struct arena *arena)
 {
-	list_init(&arena->live);
-	list_init(&arena->unused);
-	arena->rover = &arena->live;
-	arena->budget = budget;
-	arena->span = span;
-	for (size_t i = 0; i < LOAN_BUFFERS; i++)
-		list_add_tail(&arena->buffers[i].node, &arena->unused);
+	list_init(&arena->banks);
+	list_init(&arena->spare);
+	for (size_t i = 0; i < ARENA_BINS; i++)
+		list_init(&arena->bins[i]);
 }
 
-static struct buffer *buffer_at(const struct arena *arena, struct list *node)
+void arena_destroy(struct arena *arena)
 {
-	return list_entry_at(&arena->live, node, offsetof(struct buffer, node));
+	struct bank *bank;
+
+	list_for_each_entry(bank, &arena->banks, node)
+		list_free(&bank->extents);
+	list_free(&arena->banks);
+	list_free(&arena->spare);
 }
 
-/* Where the gap behind @node begins. Even an empty buffer has an address of its own. */
-static uint64_t end_of(const struct arena *arena, struct list *node)
+static void keep_spare(struct arena *arena, struct extent *extent)
 {
-	const struct buffer *buffer = buffer_at(arena, node);
-
-	return buffer ? buffer->offset + max_u64(buffer->bytes, 1) : 0;
+	list_add_tail(&extent->node, &arena->spare);
+	list_init(&extent->bin);
+	arena->spares++;
 }
 
-/* Where the gap behind @node ends. */
-static uint64_t next_start(const struct arena *arena, struct list *node)
+bool arena_refill(struct arena *arena)
 {
-	const struct buffer *next = buffer_at(arena, node->next);
+	while (arena->spares < 2) {
+		struct extent *extent = malloc(sizeof(*extent));
 
-	return next ? next->offset : arena->span;
+		if (!extent)
+			return false;
+		keep_spare(arena, extent);
+	}
+	return true;
 }
 
-static void place(struct arena *arena, struct buffer *buffer, struct list *behind, uint64_t offset,
-		  uint64_t bytes)
+static struct extent *make(struct arena *arena, struct bank *bank, struct list *before,
+			   uint64_t start, uint64_t bytes)
 {
-	buffer->offset = offset;
-	buffer->bytes = bytes;
-	list_move_tail(&buffer->node, behind->next);
-	arena->used += bytes;
-	arena->rover = &buffer->node;
+	struct extent *extent = container_of(arena->spare.prev, struct extent, node);
+
+	arena->spares--;
+	list_move_tail(&extent->node, before);
+	extent->bank = bank;
+	extent->start = start;
+	extent->bytes = bytes;
+	return extent;
 }
 
-struct buffer *arena_alloc(struct arena *arena, uint64_t bytes)
+static unsigned int bin_of(uint64_t bytes)
 {
-	struct buffer *buffer = list_first(&arena->unused, struct buffer, node);
-	uint64_t mask = (bytes < LOAN_PAGE ? LINE : LOAN_PAGE) - 1;
-	struct list *node = arena->rover;
+	unsigned int order = 63 - (unsigned int)__builtin_clzll(bytes | 4);
 
-	if (!buffer || arena->used + bytes > arena->budget)
-		return NULL;
-	do {
-		uint64_t offset = (end_of(arena, node) + mask) & ~mask;
+	return 4 * order + (bytes >> (order - 2) & 3);
+}
 
-		if (offset + max_u64(bytes, 1) <= next_start(arena, node)) {
-			place(arena, buffer, node, offset, bytes);
-			return buffer;
-		}
-		node = node->next;
-	} while (node != arena->rover);
+/* The latest gap comes first. */
+static void file_gap(struct arena *arena, struct extent *gap)
+{
+	unsigned int bin = bin_of(gap->bytes);
+
+	list_add_tail(&gap->bin, arena->bins[bin].next);
+	arena->filled[bin / 64] |= 1ULL << bin % 64;
+}
+
+void arena_add(struct arena *arena, struct bank *bank, uint64_t bytes)
+{
+	list_init(&bank->extents);
+	list_add_tail(&bank->node, &arena->banks);
+	file_gap(arena, make(arena, bank, &bank->extents, 0, bytes));
+}
+
+static struct extent *carve(struct arena *arena, struct extent *gap, uint64_t start, uint64_t bytes)
+{
+	uint64_t behind = gap->start + gap->bytes - start - bytes;
+
+	list_del(&gap->bin);
+	if (start > gap->start)
+		file_gap(arena, make(arena, gap->bank, &gap->node, gap->start, start - gap->start));
+	if (behind)
+		file_gap(arena, make(arena, gap->bank, gap->node.next, start + bytes, behind));
+	gap->start = start;
+	gap->bytes = bytes;
+	return gap;
+}
+
+static struct extent *alloc_in(struct arena *arena, unsigned int bin, uint64_t bytes,
+			       uint64_t align)
+{
+	unsigned int tries = MISFITS;
+	struct extent *gap;
+
+	list_for_each_entry(gap, &arena->bins[bin], bin) {
+		uint64_t start = (gap->start + align - 1) & -align;
+
+		if (start + bytes <= gap->start + gap->bytes)
+			return carve(arena, gap, start, bytes);
+		if (!--tries)
+			break;
+	}
+	if (list_empty(&arena->bins[bin]))
+		arena->filled[bin / 64] &= ~(1ULL << bin % 64);
 	return NULL;
 }
 
-void arena_free(struct arena *arena, struct buffer *buffer)
+struct extent *arena_alloc(struct arena *arena, uint64_t bytes, uint64_t align)
 {
-	if (arena->rover == &buffer->node)
-		arena->rover = buffer->node.prev;
-	arena->used -= buffer->bytes;
-	list_move_tail(&buffer->node, &arena->unused);
+	unsigned int first = bin_of(bytes);
+	uint64_t mask = ~0ULL << first % 64;
+
+	for (unsigned int word = first / 64; word < ARENA_BINS / 64; word++, mask = ~0ULL) {
+		for (uint64_t bins = arena->filled[word] & mask; bins; bins &= bins - 1) {
+			unsigned int bin = 64 * word + (unsigned int)__builtin_ctzll(bins);
+			struct extent *extent = alloc_in(arena, bin, bytes, align);
+
+			if (extent)
+				return extent;
+		}
+	}
+	return NULL;
 }
 
-/* The figures come from shared memory, so they are cut to fit between the neighbours. */
-void arena_adopt(struct arena *arena, struct buffer *buffer, uint64_t offset, uint64_t bytes)
+struct extent *arena_adopt(struct arena *arena, struct bank *bank, uint64_t start, uint64_t bytes)
 {
-	struct list *node = &arena->live;
+	struct extent *gap;
 
-	offset = min_u64(offset, arena->span);
-	while (node->next != &arena->live && next_start(arena, node) <= offset)
-		node = node->next;
-	offset = min_u64(max_u64(offset, end_of(arena, node)), next_start(arena, node));
-	place(arena, buffer, node, offset, min_u64(bytes, next_start(arena, node) - offset));
+	list_for_each_entry(gap, &bank->extents, node)
+		if (extent_is_gap(gap) && start - gap->start < gap->bytes)
+			return carve(arena, gap, start,
+				     min_u64(bytes, gap->start + gap->bytes - start));
+	return NULL;
+}
+
+static void absorb(struct arena *arena, struct extent *extent, struct list *node)
+{
+	struct extent *gap = container_of(node, struct extent, node);
+
+	if (node == &extent->bank->extents || !extent_is_gap(gap))
+		return;
+	extent->start = min_u64(extent->start, gap->start);
+	extent->bytes += gap->bytes;
+	list_del(&gap->bin);
+	list_del(&gap->node);
+	keep_spare(arena, gap);
+}
+
+void arena_free(struct arena *arena, struct extent *extent)
+{
+	absorb(arena, extent, extent->node.prev);
+	absorb(arena, extent, extent->node.next);
+	file_gap(arena, extent);
 }

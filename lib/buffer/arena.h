@@ -1,36 +1,63 @@
 /* SPDX-License-Identifier: MIT */
-/* Placing a lender's buffers in its arena. Only that rank allocates, so all of this is private. */
+/*
+ * Placing buffers in banks. Only the owner allocates, so all of this is private. It takes the front
+ * of the smallest gap that fits, and so keeps coming back to the same, warm memory.
+ */
 #ifndef BUFFER_ARENA_H
 #define BUFFER_ARENA_H
 
-#include "transport/shm/layout.h"
 #include "base/list.h"
 
-/* A set of buffers has the same form as a set of ranks. */
-_Static_assert(LOAN_BUFFERS == MAX_RANKS, "sets of buffers are ranksets");
+#define ARENA_BINS 192 /* four for each power of two */
 
-struct buffer {
-	struct list node; /* by offset, or among the unused ones */
-	uint64_t offset, bytes;
-	uint64_t order; /* of its publishing */
-	uint32_t users; /* ranks that have it queued or taken */
+struct bank;
+
+/* A buffer's place, or a gap. */
+struct extent {
+	struct list node; /* in its bank, by offset */
+	struct list bin; /* empty unless it is a gap */
+	struct bank *bank;
+	uint64_t start, bytes; /* within the bank */
+};
+
+struct bank {
+	struct list node;
+	struct list extents;
+	struct view *view;
+	/* A bit for each granule; NULL on a device. Warm ones were used since the latest trim. */
+	uint64_t *backed, *warm;
 };
 
 struct arena {
-	struct list live, unused;
-	struct list *rover; /* the search for a gap starts behind this */
-	uint64_t used, budget, span;
-	struct buffer buffers[LOAN_BUFFERS];
+	struct list banks;
+	struct list spare; /* extents that are not in use */
+	unsigned int spares;
+	uint64_t filled[ARENA_BINS / 64]; /* bins that may have a gap */
+	struct list bins[ARENA_BINS];
 };
 
-/* Buffers may add up to @budget. @span is larger, to leave room for their alignment. */
-void arena_init(struct arena *arena, uint64_t budget, uint64_t span);
+void arena_init(struct arena *arena);
+/* Frees the banks too. */
+void arena_destroy(struct arena *arena);
 
-/* NULL if there is no room. */
-struct buffer *arena_alloc(struct arena *arena, uint64_t bytes);
-void arena_free(struct arena *arena, struct buffer *buffer);
+bool arena_refill(struct arena *arena);
 
-/* Keep the place of a buffer that an earlier holder of our rank published. */
-void arena_adopt(struct arena *arena, struct buffer *buffer, uint64_t offset, uint64_t bytes);
+/* Must come before each of the next three. False without memory. */
+static inline bool arena_prepare(struct arena *arena)
+{
+	return likely(arena->spares >= 2) || arena_refill(arena);
+}
+
+void arena_add(struct arena *arena, struct bank *bank, uint64_t bytes);
+/* @bytes are a multiple of @align, a power of two. NULL if there is no room. */
+struct extent *arena_alloc(struct arena *arena, uint64_t bytes, uint64_t align);
+/* Take that very place, or as much of its front as is free. NULL if none is. */
+struct extent *arena_adopt(struct arena *arena, struct bank *bank, uint64_t start, uint64_t bytes);
+void arena_free(struct arena *arena, struct extent *extent);
+
+static inline bool extent_is_gap(const struct extent *extent)
+{
+	return !list_empty(&extent->bin);
+}
 
 #endif

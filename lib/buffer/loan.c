@@ -1,76 +1,223 @@
 // SPDX-License-Identifier: MIT
-/* What the rest of the library sees of loans: a rank's two roles as one. */
-#include "buffer/loan.h"
+/* What the rest of the library sees of loans: a rank's roles as one. */
+#include "buffer/inlet.h"
 
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "buffer/outlet.h"
+#include "progress/progress.h"
+
+/* Whether a call waits for what has happened. */
+static bool take_answer(struct loans *loans)
+{
+	bool awaited = loans->awaited;
+
+	loans->asked = loans->awaited = false;
+	store_once(&loans->own->asked, 0);
+	/* An answer that this wipes out is to something that the next look at the buffers finds. */
+	fetch_set(&loans->own->answered, 0);
+	trim_soon(loans);
+	return awaited;
+}
 
 static uint32_t look(struct shm *shm, int rank)
 {
-	struct endpoint *ep = shm->transport.ep;
-	int work = rank < ep->lenders ? take_look(shm, rank) : 0;
+	struct loans *loans = shm->loans;
+	struct partner *partner = &loans->partners[rank];
+	uint32_t news = 0;
 
-	if (ep->loans->lendings)
-		work += lending_look(shm, rank);
-	if (work)
-		endpoint_event(ep);
-	return (uint32_t)work;
+	if (rank < loans->ep->lenders)
+		news = subscriptions_look(loans, rank);
+	if (unlikely(partner->asked || !list_empty(&loans->topics))) {
+		subscribers_update(loans);
+		news += outlets_answered(loans, rank);
+	}
+	if (unlikely(loans->asked) && load_once(&loans->own->answered))
+		news += take_answer(loans);
+	if (news)
+		endpoint_event(loans->ep);
+	return news;
+}
+
+/* Once for all the ends that a pass has found. */
+static void advance(struct handler *handler)
+{
+	handler->advance = NULL;
+	sweep(container_of(handler, struct loans, handler), false);
 }
 
 static void changed(struct handler *handler, int rank)
 {
 	struct loans *loans = container_of(handler, struct loans, handler);
 
-	if (rank < loans->shm->transport.ep->lenders)
-		rankset_add(&loans->ready, rank);
-	if (loans->lendings)
-		lending_refresh(loans->shm, rank);
+	subscriptions_changed(loans, rank);
+	outlets_reset(loans, rank);
+	if (!loans->pools)
+		return;
+	views_retire(loans, rank);
+	ref_end_in_hand(loans, rank);
+	handler->advance = advance;
+	trim_soon(loans);
 }
 
-int loans_init(struct endpoint *ep)
+static void timer(struct handler *handler)
+{
+	trim_now(container_of(handler, struct loans, handler));
+}
+
+void loans_begin_publishing(struct loans *loans)
+{
+	loans->publishes = true;
+	if (!loans->pools)
+		return;
+	store_once(&loans->own->dead_publisher, dead_publisher(loans, loans->ep->rank));
+	/* Pairs with dead_publisher(). */
+	store_release(&loans->own->publisher, holder_word(loans->generation, SHMBELL_HOLDER_HELD));
+}
+
+static int start_on_device(struct loans *loans)
+{
+	const struct shm_layout *layout = &loans->shm->layout;
+	struct subscription *sub = loans->subscriptions[0];
+	struct endpoint *ep = loans->ep;
+	struct view *view;
+	int ret = view_create(loans, shm_at(loans->shm, layout->arenas), 0,
+			      align_up((uint64_t)ep->lenders * layout->arena_stride, POOL_GRANULE),
+			      true, &view);
+
+	for (int lender = 0; lender < ep->lenders; lender++) {
+		inlet_open(loans, sub, lender);
+		if (!loans->shm->inherited)
+			continue;
+		/* A lender that joins now cannot tell our predecessor's bits from ours. */
+		for (size_t i = 0; i < RANKSET_WORDS; i++)
+			fetch_and(&sub->inlets[lender].shared->held[i], 0);
+		inlet_tell(loans, &sub->inlets[lender], lender);
+	}
+	loans->lends = ep->rank < ep->lenders;
+	if (!ret && loans->lends)
+		ret = pool_init(loans, 0) ?: loans->shm->inherited ? account_inherit(loans) : 0;
+	return ret;
+}
+
+static int start_in_ram(struct loans *loans, const struct shmbell_config *config)
+{
+	struct shm_pool *own = loans->own;
+	int ret = 0;
+
+	store_once(&own->asked, 0);
+	store_once(&own->retains, 0);
+	store_once(&own->retained, 0);
+	store_once(&own->loan_bytes, 0);
+	store_once(&own->reserved_bytes, 0);
+	account_count(loans, 0, 0);
+	if (load_once(&own->ledger))
+		ret = account_inherit(loans);
+	if (ret)
+		return ret;
+	/* Ahead of our own memory, which may fit only in its place. */
+	sweep(loans, false);
+	loans->lends = !config->lenders || (uint32_t)loans->ep->rank < config->lenders;
+	if (!loans->lends)
+		return 0;
+	ret = pool_init(loans, config->loan_bytes);
+	if (!ret && config->lenders && config->lenders < (uint32_t)loans->ep->ranks)
+		loans_begin_publishing(loans);
+	return ret;
+}
+
+static struct loans *loans_create(struct shm *shm)
+{
+	struct endpoint *ep = shm->transport.ep;
+	struct loans *loans =
+		calloc(1, sizeof(*loans) + (size_t)ep->ranks * sizeof(struct partner));
+
+	if (!loans)
+		return NULL;
+	loans->shm = shm;
+	loans->ep = ep;
+	loans->common = shm_at(shm, shm->layout.subscriptions);
+	if (shm->layout.pool_words) {
+		loans->pools = shm_at(shm, shm->layout.pool_words);
+		loans->own = &loans->pools[ep->rank];
+	}
+	loans->generation = shm->region->generation;
+	loans->frame_mask = shm->layout.frame_slots - 1;
+	loans->stale = true;
+	loans->rover = &loans->out;
+	list_init(&loans->views);
+	list_init(&loans->snapshot_node);
+	list_init(&loans->out);
+	list_init(&loans->old_banks);
+	list_init(&loans->subscribers);
+	list_init(&loans->topics);
+	list_init(&loans->retained);
+	list_init(&loans->jobs);
+	keyed_init(&loans->holds_by_data);
+	keyed_init(&loans->relays);
+	arena_init(&loans->arena);
+	for (int rank = 0; rank < ep->ranks; rank++) {
+		list_init(&loans->partners[rank].views);
+		loans->partners[rank].dead_publisher = dead_publisher(loans, rank);
+	}
+	loans->handler.changed = changed;
+	loans->handler.timer = timer;
+	list_add_tail(&loans->handler.node, &ep->handlers);
+	return loans;
+}
+
+int loans_init(struct endpoint *ep, const struct shmbell_config *config)
 {
 	struct shm *shm = shm_of(ep->transport);
-	bool lender = ep->rank < ep->lenders;
 	struct loans *loans;
+	int ret;
 
 	if (!shm || !ep->lenders)
 		return 0;
-	loans = calloc(1, sizeof(*loans));
-	ep->loans = loans;
-	if (loans) {
-		loans->takings = calloc((size_t)ep->lenders, sizeof(*loans->takings));
-		if (lender)
-			loans->lendings = calloc((size_t)ep->ranks, sizeof(*loans->lendings));
-	}
-	if (!loans || !loans->takings || (lender && !loans->lendings))
+	shm->loans = ep->loans = loans = loans_create(shm);
+	if (!loans)
 		return fail(ENOMEM, "out of memory");
-	loans->shm = shm;
-	shm->loans = loans;
-	loans->changes = shm_at(shm, shm->layout.subscriptions);
-	loans->frame_mask = shm->layout.frame_slots - 1;
-	loans->handler.changed = changed;
-	list_add_tail(&loans->handler.node, &ep->handlers);
 	shm->look_at_frames = look;
-	take_init(shm);
-	if (lender)
-		lending_init(shm);
-	return 0;
+	ret = snapshot_register(loans) ?: subscription_create(loans, 0);
+	return ret ?: loans->pools ? start_in_ram(loans, config) : start_on_device(loans);
+}
+
+/* Survivors do the same after a death, but only in their next call. */
+static void give_up_memory(struct loans *loans)
+{
+	struct endpoint *ep = loans->ep;
+
+	/* No timer is to start any more. */
+	loans->trim_due = true;
+	retain_end(loans);
+	if (ep->lost && ep->lost(ep))
+		return;
+	holds_end_all(loans);
+	sweep(loans, true);
 }
 
 void loans_destroy(struct endpoint *ep)
 {
-	if (!ep->loans)
-		return;
-	list_del(&ep->loans->handler.node);
-	free(ep->loans->takings);
-	free(ep->loans->lendings);
-	free(ep->loans);
-}
+	struct loans *loans = ep->loans;
 
-int loan_release(struct endpoint *ep, const void *buffer)
-{
-	if (take_give_back(ep->loans->shm, buffer) || lend_give_back(ep->loans->shm, buffer))
-		return 0;
-	return fail(EINVAL, "release on %s: %p is neither taken nor borrowed", ep->address, buffer);
+	if (!loans)
+		return;
+	list_del(&loans->handler.node);
+	snapshot_unregister(loans);
+	if (loans->pools)
+		give_up_memory(loans);
+	subscriptions_destroy(loans);
+	for (int rank = 0; rank < ep->ranks; rank++)
+		outlets_destroy(loans, rank);
+	while (!list_empty(&loans->views))
+		view_destroy(loans, container_of(loans->views.next, struct view, node));
+	ledgers_close(loans);
+	for (size_t chunk = 0; chunk < TABLE_CHUNKS; chunk++)
+		free(loans->holds.chunk[chunk]);
+	keyed_reset(&loans->holds_by_data);
+	keyed_reset(&loans->relays);
+	arena_destroy(&loans->arena);
+	free(loans);
+	ep->loans = NULL;
 }

@@ -1,123 +1,276 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Loans. Each lender has a queue of frames to each rank, beside its messages. A frame names one of
- * the lender's buffers, which is in use while the frame is queued or the taker's held bit is set.
- * The lender reads those only when it runs short, so that neither side waits for the other's cache.
+ * Loans. A publisher has a queue of frames to each subscription, beside its messages. Both sides move
+ * its head, to take and to drop, and so do it by compare and exchange.
  *
- * The taker and the lender both move the head, to take and to drop, and so do it by compare and
- * exchange. The taker sets its held bit before that, and the lender reads the bits after the head.
+ * In RAM, each frame in a queue has a reference (transport/shm/pools.h), whose state decides between
+ * a take and a drop and says when the frame is released. On a device the head decides, and the taker
+ * has a held bit for each buffer, which it sets before it moves the head. The owner of a buffer reads
+ * all this when it borrows, so that neither side waits for the other.
+ *
+ * The endpoint's lock guards everything here, unless it says otherwise.
  */
 #ifndef BUFFER_LOAN_H
 #define BUFFER_LOAN_H
 
+#include <shmbell/frame.h>
+
 #include "buffer/arena.h"
+#include "buffer/table.h"
+#include "loop/service.h"
 #include "msg/msg.h"
+#include "transport/shm/pools.h"
 #include "transport/shm/shm.h"
 
-#define NO_BUFFER UINT16_MAX
+#define LOST_JOBS MAX_SUBSCRIPTIONS /* the subscription that SHMBELL_LOST_JOBS stands for */
 
-/* What we remember of a queued frame, since the shared copy cannot be trusted. */
+/* A mapping of one bank, or of a device's arenas. */
+struct view {
+	struct list node; /* among all */
+	struct list peer; /* among those for one publisher's frames, the latest first */
+	char *memory;
+	uint64_t offset, bytes;
+	uint32_t holds;
+	bool writable;
+	bool stale; /* its publisher has ended, so it goes with its last hold */
+	/* See snapshot.c. */
+	bool shared_snapshot; /* an earlier child has it */
+	char *snapshot;
+};
+
+/* What we know of one of our own references, since the shared line cannot be trusted. */
+struct ref {
+	struct shm_ref *shared; /* NULL on a device */
+	uint64_t link;
+	struct ref *next; /* among its siblings, or the free ones */
+	struct list node; /* a buffer or relay in loans.out; a job in loans.jobs; a bank */
+	enum ref_kind kind;
+	bool used;
+
+	/* A frame. */
+	bool withdrawn; /* it will not be taken from its queue */
+	uint32_t position, holder;
+	struct outlet *outlet; /* NULL if it was never in a queue */
+	struct retained *retained; /* or NULL */
+
+	/* A buffer or a relay. */
+	uint16_t number; /* on a device */
+	struct ref *children;
+	struct extent *extent; /* NULL for a relay, and in a predecessor's bank */
+	uint64_t root; /* the buffer's link */
+	uint64_t offset, bytes;
+	struct keyed_node key; /* a relay's, by @root; unless it is a predecessor's */
+};
+
+/* A buffer that the caller has borrowed, or a frame that it has taken. */
+struct holding {
+	uint32_t serial; /* odd while it is a frame; lets snapshot.c read the next three unlocked */
+	char *data;
+	uint64_t bytes;
+	struct view *view;
+
+	struct keyed_node key; /* by @data */
+	struct holding *next; /* among the free ones */
+	uint32_t index;
+	bool busy; /* it is free, or a publish has it */
+	bool writable;
+	struct ref *buffer; /* if it is borrowed */
+
+	/* If it was taken. */
+	struct subscription *subscription;
+	bool job;
+	int publisher; /* this and the next on a device */
+	uint16_t number;
+	struct shm_ref *shared;
+	uint64_t link, root;
+};
+
+/* Data that is being published. */
+struct source {
+	struct ref *parent; /* our buffer or relay */
+	uint64_t offset, bytes, tag;
+	uint32_t flags; /* FRAME_* */
+};
+
 struct sent_frame {
-	uint16_t buffer; /* NO_BUFFER in a frame that will never be taken */
-	bool for_all;
+	uint64_t link; /* 0 in a frame that will never be taken */
 	uint32_t subscription;
+	bool for_all;
 };
 
-/* Our frames for one rank. */
-struct lending {
-	struct shm_frames *shared;
+/* A publisher's side of one subscription. */
+struct outlet {
+	struct shm_frames *shared; /* NULL until the first frame */
+	struct list node; /* among the subscribers */
+	int rank, number;
 	uint32_t head, tail;
-	uint32_t holder; /* the word of the generation that they are for */
+	uint32_t holder; /* the word of the generation that its frames are for */
 	uint32_t subscription; /* its choices, and their serial number */
+	uint64_t tag, mask;
 	uint32_t for_all, for_one; /* as in the next frame */
-	bool asked; /* it is to tell us when it takes or releases */
-	bool moved; /* and it has, which no waiter may have seen */
+	bool serves;
 	bool broken;
-	struct rankset queued, pinned; /* buffers; the second also has those that it holds */
-	struct sent_frame sent[MAX_FRAMES];
+	uint32_t asked_head,
+		asked_subscription; /* as they were when we asked to be told of a take */
+	struct rankset asked_held;
+	struct sent_frame sent[];
 };
 
-/* One lender's frames for us. */
-struct taking {
-	struct shm_frames *shared;
-	const char *arena;
+/* A subscription's side of one publisher. */
+struct inlet {
+	struct shm_frames *shared; /* NULL until there is a queue */
 	uint32_t seen; /* the position up to which frames have counted as events */
 	uint32_t subscription, for_all, for_one; /* what the next frame has if none was dropped */
 	shmbell_peer publisher; /* whose frame we took last, until its end is reported; else 0 */
-	struct rankset held; /* buffers */
-	uint64_t offsets[LOAN_BUFFERS];
+	shmbell_peer untold; /* a publisher whose death is yet to be reported, or 0 */
+	uint64_t passed, anchor; /* see job.c */
 };
 
-/* A frame that was taken. After a failure only @peer is set. */
-struct frame {
-	const void *data;
-	shmbell_peer peer;
-	uint64_t tag, bytes, missed;
+struct subscription {
+	int number;
+	uint32_t word; /* SUBSCRIPTION_* */
+	bool serves;
+	uint64_t tag, mask;
+	struct shm_subscription *counts; /* NULL on a device, and for lost jobs */
+	struct rankset ready; /* publishers that may have a frame or an end for it */
+	int next_publisher;
+	struct inlet inlets[];
+};
+
+/* What we keep for each rank. */
+struct partner {
+	struct outlet **outlets; /* by subscription; NULL until there is one */
+	uint64_t
+		asked; /* those of them whose takes it is to tell us of; on a device, releases too */
+	struct list views;
+	struct table refs; /* the mapped part of its ledger */
+	uint32_t changes; /* its count, as last seen */
+	uint32_t dead_publisher; /* the holder word of the latest, as last seen */
+	struct rankset held; /* on a device: its buffers */
 };
 
 struct loans {
 	struct shm *shm;
+	struct endpoint *ep;
 	struct handler handler;
-	uint32_t *changes; /* counts all ranks' changes of subscription */
-	uint32_t frame_mask;
+	struct shm_loans *common;
+	struct shm_pool *pools, *own; /* NULL on a device */
+	uint32_t generation, frame_mask;
+	struct list views;
+	bool sweep_due;
 
 	/* As a taker. */
-	uint32_t subscription;
-	struct rankset ready; /* lenders that may have a frame or an end for us */
-	int next_lender;
-	struct taking *takings;
+	uint64_t subscribed; /* the numbers that are in @subscriptions, but for lost jobs */
+	struct subscription *subscriptions[MAX_SUBSCRIPTIONS + 1];
+	size_t next_subscription;
 
-	/* As a lender. Otherwise @lendings is NULL. */
-	struct lending *lendings;
-	uint32_t changes_seen;
-	bool stale; /* a holder has changed since @subscribers was made */
-	struct rankset subscribers;
-	struct rankset pinning; /* ranks that may use a buffer */
-	struct rankset borrowed; /* buffers that are not yet published */
-	uint64_t order;
-	char *memory;
-	struct shm_buffer *places;
+	struct table holds;
+	uint32_t hold_count; /* snapshot.c reads it unlocked */
+	uint32_t hold_rover;
+	struct holding *free_holds, *last_hold;
+	struct keyed holds_by_data;
+	uint64_t held_bytes;
+	struct list snapshot_node; /* this and the next two are snapshot.c's */
+	struct service snapshot_service;
+	int64_t snapshot_until;
+
+	/* As an owner. */
+	bool lends;
+	uint64_t limit, out_bytes; /* of the buffers that are borrowed or in use */
+	uint32_t out_buffers;
+	uint64_t reserved_bytes,
+		kept_bytes; /* the pool's memory; and how much of it is never idle */
+	uint64_t unreclaimed; /* how much has been borrowed since the latest reclaim */
+	uint32_t borrows, shift;
+	struct rankset numbers; /* on a device: those that no buffer has */
 	struct arena arena;
+	struct list out; /* buffers and relays that we have given up, the oldest first */
+	struct list *rover; /* in that list */
+	struct list old_banks; /* our predecessors' */
+	struct keyed relays;
+	struct table refs;
+	uint32_t ref_count, free_count;
+	struct ref *free_refs;
+	bool asked; /* as in our struct shm_pool */
+	bool awaited; /* a call has asked, and not only the trim */
+	bool trim_due, trim_waits;
+
+	/* As a publisher. */
+	bool publishes;
+	bool stale; /* a holder has changed since @subscribers was made */
+	uint32_t changes_seen;
+	struct list subscribers;
+	struct list topics, retained; /* see retain.c */
+	struct list jobs;
+	uint32_t open_jobs; /* at most this many wait */
+
+	struct partner partners[];
 };
 
-static inline struct shm_frames *loan_frames(const struct shm *shm, int lender, int taker)
+static inline bool subscription_active(uint32_t word)
 {
-	uint64_t index = (uint64_t)lender * shm->layout.ranks + (uint64_t)taker;
-
-	return shm_at(shm, shm->layout.frames + index * shm->layout.frames_stride);
+	return word & SUBSCRIPTION_DEPTH;
 }
 
-static inline char *loan_arena(const struct shm *shm, int lender)
+static inline bool topic_has(uint64_t topic, uint64_t mask, uint64_t tag)
 {
-	return shm_at(shm, shm->layout.arenas + (uint64_t)lender * shm->layout.arena_stride);
+	return !((topic ^ tag) & mask);
 }
 
-/* The loan_ calls are what the public ones do. They run under the lock, and set the error text. */
+/* The body may change the mask. */
+#define for_each_number(number, mask)           \
+	for (uint64_t left_ = (mask), (number); \
+	     left_ && ((number) = (uint64_t)__builtin_ctzll(left_), 1); left_ &= left_ - 1)
 
-/* loan.c. Init does nothing without lenders. */
-int loans_init(struct endpoint *ep);
+#define for_each_subscription(sub, loans)                                      \
+	for (struct subscription *const *at_ = (loans)->subscriptions, *(sub); \
+	     at_ <= &(loans)->subscriptions[LOST_JOBS]; at_++)                 \
+		if (((sub) = *at_))
+
+/* The loan_ calls are what the public ones do. They set the error text. */
+
+/* loan.c. Init does nothing without loans. Destroying comes between the background thread's stop and the transport's close. */
+int loans_init(struct endpoint *ep, const struct shmbell_config *config);
 void loans_destroy(struct endpoint *ep);
-int loan_release(struct endpoint *ep, const void *buffer);
+/* From now on subscribers hear of our death. */
+void loans_begin_publishing(struct loans *loans);
 
-/* lending.c */
-void lending_init(struct shm *shm);
-int lending_look(struct shm *shm, int rank);
-void lending_refresh(struct shm *shm, int rank);
+/* borrow.c */
+int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns);
 
-/* lend.c */
-bool lend_give_back(struct shm *shm, const void *data);
-int loan_borrow(struct endpoint *ep, size_t bytes, void **data, int64_t timeout_ns);
-int loan_publish(struct endpoint *ep, shmbell_peer to, uint64_t tag, void *data, size_t bytes,
-		 int64_t timeout_ns);
+/* publish.c. A @policy other than 0 makes it a job. */
+int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag, void *data,
+		 size_t bytes, int64_t timeout_ns);
 
-/* take.c */
-void take_init(struct shm *shm);
-int take_look(struct shm *shm, int lender);
-/* Whether a take from any rank would not wait; and the words that tell of a new frame. */
-bool take_ready(struct endpoint *ep);
+/* retain.c */
+int loan_retain(struct loans *loans, uint64_t tag, uint64_t mask, uint32_t count);
+
+/* subscribe.c. Subscribing gives the number, and with @number -1 picks it. */
+struct topic_request {
+	uint64_t tag, mask;
+	uint32_t depth, flags;
+	bool serves;
+};
+
+int loan_subscribe(struct loans *loans, int number, const struct topic_request *request);
+int loan_unsubscribe(struct loans *loans, int number);
+
+/* take.c. @number may be SHMBELL_ANY_SUBSCRIPTION or LOST_JOBS. */
+int loan_take(struct loans *loans, int number, int from, struct shmbell_frame *frame,
+	      int64_t timeout_ns);
+/* Whether a take from any rank and subscription would not wait; and the words that tell of a frame. */
+bool take_ready(struct loans *loans);
 void take_watch(struct endpoint *ep, struct waiter *waiter, struct watch *watch);
-bool take_give_back(struct shm *shm, const void *data);
-int loan_subscribe(struct endpoint *ep, uint32_t flags, uint32_t depth);
-int loan_take(struct endpoint *ep, int from, struct frame *frame, int64_t timeout_ns);
+
+/* hold.c */
+int loan_release(struct loans *loans, const void *data);
+int loan_release_id(struct loans *loans, uint64_t id);
+/* The buffer or frame that has all the @bytes at @data, up to a multiple of @unit; or NULL. */
+struct holding *hold_around(struct loans *loans, const void *data, size_t bytes, size_t unit);
+
+static inline uint64_t hold_offset(const struct holding *hold)
+{
+	return hold->view->offset + (uint64_t)(hold->data - hold->view->memory);
+}
 
 #endif

@@ -1,286 +1,164 @@
 // SPDX-License-Identifier: MIT
-/* Subscribing, and taking and releasing frames. */
-#include "buffer/loan.h"
-
-#include <shmbell/loan.h>
+/* Taking a frame: which subscription and publisher have their turn, ends, and the wait. */
+#include "buffer/inlet.h"
 
 #include "base/error.h"
 #include "progress/progress.h"
 
 struct take_waiter {
 	struct waiter waiter;
+	struct subscription *sub; /* NULL for any */
+	uint32_t word; /* its word at the start */
 	int from;
-	struct frame *frame;
+	struct shmbell_frame *frame;
 	shmbell_peer holder; /* the generation that @from meant at the start */
 };
 
-/* Follows a change of the head or the held bits. */
-static ALWAYS_INLINE void tell_lender(struct shm *shm, int lender)
+static int take_from(struct loans *loans, struct subscription *sub, int publisher,
+		     struct shmbell_frame *frame)
 {
-	/* Pairs with lending_ask(): either it sees the change, or we see that it waits for one. */
-	if (unlikely(load_ordered(&shm->loans->takings[lender].shared->asked)))
-		shm_post_news(shm, &shm->links[lender]);
-}
+	int ret;
 
-void take_init(struct shm *shm)
-{
-	for (int lender = 0; lender < shm->transport.ep->lenders; lender++) {
-		struct taking *taking = &shm->loans->takings[lender];
-
-		taking->shared = loan_frames(shm, lender, shm->transport.ep->rank);
-		taking->arena = loan_arena(shm, lender);
-		if (!shm->inherited)
-			continue;
-		taking->seen = load_once(&taking->shared->head);
-		/* A lender that joins now cannot tell our predecessor's bits from ours. */
-		for (size_t i = 0; i < RANKSET_WORDS; i++)
-			fetch_and(&taking->shared->held[i], 0);
-		tell_lender(shm, lender);
-	}
-}
-
-static ALWAYS_INLINE const struct shm_frame *
-frame_at(const struct shm *shm, const struct taking *taking, uint32_t position)
-{
-	const struct shm_frame *frame = &taking->shared->frame[position & shm->loans->frame_mask];
-
-	/* Pairs with the release in push(), which also covers the buffer's contents. */
-	return load_acquire(&frame->stamp) == position + 1 ? frame : NULL;
-}
-
-/* Gives the number of new frames. */
-int take_look(struct shm *shm, int lender)
-{
-	struct taking *taking = &shm->loans->takings[lender];
-	uint32_t head = load_once(&taking->shared->head);
-	int fresh = 0;
-
-	if (taking->seen - head > shm->layout.frame_slots)
-		taking->seen = head;
-	for (; taking->seen - head < shm->layout.frame_slots && frame_at(shm, taking, taking->seen);
-	     taking->seen++)
-		fresh++;
-	if (fresh)
-		rankset_add(&shm->loans->ready, lender);
-	return fresh;
-}
-
-static ALWAYS_INLINE void unhold(struct taking *taking, int buffer)
-{
-	/* Pairs with reclaim(): we have finished reading the buffer. */
-	fetch_and(&taking->shared->held[buffer / 64], ~(1ULL << (buffer % 64)));
-}
-
-/* The lender may be overwriting the frame; then the head has moved, and the copy is not used. */
-static ALWAYS_INLINE struct shm_frame read_frame(const struct shm_frame *frame)
-{
-	return (struct shm_frame){
-		.buffer = load_once(&frame->buffer),
-		.from = load_once(&frame->from),
-		.to = load_once(&frame->to),
-		.subscription = load_once(&frame->subscription),
-		.for_all = load_once(&frame->for_all),
-		.for_one = load_once(&frame->for_one),
-		.offset = load_once(&frame->offset),
-		.bytes = load_once(&frame->bytes),
-		.tag = load_once(&frame->tag),
-	};
-}
-
-/* Whether the frame is for our predecessor, or for a subscription that is over. */
-static bool unwanted(const struct shm *shm, const struct shm_frame *frame)
-{
-	return frame->to != shm->region->generation ||
-	       ((frame->buffer & FRAME_FOR_ALL) && frame->subscription != shm->loans->subscription);
-}
-
-/* False if the lender has dropped the frame meanwhile. */
-static ALWAYS_INLINE bool pass_head(struct shm *shm, int lender, uint32_t head)
-{
-	struct taking *taking = &shm->loans->takings[lender];
-	bool passed = compare_exchange(&taking->shared->head, &head, head + 1);
-
-	/* Left behind for a whole lap, it would count new frames as seen. */
-	if (!after(taking->seen, head))
-		taking->seen = head + 1;
-	tell_lender(shm, lender);
-	return passed;
-}
-
-/* Give the end of the publisher whose frames we took, if it has ended. */
-static int report_end(struct shm *shm, struct taking *taking, struct frame *frame)
-{
-	shmbell_peer publisher = taking->publisher;
-	int ret = publisher ? endpoint_resolve(shm->transport.ep, &publisher) : 0;
-
-	if (!is_end(ret))
-		return -EINPROGRESS;
-	frame->peer = publisher;
-	taking->publisher = 0;
-	return ret;
-}
-
-/* Frames for a subscription that is over were given up, not missed. */
-static ALWAYS_INLINE uint64_t count_missed(const struct shm *shm, struct taking *taking,
-					   const struct shm_frame *copy)
-{
-	uint64_t missed = copy->for_one - taking->for_one;
-
-	if (unlikely(copy->subscription != taking->subscription))
-		taking->for_all = 0;
-	if (likely(copy->subscription == shm->loans->subscription))
-		missed += copy->for_all - taking->for_all;
-	taking->subscription = copy->subscription;
-	taking->for_all = copy->for_all + !!(copy->buffer & FRAME_FOR_ALL);
-	taking->for_one = copy->for_one + !(copy->buffer & FRAME_FOR_ALL);
-	return missed;
-}
-
-/* -EAGAIN: look at the head again. */
-static ALWAYS_INLINE int take_frame(struct shm *shm, int lender, uint32_t head,
-				    const struct shm_frame *copy, struct frame *frame)
-{
-	struct taking *taking = &shm->loans->takings[lender];
-	shmbell_peer publisher = peer_make(lender, copy->from & GENERATION_MASK);
-	int buffer = (int)(copy->buffer % LOAN_BUFFERS);
-	uint64_t span = shm->layout.arena_stride;
-
-	if (unlikely(unwanted(shm, copy))) {
-		pass_head(shm, lender, head);
-		return -EAGAIN;
-	}
-	if (unlikely(publisher != taking->publisher && taking->publisher &&
-		     peer_after(publisher, taking->publisher))) {
-		int ret;
-
-		shm_refresh(shm);
-		ret = report_end(shm, taking, frame);
-		if (ret != -EINPROGRESS)
-			return ret;
-	}
-	if (unlikely(copy->offset >= span || copy->bytes > span - copy->offset ||
-		     rankset_has(&taking->held, buffer))) {
-		if (!pass_head(shm, lender, head))
-			return -EAGAIN;
-		frame->peer = lender;
-		return -EPROTO;
-	}
-
-	__builtin_prefetch(taking->arena + copy->offset);
-	rankset_add(&taking->held, buffer);
-	/* Ordered before the head moves by that exchange. */
-	store_once(&taking->shared->held[buffer / 64], taking->held.word[buffer / 64]);
-	if (unlikely(!pass_head(shm, lender, head))) {
-		rankset_remove(&taking->held, buffer);
-		unhold(taking, buffer);
-		tell_lender(shm, lender);
-		return -EAGAIN;
-	}
-
-	*frame = (struct frame){ taking->arena + copy->offset, publisher, copy->tag, copy->bytes,
-				 count_missed(shm, taking, copy) };
-	taking->offsets[buffer] = copy->offset;
-	taking->publisher = publisher;
-	activity_received(shm->transport.ep->activity, copy->bytes);
-	return 0;
-}
-
-/* -EINPROGRESS: there is no frame. -EAGAIN: none could be caught, but there may be more. */
-static ALWAYS_INLINE int take_from(struct shm *shm, int lender, struct frame *frame)
-{
-	const struct taking *taking = &shm->loans->takings[lender];
-	int ret = -EAGAIN;
-
-	for (uint32_t tries = 2 * shm->layout.frame_slots; tries && ret == -EAGAIN; tries--) {
-		uint32_t head = load_acquire(&taking->shared->head);
-		const struct shm_frame *shared = frame_at(shm, taking, head);
-		struct shm_frame copy;
-
-		if (shared) {
-			copy = read_frame(shared);
-			ret = take_frame(shm, lender, head, &copy, frame);
-		} else if (load_once(&taking->shared->head) == head) {
-			/* Otherwise the slot may have been dropped and filled anew. */
-			return -EINPROGRESS;
-		}
-	}
-	return ret;
+	if (sub->serves)
+		return job_take(loans, sub, publisher, frame);
+	ret = sub->inlets[publisher].shared ? 0 : inlet_open(loans, sub, publisher);
+	if (ret)
+		frame->status.peer = publisher;
+	if (ret || !sub->inlets[publisher].shared)
+		return ret ?: -EINPROGRESS;
+	return inlet_take(loans, sub, publisher, frame);
 }
 
 /* The caller has refreshed, so every frame of a generation that shows as ended is visible. */
-static int take_or_end(struct shm *shm, int lender, struct frame *frame)
+static int take_or_end(struct loans *loans, struct subscription *sub, int publisher,
+		       struct shmbell_frame *frame)
 {
-	uint32_t word = endpoint_holder(shm->transport.ep, lender);
-	int ret = take_from(shm, lender, frame);
+	uint32_t word = endpoint_holder(loans->ep, publisher);
+	int ret = take_from(loans, sub, publisher, frame);
 
+	frame->subscription = sub->number == LOST_JOBS ? SHMBELL_LOST_JOBS : sub->number;
 	if (ret == -EAGAIN ||
-	    (ret == -EINPROGRESS && word != endpoint_holder(shm->transport.ep, lender)))
+	    (ret == -EINPROGRESS && word != endpoint_holder(loans->ep, publisher)))
 		return -EINPROGRESS;
 	if (ret == -EINPROGRESS)
-		ret = report_end(shm, &shm->loans->takings[lender], frame);
+		ret = inlet_report_end(loans, &sub->inlets[publisher], 0, frame) ?: ret;
 	if (ret == -EINPROGRESS)
-		rankset_remove(&shm->loans->ready, lender);
+		rankset_remove(&sub->ready, publisher);
 	return ret;
+}
+
+static int take_from_any(struct loans *loans, struct subscription *sub, struct shmbell_frame *frame)
+{
+	struct rankset due = sub->ready;
+	int ret = -EINPROGRESS;
+
+	while (ret == -EINPROGRESS && !rankset_empty(&due)) {
+		int publisher = rankset_pop_from(&due, sub->next_publisher);
+
+		sub->next_publisher = publisher + 1;
+		ret = take_or_end(loans, sub, publisher, frame);
+	}
+	return ret;
+}
+
+static int take_from_one(struct loans *loans, struct subscription *sub, struct take_waiter *wait)
+{
+	shmbell_peer *publisher = &sub->inlets[wait->from].publisher;
+
+	if (sub->number == LOST_JOBS)
+		return wait->from == loans->ep->rank ? take_from_any(loans, sub, wait->frame) :
+						       -EINPROGRESS;
+	/* This take reports the end, also if it follows no frame, or another take has. */
+	if (wait->sub && is_end(endpoint_resolve(loans->ep, &wait->holder)) &&
+	    (!*publisher || peer_after(*publisher, wait->holder)))
+		*publisher = wait->holder;
+	rankset_add(&sub->ready, wait->from);
+	return take_or_end(loans, sub, wait->from, wait->frame);
+}
+
+static int try_subscription(struct loans *loans, struct subscription *sub, struct take_waiter *wait)
+{
+	return wait->from == SHMBELL_ANY_RANK ? take_from_any(loans, sub, wait->frame) :
+						take_from_one(loans, sub, wait);
+}
+
+static int try_each(struct loans *loans, struct take_waiter *wait, bool *drained)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(loans->subscriptions); i++) {
+		size_t number = (loans->next_subscription + i) % ARRAY_SIZE(loans->subscriptions);
+		struct subscription *sub = loans->subscriptions[number];
+		int ret;
+
+		if (!sub || !subscription_takes(sub))
+			continue;
+		ret = try_subscription(loans, sub, wait);
+		if (ret != -EINPROGRESS) {
+			loans->next_subscription = number + 1;
+			return ret;
+		}
+		*drained &= wait->from < 0 || !rankset_has(&sub->ready, wait->from);
+	}
+	return -EINPROGRESS;
+}
+
+static int no_subscription(const struct loans *loans, int number)
+{
+	return fail(EINVAL, "take on %s: there is no subscription %d", loans->ep->address, number);
 }
 
 static int check_take(struct endpoint *ep, struct waiter *waiter)
 {
-	struct shm *shm = ep->loans->shm;
 	struct take_waiter *wait = container_of(waiter, struct take_waiter, waiter);
-	struct rankset due = shm->loans->ready;
+	struct subscription *sub = wait->sub;
 	shmbell_peer peer = wait->from;
-	int ret = -EINPROGRESS;
+	bool drained = true;
+	int ret;
 
-	if (wait->from != SHMBELL_ANY_RANK) {
-		shmbell_peer *publisher = &shm->loans->takings[wait->from].publisher;
-
-		/* This take reports the end, also if it follows no frame, or another take has. */
-		if (is_end(endpoint_resolve(ep, &wait->holder)) &&
-		    (!*publisher || peer_after(*publisher, wait->holder)))
-			*publisher = wait->holder;
-		ret = take_or_end(shm, wait->from, wait->frame);
-		if (ret != -EINPROGRESS || rankset_has(&shm->loans->ready, wait->from))
-			return ret;
-		ret = endpoint_resolve(ep, &peer);
-		wait->frame->peer = ret ? peer : wait->from;
-		return ret ?: -EINPROGRESS;
-	}
-	while (ret == -EINPROGRESS && !rankset_empty(&due)) {
-		int lender = rankset_pop_from(&due, shm->loans->next_lender);
-
-		shm->loans->next_lender = lender + 1;
-		ret = take_or_end(shm, lender, wait->frame);
-	}
-	return ret;
+	if (sub && sub->number && sub->word != wait->word)
+		return no_subscription(ep->loans, sub->number);
+	ret = sub ? try_subscription(ep->loans, sub, wait) : try_each(ep->loans, wait, &drained);
+	if (ret != -EINPROGRESS || wait->from < 0 || !drained ||
+	    (sub && rankset_has(&sub->ready, wait->from)))
+		return ret;
+	ret = endpoint_resolve(ep, sub ? &peer : &wait->holder);
+	wait->frame->status.peer = !ret ? wait->from : sub ? peer : wait->holder;
+	return ret ?: -EINPROGRESS;
 }
 
-/* The lender that the short path may spin on: the only one that can have a frame, or -1. */
-static ALWAYS_INLINE int only_lender(const struct shm *shm, int from)
+/* The publisher that the short path may spin on: the only one that can have a frame, or -1. */
+static ALWAYS_INLINE int only_publisher(const struct shm *shm, const struct subscription *sub,
+					int from)
 {
 	struct rankset others;
 
 	if (from != SHMBELL_ANY_RANK)
 		return shm->links[from].in.hot ? from : -1;
-	if (shm->hot_count != 1 || shm->hot[0]->rank >= shm->transport.ep->lenders ||
-	    !shm_only_hot_readable(shm))
+	if (shm->hot_count != 1 || !shm_only_hot_readable(shm))
 		return -1;
-	others = shm->loans->ready;
+	others = sub->ready;
 	rankset_remove(&others, shm->hot[0]->rank);
 	return rankset_empty(&others) ? shm->hot[0]->rank : -1;
 }
 
-static ALWAYS_INLINE int take_now(struct shm *shm, int from, struct frame *frame, uint32_t spins)
+static ALWAYS_INLINE int take_now(struct loans *loans, struct subscription *sub, int from,
+				  struct shmbell_frame *frame, uint32_t spins)
 {
-	int lender = only_lender(shm, from), ret;
+	struct shm *shm = loans->shm;
+	int publisher = only_publisher(shm, sub, from), ret;
+	const struct inlet *inlet;
+	uint32_t head;
 
-	if (unlikely(lender < 0))
+	if (unlikely(publisher < 0 || !sub->inlets[publisher].shared || sub->serves))
 		return -EINPROGRESS;
+	inlet = &sub->inlets[publisher];
+	head = load_once(&inlet->shared->head);
 	while (from != SHMBELL_ANY_RANK ||
 	       (shm_current(shm) && !load_once(&shm->shared->any_news))) {
-		ret = take_from(shm, lender, frame);
-		if (ret != -EINPROGRESS)
+		if (frame_at(loans, inlet, head)) {
+			ret = inlet_take(loans, sub, publisher, frame);
 			return ret == -EAGAIN ? -EINPROGRESS : ret;
-		if (!spins-- || load_once(&shm->transport.ep->contenders))
+		}
+		if (!spins-- || load_once(&loans->ep->contenders))
 			break;
 		cpu_relax();
 	}
@@ -292,139 +170,117 @@ void take_watch(struct endpoint *ep, struct waiter *waiter UNUSED, struct watch 
 	const struct loans *loans = ep->loans;
 
 	for (unsigned int i = 0; i < loans->shm->hot_count; i++) {
-		int lender = loans->shm->hot[i]->rank;
-		const struct taking *taking;
+		int rank = loans->shm->hot[i]->rank;
 
-		if (lender >= ep->lenders)
-			continue;
-		taking = &loans->takings[lender];
-		watch_stamp(watch, &taking->shared->frame[taking->seen & loans->frame_mask].stamp,
-			    taking->seen);
+		if (loans->pools)
+			watch_word(watch, &loans->pools[rank].changes,
+				   loans->partners[rank].changes);
+		for_each_number(number, loans->subscribed)
+		{
+			const struct inlet *inlet = &loans->subscriptions[number]->inlets[rank];
+
+			if (inlet->shared)
+				watch_stamp(watch,
+					    &inlet->shared->frame[inlet->seen & loans->frame_mask]
+						     .stamp,
+					    inlet->seen);
+		}
 	}
 }
 
-static int wait_for_frame(struct shm *shm, int from, struct frame *frame, int64_t timeout_ns)
+static int wait_for_frame(struct loans *loans, struct subscription *sub, int from,
+			  struct shmbell_frame *frame, int64_t timeout_ns)
 {
-	struct take_waiter wait = {
-		{ .check = check_take, .watch = take_watch }, from, frame, from
-	};
-	const struct ends *ends = &shm->transport.ep->msg->match.ends;
+	struct take_waiter wait = { { .check = check_take, .watch = take_watch },
+				    sub,
+				    sub ? sub->word : 0,
+				    from,
+				    frame,
+				    from };
 
 	if (from != SHMBELL_ANY_RANK) {
-		shm_refresh(shm);
+		shm_refresh(loans->shm);
 		/* The answer that the caller awaits may be from a holder that is gone already. */
-		wait.holder = ends->rank[from].untold ?: from;
-		endpoint_resolve(shm->transport.ep, &wait.holder);
+		wait.holder = loans->ep->msg->match.ends.rank[from].untold ?: from;
+		endpoint_resolve(loans->ep, &wait.holder);
 	}
 	activity_about(&wait.waiter.subject, ACTIVITY_TAKE, from, 0);
-	return endpoint_wait(shm->transport.ep, &wait.waiter, timeout_ns);
+	return endpoint_wait(loans->ep, &wait.waiter, timeout_ns);
 }
 
 /* As a receive does, a take that names a rank passes over an end that a send has overtaken. */
-static ALWAYS_INLINE void pass_over_end(struct shm *shm, int lender)
+static ALWAYS_INLINE void pass_over_end(const struct loans *loans, struct inlet *inlet)
 {
-	struct taking *taking = &shm->loans->takings[lender];
+	const struct ends *ends = &loans->ep->msg->match.ends;
 
-	if (taking->publisher &&
-	    ends_overtaken(&shm->transport.ep->msg->match.ends, taking->publisher))
-		taking->publisher = 0;
+	if (inlet->publisher && ends_overtaken(ends, inlet->publisher))
+		inlet->publisher = 0;
+	if (unlikely(inlet->untold) && ends_overtaken(ends, inlet->untold))
+		inlet->untold = 0;
 }
 
-int loan_take(struct endpoint *ep, int from, struct frame *frame, int64_t timeout_ns)
+static NOINLINE int set_error(struct endpoint *ep, int error, int from, shmbell_peer peer,
+			      int64_t timeout_ns)
 {
-	struct shm *shm = ep->loans->shm;
+	if (is_end(error) || error == -EPROTO)
+		return msg_peer_failed(ep, "take", error, peer);
+	if (wait_ended(error))
+		return endpoint_wait_failed(ep, "take", error, timeout_ns,
+					    from < 0 ? "a frame from any rank" :
+						       endpoint_label(ep, from));
+	if (error == -ENOMEM)
+		error_prefix("take on %s: ", ep->address);
+	return error;
+}
+
+int loan_take(struct loans *loans, int number, int from, struct shmbell_frame *frame,
+	      int64_t timeout_ns)
+{
+	struct subscription *sub = NULL;
+	int ret = -EINPROGRESS;
+
+	if (likely(number != SHMBELL_ANY_SUBSCRIPTION)) {
+		if (unlikely(number == LOST_JOBS) && subscription_create(loans, number))
+			return set_error(loans->ep, -ENOMEM, from, from, timeout_ns);
+		sub = loans->subscriptions[number];
+		if (unlikely(!sub || !subscription_takes(sub)))
+			return no_subscription(loans, number);
+		if (from != SHMBELL_ANY_RANK)
+			pass_over_end(loans, &sub->inlets[from]);
+		frame->subscription = number == LOST_JOBS ? SHMBELL_LOST_JOBS : number;
+		ret = take_now(loans, sub, from, frame,
+			       timeout_ns ? progress_short_spins(loans->ep) : 0);
+	} else if (from != SHMBELL_ANY_RANK) {
+		for_each_subscription(each, loans) pass_over_end(loans, &each->inlets[from]);
+	}
+	if (unlikely(ret == -EINPROGRESS))
+		ret = wait_for_frame(loans, sub, from, frame, timeout_ns);
+	return likely(!ret) ? 0 : set_error(loans->ep, ret, from, frame->status.peer, timeout_ns);
+}
+
+static bool has_frame(struct loans *loans, struct subscription *sub, int publisher)
+{
 	int ret;
 
-	if (from != SHMBELL_ANY_RANK)
-		pass_over_end(shm, from);
-	ret = take_now(shm, from, frame, timeout_ns ? progress_short_spins(ep) : 0);
-	if (unlikely(ret == -EINPROGRESS))
-		ret = wait_for_frame(shm, from, frame, timeout_ns);
-	if (likely(!ret))
-		return 0;
-	if (is_end(ret) || ret == -EPROTO)
-		return msg_peer_failed(ep, "take", ret, frame->peer);
-	return endpoint_wait_failed(ep, "take", ret, timeout_ns,
-				    from < 0 ? "a frame from any rank" : endpoint_label(ep, from));
+	if (!sub->serves)
+		return (!sub->inlets[publisher].shared && inlet_open(loans, sub, publisher)) ||
+		       inlet_skip(loans, sub, publisher);
+	ret = job_take(loans, sub, publisher, NULL);
+	return ret != -EINPROGRESS && ret != -EAGAIN;
 }
 
-bool take_give_back(struct shm *shm, const void *data)
+bool take_ready(struct loans *loans)
 {
-	uint64_t offset = (uintptr_t)data - (uintptr_t)loan_arena(shm, 0);
-	uint64_t lender = offset / shm->layout.arena_stride;
-	struct taking *taking;
+	shmbell_peer peer;
 
-	if (lender >= (uint64_t)shm->transport.ep->lenders)
-		return false;
-	taking = &shm->loans->takings[lender];
-	for_each_rank(buffer, &taking->held) {
-		if (taking->arena + taking->offsets[buffer] == data) {
-			rankset_remove(&taking->held, buffer);
-			unhold(taking, buffer);
-			tell_lender(shm, (int)lender);
-			return true;
-		}
+	for_each_subscription(sub, loans)
+	{
+		if (!subscription_takes(sub))
+			continue;
+		for_each_rank(publisher, &sub->ready)
+			if (has_frame(loans, sub, publisher) ||
+			    inlet_end(loans, &sub->inlets[publisher], 0, &peer))
+				return true;
 	}
 	return false;
-}
-
-static void skip_unwanted(struct shm *shm, int lender)
-{
-	const struct taking *taking = &shm->loans->takings[lender];
-
-	for (uint32_t i = 0; i < shm->layout.frame_slots; i++) {
-		uint32_t head = load_acquire(&taking->shared->head);
-		const struct shm_frame *shared = frame_at(shm, taking, head);
-		struct shm_frame copy;
-
-		if (!shared)
-			break;
-		copy = read_frame(shared);
-		if (!unwanted(shm, &copy))
-			break;
-		pass_head(shm, lender, head);
-	}
-}
-
-bool take_ready(struct endpoint *ep)
-{
-	struct shm *shm = ep->loans->shm;
-
-	for_each_rank(lender, &ep->loans->ready) {
-		const struct taking *taking = &ep->loans->takings[lender];
-		shmbell_peer publisher = taking->publisher;
-
-		skip_unwanted(shm, lender);
-		if (frame_at(shm, taking, load_acquire(&taking->shared->head)) ||
-		    (publisher && is_end(endpoint_resolve(ep, &publisher))))
-			return true;
-	}
-	return false;
-}
-
-/* A @depth of 0 unsubscribes. */
-int loan_subscribe(struct endpoint *ep, uint32_t flags, uint32_t depth)
-{
-	struct shm *shm = ep->loans->shm;
-	struct loans *loans = shm->loans;
-	uint32_t serial = loans->subscription / SUBSCRIPTION_SERIAL + 1;
-
-	if (!depth == !(loans->subscription & SUBSCRIPTION_DEPTH))
-		return fail(EALREADY, "%ssubscribe on %s: the rank is %s", depth ? "" : "un",
-			    ep->address, depth ? "subscribed already" : "not subscribed");
-	if (depth > shm->layout.frame_slots)
-		return fail(EINVAL, "subscribe on %s: the depth is %u, and %d ranks allow %u",
-			    ep->address, depth, ep->ranks, shm->layout.frame_slots);
-	loans->subscription = serial * SUBSCRIPTION_SERIAL | depth |
-			      (flags & SHMBELL_DROP_OLDEST ? SUBSCRIPTION_DROPS : 0);
-	/* Both pair with lending_read_subscriptions(). */
-	store_release(&shm->shared->subscription,
-		      (uint64_t)holder_word(shm->region->generation, SHMBELL_HOLDER_HELD) << 32 |
-			      loans->subscription);
-	fetch_add(loans->changes, 1);
-	for (int lender = 0; lender < ep->lenders; lender++) {
-		skip_unwanted(shm, lender);
-		tell_lender(shm, lender);
-	}
-	return 0;
 }

@@ -33,8 +33,6 @@ static int check_loans(struct shmbell_config *config)
 		return fail(EINVAL, "config.reserved is not 0");
 	if (config->flags & SHMBELL_ATTACH)
 		return 0;
-	if (config->lenders && !config->loan_bytes)
-		return fail(EINVAL, "lenders is %u, but loan_bytes is 0", config->lenders);
 	if (config->lenders > (uint32_t)config->ranks)
 		return fail(EINVAL, "lenders is %u, but there are %d ranks", config->lenders,
 			    config->ranks);

@@ -2,7 +2,22 @@
 /* Exporting memory as a dma-buf. */
 #include <shmbell/dmabuf.h>
 
-#include "group/check.h"
+#include <unistd.h>
+
+#include "group/loan.h"
+
+/* Where the range is in the pools' space, if it is in a buffer or frame that the caller has; or 0. */
+static uint64_t pool_offset(struct endpoint *ep, const char *data, size_t bytes)
+{
+	const struct holding *hold;
+	uint64_t offset;
+
+	endpoint_lock(ep);
+	hold = hold_around(ep->loans, data, bytes, (size_t)getpagesize());
+	offset = hold ? hold_offset(hold) + (uint64_t)(data - hold->data) : 0;
+	endpoint_unlock(ep);
+	return offset;
+}
 
 int shmbell_export(struct shmbell_group *group, const void *data, size_t bytes, uint32_t flags)
 {
@@ -12,6 +27,7 @@ int shmbell_export(struct shmbell_group *group, const void *data, size_t bytes, 
 		return fail(EOPNOTSUPP, "export on %s: the flags %#x are unknown",
 			    group->ep->address, flags & ~SHMBELL_EXPORT_READ_ONLY);
 	return ret   ?:
-		       group->ep->transport->ops->export_dmabuf(group->ep->transport, data, bytes,
-								flags);
+		       group->ep->transport->ops->export_dmabuf(group->ep->transport, data,
+								pool_offset(group->ep, data, bytes),
+								bytes, flags);
 }

@@ -25,11 +25,11 @@ static void destroy(struct endpoint *ep)
 	struct shmbell_group *group, *following;
 
 	background_stop(ep->progress);
+	loans_destroy(ep);
 	for (struct transport *t = ep->transport, *next; t; t = next) {
 		next = t->next;
 		t->ops->close(t);
 	}
-	loans_destroy(ep);
 	msg_destroy(ep->msg);
 	list_for_each_entry_safe(group, following, &engine_of(ep)->groups, node)
 		group_destroy(group);
@@ -37,7 +37,8 @@ static void destroy(struct endpoint *ep)
 	free(engine_of(ep));
 }
 
-static int start(struct endpoint *ep, int64_t deadline, struct shmbell_group **group)
+static int start(struct endpoint *ep, const struct join_request *request,
+		 struct shmbell_group **group)
 {
 	struct context context = { .ep = ep, .ranks = ep->ranks };
 	int ret;
@@ -54,9 +55,9 @@ static int start(struct endpoint *ep, int64_t deadline, struct shmbell_group **g
 	if (!*group)
 		return fail(ENOMEM, "out of memory");
 	endpoint_lock(ep);
-	ret = loans_init(ep) ?: background_start(ep->progress);
+	ret = loans_init(ep, request->config) ?: background_start(ep->progress);
 	for (struct transport *t = ep->transport; !ret && t; t = t->next)
-		ret = t->ops->start ? t->ops->start(t, deadline) : 0;
+		ret = t->ops->start ? t->ops->start(t, request->deadline) : 0;
 	/* A rank may have sent and ended meanwhile. No receive may report that end first. */
 	if (!ret)
 		progress_pass(ep, NULL, POLL_ONCE);
@@ -81,7 +82,7 @@ static int join_once(const struct address *address, struct join_request *request
 	progress_init(&engine->progress, &engine->ep, request->config->flags);
 	msg_init(&engine->msg, &engine->ep);
 	ret = ret ?: address->join(&engine->ep, request);
-	ret = ret ?: start(&engine->ep, request->deadline, &group);
+	ret = ret ?: start(&engine->ep, request, &group);
 	if (ret)
 		destroy(&engine->ep);
 	else

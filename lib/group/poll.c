@@ -27,7 +27,7 @@ static int check_ready(struct endpoint *ep, struct waiter *waiter)
 
 	if (match_find(match, &poller->probe) || has_death(match, &poller->probe))
 		ready |= SHMBELL_READY_MESSAGE;
-	if ((poller->wanted & SHMBELL_READY_FRAME) && take_ready(ep))
+	if ((poller->wanted & SHMBELL_READY_FRAME) && take_ready(ep->loans))
 		ready |= SHMBELL_READY_FRAME;
 	if ((ep->bells & poller->bells) || group_has_death(poller->group, REPORT_WAIT))
 		ready |= SHMBELL_READY_BELL;

@@ -21,7 +21,8 @@
 
 static bool wanted(const struct progress *p)
 {
-	return (load_once(&p->requests) || p->needs_polling) && !load_once(&p->stopped);
+	return (load_once(&p->requests) || load_once(&p->listeners) || p->needs_polling) &&
+	       !load_once(&p->stopped);
 }
 
 /* The program waits for a descriptor that only a pass can make readable. */
@@ -185,6 +186,13 @@ bool background_add_request(struct progress *p)
 	return true;
 }
 
+void background_listen(struct progress *p, bool listens)
+{
+	store_once(&p->listeners, p->listeners + (listens ? 1 : -1U));
+	if (listens && !p->ep->sleepers)
+		background_nudge(p->ep, false);
+}
+
 /* A transport's own service may nudge until it is closed. */
 void background_stop(struct progress *p)
 {
@@ -192,5 +200,6 @@ void background_stop(struct progress *p)
 	store_once(&p->stopped, true);
 	background_stand_back(p);
 	endpoint_unlock(p->ep);
+	service_stop(&p->timer);
 	service_stop(&p->service);
 }

@@ -11,6 +11,7 @@ void progress_init(struct progress *p, struct endpoint *ep, uint32_t flags)
 {
 	p->ep = ep;
 	p->flags = flags;
+	p->timer_due = NEVER;
 	list_init(&p->waits);
 	spin_init(p);
 	ep->progress = p;
@@ -67,6 +68,7 @@ int progress_call(struct endpoint *ep)
 	uint32_t events = ep->events;
 	uint32_t work = progress_pass(ep, NULL, POLL_DRAIN);
 
+	timer_check(ep->progress);
 	return work ? (int)min_u64(work, INT32_MAX) : events != ep->events;
 }
 

@@ -39,11 +39,15 @@ struct progress {
 	bool ticking; /* the service is scheduled */
 	bool watching; /* it has the transport's descriptor */
 
+	struct service timer;
+	int64_t timer_due; /* NEVER while that service runs it */
+
 	/* The background thread uses these without the lock too. */
 	bool stopped;
 	bool needs_polling; /* some transport does */
 	bool urgent; /* its next turn is not to be put off */
 	uint32_t requests; /* pending ones that it advances */
+	uint32_t listeners; /* see background_listen() */
 	uint32_t awake; /* threads in a wait that are not asleep */
 	uint32_t polls; /* ep->polls as of its latest turn */
 };
@@ -86,6 +90,8 @@ int64_t spin_once(struct progress *p, struct spin *spin, struct waiter *waiter, 
 int background_start(struct progress *p);
 int background_prepare(struct progress *p); /* for a request that is about to start */
 bool background_add_request(struct progress *p); /* whether it takes one that is pending */
+/* Count one more or one less reason to make passes on news, though they match no message. */
+void background_listen(struct progress *p, bool listens);
 void background_stop(struct progress *p);
 void background_nudge(struct endpoint *ep, bool at_once);
 /* A caller is about to sleep, and will do the work meanwhile; and the last of them is back. */
@@ -93,6 +99,12 @@ void background_stand_back(struct progress *p);
 void background_resume(struct progress *p);
 /* The program's descriptor is about to be armed. */
 void background_arm(struct progress *p);
+
+/* timer.c. Have the handlers' timer functions run once, at about @when. */
+void timer_set(struct progress *p, int64_t when);
+void timer_run(struct progress *p);
+/* Run them now if they are due, and no thread would. */
+void timer_check(struct progress *p);
 
 static inline void background_remove_request(struct progress *p)
 {

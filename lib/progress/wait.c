@@ -87,7 +87,7 @@ static int sleep_once(struct wait *w)
 {
 	struct endpoint *ep = w->p->ep;
 	struct transport *t = ep->transport;
-	int64_t deadline = w->deadline;
+	int64_t deadline = (int64_t)min_u64(w->deadline, w->p->timer_due);
 	int ret;
 
 	if (unlikely(run_handlers(w)))
@@ -151,6 +151,10 @@ static int pause_once(struct wait *w, bool moved)
 	activity_waiting(p->ep->activity, &p->waits, &w->activity, &w->waiter->subject, now);
 	if (now >= w->deadline)
 		return turn_elsewhere(w) ? -EINPROGRESS : -ETIMEDOUT;
+	if (unlikely(now >= p->timer_due)) {
+		timer_run(p);
+		return -EINPROGRESS;
+	}
 	if (unlikely(now >= w->signals_due) && signalled(w, now))
 		return -EINTR;
 	if (moved) {

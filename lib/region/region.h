@@ -17,12 +17,13 @@
 
 /* Pools are reserved and freed in multiples of this, the largest page size. */
 #define POOL_GRANULE (64 * KIB)
-#define POOL_SPACE (1ULL << 43) /* offsets in the pools' space are below this */
+#define POOL_SPACE (1ULL << 60) /* offsets in the pools' space are below this */
 
 /* Descriptors on their way from one rank to another. */
 struct parcel {
 	uint64_t key; /* the sender's name for it */
-	uint32_t generation; /* the receiver's when it is sent, and the sender's when it is received */
+	uint32_t
+		generation; /* the receiver's when it is sent, and the sender's when it is received */
 	unsigned int count; /* 1 to PARCEL_FDS */
 	int fds[PARCEL_FDS];
 };

@@ -35,6 +35,7 @@ struct handler {
 	void (*deliver)(struct handler *handler,
 			const struct packet *collective); /* nor does this */
 	void (*watch)(struct handler *handler, struct watch *watch); /* add words for a spin */
+	void (*timer)(struct handler *handler); /* see timer_set() */
 	bool (*news)(struct handler *handler); /* for an arm: whether a call would get further */
 };
 

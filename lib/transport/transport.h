@@ -189,8 +189,9 @@ struct transport_ops {
 	/* Optional. They set the error text, for the caller to put call and address in front. */
 	int (*register_memory)(struct transport *t, void *data, size_t bytes);
 	int (*unregister_memory)(struct transport *t, void *data);
-	/* Without the lock. Gives a descriptor, and sets the error text. */
-	int (*export_dmabuf)(struct transport *t, const void *data, size_t bytes, uint32_t flags);
+	/* Without the lock. Gives a descriptor, and sets the error text. @pool_offset is a loan's, or 0. */
+	int (*export_dmabuf)(struct transport *t, const void *data, uint64_t pool_offset,
+			     size_t bytes, uint32_t flags);
 };
 
 struct transport {

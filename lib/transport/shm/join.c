@@ -22,7 +22,7 @@
 	 SHMBELL_FEATURE_LEADERLESS | SHMBELL_FEATURE_TEAMS)
 #define ROUND_TRIP (50 * MICROSECOND) /* allows for a peer that does some work first */
 #define STORED_LEAST 256 /* what the store charges for a short message */
-#define RAM_FEATURES (SHMBELL_FEATURE_NAMES | SHMBELL_FEATURE_EVENTFD)
+#define RAM_FEATURES (SHMBELL_FEATURE_NAMES | SHMBELL_FEATURE_EVENTFD | SHMBELL_FEATURE_POOLS)
 
 static void shm_close(struct transport *t)
 {
@@ -75,21 +75,23 @@ static uint64_t first_area(const struct shm_layout *layout)
 	return layout->arenas ?: layout->common;
 }
 
-static int shm_export(struct transport *t, const void *data, size_t bytes, uint32_t flags)
+static int shm_export(struct transport *t, const void *data, uint64_t pool_offset, size_t bytes,
+		      uint32_t flags)
 {
 	const struct shm *shm = to_shm(t);
 	uint64_t first = first_area(&shm->layout);
-	uint64_t offset = (uintptr_t)data - (uintptr_t)shm->region->memory;
+	uint64_t offset = pool_offset ?: (uintptr_t)data - (uintptr_t)shm->region->memory;
 	long page = sysconf(_SC_PAGESIZE);
 	int fd;
 
-	if (offset < first || offset >= shm->layout.bytes || bytes > shm->layout.bytes - offset)
+	if (!pool_offset &&
+	    (offset < first || offset >= shm->layout.bytes || bytes > shm->layout.bytes - offset))
 		return fail(EINVAL, "export on %s: the range is not in the group's memory or loans",
 			    t->ep->address);
 	if (!bytes || (offset | bytes) % (uint64_t)page)
 		return fail(EINVAL, "export on %s: the range is not whole pages of %ld bytes",
 			    t->ep->address, page);
-	fd = shm->region->ops->export_dmabuf(shm->region, offset, bytes, false,
+	fd = shm->region->ops->export_dmabuf(shm->region, offset, bytes, pool_offset,
 					     flags & SHMBELL_EXPORT_READ_ONLY);
 	if (fd == -EDQUOT)
 		return fail(ENOMEM,
@@ -160,8 +162,12 @@ int shm_describe_request(struct region_request *request, const struct shmbell_co
 	request->shape.ranks = (uint32_t)config->ranks;
 	request->shape.params[PARAM_MEMORY_BYTES] = config->memory_bytes;
 	request->shape.params[PARAM_COMMON_BYTES] = config->common_bytes;
-	request->shape.params[PARAM_LOAN_BYTES] = config->loan_bytes;
-	request->shape.params[PARAM_LENDERS] = config->lenders;
+	if (request->device) {
+		if (config->lenders && !config->loan_bytes)
+			return fail(EINVAL, "lenders is %u, but loan_bytes is 0", config->lenders);
+		request->shape.params[PARAM_LOAN_BYTES] = config->loan_bytes;
+		request->shape.params[PARAM_LENDERS] = config->lenders;
+	}
 	if (!shm_layout_init(&layout, &request->shape))
 		return memory_refused(max_u64(max_u64(config->memory_bytes, config->common_bytes),
 					      config->loan_bytes));
@@ -238,9 +244,6 @@ static void move_own_areas(const struct shm *shm)
 
 	numa_move_here(shm->region, layout->memory + rank * layout->memory_stride,
 		       layout->memory_stride);
-	if (shm->region->rank < shm->transport.ep->lenders)
-		numa_move_here(shm->region, layout->arenas + rank * layout->arena_stride,
-			       layout->arena_stride);
 }
 
 static void describe_transport(struct shm *shm)
@@ -271,7 +274,7 @@ static int set_up(struct shm *shm)
 		ep->features |= SHMBELL_FEATURE_DMABUF;
 	ep->rank = region->rank;
 	ep->ranks = (int)region->shape.ranks;
-	ep->lenders = (int)region->shape.params[PARAM_LENDERS];
+	ep->lenders = in_ram ? ep->ranks : (int)region->shape.params[PARAM_LENDERS];
 	if (in_ram)
 		move_own_areas(shm);
 	shm->slot_mask = shm->layout.slots - 1;

@@ -2,6 +2,7 @@
 #include "transport/shm/layout.h"
 
 #include "transport/context.h"
+#include "transport/shm/pools.h"
 #include "base/huge.h"
 
 #define AREA_ALIGN (64 * KIB) /* the largest page size */
@@ -40,9 +41,9 @@ uint64_t shm_team_seat(const struct shm_layout *layout, int rank, int id)
 }
 
 /* Version 1 has no area for seats, so a rank puts them in those of its blocks that exceed the quota. */
-static void place_seats(struct shm_layout *layout, bool roomy)
+static void place_seats(struct shm_layout *layout, bool in_ram)
 {
-	if (roomy) {
+	if (in_ram) {
 		layout->own_blocks = layout->blocks;
 		layout->team_stage_bytes = layout->ranks > 64 ? 16 * KIB : 64 * KIB;
 		layout->seats_stride =
@@ -56,15 +57,12 @@ static void place_seats(struct shm_layout *layout, bool roomy)
 	}
 }
 
-static void place_loans(struct shm_layout *layout, uint64_t lenders, uint64_t loan_bytes)
+static void place_arenas(struct shm_layout *layout, uint64_t lenders, uint64_t loan_bytes)
 {
 	/* Room to align as many buffers as may be out. */
 	uint64_t slack = min_u64(loan_bytes, (uint64_t)LOAN_BUFFERS * LOAN_PAGE) +
 			 (uint64_t)LOAN_BUFFERS * LINE;
 
-	layout->frame_slots = (uint32_t)min_u64(layout->slots / 4, MAX_FRAMES);
-	layout->frames_stride =
-		sizeof(struct shm_frames) + layout->frame_slots * sizeof(struct shm_frame);
 	layout->arena_stride = align_up(loan_bytes + slack, LOAN_PAGE);
 	layout->subscriptions = place(layout, 1, LINE);
 	layout->buffers = place(layout, lenders * LOAN_BUFFERS, sizeof(struct shm_buffer));
@@ -88,9 +86,7 @@ static void pad(struct shm_layout *layout, uint64_t bytes)
 
 bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shape)
 {
-	/* The loans of a large region take the room that longer stages and an area of seats would. */
-	bool roomy = shape->protocol == SHM_PROTOCOL_RAM &&
-		     (shape->ranks <= 128 || !shape->params[PARAM_LENDERS]);
+	bool in_ram = shape->protocol == SHM_PROTOCOL_RAM;
 	uint64_t ranks = shape->ranks;
 	uint32_t slots = 4096;
 
@@ -109,7 +105,7 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 		.record_bytes = (uint32_t)min_u64(max_u64(WHOLE_BYTES, slots * LINE / 8), 8 * KIB),
 		.blocks = ranks > 128 ? 20 : MAX_BLOCKS,
 		.quota = ranks > 128 ? 16 : 32,
-		.stage_bytes = ranks > 64 && !roomy ? 32 * KIB : 128 * KIB,
+		.stage_bytes = ranks > 64 && !in_ram ? 32 * KIB : 128 * KIB,
 	};
 
 	/* A record never wraps: it runs on into spare slots behind the queue. */
@@ -118,6 +114,9 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 				 (slots + record_slots(layout->record_bytes) - 1ULL) * LINE,
 			 2ULL * LINE);
 	layout->stage_stride = layout->stage_bytes + 2 * LINE;
+	layout->frame_slots = (uint32_t)min_u64(slots / 4, MAX_FRAMES);
+	layout->frames_stride =
+		sizeof(struct shm_frames) + layout->frame_slots * sizeof(struct shm_frame);
 	layout->memory_stride = align_up(shape->params[PARAM_MEMORY_BYTES], AREA_ALIGN);
 
 	layout->steps = place(layout, ranks, sizeof(uint64_t));
@@ -126,9 +125,13 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 	layout->pairs = place(layout, ranks * ranks, layout->pair_stride);
 	layout->stages = place(layout, 2 * ranks, layout->stage_stride);
 	layout->pools = place(layout, ranks * layout->blocks, BLOCK_BYTES);
-	place_seats(layout, roomy);
-	if (shape->params[PARAM_LENDERS])
-		place_loans(layout, shape->params[PARAM_LENDERS], shape->params[PARAM_LOAN_BYTES]);
+	place_seats(layout, in_ram);
+	if (in_ram) {
+		layout->subscriptions = place(layout, 1, LINE);
+		layout->pool_words = place(layout, ranks, sizeof(struct shm_pool));
+	} else if (shape->params[PARAM_LENDERS]) {
+		place_arenas(layout, shape->params[PARAM_LENDERS], shape->params[PARAM_LOAN_BYTES]);
+	}
 	layout->bytes = align_up(layout->bytes, AREA_ALIGN);
 	layout->common = place(layout, 1, align_up(shape->params[PARAM_COMMON_BYTES], AREA_ALIGN));
 	layout->memory = place(layout, ranks, layout->memory_stride);

@@ -142,7 +142,8 @@ struct shm_frame {
 	uint32_t subscription; /* the taker's, as the lender saw it */
 	/* The frames before it, so that gaps tell of drops: for all, under that subscription. */
 	uint32_t for_all;
-	uint32_t for_one, reserved; /* and for this generation alone */
+	uint32_t for_one; /* and for this generation alone */
+	uint32_t ref; /* in RAM: the index of its reference */
 	uint64_t offset, bytes, tag;
 } LINE_ALIGNED;
 
@@ -177,7 +178,8 @@ struct shm_layout {
 	uint32_t stage_bytes, team_stage_bytes; /* the second is that of the largest seats */
 	uint32_t frame_slots; /* in each queue of frames; a power of two */
 	uint64_t steps, cpus, rank, pairs, stages, pools, seats, common, memory;
-	uint64_t subscriptions, buffers, frames, arenas;
+	uint64_t subscriptions, pool_words, buffers, frames,
+		arenas; /* the last three on a device */
 	uint64_t pair_stride, stage_stride, seats_stride, memory_stride, frames_stride,
 		arena_stride;
 	uint64_t padding; /* before the common memory; a device has none */

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: MIT
+#include "buffer/outlet.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+
+int outlet_get(struct loans *loans, int rank, int number, struct outlet **result)
+{
+	struct partner *partner = &loans->partners[rank];
+	struct outlet *outlet = outlet_of(loans, rank, number);
+
+	if (!partner->outlets)
+		partner->outlets = calloc(MAX_SUBSCRIPTIONS, sizeof(struct outlet *));
+	if (!outlet && partner->outlets) {
+		outlet = calloc(1, sizeof(*outlet) +
+					   (loans->frame_mask + 1) * sizeof(outlet->sent[0]));
+		if (outlet) {
+			outlet->rank = rank;
+			outlet->number = number;
+			outlet->holder = endpoint_holder(loans->ep, rank);
+			list_init(&outlet->node);
+		}
+		partner->outlets[number] = outlet;
+	}
+	*result = outlet;
+	return outlet ? 0 : fail(ENOMEM, "out of memory");
+}
+
+/* Let the numbering go on from a predecessor's frame. False if there is none. */
+static bool recover_frame(const struct loans *loans, struct outlet *outlet, uint32_t position)
+{
+	const struct shm_frame *frame = &outlet->shared->frame[position & loans->frame_mask];
+	bool for_all = load_once(&frame->buffer) & FRAME_FOR_ALL;
+
+	if (load_once(&frame->stamp) != position + 1)
+		return false;
+	if (holder_word(load_once(&frame->to), SHMBELL_HOLDER_HELD) == outlet->holder) {
+		outlet->subscription = load_once(&frame->subscription);
+		outlet->for_all = load_once(&frame->for_all) + for_all;
+		outlet->for_one = load_once(&frame->for_one) + !for_all;
+	}
+	outlet->sent[position & loans->frame_mask] =
+		(struct sent_frame){ 0, outlet->subscription, for_all };
+	return true;
+}
+
+int outlet_open(struct loans *loans, struct outlet *outlet)
+{
+	int rank = loans->ep->rank, ret = 0;
+
+	if (loans->pools)
+		ret = ledger_open_queue(loans, rank, outlet->rank, outlet->number, &outlet->shared);
+	else
+		outlet->shared = device_queue(loans->shm, rank, outlet->rank);
+	if (ret)
+		return ret == -EPROTO ? fail(EPROTO, "the rank's ledger is nonsense") : ret;
+	store_once(&outlet->shared->asked, 0);
+	/* As in outlet_read_head(). */
+	outlet->head = outlet->tail = load_ordered(&outlet->shared->head);
+	/* A predecessor's queues are all opened at the join, before any subscription is read. */
+	if (loans->publishes)
+		return 0;
+	recover_frame(loans, outlet, outlet->head - 1);
+	while (outlet->tail - outlet->head <= loans->frame_mask &&
+	       recover_frame(loans, outlet, outlet->tail))
+		outlet->tail++;
+	return 0;
+}
+
+void outlet_read_head(struct outlet *outlet)
+{
+	/* Pairs with pass_head(): the taker has read the frame, and on a device set its held bit. */
+	uint32_t head = load_ordered(&outlet->shared->head);
+
+	outlet->broken |= head - outlet->head > outlet->tail - outlet->head;
+	if (!outlet->broken)
+		outlet->head = head;
+}
+
+static struct shm_subscription *counts_of(const struct loans *loans, const struct outlet *outlet)
+{
+	return &loans->pools[outlet->rank].subscription[outlet->number];
+}
+
+/* Whether the frame will never be taken because of this. */
+static bool withdraw(struct loans *loans, struct sent_frame *sent)
+{
+	struct ref *ref = ref_of(loans, sent->link);
+	uint64_t state;
+
+	sent->link = 0;
+	if (!ref)
+		return false;
+	ref->withdrawn = true;
+	state = ref->shared ? load_once(&ref->shared->state) : 0;
+	return (state & REF_STATUS) == REF_QUEUED && ref_end(loans, ref->shared, state);
+}
+
+void outlet_drop(struct loans *loans, struct outlet *outlet)
+{
+	uint32_t head = outlet->head, expected = head;
+
+	if (withdraw(loans, &outlet->sent[head & loans->frame_mask]))
+		fetch_add(&counts_of(loans, outlet)->dropped, 1);
+	if (compare_exchange(&outlet->shared->head, &expected, head + 1) && loans->pools)
+		fetch_add(&counts_of(loans, outlet)->queued, -1);
+	/* Pairs with claim_ref(): a taker that sees the slot being filled anew sees the head move. */
+	release_fence();
+	outlet_read_head(outlet);
+	outlet->broken |= outlet->head == head;
+}
+
+bool outlet_make_room(struct loans *loans, struct outlet *outlet)
+{
+	outlet_read_head(outlet);
+	while (outlet_full(loans, outlet) && !outlet->broken &&
+	       (outlet_drops(outlet) || !outlet->sent[outlet->head & loans->frame_mask].link))
+		outlet_drop(loans, outlet);
+	return !outlet_full(loans, outlet) && !outlet->broken;
+}
+
+/* Its rank skips frames for all from a subscription that is over, wherever they stand. */
+void outlet_withdraw_stale(struct loans *loans, struct outlet *outlet)
+{
+	for (uint32_t position = outlet->head; position != outlet->tail; position++) {
+		struct sent_frame *sent = &outlet->sent[position & loans->frame_mask];
+
+		if (sent->for_all && sent->subscription != outlet->subscription)
+			withdraw(loans, sent);
+	}
+}
+
+void outlet_push(struct loans *loans, struct outlet *outlet, const struct source *source)
+{
+	uint32_t slot = outlet->tail & loans->frame_mask, to = word_generation(outlet->holder);
+	struct ref *ref = ref_make_child(loans, source, REF_FRAME);
+	struct shm_frame *frame = &outlet->shared->frame[slot];
+	bool for_all = source->flags & FRAME_FOR_ALL;
+
+	if (likely(ref->shared)) {
+		store_once(&ref->shared->place, (uint64_t)outlet->number << 32 | outlet->tail);
+		ref_set_state(ref, ref_state(ref->link, REF_QUEUED, outlet->rank, to));
+	}
+	store_once(&frame->buffer, source->flags);
+	store_once(&frame->from, loans->generation);
+	store_once(&frame->to, to);
+	store_once(&frame->subscription, outlet->subscription);
+	store_once(&frame->for_all, outlet->for_all);
+	store_once(&frame->for_one, outlet->for_one);
+	store_once(&frame->ref, ref->shared ? link_index(ref->link) : 0);
+	store_once(&frame->offset, source->offset);
+	store_once(&frame->bytes, source->bytes);
+	store_once(&frame->tag, source->tag);
+	/* Pairs with frame_at(). */
+	store_release(&frame->stamp, outlet->tail + 1);
+	ref_put_down(loans);
+	shm_notify(loans->shm, &loans->shm->links[outlet->rank]);
+	activity_sent(loans->ep->activity, source->bytes);
+
+	ref->outlet = outlet;
+	ref->position = outlet->tail++;
+	ref->holder = outlet->holder;
+	outlet->sent[slot] = (struct sent_frame){ ref->link, outlet->subscription, for_all };
+	outlet->for_all += for_all;
+	outlet->for_one += !for_all;
+	if (likely(loans->pools))
+		fetch_add(&counts_of(loans, outlet)->queued, 1);
+}
+
+static struct rankset read_held(const struct outlet *outlet)
+{
+	struct rankset held;
+
+	for (size_t i = 0; i < RANKSET_WORDS; i++)
+		held.word[i] = load_once(&outlet->shared->held[i]);
+	return held;
+}
+
+bool outlet_ask(struct loans *loans, struct outlet *outlet)
+{
+	uint64_t *asked = &loans->partners[outlet->rank].asked;
+
+	if (!outlet->shared || (*asked >> outlet->number & 1))
+		return false;
+	*asked |= 1ULL << outlet->number;
+	store_once(&outlet->shared->asked, 1);
+	/* Pairs with inlet_tell(). */
+	full_fence();
+	outlet->asked_head = load_once(&outlet->shared->head);
+	outlet->asked_held = read_held(outlet);
+	outlet->asked_subscription = outlet->subscription;
+	/* The caller's new look must not see less than these did. */
+	acquire_fence();
+	return true;
+}
+
+/* Whoever still needs room asks again. */
+bool outlets_answered(struct loans *loans, int rank)
+{
+	struct partner *partner = &loans->partners[rank];
+	uint64_t asked = partner->asked;
+
+	for_each_number(number, asked)
+	{
+		struct outlet *outlet = partner->outlets[number];
+		struct rankset held = read_held(outlet);
+
+		if (load_once(&outlet->shared->head) == outlet->asked_head &&
+		    outlet->subscription == outlet->asked_subscription &&
+		    !memcmp(&held, &outlet->asked_held, sizeof(held)))
+			continue;
+		partner->asked &= ~(1ULL << number);
+		store_once(&outlet->shared->asked, 0);
+	}
+	return partner->asked != asked;
+}
+
+/* All that is queued was for a generation that has ended. */
+void outlets_reset(struct loans *loans, int rank)
+{
+	for (int number = 0; loans->partners[rank].outlets && number < MAX_SUBSCRIPTIONS;
+	     number++) {
+		struct outlet *outlet = outlet_of(loans, rank, number);
+
+		if (!outlet)
+			continue;
+		if (outlet->head != outlet->tail || outlet->broken) {
+			uint32_t head = fetch_set(&outlet->shared->head, outlet->tail);
+
+			if (loans->pools)
+				fetch_add(&counts_of(loans, outlet)->queued, head - outlet->tail);
+		}
+		outlet->holder = endpoint_holder(loans->ep, rank);
+		outlet->head = outlet->tail;
+		outlet->subscription = 0;
+		outlet->for_all = outlet->for_one = 0;
+		outlet->broken = false;
+	}
+	loans->stale = true;
+}
+
+void outlets_destroy(struct loans *loans, int rank)
+{
+	for (int number = 0; number < MAX_SUBSCRIPTIONS; number++) {
+		struct outlet *outlet = outlet_of(loans, rank, number);
+
+		if (outlet)
+			ledger_close_queue(loans, outlet->shared);
+		free(outlet);
+	}
+	free(loans->partners[rank].outlets);
+}

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: MIT */
+/* A publisher's queues, and what else it does with a buffer. */
+#ifndef BUFFER_OUTLET_H
+#define BUFFER_OUTLET_H
+
+#include "buffer/account.h"
+
+static inline struct shm_frames *device_queue(const struct shm *shm, int lender, int taker)
+{
+	uint64_t index = (uint64_t)lender * shm->layout.ranks + (uint64_t)taker;
+
+	return shm_at(shm, shm->layout.frames + index * shm->layout.frames_stride);
+}
+
+/* Where our buffer @number is, for a successor on a device. */
+static inline struct shm_buffer *device_place(const struct shm *shm, int number)
+{
+	struct shm_buffer *places = shm_at(shm, shm->layout.buffers);
+
+	return &places[shm->region->rank * LOAN_BUFFERS + number];
+}
+
+static ALWAYS_INLINE struct outlet *outlet_of(const struct loans *loans, int rank, int number)
+{
+	return loans->partners[rank].outlets ? loans->partners[rank].outlets[number] : NULL;
+}
+
+static ALWAYS_INLINE uint32_t outlet_depth(const struct loans *loans, const struct outlet *outlet)
+{
+	uint32_t depth = outlet->subscription & SUBSCRIPTION_DEPTH;
+
+	return depth && depth <= loans->frame_mask ? depth : loans->frame_mask + 1;
+}
+
+static ALWAYS_INLINE bool outlet_full(const struct loans *loans, const struct outlet *outlet)
+{
+	return outlet->tail - outlet->head >= outlet_depth(loans, outlet);
+}
+
+static inline bool outlet_drops(const struct outlet *outlet)
+{
+	return (outlet->subscription & SUBSCRIPTION_DROPS) && !outlet->broken;
+}
+
+static inline bool outlet_has(const struct outlet *outlet, uint32_t position)
+{
+	return position - outlet->head < outlet->tail - outlet->head;
+}
+
+/* outlet.c. The first two set the error text. Opening goes on from where a predecessor stopped. */
+int outlet_get(struct loans *loans, int rank, int number, struct outlet **outlet);
+int outlet_open(struct loans *loans, struct outlet *outlet);
+void outlet_read_head(struct outlet *outlet);
+/* Take back the frame at the head, unless its rank takes it first. */
+void outlet_drop(struct loans *loans, struct outlet *outlet);
+/* Drop frames where that is allowed. Whether there is room now. */
+bool outlet_make_room(struct loans *loans, struct outlet *outlet);
+void outlet_withdraw_stale(struct loans *loans, struct outlet *outlet);
+/* Needs room, and a free reference. */
+void outlet_push(struct loans *loans, struct outlet *outlet, const struct source *source);
+/* Have its rank tell us of its next take. Whether that is new, and so needs a new look. */
+bool outlet_ask(struct loans *loans, struct outlet *outlet);
+/* Whether @rank has done what it was asked to tell of. */
+bool outlets_answered(struct loans *loans, int rank);
+/* @rank's holder has changed. */
+void outlets_reset(struct loans *loans, int rank);
+void outlets_destroy(struct loans *loans, int rank);
+
+/* subscribers.c. Sets the error text. */
+int subscribers_read(struct loans *loans);
+
+static ALWAYS_INLINE int subscribers_update(struct loans *loans)
+{
+	/* Pairs with announce(). */
+	if (likely(!loans->stale && load_ordered(&loans->common->changes) == loans->changes_seen))
+		return 0;
+	return subscribers_read(loans);
+}
+
+/* retain.c. Preparing sets the error text, and must come before keeping, which needs a free reference. */
+int retain_prepare(struct loans *loans, uint64_t tag);
+void retain_keep(struct loans *loans, const struct source *source);
+/* Give a subscription that has just begun the frames of its topic. */
+void retain_replay(struct loans *loans, struct outlet *outlet);
+void retain_let_go(struct loans *loans, const struct ref *child);
+void retain_end(struct loans *loans);
+
+/* job.c. Adding needs a free reference. */
+bool jobs_have_room(struct loans *loans);
+void job_add(struct loans *loans, const struct source *source, int policy);
+void job_unlink(struct loans *loans, struct ref *job);
+
+/* Say that children were added to a buffer that others may be reading the tree of. */
+static inline void source_close(struct loans *loans, const struct source *source)
+{
+	uint64_t root = source->parent->root;
+	struct shm_ref *line;
+
+	/* Pairs with ref_read(). The reference that the caller has keeps the line in use. */
+	if (!ledger_line(loans, link_rank(root), link_index(root), &line))
+		fetch_add(&line->moves, 1);
+}
+
+#endif

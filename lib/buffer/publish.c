@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: MIT
+/* Publishing a borrowed buffer or a taken frame: to one rank, to all subscribers, or as a job. */
+#include "buffer/inlet.h"
+
+#include "base/error.h"
+#include "buffer/outlet.h"
+
+struct publishing {
+	struct holding *hold;
+	struct source source;
+	shmbell_peer to;
+	int policy;
+	int awaited; /* a rank in the way, or -1 */
+	struct outlet *full; /* its queue */
+};
+
+struct publish_waiter {
+	struct waiter waiter;
+	struct publishing *call;
+};
+
+/* One relay serves all our frames of a buffer, so one that goes round in circles takes no more. */
+static int add_relay(struct loans *loans, uint64_t root, struct ref **result)
+{
+	struct shm_ref *line;
+	struct ref *relay;
+	uint64_t first;
+	int ret = ledger_line(loans, link_rank(root), link_index(root), &line);
+
+	if (ret || !root)
+		return ret && ret != -EPROTO ? ret : fail(EPROTO, "the frame's buffer is nonsense");
+	*result = relay = ref_make(loans, REF_RELAY, 0);
+	relay->root = relay->key.tag = root;
+	keyed_add(&loans->relays, &relay->key, NULL);
+	list_add_tail(&relay->node, &loans->out);
+	store_once(&relay->shared->root, root);
+	ref_set_state(relay, ref_state(relay->link, REF_ENDED, 0, 0));
+	first = load_once(&line->relays);
+	/* Pairs with ref_read() and in_use(). */
+	do
+		store_once(&relay->shared->sibling, first);
+	while (!compare_exchange(&line->relays, &first, relay->link));
+	return 0;
+}
+
+/* For a frame that goes onward: our buffer or relay, under which its new references go. */
+static NOINLINE int find_parent(struct loans *loans, uint64_t root, struct ref **parent)
+{
+	struct keyed_node *node;
+
+	account_reclaim(loans, 2);
+	node = keyed_first(&loans->relays, root, 0);
+	*parent = node ? container_of(node, struct ref, key) : ref_of(loans, root);
+	if (!*parent || (*parent)->kind > REF_RELAY || list_empty(&(*parent)->node))
+		return add_relay(loans, root, parent);
+	account_prune(loans, *parent);
+	return 0;
+}
+
+/* After this nothing can fail, for up to @count frames and one that is retained. */
+static ALWAYS_INLINE int open_source(struct loans *loans, struct publishing *call, uint32_t count)
+{
+	struct source *source = &call->source;
+	const struct holding *hold = call->hold;
+	int ret = refs_prepare(loans, count + 2);
+
+	source->parent = hold->buffer;
+	source->offset = hold_offset(hold);
+	source->flags = call->to == SHMBELL_ALL_RANKS ? FRAME_FOR_ALL : 0;
+	if (unlikely(!loans->pools)) {
+		struct shm_buffer *place = device_place(loans->shm, hold->buffer->number);
+
+		source->offset -= (uint64_t)loans->ep->rank * loans->shm->layout.arena_stride;
+		source->flags |= hold->buffer->number;
+		/* The release of each stamp covers them. */
+		store_once(&place->offset, source->offset);
+		store_once(&place->bytes, hold->bytes);
+		return ret;
+	}
+	if (hold->writable && !source->flags && call->policy != SHMBELL_RETRY)
+		source->flags = FRAME_WRITABLE;
+	source->flags |= (uint32_t)__builtin_ctzll(hold->view->bytes);
+	return ret || likely(hold->buffer) ? ret : find_parent(loans, hold->root, &source->parent);
+}
+
+/* -EINPROGRESS if a frame for @outlet must wait. One that drops makes room only when the frame comes. */
+static ALWAYS_INLINE int check_outlet(struct loans *loans, struct publishing *call,
+				      struct outlet *outlet)
+{
+	if (unlikely(!outlet->shared))
+		return outlet_open(loans, outlet);
+	if (likely(!outlet_full(loans, outlet)) || outlet_drops(outlet) ||
+	    outlet_make_room(loans, outlet) || outlet->broken)
+		return 0;
+	call->awaited = outlet->rank;
+	call->full = outlet;
+	return -EINPROGRESS;
+}
+
+/* Whether it got the frame. */
+static ALWAYS_INLINE bool push(struct loans *loans, struct outlet *outlet,
+			       const struct source *source)
+{
+	if (unlikely(outlet->broken ||
+		     (outlet_full(loans, outlet) && !outlet_make_room(loans, outlet))))
+		return false;
+	outlet_push(loans, outlet, source);
+	return true;
+}
+
+static int publish_to_one(struct loans *loans, struct publishing *call)
+{
+	int rank = peer_rank(call->to), ret;
+	struct outlet *outlet = outlet_of(loans, rank, 0);
+
+	/* A rank that was never held has no generation to name until it joins. */
+	call->awaited = rank;
+	if (unlikely(!endpoint_holder(loans->ep, rank) && !peer_exact(call->to)))
+		return -EINPROGRESS;
+	ret = match_address(&loans->ep->msg->match, &call->to);
+	if (unlikely(!ret && !outlet))
+		ret = outlet_get(loans, rank, 0, &outlet);
+	ret = ret ?: check_outlet(loans, call, outlet);
+	ret = ret ?: open_source(loans, call, 1);
+	return ret ?: push(loans, outlet, &call->source) ? 1 : -EPROTO;
+}
+
+static ALWAYS_INLINE bool wants(const struct outlet *outlet, uint64_t tag)
+{
+	return !outlet->serves && topic_has(outlet->tag, outlet->mask, tag);
+}
+
+static int publish_to_all(struct loans *loans, struct publishing *call)
+{
+	bool retains = !list_empty(&loans->topics);
+	struct outlet *outlet;
+	int count = 0, ret = 0;
+
+	list_for_each_entry(outlet, &loans->subscribers, node) {
+		if (!wants(outlet, call->source.tag))
+			continue;
+		ret = check_outlet(loans, call, outlet);
+		if (unlikely(ret))
+			return ret;
+		count++;
+	}
+	if (unlikely(retains))
+		ret = retain_prepare(loans, call->source.tag);
+	ret = ret ?: open_source(loans, call, (uint32_t)count);
+	if (unlikely(ret))
+		return ret;
+	count = 0;
+	list_for_each_entry(outlet, &loans->subscribers, node)
+		count += wants(outlet, call->source.tag) && push(loans, outlet, &call->source);
+	if (unlikely(retains))
+		retain_keep(loans, &call->source);
+	return count;
+}
+
+static int publish_job(struct loans *loans, struct publishing *call)
+{
+	int ret = jobs_have_room(loans) ? 0 : -EINPROGRESS;
+
+	if (!ret && call->policy == SHMBELL_REPORT)
+		ret = subscription_create(loans, LOST_JOBS);
+	ret = ret ?: open_source(loans, call, 1);
+	if (!ret)
+		job_add(loans, &call->source, call->policy);
+	return ret;
+}
+
+/* Gives the call's result, or -EINPROGRESS. */
+static ALWAYS_INLINE int try_publish(struct loans *loans, struct publishing *call)
+{
+	int ret = subscribers_update(loans);
+
+	call->full = NULL;
+	if (unlikely(ret))
+		return ret;
+	if (call->policy)
+		return publish_job(loans, call);
+	return call->to == SHMBELL_ALL_RANKS ? publish_to_all(loans, call) :
+					       publish_to_one(loans, call);
+}
+
+static int check_publish(struct endpoint *ep, struct waiter *waiter)
+{
+	struct publishing *call = container_of(waiter, struct publish_waiter, waiter)->call;
+	int ret;
+
+	do
+		ret = try_publish(ep->loans, call);
+	while (ret == -EINPROGRESS &&
+	       (call->policy ? account_ask(ep->loans) :
+			       call->full && outlet_ask(ep->loans, call->full)));
+	activity_about(&waiter->subject, ACTIVITY_PUBLISH, call->awaited, 0);
+	return ret;
+}
+
+static NOINLINE int await_publish(struct loans *loans, struct publishing *call, int64_t timeout_ns)
+{
+	struct publish_waiter wait = { { .check = check_publish, .due = true }, call };
+	int ret;
+
+	/* So that no other thread publishes or releases it while we wait. */
+	call->hold->busy = true;
+	ret = endpoint_wait(loans->ep, &wait.waiter, timeout_ns);
+	call->hold->busy = false;
+	return ret;
+}
+
+static NOINLINE int set_error(struct endpoint *ep, const struct publishing *call, int error,
+			      int64_t timeout_ns)
+{
+	const char *name = call->policy ? "dispatch" : "publish";
+
+	if (wait_ended(error))
+		return endpoint_wait_failed(ep, name, error, timeout_ns,
+					    call->awaited < 0 ? "a worker" :
+								endpoint_label(ep, call->awaited));
+	if (call->to >= 0 && (is_end(error) || error == -EINVAL || error == -EPROTO))
+		return msg_peer_failed(ep, name, error, call->to);
+	error_prefix("%s on %s: ", name, ep->address);
+	return error;
+}
+
+int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag, void *data,
+		 size_t bytes, int64_t timeout_ns)
+{
+	struct publishing call = {
+		hold_find(loans, data), { .bytes = bytes, .tag = tag }, to, policy, -1, NULL
+	};
+	struct endpoint *ep = loans->ep;
+	int ret;
+
+	if (unlikely(!call.hold || !(call.hold->buffer || loans->pools)))
+		return fail(EINVAL, "publish on %s: %p is not borrowed%s", ep->address, data,
+			    loans->pools ? " or taken" : "");
+	if (unlikely(bytes > call.hold->bytes))
+		return fail(EINVAL, "publish on %s: %zu bytes are more than the buffer's %zu",
+			    ep->address, bytes, (size_t)call.hold->bytes);
+	if (unlikely(!loans->publishes))
+		loans_begin_publishing(loans);
+	shm_refresh(loans->shm);
+	ret = try_publish(loans, &call);
+	if (unlikely(ret == -EINPROGRESS))
+		ret = await_publish(loans, &call, timeout_ns);
+	if (unlikely(ret < 0))
+		return set_error(ep, &call, ret, timeout_ns);
+	/* Another thread, or an event loop, may be waiting for the room. */
+	if (unlikely(!ret && !policy) || unlikely(loans->ep->sleepers && loans->awaited))
+		endpoint_event(ep);
+	if (unlikely(!call.hold->buffer))
+		source_close(loans, &call.source);
+	hold_end(loans, call.hold);
+	return ret;
+}

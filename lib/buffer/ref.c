@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT
+/* Reading any rank's references, while their makers may be freeing and using them anew. */
+#include "buffer/ledger.h"
+
+#define MOST_STEPS (2 * MAX_RANKS * MAX_SUBSCRIPTIONS) /* a longer walk is taken to go in circles */
+
+int ref_read(struct loans *loans, uint64_t link, struct shm_ref *copy)
+{
+	struct shm_ref *ref;
+	int ret = ledger_line(loans, link_rank(link), link_index(link), &ref);
+
+	if (ret)
+		return ret == -EPROTO ? -ESTALE : ret;
+	/* Pairs with each change of state: the fields, and what its holder did before, are visible. */
+	copy->state = load_ordered(&ref->state);
+	/* Pairs with source_close(): the children that were added before this count are visible. */
+	copy->moves = load_acquire(&ref->moves);
+	/* These three pair with the releases that link a reference after filling it in. */
+	copy->root = load_acquire(&ref->root);
+	copy->child = load_acquire(&ref->child);
+	copy->sibling = load_acquire(&ref->sibling);
+	copy->offset = load_once(&ref->offset);
+	copy->bytes = load_once(&ref->bytes);
+	copy->from = load_once(&ref->from);
+	copy->flags = load_once(&ref->flags);
+	/* Pairs with the fence in ref_free(): a field of the next use shows with its serial. */
+	acquire_fence();
+	if ((copy->state ^ link) >> 32 || (load_once(&ref->state) ^ link) >> 32 ||
+	    (copy->state & REF_STATUS) == REF_FREE)
+		return -ESTALE;
+	return 0;
+}
+
+/*
+ * A buffer or a relay is freed only once the whole tree is dead, which it then stays. A child is also
+ * freed by a rank that is adding others, and so has a reference which is alive.
+ */
+bool tree_alive(struct loans *loans, uint64_t root)
+{
+	struct shm_ref buffer, parent, child;
+	uint64_t parent_link = root, next_parent, moves;
+	int ret = ref_read(loans, root, &buffer), steps = MOST_STEPS;
+
+	if (ret || ref_alive(loans, root, buffer.state, &buffer))
+		return ret != -ESTALE;
+	moves = buffer.moves;
+	for (parent = buffer, next_parent = buffer.relays;; next_parent = parent.sibling) {
+		for (uint64_t link = parent.child; link; link = child.sibling) {
+			if (ref_read(loans, link, &child))
+				return ref_read(loans, parent_link, &parent) != -ESTALE;
+			if (ref_alive(loans, link, child.state, &child) || --steps < 0)
+				return true;
+		}
+		if (!next_parent)
+			break;
+		parent_link = next_parent;
+		ret = ref_read(loans, parent_link, &parent);
+		if (ret || --steps < 0)
+			return ret != -ESTALE;
+	}
+	/* A frame may have gone on from where we had yet to look to where we had looked. */
+	return !ref_read(loans, root, &buffer) && buffer.moves != moves;
+}
+
+/* Its publish had not returned, so it is right both that it gets taken and that it does not. */
+void ref_end_in_hand(struct loans *loans, int rank)
+{
+	uint64_t link = load_once(&loans->pools[rank].in_hand);
+	struct shm_ref copy, *ref;
+	uint32_t status;
+
+	if (link_rank(link) != rank || !link || ref_read(loans, link, &copy) ||
+	    generation_lives(loans, rank, copy.from) ||
+	    ledger_line(loans, rank, link_index(link), &ref))
+		return;
+	status = copy.state & REF_STATUS;
+	/* The first look may have been at a publisher that has since finished, and then ended. */
+	if ((status == REF_QUEUED || status == REF_OPEN) &&
+	    load_once(&loans->pools[rank].in_hand) == link)
+		ref_end(loans, ref, copy.state);
+}
+
+void pool_answer(struct loans *loans, int rank)
+{
+	/* The news flag's release covers it. */
+	store_once(&loans->pools[rank].answered, 1);
+	shm_post_news(loans->shm, &loans->shm->links[rank]);
+}
