@@ -179,6 +179,15 @@ make_up_samples() {
 	samples latency:4M one-thread 400000 600000
 	samples latency:4M mpich 4000000 4000000
 	samples latency:4M mpich/copy 800000 1200000
+	# Rows with a target.
+	samples used:1M one-thread 116000
+	samples used:1M mpich 100000
+	samples borrowed-latency:1M one-thread 40000
+	samples borrowed-latency:1M mpich 100000
+	samples loan:64 one-thread 150
+	samples loan:64 message 100
+	samples loan:64 iceoryx 1000
+	samples loan:64 bare 120
 	# More is better.
 	samples rate:8 one-thread 30000000 45000000 20000000
 	samples rate:8 ucx 5000000 5000000 5000000
@@ -211,21 +220,24 @@ make_up_samples() {
 
 report_is_right() {
 	"$report" "$tmp/samples" >"$tmp/out" && diff - "$tmp/out" <<'EOF'
-| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio |
-|---|--:|--:|--:|--:|--:|--:|--:|
-| 8 B latency | 300 ns | 400 ns | 200 ns | 600 ns (ucx) |  |  | 0.80× (0.75–1.50) |
-| 4 MiB latency | 500 µs |  |  |  | 1.00 ms (copy) |  | 0.50× (0.50–0.50) |
-| 8 B message rate | 30.0 M/s |  | 10.0 M/s (blocking) |  |  |  | 3.00× (2.00–4.50) |
-| Barrier, 2 ranks | 70.0 ns |  |  |  |  |  |  |
-| Allreduce, 16 B | 300 ns |  |  |  | 400 ns | 200 ns (bare, 2.00×) | 0.75× (0.50–1.00) |
-| Allreduce, 1 MiB | 100 µs |  |  |  |  | 80.0 µs (bare/halves, 1.25×) |  |
-| Allreduce, 4 KiB, 4 ranks on 2 cores | 9.00 µs |  |  |  |  |  |  |
-| A bell on kernel: (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) |
-| 8 B latency on one CPU, through two groups | 3.00 µs |  |  |  |  | 2.00 µs (one-group) | 1.50× (1.50–1.50) |
-| Receiver's CPU at 500 messages a second | 2.00% |  |  |  |  | 1.00% (pipe) | 2.00× (1.00–4.00) |
-| ucx: over TCP, bandwidth at 4 MiB | 1.90 GB/s |  | 2.00 GB/s |  |  |  | 0.95× (0.95–0.95) |
-| ucx: over TCP, barrier of 4 | 50.0 µs |  |  | 40.0 µs |  |  | 1.25× (1.25–1.25) |
-| bursts:700 | 3.00% |  |  |  |  | 2.00% (pipe) | 1.50× (1.50–1.50) |
+| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio | Must, aim |
+|---|--:|--:|--:|--:|--:|--:|--:|--:|
+| 8 B latency | 300 ns | 400 ns | 200 ns | 600 ns (ucx) |  |  | 0.80× (0.75–1.50) |  |
+| 4 MiB latency | 500 µs |  |  |  | 1.00 ms (copy) |  | 0.50× (0.50–0.50) |  |
+| 1 MiB, written and read | 116 µs |  |  |  | 100 µs |  | 1.16× (1.16–1.16) | 1.15×, 1.0×: missed |
+| 1 MiB, borrowed, unchanged | 40.0 µs |  |  |  | 100 µs |  | 0.40× (0.40–0.40) | 0.7×, 0.4×: aim met |
+| 8 B message rate | 30.0 M/s |  | 10.0 M/s (blocking) |  |  |  | 3.00× (2.00–4.50) |  |
+| Barrier, 2 ranks | 70.0 ns |  |  |  |  |  |  |  |
+| Allreduce, 16 B | 300 ns |  |  |  | 400 ns | 200 ns (bare, 2.00×) | 0.75× (0.50–1.00) |  |
+| Allreduce, 1 MiB | 100 µs |  |  |  |  | 80.0 µs (bare/halves, 1.25×) |  |  |
+| Allreduce, 4 KiB, 4 ranks on 2 cores | 9.00 µs |  |  |  |  |  |  |  |
+| Loan latency, 64 B | 150 ns |  |  |  |  | 120 ns (bare, 1.25×), 100 ns (message, 1.50×), 1.00 µs (iceoryx, 0.15×) | 1.50× (1.50–1.50) | 1.8×, 1.2×: must met |
+| A bell on kernel: (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) |  |
+| 8 B latency on one CPU, through two groups | 3.00 µs |  |  |  |  | 2.00 µs (one-group) | 1.50× (1.50–1.50) |  |
+| Receiver's CPU at 500 messages a second | 2.00% |  |  |  |  | 1.00% (pipe) | 2.00× (1.00–4.00) |  |
+| ucx: over TCP, bandwidth at 4 MiB | 1.90 GB/s |  | 2.00 GB/s |  |  |  | 0.95× (0.95–0.95) |  |
+| ucx: over TCP, barrier of 4 | 50.0 µs |  |  | 40.0 µs |  |  | 1.25× (1.25–1.25) |  |
+| bursts:700 | 3.00% |  |  |  |  | 2.00% (pipe) | 1.50× (1.50–1.50) |  |
 
 - Machine: abacus <&>.
 - shmbell 9.9 on memfd: unless a row says otherwise, against A 1, B 2.
@@ -338,13 +350,14 @@ row_is_measured() {
 		"$report" "$tmp/out" | grep "($2) | [0-9.]*× "
 }
 
-# collective_is_measured ROW SUBJECT...: measure fails on a wrong result.
-collective_is_measured() {
+# data_is_right ROW SUBJECT...: measure fails on a wrong result.
+data_is_right() {
 	"$measure" -t 1ms "$@" >"$tmp/out" && [ "$(wc -l <"$tmp/out")" = $(($# - 1)) ]
 }
 
+# uneven_size_is_refused ROW MULTIPLE
 uneven_size_is_refused() {
-	! "$measure" -t 1ms allreduce-3:16 one-thread 2>"$tmp/err" && grep 'multiple of 12' "$tmp/err"
+	! "$measure" -t 1ms "$1" one-thread 2>"$tmp/err" && grep "multiple of $2" "$tmp/err"
 }
 
 # 100 messages at 2,000 a second take 50 ms, and as many come before them as a warm-up.
@@ -406,13 +419,24 @@ check 'a peer is installed until that succeeds, and then kept' fetch_installs_un
 check "without micromamba the peers are Debian's" fetch_falls_back_to_debian
 # A half of 200 KiB is one whole piece of a bare loop and a part of another.
 for row in allreduce:16 allreduce:200K; do
-	check_measure "$row is right" collective_is_measured $row one-thread bare bare/halves
+	check_measure "$row is right" data_is_right $row one-thread bare bare/halves
 done
 for row in allgather:200K broadcast:200K reduce-scatter:200K alltoall:200K; do
-	check_measure "$row is right" collective_is_measured $row one-thread thread-safe bare
+	check_measure "$row is right" data_is_right $row one-thread thread-safe bare
 done
-check_measure 'allreduce-4:4K is right' collective_is_measured allreduce-4:4K one-thread
-check_measure 'a size that the ranks cannot share is refused' uneven_size_is_refused
+check_measure 'allreduce-4:4K is right' data_is_right allreduce-4:4K one-thread
+check_measure 'a size that the ranks cannot share is refused' uneven_size_is_refused allreduce-3:16 12
+# 600,004 bytes go round a bare ring, and end within a piece and within a cache line.
+check_measure 'used:600004 is right' data_is_right used:600004 one-thread bare
+for row in borrowed-latency:600004 borrowed-used:600004; do
+	check_measure "$row is right" data_is_right $row one-thread bare bare/alternating
+done
+for row in borrowed-allreduce:200K borrowed-allgather:200K; do
+	check_measure "$row is right" data_is_right $row one-thread
+done
+check_measure 'loan:64 is right' data_is_right loan:64 one-thread message bare
+check_measure 'a frame is measured beside a reserved pool' row_is_measured frame:1M reserved/4M
+check_measure 'a payload that is not whole words is refused' uneven_size_is_refused used:6 4
 check_measure 'bfloat16 is measured beside float32' row_is_measured bf16:4K float32
 check_measure 'a team is measured beside the group that joined' row_is_measured team:4K joined
 for row in cpu:5000 bursts:5000 pauses:10000 server:5000; do

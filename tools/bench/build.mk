@@ -17,11 +17,11 @@ BENCH_ICEORYX = $(addprefix -isystem ,$(wildcard /usr/include/iceoryx/v*))
 BENCH_LINT_FLAGS = -Iuapi $(BENCH_ICEORYX) $(call bench_mpi_includes,openmpi)
 
 $(BENCH_PEERS)/loan.o: PART_FLAGS = $(BENCH_ICEORYX)
-$(BENCH_PEERS)/bare.o $(BENCH_PEERS)/operands.o: override CFLAGS += -O3
+$(BENCH_PEERS)/bare.o $(BENCH_PEERS)/operands.o $(BENCH_PEERS)/payload.o: override CFLAGS += -O3
 
 BENCH_MEASURE_OBJECTS := \
-	$(patsubst %,$(BENCH_PEERS)/%.o,measure bare collectives crowd loan loop module operands) \
-	$(patsubst %,$(BENCH_PEERS)/%.o,sparse telemetry) \
+	$(patsubst %,$(BENCH_PEERS)/%.o,measure bare bare_messages collectives crowd loan loop) \
+	$(patsubst %,$(BENCH_PEERS)/%.o,messages module operands payload sparse telemetry) \
 	$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
 	$(patsubst %,$(O)/tools/shmbell/%.o,message options units)
 BENCH_MEASURE_LIBS := $(LIB_LIBS) -levent_core -liceoryx_binding_c
@@ -58,7 +58,7 @@ $(BENCH_MPI:=.o): $(BENCH_PEERS)/mpi-%.o: tools/bench/peers/mpi.c $(BENCH_PEERS)
 
 # conda-forge's MPICH asks for -lfabric, but brings only the library that libmpi itself loads.
 $(BENCH_MPI): $(BENCH_PEERS)/mpi-%: $(BENCH_PEERS)/mpi-%.o $(O)/tools/bench/timing.o \
-		$(O)/tools/bench/traffic.o $(BENCH_PEERS)/operands.o
+		$(O)/tools/bench/traffic.o $(BENCH_PEERS)/operands.o $(BENCH_PEERS)/payload.o
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^ $(filter-out -lfabric,$(call bench_mpi,libs,$*,$(BENCH_PEERS)/$*.prefix))
 

@@ -59,12 +59,6 @@ static inline void send_one(const struct link *link)
 				 SHMBELL_FOREVER));
 }
 
-static inline void send_fresh(const struct link *link)
-{
-	traffic_rewrite(link);
-	send_one(link);
-}
-
 static inline void receive_one(const struct link *link)
 {
 	const struct route *route = link->carrier;
@@ -90,11 +84,6 @@ static inline void wait_for_ring(const struct link *link)
 static void ping_pong(void *link, uint64_t count)
 {
 	traffic_ping_pong(link, count, send_one, receive_one);
-}
-
-static void fresh_ping_pong(void *link, uint64_t count)
-{
-	traffic_ping_pong(link, count, send_fresh, receive_one);
 }
 
 static void stream(void *link, uint64_t count)
@@ -128,17 +117,6 @@ double group_latency(const struct member *member)
 	double ns = group_latency_with(member, group, !member->number, !member->number);
 
 	group_leave(group);
-	return ns;
-}
-
-double group_fresh_latency(const struct member *member)
-{
-	struct route route = { group_join(member, member->number), !member->number,
-			       !member->number };
-	struct link link = traffic_link(member->number, member->job->bytes, &route);
-	double ns = traffic_fresh_latency(&link, fresh_ping_pong, member->job->time_ns);
-
-	group_leave(route.group);
 	return ns;
 }
 

@@ -35,7 +35,6 @@ double group_latency_with(const struct member *member, struct shmbell_group *gro
 			  int from);
 
 double group_latency(const struct member *member);
-double group_fresh_latency(const struct member *member);
 double group_rate(const struct member *member);
 double group_bell(const struct member *member);
 double group_barrier(const struct member *member);

@@ -3,6 +3,7 @@
 #ifndef BENCH_TEAM_H
 #define BENCH_TEAM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,6 +26,7 @@ struct job {
 	int members; /* those that do timed work. Two get a CPU each; more share both */
 	int idlers; /* further members, which are numbered last and share both CPUs */
 	size_t bytes;
+	bool used; /* each message is written first, and read on arrival */
 	int64_t silence_ns; /* between sparse messages on average, or between samples */
 	int pattern; /* how sparse messages are spaced: an enum sparse_pattern */
 	int collective; /* an enum collective */

@@ -34,11 +34,6 @@ static void fill(const struct link *link, enum phase phase)
 		link->out[i] = pattern(link->member, phase, i);
 		link->in[i] = ~pattern(link->peer, phase, i);
 	}
-	/* The check then fails if the loop never rewrites. */
-	if (link->original) {
-		memcpy(link->original, link->out, link->bytes);
-		memset(link->out, 0, link->bytes);
-	}
 }
 
 static void check(const struct link *link, enum phase phase)
@@ -50,12 +45,26 @@ static void check(const struct link *link, enum phase phase)
 	}
 }
 
-double traffic_time(struct link *link, loop_fn *loop, int64_t time_ns)
+bool traffic_allocate(struct link *link)
 {
-	double step_ns;
-
+	if (link->out)
+		return false;
 	link->out = allocate(link->bytes);
 	link->in = allocate(link->bytes);
+	return true;
+}
+
+void traffic_free(struct link *link)
+{
+	free(link->out);
+	free(link->in);
+	link->out = link->in = NULL;
+}
+
+double traffic_time(struct link *link, loop_fn *loop, int64_t time_ns)
+{
+	bool allocated = traffic_allocate(link);
+	double step_ns;
 
 	fill(link, WARM_UP);
 	timing_warm_up(loop, link, time_ns);
@@ -65,17 +74,7 @@ double traffic_time(struct link *link, loop_fn *loop, int64_t time_ns)
 	step_ns = timing_mean(loop, link, time_ns);
 	check(link, TIMED);
 
-	free(link->out);
-	free(link->in);
+	if (allocated)
+		traffic_free(link);
 	return step_ns;
-}
-
-double traffic_fresh_latency(struct link *link, loop_fn *ping_pong, int64_t time_ns)
-{
-	double ns;
-
-	link->original = allocate(link->bytes);
-	ns = traffic_latency(link, ping_pong, time_ns);
-	free(link->original);
-	return ns;
 }

@@ -3,8 +3,8 @@
 #ifndef BENCH_TRAFFIC_H
 #define BENCH_TRAFFIC_H
 
+#include <stdbool.h>
 #include <stddef.h>
-#include <string.h>
 
 #include "timing.h"
 
@@ -14,8 +14,7 @@ struct link {
 	int peer; /* the member whose payload arrives here */
 	size_t bytes;
 	void *carrier;
-	unsigned char *out, *in;
-	unsigned char *original; /* what @out is to hold; only for traffic_fresh_latency() */
+	unsigned char *out, *in; /* private memory, unless the carrier sets its own */
 };
 
 static inline struct link traffic_link(int member, size_t bytes, void *carrier)
@@ -45,12 +44,6 @@ traffic_ping_pong(const struct link *link, uint64_t count, move_fn *send, move_f
 	}
 }
 
-/* Write the message again, as a producer would. That takes it out of the receiver's cache. */
-static inline void traffic_rewrite(const struct link *link)
-{
-	memcpy(link->out, link->original, link->bytes);
-}
-
 /* The one reply keeps the clock running until the last message has been received. */
 static inline __attribute__((always_inline)) void
 traffic_stream(const struct link *link, uint64_t count, move_fn *send, move_fn *receive)
@@ -66,6 +59,10 @@ traffic_stream(const struct link *link, uint64_t count, move_fn *send, move_fn *
 	}
 }
 
+/* Give @link private buffers, unless it has some. Returns whether it did. */
+bool traffic_allocate(struct link *link);
+void traffic_free(struct link *link);
+
 /* Give @link buffers, time @loop on it and check what arrived. Returns nanoseconds a step. */
 double traffic_time(struct link *link, loop_fn *loop, int64_t time_ns);
 
@@ -74,9 +71,6 @@ static inline double traffic_latency(struct link *link, loop_fn *ping_pong, int6
 {
 	return traffic_time(link, ping_pong, time_ns) / 2;
 }
-
-/* The same for one that calls traffic_rewrite() before each send. */
-double traffic_fresh_latency(struct link *link, loop_fn *ping_pong, int64_t time_ns);
 
 /* The messages a second of a stream. */
 static inline double traffic_rate(struct link *link, loop_fn *stream, int64_t time_ns)

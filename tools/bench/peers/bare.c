@@ -138,26 +138,28 @@ static void alltoall(const struct operands *op)
 
 int bare_open_memory(int fds[1])
 {
-	int ret;
-
 	fds[0] = memfd_create("bare", MFD_CLOEXEC);
-	if (fds[0] < 0)
-		return -errno;
-	ret = ftruncate(fds[0], 2 * sizeof(struct side)) ? -errno : 0;
-	if (ret)
-		close(fds[0]);
-	return ret;
+	return fds[0] < 0 ? -errno : 0;
+}
+
+void *bare_map(const struct member *member, size_t bytes)
+{
+	void *memory;
+
+	if (ftruncate(member->fds[0], (off_t)bytes))
+		member_fail("cannot have %zu bytes of shared memory: %s", bytes, strerror(errno));
+	memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, member->fds[0], 0);
+	if (memory == MAP_FAILED)
+		member_fail("cannot map shared memory: %s", strerror(errno));
+	return memory;
 }
 
 static double time_call(const struct member *member, collective_fn *call)
 {
-	struct side *sides = mmap(NULL, 2 * sizeof(*sides), PROT_READ | PROT_WRITE, MAP_SHARED,
-				  member->fds[0], 0);
+	struct side *sides = bare_map(member, 2 * sizeof(*sides));
 	struct pair pair;
 	struct operands op = collectives_operands(member, &pair);
 
-	if (sides == MAP_FAILED)
-		member_fail("cannot map shared memory: %s", strerror(errno));
 	if (op.ranks != 2)
 		member_fail("the bare loops take two ranks");
 	pair = (struct pair){ .mine = &sides[op.rank], .theirs = &sides[!op.rank] };

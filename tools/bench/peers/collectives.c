@@ -68,6 +68,19 @@ double collectives_group(const struct member *member)
 	return ns;
 }
 
+double collectives_borrowed(const struct member *member)
+{
+	struct shmbell_group *group = loan_join(member);
+	struct operands op = collectives_operands(member, group);
+	double ns;
+
+	op.out = loan_borrow(group, op.bytes);
+	op.in = loan_borrow(group, op.bytes);
+	ns = operands_time(&op, calls[op.collective], member->job->time_ns);
+	group_leave(group);
+	return ns;
+}
+
 double collectives_bfloat16(const struct member *member)
 {
 	struct shmbell_group *group = group_join(member, member->number);

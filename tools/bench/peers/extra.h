@@ -3,17 +3,27 @@
 #ifndef BENCH_PEERS_EXTRA_H
 #define BENCH_PEERS_EXTRA_H
 
+#include <shmbell/shmbell.h>
+
 #include "../team.h"
 #include "operands.h"
 
 /* bare.c */
 int bare_open_memory(int fds[1]);
+void *bare_map(const struct member *member, size_t bytes); /* zeroed; all members give one size */
 double bare_collective(const struct member *member);
 double bare_allreduce_by_halves(const struct member *member);
+
+/* bare_messages.c */
+double bare_ring(const struct member *member);
+double bare_halves(const struct member *member);
+double bare_alternating_halves(const struct member *member);
+double bare_loan(const struct member *member);
 
 /* collectives.c */
 struct operands collectives_operands(const struct member *member, void *carrier);
 double collectives_group(const struct member *member);
+double collectives_borrowed(const struct member *member);
 double collectives_bfloat16(const struct member *member);
 double collectives_team(const struct member *member);
 
@@ -24,8 +34,20 @@ double crowd_one_group(const struct member *member);
 double crowd_two_groups(const struct member *member);
 
 /* loan.c */
+#define LOAN_BUFFERS 4 /* a member's, wherever the number is fixed; with-roudi has as many */
+
+struct shmbell_group *loan_join(const struct member *member); /* with the default pool */
+void *loan_borrow(struct shmbell_group *group, size_t bytes);
 double loan_group(const struct member *member);
+double loan_short_message(const struct member *member);
 double loan_iceoryx(const struct member *member);
+double loan_frames(const struct member *member);
+double loan_frames_in_4m(const struct member *member);
+double loan_frames_in_1g(const struct member *member);
+
+/* messages.c */
+double messages_private(const struct member *member);
+double messages_borrowed(const struct member *member);
 
 /* sparse.c */
 enum sparse_pattern {

@@ -2,79 +2,166 @@
 /*
  * Ping-pong without a copy, through shmbell's loans and through iceoryx. In each turn a member
  * borrows a buffer, writes a number into its first word and publishes it to its subscriber, which
- * reads the number and releases the buffer.
+ * reads the number and releases the buffer. In the frame rows they write and read all of it.
  */
 #include <iceoryx_binding_c/api.h>
+#include <shmbell/info.h>
 #include <shmbell/loan.h>
 
 #include "../group.h"
-#include "../traffic.h"
 #include "extra.h"
-
-#define BUFFERS 4 /* for each member; collect gives iceoryx as many */
+#include "payload.h"
 
 struct lender {
 	struct shmbell_group *group;
 	iox_pub_t publisher;
 	iox_sub_t subscriber;
-	uint64_t sent, received, sum;
+	uint64_t sent, received;
 };
+
+struct shmbell_group *loan_join(const struct member *member)
+{
+	struct shmbell_group *group = group_join(member, member->number);
+	uint64_t features = 0;
+
+	group_check(shmbell_features(group, &features));
+	if (features & SHMBELL_FEATURE_POOLS)
+		return group;
+
+	/* The library of an earlier commit lends nothing without loan_bytes. */
+	group_leave(group);
+	team_gather();
+	return group_join_lending(member, member->number, LOAN_BUFFERS * member->job->bytes);
+}
+
+void *loan_borrow(struct shmbell_group *group, size_t bytes)
+{
+	void *buffer = NULL;
+
+	group_check(shmbell_borrow(group, bytes, &buffer, SHMBELL_FOREVER));
+	return buffer;
+}
 
 static inline void note(struct lender *lender, const void *buffer)
 {
-	lender->sum += *(const uint64_t *)buffer;
-	lender->received++;
+	if (*(const uint64_t *)buffer != ++lender->received)
+		member_fail("a frame did not hold the number that was published");
 }
 
 static double time_turns(const struct member *member, struct lender *lender, loop_fn *loop)
 {
 	struct link link = traffic_link(member->number, member->job->bytes, lender);
-	double ns = timing_run(loop, &link, member->job->time_ns) / 2;
 
-	if (lender->sum != lender->received * (lender->received + 1) / 2)
-		member_fail("the frames did not hold the numbers that were published");
-	return ns;
+	return timing_run(loop, &link, member->job->time_ns) / 2;
 }
 
-static inline void publish(const struct link *link)
+static inline void publish(const struct link *link, void *buffer)
 {
-	struct lender *lender = link->carrier;
-	void *buffer;
+	const struct lender *lender = link->carrier;
 
-	group_check(shmbell_borrow(lender->group, link->bytes, &buffer, SHMBELL_FOREVER));
-	*(uint64_t *)buffer = ++lender->sent;
 	group_check(shmbell_publish(lender->group, SHMBELL_ALL_RANKS, GROUP_TAG, buffer,
 				    link->bytes, SHMBELL_FOREVER));
 }
 
-static inline void take(const struct link *link)
+static inline const void *take(const struct lender *lender)
 {
-	struct lender *lender = link->carrier;
-	const void *buffer;
+	const void *buffer = NULL;
 
 	group_check(shmbell_take(lender->group, SHMBELL_ANY_RANK, &buffer, NULL, NULL,
 				 SHMBELL_FOREVER));
+	return buffer;
+}
+
+static inline void publish_number(const struct link *link)
+{
+	struct lender *lender = link->carrier;
+	uint64_t *buffer = loan_borrow(lender->group, link->bytes);
+
+	*buffer = ++lender->sent;
+	publish(link, buffer);
+}
+
+static inline void take_number(const struct link *link)
+{
+	struct lender *lender = link->carrier;
+	const void *buffer = take(lender);
+
 	note(lender, buffer);
 	group_check(shmbell_release(lender->group, buffer));
 }
 
-static void lend_in_turn(void *link, uint64_t count)
+static void numbers_in_turn(void *link, uint64_t count)
 {
-	traffic_ping_pong(link, count, publish, take);
+	traffic_ping_pong(link, count, publish_number, take_number);
+}
+
+static inline void publish_frame(const struct link *link)
+{
+	struct lender *lender = link->carrier;
+	void *buffer = loan_borrow(lender->group, link->bytes);
+
+	payload_write(buffer, link->bytes, ++lender->sent);
+	publish(link, buffer);
+}
+
+static inline void take_frame(const struct link *link)
+{
+	struct lender *lender = link->carrier;
+	const void *buffer = take(lender);
+
+	payload_check(buffer, link->bytes, ++lender->received);
+	group_check(shmbell_release(lender->group, buffer));
+}
+
+static void frames_in_turn(void *link, uint64_t count)
+{
+	traffic_ping_pong(link, count, publish_frame, take_frame);
+}
+
+/* Subscribe, time @loop and leave @group. */
+static double time_group(const struct member *member, struct shmbell_group *group, loop_fn *loop)
+{
+	struct lender lender = { .group = group };
+	double ns;
+
+	group_check(shmbell_subscribe(group, 0, 0));
+	team_gather();
+	ns = time_turns(member, &lender, loop);
+	group_leave(group);
+	return ns;
 }
 
 double loan_group(const struct member *member)
 {
-	struct lender lender = {
-		.group = group_join_lending(member, member->number, BUFFERS * member->job->bytes),
-	};
-	double ns;
+	return time_group(member, loan_join(member), numbers_in_turn);
+}
 
-	group_check(shmbell_subscribe(lender.group, 0, 0));
-	team_gather();
-	ns = time_turns(member, &lender, lend_in_turn);
-	group_leave(lender.group);
-	return ns;
+double loan_frames(const struct member *member)
+{
+	return time_group(member, loan_join(member), frames_in_turn);
+}
+
+double loan_frames_in_4m(const struct member *member)
+{
+	return time_group(member, group_join_lending(member, member->number, 4 << 20),
+			  frames_in_turn);
+}
+
+double loan_frames_in_1g(const struct member *member)
+{
+	return time_group(member, group_join_lending(member, member->number, 1 << 30),
+			  frames_in_turn);
+}
+
+/* The 8-byte message that a loan of any size is compared with. */
+double loan_short_message(const struct member *member)
+{
+	struct member sender = *member;
+	struct job job = *member->job;
+
+	job.bytes = 8;
+	sender.job = &job;
+	return group_latency(&sender);
 }
 
 static inline void iceoryx_publish(const struct link *link)

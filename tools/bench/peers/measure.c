@@ -21,16 +21,19 @@ static const char usage[] =
 	"  ROW             FIGURE      SUBJECT, beside one-thread and thread-safe\n"
 	"  bell            ns          cache-line, futex\n"
 	"  latency:SIZE    ns          socket, memcpy\n"
-	"  fresh:SIZE      ns\n"
+	"  used:SIZE       ns          bare\n"
+	"  borrowed-latency:SIZE  ns   bare, bare/alternating; so too borrowed-used\n"
 	"  rate:SIZE       messages/s  socket\n"
 	"  barrier:RANKS   ns          pthread\n"
 	"  allreduce:SIZE  ns          bare, bare/halves\n"
 	"  allreduce-RANKS:SIZE  ns\n"
 	"  allgather:SIZE  ns          bare; so too broadcast, reduce-scatter and alltoall\n"
+	"  borrowed-allreduce:SIZE  ns; so too the other collectives\n"
 	"  bf16:SIZE       ns          float32\n"
 	"  team:SIZE       ns          joined\n"
 	"  idle:RANKS      ns          pair\n"
-	"  loan:SIZE       ns          iceoryx\n"
+	"  loan:SIZE       ns          message, iceoryx, bare\n"
+	"  frame:SIZE      ns          reserved/4M, reserved/1G\n"
 	"  wake:SILENCE    ns          futex\n"
 	"  cpu:RATE        %           pipe\n"
 	"  bursts:RATE     %           pipe\n"
@@ -46,14 +49,24 @@ static const char usage[] =
 	"  module          ns          eventfd\n";
 
 static const struct work extra_works[] = {
-	{ "fresh", "one-thread", .run = group_fresh_latency, .join_flags = SHMBELL_ONE_THREAD },
-	{ "fresh", "thread-safe", .run = group_fresh_latency },
+	{ "used", "one-thread", .run = messages_private, .join_flags = SHMBELL_ONE_THREAD },
+	{ "used", "thread-safe", .run = messages_private },
+	{ "used", "bare", .run = bare_ring, .open_fds = bare_open_memory },
+	{ "borrowed-message", "one-thread", .run = messages_borrowed,
+	  .join_flags = SHMBELL_ONE_THREAD },
+	{ "borrowed-message", "thread-safe", .run = messages_borrowed },
+	{ "borrowed-message", "bare", .run = bare_halves, .open_fds = bare_open_memory },
+	{ "borrowed-message", "bare/alternating", .run = bare_alternating_halves,
+	  .open_fds = bare_open_memory },
 	{ "barrier", "pthread", .run = crowd_pthread_barrier },
 	{ "collective", "one-thread", .run = collectives_group, .join_flags = SHMBELL_ONE_THREAD },
 	{ "collective", "thread-safe", .run = collectives_group },
 	{ "collective", "bare", .run = bare_collective, .open_fds = bare_open_memory },
 	{ "allreduce", "bare/halves", .run = bare_allreduce_by_halves,
 	  .open_fds = bare_open_memory },
+	{ "borrowed-collective", "one-thread", .run = collectives_borrowed,
+	  .join_flags = SHMBELL_ONE_THREAD },
+	{ "borrowed-collective", "thread-safe", .run = collectives_borrowed },
 	{ "bf16", "one-thread", .run = collectives_bfloat16, .join_flags = SHMBELL_ONE_THREAD },
 	{ "bf16", "thread-safe", .run = collectives_bfloat16 },
 	{ "bf16", "float32", .run = collectives_group, .join_flags = SHMBELL_ONE_THREAD },
@@ -67,6 +80,12 @@ static const struct work extra_works[] = {
 	{ "loan", "one-thread", .run = loan_group, .join_flags = SHMBELL_ONE_THREAD },
 	{ "loan", "thread-safe", .run = loan_group },
 	{ "loan", "iceoryx", .run = loan_iceoryx },
+	{ "loan", "message", .run = loan_short_message, .join_flags = SHMBELL_ONE_THREAD },
+	{ "loan", "bare", .run = bare_loan, .open_fds = bare_open_memory },
+	{ "frame", "one-thread", .run = loan_frames, .join_flags = SHMBELL_ONE_THREAD },
+	{ "frame", "thread-safe", .run = loan_frames },
+	{ "frame", "reserved/4M", .run = loan_frames_in_4m, .join_flags = SHMBELL_ONE_THREAD },
+	{ "frame", "reserved/1G", .run = loan_frames_in_1g, .join_flags = SHMBELL_ONE_THREAD },
 	{ "wake", "one-thread", .run = sparse_group_wake, .join_flags = SHMBELL_ONE_THREAD },
 	{ "wake", "thread-safe", .run = sparse_group_wake },
 	{ "wake", "futex", .run = sparse_futex_wake },
@@ -118,6 +137,19 @@ static int pattern_of(const char *kind)
 	return -1;
 }
 
+/* The WORK of a row borrowed-WORK, or "" for any other. */
+static const char *borrowed_work(const char *kind)
+{
+	static const char prefix[] = "borrowed-";
+
+	return strncmp(kind, prefix, strlen(prefix)) ? "" : kind + strlen(prefix);
+}
+
+static bool is_borrowed_message(const char *kind)
+{
+	return !strcmp(kind, "borrowed-latency") || !strcmp(kind, "borrowed-used");
+}
+
 /* The enum collective of a row, or -1. Moves the RANKS of allreduce-RANKS from @kind to @job. */
 static int parse_collective(char *kind, struct job *job)
 {
@@ -131,7 +163,7 @@ static int parse_collective(char *kind, struct job *job)
 	}
 	if (!strcmp(kind, "bf16") || !strcmp(kind, "team"))
 		return ALLREDUCE;
-	return operands_collective(kind);
+	return operands_collective(*borrowed_work(kind) ? borrowed_work(kind) : kind);
 }
 
 /* Put the row's argument into @job, and its name into @kind. */
@@ -143,11 +175,12 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 	snprintf(kind, capacity, "%.*s", (int)(colon - row), row);
 	job->pattern = pattern_of(kind);
 	job->collective = parse_collective(kind, job);
+	job->used = !strcmp(kind, "used") || !strcmp(kind, "borrowed-used");
 	if (job->pattern >= 0)
 		job->silence_ns =
 			NS_PER_S / (int64_t)cli_parse_count(kind, argument, 1, SPARSE_MAX_RATE);
-	else if (job->collective >= 0 || !strcmp(kind, "latency") || !strcmp(kind, "fresh") ||
-		 !strcmp(kind, "rate"))
+	else if (job->collective >= 0 || !strcmp(kind, "latency") || job->used ||
+		 is_borrowed_message(kind) || !strcmp(kind, "frame") || !strcmp(kind, "rate"))
 		job->bytes = cli_parse_size(kind, argument, 1, JOB_MAX_BYTES);
 	else if (!strcmp(kind, "loan"))
 		job->bytes = cli_parse_size(kind, argument, sizeof(uint64_t), JOB_MAX_BYTES);
@@ -159,8 +192,21 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 		job->silence_ns = cli_parse_time(kind, argument, 1, NS_PER_S);
 	else if (!strcmp(kind, "sampled") || !strcmp(kind, "stalled"))
 		job->silence_ns = cli_parse_time(kind, argument, NS_PER_MS / 10, NS_PER_S);
-	else if (strcmp(row, "bell") != 0 && !work_find(extra_works, row, "one-thread"))
+	else if (*borrowed_work(kind) ||
+		 (strcmp(row, "bell") != 0 && !work_find(extra_works, row, "one-thread")))
 		cli_usage_error("unknown row '%s'", row);
+}
+
+/* The name in extra_works of the work that several kinds of row have in common, or else @kind. */
+static const char *common_work(const char *kind, const struct job *job)
+{
+	if (job->pattern >= 0)
+		return "cpu";
+	if (is_borrowed_message(kind))
+		return "borrowed-message";
+	if (operands_collective(borrowed_work(kind)) >= 0)
+		return "borrowed-collective";
+	return operands_collective(kind) >= 0 ? "collective" : kind;
 }
 
 static double sample(const char *kind, const char *subject, const struct job *job)
@@ -170,9 +216,9 @@ static double sample(const char *kind, const char *subject, const struct job *jo
 	double figure;
 
 	if (!work)
-		work = work_find(extra_works, job->pattern >= 0 ? "cpu" : kind, subject);
-	if (!work && operands_collective(kind) >= 0)
-		work = work_find(extra_works, "collective", subject);
+		work = work_find(extra_works, kind, subject);
+	if (!work)
+		work = work_find(extra_works, common_work(kind, job), subject);
 	if (!work)
 		cli_usage_error("row '%s' has no subject '%s'", kind, subject);
 	if (team_run(work, job, &figure, error))
@@ -182,7 +228,7 @@ static double sample(const char *kind, const char *subject, const struct job *jo
 
 static void take_samples(struct job *job, int runs, const char *row, char **subjects, int count)
 {
-	char kind[16];
+	char kind[32];
 
 	parse_row(row, kind, sizeof(kind), job);
 	for (int run = 0; run < runs; run++) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * mpi WORK BYTES MILLISECONDS: shmbell's loops and timing, over MPI. WORK is latency, fresh, rate,
+ * mpi WORK BYTES MILLISECONDS: shmbell's loops and timing, over MPI. WORK is latency, used, rate,
  * window, barrier, or a collective that operands.c names.
  * Rank 0 prints the figure. MPI's default handler ends the job on any error.
  */
@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "../member.h"
-#include "../traffic.h"
 #include "operands.h"
+#include "payload.h"
 
 #define TAG 1
 #define WINDOW 64
@@ -40,12 +40,6 @@ static inline void send_one(const struct link *link)
 	MPI_Send(link->out, (int)link->bytes, MPI_BYTE, link->peer, TAG, MPI_COMM_WORLD);
 }
 
-static inline void send_fresh(const struct link *link)
-{
-	traffic_rewrite(link);
-	send_one(link);
-}
-
 static inline void receive_one(const struct link *link)
 {
 	MPI_Recv(link->in, (int)link->bytes, MPI_BYTE, link->peer, TAG, MPI_COMM_WORLD,
@@ -55,11 +49,6 @@ static inline void receive_one(const struct link *link)
 static void ping_pong(void *link, uint64_t count)
 {
 	traffic_ping_pong(link, count, send_one, receive_one);
-}
-
-static void fresh_ping_pong(void *link, uint64_t count)
-{
-	traffic_ping_pong(link, count, send_fresh, receive_one);
 }
 
 static void stream(void *link, uint64_t count)
@@ -148,8 +137,8 @@ static double measure_pair(const char *work, struct link *link, int64_t time_ns)
 {
 	if (!strcmp(work, "latency"))
 		return traffic_latency(link, ping_pong, time_ns);
-	if (!strcmp(work, "fresh"))
-		return traffic_fresh_latency(link, fresh_ping_pong, time_ns);
+	if (!strcmp(work, "used"))
+		return payload_latency(link, send_one, receive_one, time_ns);
 	if (!strcmp(work, "rate"))
 		return traffic_rate(link, stream, time_ns);
 	if (!strcmp(work, "window"))

@@ -177,14 +177,18 @@ static void count_words(struct run *run)
 double operands_time(struct operands *operands, collective_fn *call, int64_t time_ns)
 {
 	struct run run = { operands, call, .format = operands->bfloat16 ? bfloat16_pair : float32 };
-	bool one_buffer = operands->collective == BROADCAST;
+	void *out = NULL, *in = NULL;
 	double ns;
 
 	if (operands->bytes % (WORD_BYTES * operands->ranks))
 		member_fail("the size must be a multiple of %zu", WORD_BYTES * operands->ranks);
 	operands->bytes_each = operands->bytes / operands->ranks;
-	operands->out = allocate(operands->bytes);
-	operands->in = one_buffer ? operands->out : allocate(operands->bytes);
+	if (!operands->out)
+		operands->out = out = allocate(operands->bytes);
+	if (operands->collective == BROADCAST)
+		operands->in = operands->out;
+	else if (!operands->in)
+		operands->in = in = allocate(operands->bytes);
 	count_words(&run);
 
 	timing_warm_up(steps, &run, time_ns);
@@ -192,8 +196,7 @@ double operands_time(struct operands *operands, collective_fn *call, int64_t tim
 	ns = timing_mean(steps, &run, time_ns);
 	check(&run);
 
-	if (!one_buffer)
-		free(operands->in);
-	free(operands->out);
+	free(in);
+	free(out);
 	return ns;
 }

@@ -31,10 +31,8 @@ struct operands {
 	int rank, ranks;
 	size_t bytes; /* of the larger of @out and @in */
 	void *carrier;
-
-	/* Set by operands_time(). */
-	size_t bytes_each; /* one rank's share of @bytes */
-	void *out, *in; /* one and the same in a broadcast */
+	void *out, *in; /* private memory, unless the carrier sets its own. A broadcast has one */
+	size_t bytes_each; /* one rank's share of @bytes; set by operands_time() */
 };
 
 /* Do the collective once. */

@@ -3,11 +3,12 @@
 
 function read_rows(    line, field) {
 	while ((getline line <rows_file) > 0) {
-		if (line ~ /^#/ || split(line, field, " ") < 3)
+		if (line ~ /^#/ || split(line, field, " ") < 4)
 			continue
 		order[++order_count] = field[1]
 		units[field[1]] = field[2]
-		sub(/^[^ ]+ +[^ ]+ +/, "", line)
+		targets[field[1]] = field[3]
+		sub(/^[^ ]+ +[^ ]+ +[^ ]+ +/, "", line)
 		titles[field[1]] = line
 	}
 }
@@ -56,21 +57,23 @@ function peer_cell(row, name,    subject) {
 	return figure(row, subject) (sub(/.*\//, "", subject) ? " (" subject ")" : "")
 }
 
-# The best bare loop, and our figure over it.
-function bare_cell(row,    subject, list) {
-	if ((subject = best_setting(row, "bare", sense)) == "")
-		return ""
-	list = ratios(row, "one-thread", subject)
+# A subject's figure and name, and if with_ratio is set, our figure over it.
+function named_figure(row, subject, with_ratio,    list) {
+	list = with_ratio ? ratios(row, "one-thread", subject) : ""
 	return figure(row, subject) " (" subject (list == "" ? "" : sprintf(", %.2f×", median(list))) ")"
 }
 
-function other_cell(row,    i, subject, text) {
-	text = bare_cell(row)
+# The best bare loop, and the peers that have no column. A lone one's ratio is in the next cell.
+function other_cell(row,    i, subject, text, others, count) {
+	if ((subject = best_setting(row, "bare", sense)) != "")
+		text = named_figure(row, subject, 1)
 	for (i = 1; i <= subject_count[row]; i++) {
 		subject = subjects[row, i]
 		if (is_peer(subject) && family(subject) !~ /^(ucx|openmpi|mpich)$/)
-			text = text (text == "" ? "" : ", ") figure(row, subject) " (" subject ")"
+			others[++count] = subject
 	}
+	for (i = 1; i <= count; i++)
+		text = text (text == "" ? "" : ", ") named_figure(row, others[i], count > 1)
 	return text
 }
 
@@ -99,11 +102,24 @@ function ratio_cell(list,    value) {
 	return sprintf("%.2f× (%.2f–%.2f)", value, lowest, highest)
 }
 
-function peer_cells(row) {
-	return sprintf("%s | %s | %s | %s | %s | %s | %s", figure(row, "one-thread"),
+# The row's target, and how the ratios in list stand against it.
+function target_cell(row, list,    target, value, verdict) {
+	if (split(targets[row], target, ",") != 2)
+		return ""
+	if (list != "") {
+		value = sense * sprintf("%.2f", median(list))
+		verdict = value > sense * target[1] ? ": missed" : \
+			  value > sense * target[2] ? ": must met" : ": aim met"
+	}
+	return target[1] "×, " target[2] "×" verdict
+}
+
+function peer_cells(row,    list) {
+	list = hardest_ratios(row, "one-thread")
+	return sprintf("%s | %s | %s | %s | %s | %s | %s | %s", figure(row, "one-thread"),
 		       figure(row, "thread-safe"), peer_cell(row, "ucx"), peer_cell(row, "openmpi"),
-		       peer_cell(row, "mpich"), other_cell(row),
-		       ratio_cell(hardest_ratios(row, "one-thread")))
+		       peer_cell(row, "mpich"), other_cell(row), ratio_cell(list),
+		       target_cell(row, list))
 }
 
 # One of our two forms, beside the same form of the earlier commit's library.
@@ -128,8 +144,8 @@ function print_heading() {
 		       about["base"], about["base"]
 		print "|---|--:|--:|--:|--:|--:|--:|"
 	} else {
-		print "| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio |"
-		print "|---|--:|--:|--:|--:|--:|--:|--:|"
+		print "| Work | shmbell | Thread-safe | UCX | Open MPI | MPICH | Other | Ratio | Must, aim |"
+		print "|---|--:|--:|--:|--:|--:|--:|--:|--:|"
 	}
 }
 
