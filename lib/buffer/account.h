@@ -6,7 +6,7 @@
 #include "buffer/ledger.h"
 
 /* pool.c. Those that give an int set the error text. */
-int pool_init(struct loans *loans, uint64_t loan_bytes);
+int pool_start(struct loans *loans, uint64_t loan_bytes);
 /* Add a bank in which @bytes fit. */
 int pool_grow(struct loans *loans, uint64_t bytes);
 bool pool_is_warm(const struct extent *extent);
@@ -40,6 +40,9 @@ bool account_drop_oldest(struct loans *loans);
 bool account_ask(struct loans *loans);
 /* A rank that keeps a buffer, or -1. */
 int account_keeper(struct loans *loans);
+
+/* relay.c. Our buffer or relay, under which references to @root go. Needs a free one, and sets the error text. */
+int account_find_parent(struct loans *loans, uint64_t root, struct ref **parent);
 
 /* inherit.c. Take over the frames that earlier holders of our rank have published. */
 int account_inherit(struct loans *loans);

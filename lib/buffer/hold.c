@@ -129,9 +129,7 @@ static void end_frame(struct loans *loans, struct holding *hold)
 		device_unhold(loans, hold->publisher, hold->number);
 		return;
 	}
-	/* Pairs with child_in_use() and ref_read(): we have finished with the buffer. */
-	store_ordered(&hold->shared->state, ref_state(hold->link, REF_ENDED, 0, 0));
-	ref_ended(loans, hold->root);
+	ref_release(loans, hold->shared, hold->link, hold->root);
 }
 
 void hold_end(struct loans *loans, struct holding *hold)
@@ -147,8 +145,7 @@ void hold_end(struct loans *loans, struct holding *hold)
 	hold->busy = true;
 	hold->next = loans->free_holds;
 	loans->free_holds = hold;
-	if (!--hold->view->holds && unlikely(hold->view->stale))
-		view_destroy(loans, hold->view);
+	view_put(loans, hold->view);
 }
 
 void holds_end_all(struct loans *loans)

@@ -114,8 +114,9 @@ static void adopt_children(struct loans *loans, struct ref *parent, uint64_t lin
 		child->kind = ref_kind(&copy) == REF_JOB ? REF_JOB : REF_FRAME;
 		*place = child;
 		place = &child->next;
-		if (child->kind == REF_FRAME && rank < loans->ep->ranks &&
-		    number < MAX_SUBSCRIPTIONS && ref_alive(loans, link, copy.state, &copy))
+		if (child->kind == REF_FRAME && !(copy.flags & REF_SHARE) &&
+		    rank < loans->ep->ranks && number < MAX_SUBSCRIPTIONS &&
+		    ref_alive(loans, link, copy.state, &copy))
 			outlet = outlet_of(loans, rank, (int)number);
 		if (outlet)
 			adopt_frame(loans, outlet, child, (uint32_t)copy.place);

@@ -213,7 +213,7 @@ void inlet_deliver(struct loans *loans, struct subscription *sub, struct holding
 	frame->data = hold->data;
 	frame->id = hold_id(hold);
 	frame->status.bytes = hold->bytes;
-	frame->status.flags |= hold->writable ? SHMBELL_STATUS_WRITABLE : 0;
+	frame->flags |= hold->writable ? SHMBELL_FRAME_WRITABLE : 0;
 	activity_received(loans->ep->activity, hold->bytes);
 }
 

@@ -135,7 +135,7 @@ static int claim(struct loans *loans, struct subscription *sub, uint64_t link,
 		frame->status.peer = worker_of(loans, state);
 	} else {
 		frame->status.peer = peer_make(publisher, job->from & GENERATION_MASK);
-		frame->status.flags = (state & REF_STATUS) == REF_HELD ? SHMBELL_STATUS_RETRIED : 0;
+		frame->flags = (state & REF_STATUS) == REF_HELD ? SHMBELL_FRAME_RETRIED : 0;
 		sub->inlets[publisher].publisher = frame->status.peer;
 	}
 	inlet_deliver(loans, sub, hold, frame);

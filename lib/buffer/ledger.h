@@ -21,6 +21,12 @@ int view_find(struct loans *loans, int publisher, uint64_t offset, uint64_t bank
 /* @publisher's holder has changed. */
 void views_retire(struct loans *loans, int publisher);
 
+static ALWAYS_INLINE void view_put(struct loans *loans, struct view *view)
+{
+	if (!--view->holds && unlikely(view->stale))
+		view_destroy(loans, view);
+}
+
 /* The view for a frame of @publisher's with @flags. -EPROTO, with no text: it lies in no bank. */
 static ALWAYS_INLINE int view_of_frame(struct loans *loans, int publisher, uint64_t offset,
 				       uint64_t bytes, uint32_t flags, struct view **result)
@@ -92,7 +98,7 @@ static inline bool generation_lives(const struct loans *loans, int rank, uint32_
 	return word_held(word) && !((word_generation(word) ^ generation) & REF_GENERATIONS);
 }
 
-/* Whether the reference @link, which has @state, keeps its buffer. @ref is read only for a job. */
+/* Whether the reference @link, whose @state was read from @ref, keeps its buffer. */
 static ALWAYS_INLINE bool ref_alive(const struct loans *loans, uint64_t link, uint64_t state,
 				    const struct shm_ref *ref)
 {
@@ -100,9 +106,10 @@ static ALWAYS_INLINE bool ref_alive(const struct loans *loans, uint64_t link, ui
 
 	if (status != REF_QUEUED && status != REF_HELD)
 		return status == REF_OPEN;
-	if (likely(generation_lives(loans, state_rank(state), state_generation(state))))
-		return true;
 	flags = load_once(&ref->flags);
+	if (likely(generation_lives(loans, state_rank(state), state_generation(state))))
+		return status == REF_HELD || !(flags & REF_SHARE) ||
+		       generation_lives(loans, link_rank(link), load_once(&ref->from));
 	return (flags & REF_KIND) == REF_JOB << REF_KIND_SHIFT &&
 	       ((flags & REF_RETRY) ||
 		generation_lives(loans, link_rank(link), load_once(&ref->from)));
@@ -141,6 +148,15 @@ static inline bool ref_end(struct loans *loans, struct shm_ref *ref, uint64_t st
 		return false;
 	ref_ended(loans, root);
 	return true;
+}
+
+/* End a reference that we hold. */
+static ALWAYS_INLINE void ref_release(struct loans *loans, struct shm_ref *ref, uint64_t link,
+				      uint64_t root)
+{
+	/* Pairs with child_in_use() and ref_read(): we have finished with the buffer. */
+	store_ordered(&ref->state, ref_state(link, REF_ENDED, 0, 0));
+	ref_ended(loans, root);
 }
 
 static inline uint64_t state_held_by_us(const struct loans *loans, uint64_t link)

@@ -97,7 +97,7 @@ static int start_on_device(struct loans *loans)
 	}
 	loans->lends = ep->rank < ep->lenders;
 	if (!ret && loans->lends)
-		ret = pool_init(loans, 0) ?: loans->shm->inherited ? account_inherit(loans) : 0;
+		ret = pool_start(loans, 0) ?: loans->shm->inherited ? account_inherit(loans) : 0;
 	return ret;
 }
 
@@ -121,7 +121,7 @@ static int start_in_ram(struct loans *loans, const struct shmbell_config *config
 	loans->lends = !config->lenders || (uint32_t)loans->ep->rank < config->lenders;
 	if (!loans->lends)
 		return 0;
-	ret = pool_init(loans, config->loan_bytes);
+	ret = pool_start(loans, config->loan_bytes);
 	if (!ret && config->lenders && config->lenders < (uint32_t)loans->ep->ranks)
 		loans_begin_publishing(loans);
 	return ret;

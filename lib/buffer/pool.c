@@ -204,7 +204,7 @@ static int add_arena(struct loans *loans)
 	return 0;
 }
 
-int pool_init(struct loans *loans, uint64_t loan_bytes)
+int pool_start(struct loans *loans, uint64_t loan_bytes)
 {
 	int ret;
 

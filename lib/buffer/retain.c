@@ -42,9 +42,7 @@ static void let_go(struct loans *loans, struct retained *frame)
 	struct ref *ref = frame->ref;
 
 	ref->retained = NULL;
-	/* As in end_frame(). */
-	store_ordered(&ref->shared->state, ref_state(ref->link, REF_ENDED, 0, 0));
-	ref_ended(loans, frame->source.parent->root);
+	ref_release(loans, ref->shared, ref->link, frame->source.parent->root);
 	count(loans, frame->topic, -1);
 	list_del(&frame->node);
 	free(frame);

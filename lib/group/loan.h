@@ -17,7 +17,7 @@ static ALWAYS_INLINE int group_take(struct shmbell_group *group, int number, int
 	frame->status.peer = from;
 	ret = locked(group, loan_take(group->ep->loans, number, from, frame, timeout_ns));
 	frame->status.rank = peer_rank(frame->status.peer);
-	frame->status.flags |= status_flags(ret);
+	frame->status.flags = status_flags(ret);
 	return ret;
 }
 

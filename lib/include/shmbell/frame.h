@@ -54,15 +54,17 @@ SHMBELL_API int shmbell_dispatch(struct shmbell_group *group, uint64_t tag, void
 #define SHMBELL_ANY_SUBSCRIPTION (-1) /* all of this rank's in turn, and the next */
 #define SHMBELL_LOST_JOBS (-2) /* its own with SHMBELL_REPORT; status.peer is the worker */
 
-#define SHMBELL_STATUS_RETRIED (1U << 5) /* an earlier worker ended with this job */
+#define SHMBELL_FRAME_WRITABLE (1U << 0) /* nobody else has it */
+#define SHMBELL_FRAME_RETRIED (1U << 1) /* an earlier worker ended with this job */
 
 struct shmbell_frame {
-	void *data; /* read-only without SHMBELL_STATUS_WRITABLE */
+	void *data; /* read-only without SHMBELL_FRAME_WRITABLE */
 	struct shmbell_status status;
 	uint64_t missed;
 	uint64_t id; /* names this take of it */
 	int32_t subscription;
-	uint32_t reserved[7];
+	uint32_t flags; /* SHMBELL_FRAME_* */
+	uint64_t reserved[3];
 };
 
 /*

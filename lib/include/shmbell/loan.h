@@ -58,8 +58,6 @@ SHMBELL_API int shmbell_subscribe(struct shmbell_group *group, uint32_t depth, u
 /* End the subscription, and give back its frames that are not yet taken. -EALREADY: there is none. */
 SHMBELL_API int shmbell_unsubscribe(struct shmbell_group *group);
 
-#define SHMBELL_STATUS_WRITABLE (1U << 4) /* nobody else has the frame, and it may be written */
-
 /*
  * Take the oldest frame of rank @from, or of SHMBELL_ANY_RANK. @status has its publisher, tag and
  * length, and *@missed how many of that rank's frames were dropped just before it. A frame for this

@@ -41,6 +41,7 @@ enum ref_kind {
 #define REF_KIND 0xf00 /* the flags are these, and a frame's */
 #define REF_KIND_SHIFT 8
 #define REF_RETRY 0x1000
+#define REF_SHARE 0x2000 /* see buffer/share.h */
 
 enum ref_status {
 	REF_FREE,
