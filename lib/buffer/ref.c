@@ -31,6 +31,19 @@ int ref_read(struct loans *loans, uint64_t link, struct shm_ref *copy)
 	return 0;
 }
 
+static bool child_alive(struct loans *loans, uint64_t link, const struct shm_ref *child)
+{
+	struct shm_ref again;
+
+	if (ref_alive(loans, link, child->state, child))
+		return true;
+	if ((child->state & REF_STATUS) != REF_QUEUED || !(child->flags & REF_SHARE))
+		return false;
+	/* Pairs with share_open(), which may have come between our look and its maker's end. */
+	full_fence();
+	return !ref_read(loans, link, &again) && (again.state & REF_STATUS) == REF_HELD;
+}
+
 /*
  * A buffer or a relay is freed only once the whole tree is dead, which it then stays. A child is also
  * freed by a rank that is adding others, and so has a reference which is alive.
@@ -48,7 +61,7 @@ bool tree_alive(struct loans *loans, uint64_t root)
 		for (uint64_t link = parent.child; link; link = child.sibling) {
 			if (ref_read(loans, link, &child))
 				return ref_read(loans, parent_link, &parent) != -ESTALE;
-			if (ref_alive(loans, link, child.state, &child) || --steps < 0)
+			if (child_alive(loans, link, &child) || --steps < 0)
 				return true;
 		}
 		if (!next_parent)
