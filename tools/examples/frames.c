@@ -23,7 +23,6 @@
 #define PATIENCE_NS (30 * SECOND_NS)
 #define RATE 60
 #define DEPTH 3 /* frames that may wait for one consumer */
-#define BUFFERS (2 * (DEPTH + 1) + 1) /* for those who keep up, for the slow one, and one to fill */
 
 enum rank {
 	CAMERA,
@@ -147,7 +146,6 @@ static uint64_t parse(const char *text, uint64_t least, const char *what)
 
 int main(int argc, char **argv)
 {
-	struct shmbell_config config = { .size = sizeof(config), .lenders = CAMERA + 1 };
 	struct shmbell_group *group;
 	struct shmbell_peer_info me;
 
@@ -158,8 +156,7 @@ int main(int argc, char **argv)
 	if (argc > 2)
 		frame_bytes = parse(argv[2], 8, "BYTES");
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	config.loan_bytes = BUFFERS * frame_bytes;
-	check(shmbell_join(NULL, &config, &group));
+	check(shmbell_join(NULL, NULL, &group));
 	if (shmbell_ranks(group) != RANKS)
 		errx(2, "a camera and three consumers take four ranks");
 

@@ -63,7 +63,7 @@ struct shmbell_config {
 	 * one that exists is taken as it is. Another mode, or a gid, fails if the region admits more.
 	 */
 	uint32_t mode, gid;
-	uint64_t loan_bytes; /* room that each lender has for the buffers it borrows */
+	uint64_t loan_bytes; /* reserve so much for borrowing, and no more; see <shmbell/loan.h> */
 	uint32_t lenders; /* only the ranks below this may borrow; default: all */
 	uint32_t reserved;
 };

@@ -11,6 +11,7 @@
 #include <shmbell/dmabuf.h>
 #include <shmbell/eventfd.h>
 #include <shmbell/firmware.h>
+#include <shmbell/frame.h>
 #include <shmbell/info.h>
 #include <shmbell/inspect.h>
 #include <shmbell/loan.h>
