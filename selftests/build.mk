@@ -46,9 +46,11 @@ $(SUITE) $(SUITE_PEER) $(REMOTE_SUITE) $(REMOTE)/agent: $(SUITE_SUPPORT) | $(LIB
 	$(Q)$(LINK) -o $@ $^ $(LIB_SHARED) -Wl,-rpath,$(abspath $(O)) -lm $(SUITE_LIBS)
 
 # These call the library's hidden functions.
-INSIDERS := selftests/lib/services selftests/lib/telemetry_sender
+INSIDERS := selftests/lib/parcels selftests/lib/services selftests/lib/telemetry_sender
 $(INSIDERS:%=$(O)/%.o): PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(INSIDERS:%=$(O)/lint/%.ok): LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
+$(O)/selftests/lib/parcels: $(LIB_OBJECTS)
+$(O)/selftests/lib/parcels: private SUITE_LIBS := $(LIB_LIBS)
 $(O)/selftests/lib/services: $(filter $(O)/lib/base/% %/loop/service.o,$(LIB_OBJECTS))
 $(O)/selftests/lib/telemetry_sender: $(filter $(O)/lib/base/% $(O)/lib/loop/%,$(LIB_OBJECTS)) \
 	$(patsubst %,$(O)/lib/telemetry/%.o,endpoint pool sender wire)

@@ -23,7 +23,8 @@
 enum use {
 	NOT_OURS,
 	TAGGED,
-	UNTAGGED /* O_PATH takes no tag */
+	UNTAGGED, /* O_PATH takes no tag */
+	KEPT, /* for the program */
 };
 
 /* Guards all below, and is held across fork(). */
@@ -219,6 +220,22 @@ void private_close(int *fd)
 	close_if_ours(*fd, use);
 	fork_release();
 	*fd = -1;
+}
+
+void private_keep(int fd)
+{
+	pthread_mutex_lock(&lock);
+	if (make_room((size_t)fd) && uses[fd] == NOT_OURS)
+		uses[fd] = KEPT;
+	pthread_mutex_unlock(&lock);
+}
+
+void private_hand_over(int fd)
+{
+	pthread_mutex_lock(&lock);
+	if ((size_t)fd < fd_count && uses[fd] == KEPT)
+		uses[fd] = NOT_OURS;
+	pthread_mutex_unlock(&lock);
 }
 
 bool private_signal(int fd)

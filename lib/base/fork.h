@@ -50,6 +50,14 @@ bool private_recorded(int fd);
 /* Close a private descriptor, unless it is -1 or not intact, and set it to -1. */
 void private_close(int *fd);
 
+/*
+ * For a descriptor on its way to the program, whose open file is not ours to tag: forked children
+ * close it until it is handed over or closed. Make it between private_begin() and private_end(-1),
+ * and keep it there too. Without memory, only an exec closes it.
+ */
+void private_keep(int fd);
+void private_hand_over(int fd);
+
 /* For a private eventfd. Add 1 to it, and give whether it is intact. Async-signal-safe. */
 bool private_signal(int fd);
 /* Reset its count, and give whether there was one. */

@@ -4,6 +4,7 @@
 
 #include <shmbell/request.h>
 
+#include "group/descriptor.h"
 #include "group/owned.h"
 
 static int check_iov(const struct shmbell_group *group, const struct iovec *iov, size_t count,
@@ -134,8 +135,9 @@ static int run_claimed(struct shmbell_group *group, struct shmbell_request *requ
 	return ret;
 }
 
-int shmbell_recv_claimed(struct shmbell_group *group, struct shmbell_message **message, void *data,
-			 size_t capacity, struct shmbell_status *status, int64_t timeout_ns)
+int group_recv_claimed(struct shmbell_group *group, struct shmbell_message **message, void *data,
+		       size_t capacity, struct descriptors *descriptors,
+		       struct shmbell_status *status, int64_t timeout_ns)
 {
 	int ret = check_claimed(group, message, data, capacity, timeout_ns);
 	struct shmbell_request request;
@@ -143,7 +145,14 @@ int shmbell_recv_claimed(struct shmbell_group *group, struct shmbell_message **m
 	if (ret)
 		return ret;
 	init_claimed(group, &request, *message, data, capacity);
+	request.descriptors = descriptors;
 	return locked(group, run_claimed(group, &request, message, status, timeout_ns));
+}
+
+int shmbell_recv_claimed(struct shmbell_group *group, struct shmbell_message **message, void *data,
+			 size_t capacity, struct shmbell_status *status, int64_t timeout_ns)
+{
+	return group_recv_claimed(group, message, data, capacity, NULL, status, timeout_ns);
 }
 
 int shmbell_irecv_claimed(struct shmbell_group *group, struct shmbell_message **message, void *data,

@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <shmbell/descriptor.h>
+
+#include "msg/fds.h"
 #include "progress/progress.h"
 
 void match_init(struct match *match, struct endpoint *ep)
@@ -62,6 +65,15 @@ static void describe(struct shmbell_request *request, const struct envelope *env
 	request->status.rank = peer_rank(envelope->sender);
 	request->status.tag = envelope->tag;
 	request->status.bytes = envelope->bytes;
+	request->status.flags = envelope->fd_count ? SHMBELL_STATUS_DESCRIPTORS : 0;
+	if (unlikely(request->descriptors))
+		request->descriptors->count = envelope->fd_count;
+}
+
+static bool too_large(const struct shmbell_request *request, const struct envelope *envelope)
+{
+	return envelope->bytes > request->bytes ||
+	       (unlikely(request->descriptors) && envelope->fd_count > request->descriptors->room);
 }
 
 /* Tell @request of a message that matches. Whether it takes it; if not, it is complete. */
@@ -71,7 +83,7 @@ static bool show(struct match *match, struct shmbell_request *request,
 	describe(request, envelope);
 	if (request->kind == REQUEST_PROBE)
 		match_complete(match, request, 0);
-	else if (request->kind == REQUEST_RECV && envelope->bytes > request->bytes)
+	else if (request->kind == REQUEST_RECV && too_large(request, envelope))
 		match_complete(match, request, -EMSGSIZE);
 	/* A message that was only described is the next receive's. */
 	if (request->peer == SHMBELL_ANY_RANK)
@@ -126,13 +138,38 @@ static void forget(struct match *match, struct shmbell_message *message)
 	store_del(&match->store, message);
 	store_once(&match->ep->activity->queued, match->store.count);
 	unannounce(match, message);
+	if (unlikely(message->envelope.fd_count))
+		fds_release(match, message);
 	message_free(&match->store, message);
+}
+
+static bool take_back(struct match *match, struct shmbell_request *request);
+
+/* Whether @message's receiver is to get descriptors with it. */
+static bool passes_fds(const struct shmbell_message *message)
+{
+	return unlikely(message->envelope.fd_count) && message->receiver->descriptors &&
+	       !message->lost;
+}
+
+/* Fail a receive that has taken a message, and keep that. If it flows, it must have a body. */
+static void turn_down(struct match *match, struct shmbell_request *request, int error)
+{
+	take_back(match, request);
+	match_complete(match, request, error);
 }
 
 static void deliver(struct match *match, struct shmbell_message *message)
 {
 	struct shmbell_request *request = message->receiver;
+	int ret = passes_fds(message) ? fds_take(match, message) : 0;
 
+	if (unlikely(ret == -EPROTO)) {
+		message->lost = ret;
+	} else if (unlikely(ret)) {
+		turn_down(match, request, ret);
+		return;
+	}
 	if (message->stashed && !message->lost)
 		memcpy(request->data, message->body.data, message->stashed);
 	request->message = NULL;
@@ -163,6 +200,11 @@ static void give(struct match *match, struct shmbell_request *request,
 		match_complete(match, request, 0);
 	} else {
 		message->receiver = request;
+		/* Only at its end will we know whether the descriptors find room. */
+		if (passes_fds(message) && !message_add_body(&match->store, message)) {
+			turn_down(match, request, -ENOMEM);
+			return;
+		}
 		if (message->received == message->envelope.bytes || message->lost) {
 			deliver(match, message);
 			return;
@@ -505,7 +547,7 @@ int match_eager(struct match *match, const struct arrival *arrival, const void *
 	struct shmbell_request *request = find_taker(match, &arrival->envelope);
 	struct shmbell_message *message;
 
-	if (request && request->kind == REQUEST_RECV) {
+	if (request && request->kind == REQUEST_RECV && likely(!arrival->envelope.fd_count)) {
 		if (arrival->envelope.bytes)
 			memcpy(request->data, data, arrival->envelope.bytes);
 		pass_over_leaves(match, request, UINT64_MAX);
@@ -521,6 +563,8 @@ int match_eager(struct match *match, const struct arrival *arrival, const void *
 	message->received = message->stashed = arrival->envelope.bytes;
 	message->flowing = true;
 	message->order = ++match->order;
+	if (unlikely(message->envelope.fd_count))
+		fds_count(match, message);
 	place(match, request, message);
 	endpoint_event(match->ep);
 	return 0;
@@ -541,10 +585,13 @@ int match_begin(struct match *match, const struct arrival *arrival, struct shmbe
 	message->flowing = !arrival->id;
 	message->blocking = arrival->blocking;
 	message->order = ++match->order;
-	if (message->flowing && !message->receiver && !message_add_body(&match->store, message)) {
+	if (message->flowing && (!message->receiver || passes_fds(message)) &&
+	    !message_add_body(&match->store, message)) {
 		message_free(&match->store, message);
 		return -ENOBUFS;
 	}
+	if (unlikely(message->envelope.fd_count))
+		fds_count(match, message);
 	place(match, request, message);
 	if (!request)
 		endpoint_event(match->ep);
@@ -679,6 +726,7 @@ bool match_end(struct match *match, int rank, uint32_t last, uint32_t death)
 {
 	if (!ends_close(&match->ends, rank, last, death, ++match->order))
 		return false;
+	fds_ended(match, rank);
 	match_review(match, rank);
 	return true;
 }

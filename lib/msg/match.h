@@ -40,6 +40,9 @@ struct match {
 	struct keyed ids; /* announced messages, by rank and id */
 	struct announced announced[MAX_RANKS];
 	struct reassembly reassembly[MAX_RANKS];
+	struct {
+		uint32_t all, ended; /* the second of generations that have ended */
+	} with_fds[MAX_RANKS]; /* each rank's messages that have descriptors; see fds.h */
 };
 
 struct arrival {

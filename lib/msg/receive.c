@@ -2,6 +2,7 @@
 /* Feeding each rank's packets, and then its ends, to matching. Every field is checked first. */
 #include "msg/msg.h"
 
+#include "msg/fds.h"
 #include "msg/reassembly.h"
 #include "progress/progress.h"
 
@@ -83,7 +84,10 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 	struct match *match = &msg->match;
 	struct shmbell_message **started = &match->reassembly[rank].started, *announced = NULL;
 	struct arrival arrival = {
-		.envelope = { packet->peer, packet->tag, packet->total, packet->context },
+		.envelope = { .sender = packet->peer,
+			      .tag = packet->tag,
+			      .bytes = packet->total,
+			      .context = packet->context },
 		.overdraft = overdraft(msg, rank, packet),
 	};
 	int ret, closed;
@@ -95,6 +99,12 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 	closed = likely(!packet->context) ? match->first_closed : context_closed(match, packet);
 	if (unlikely(closed < 0))
 		return closed;
+	if (unlikely(packet->descriptors)) {
+		arrival.envelope.fd_count = (uint8_t)packet->descriptors->count;
+		arrival.envelope.fd_key = packet->descriptors->key;
+		if (closed && packet->kind == PACKET_EAGER)
+			fds_discard(match, &arrival.envelope);
+	}
 	if (likely(packet->kind == PACKET_EAGER)) {
 		arrival.envelope.bytes = packet->bytes;
 		return closed ? 0 : match_eager(match, &arrival, packet->data ?: "");

@@ -23,6 +23,26 @@ static const char *const call_names[] = {
 	[REQUEST_CLAIM] = "claim",
 };
 
+/* Word what @request's descriptors have caused. */
+static int descriptors_failed(struct endpoint *ep, const struct shmbell_request *request)
+{
+	const char *call = call_names[request->kind];
+	int error = -request->result;
+
+	if (error == EMSGSIZE)
+		return fail(
+			error,
+			"receive on %s: the message from %s has %u descriptors, and there is room "
+			"for %u",
+			ep->address, endpoint_peer_text(ep, request->status.peer).s,
+			request->descriptors->count, request->descriptors->room);
+	if (error == ETOOMANYREFS)
+		return fail(error, "send on %s: this user has too many descriptors under way",
+			    ep->address);
+	return fail(error, "%s on %s: cannot pass the descriptors: %s", call, ep->address,
+		    text_errno(error).s);
+}
+
 static NOINLINE int set_error(struct endpoint *ep, const struct shmbell_request *request)
 {
 	const struct shmbell_status *status = &request->status;
@@ -30,6 +50,8 @@ static NOINLINE int set_error(struct endpoint *ep, const struct shmbell_request 
 
 	switch (request->result) {
 	case -EMSGSIZE:
+		if (status->bytes <= request->bytes)
+			return descriptors_failed(ep, request);
 		return fail(EMSGSIZE,
 			    "receive on %s: the message from %s has %" PRIu64
 			    " bytes, and the buffer %zu",
@@ -43,6 +65,9 @@ static NOINLINE int set_error(struct endpoint *ep, const struct shmbell_request 
 	case -ECANCELED:
 		return fail(ECANCELED, "%s on %s was cancelled", call, ep->address);
 	default:
+		if (request->descriptors && !is_end(request->result) &&
+		    request->result != -EPROTO && request->result != -EINVAL)
+			return descriptors_failed(ep, request);
 		return msg_peer_failed(ep, call, request->result, status->peer);
 	}
 }

@@ -36,6 +36,7 @@ struct shmbell_request {
 	shmbell_peer peer;
 	uint64_t tag;
 	size_t bytes; /* a send's length, or a receive's capacity */
+	struct descriptors *descriptors; /* NULL if a send has none, or a receive closes them */
 	struct shmbell_status status;
 	struct list node; /* among the posted receives, or in a send queue */
 	struct keyed_node key; /* a posted receive's, or an announced send's */
@@ -111,6 +112,7 @@ static inline void request_init(struct shmbell_request *request, enum request_ki
 	request->peer = context_to_endpoint(context, peer);
 	request->tag = tag;
 	request->bytes = bytes;
+	request->descriptors = NULL;
 	request->status =
 		(struct shmbell_status){ .peer = request->peer, .rank = peer_rank(request->peer) };
 	list_init(&request->node);
@@ -141,6 +143,8 @@ struct envelope {
 	shmbell_peer sender;
 	uint64_t tag, bytes;
 	uint8_t context;
+	uint8_t fd_count;
+	uint64_t fd_key; /* the transport's name for those descriptors */
 };
 
 static inline bool request_matches(const struct shmbell_request *request,

@@ -121,6 +121,7 @@ static int emit(struct sender *s, struct shmbell_request *request, enum packet_k
 		.tag = request->tag,
 		.total = request->bytes,
 		.bytes = request->bytes - sent,
+		.descriptors = request->descriptors,
 	};
 	int ret = s->t->ops->emit(s->t, &packet, kind == PACKET_RTS ? NULL : &request->payload);
 

@@ -35,6 +35,7 @@ struct shmbell_message {
 	bool stalled; /* a receive has found it standing still */
 	bool claimed;
 	bool unwanted; /* what is still to come of it is thrown away */
+	bool fds_taken; /* its descriptors are the program's */
 	char small[];
 };
 

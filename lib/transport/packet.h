@@ -45,6 +45,18 @@ enum packet_kind {
 	PACKET_COLLECTIVE, /* @header, and data. It must still arrive if its sender leaves next */
 };
 
+/*
+ * The descriptors that go with a message. A transport hands them over with its last packet, so a send
+ * that fails leaves none behind.
+ */
+struct descriptors {
+	uint64_t key; /* the transport's name for them; it sets that with the first packet */
+	unsigned int count;
+	unsigned int room; /* of a receive */
+	bool taken; /* a receive has got them */
+	int *fds; /* NULL when delivered: see transport_ops.claim_fds */
+};
+
 struct packet {
 	enum packet_kind kind;
 	uint8_t context; /* of an EAGER, FIRST, RTS or COLLECTIVE */
@@ -58,6 +70,7 @@ struct packet {
 	const void *data; /* when delivered. In a CTS that is emitted, see transport_ops.recall */
 	size_t bytes; /* of the data; when emitted, of all that is left to send */
 	uint64_t cookie; /* a transport may set it when it emits an RTS; see transport_ops.revoke */
+	struct descriptors *descriptors; /* or NULL; in all that is emitted of a message */
 };
 
 /* Data that is being sent, from one or more pieces. */

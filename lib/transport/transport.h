@@ -99,7 +99,8 @@ struct transport_ops {
 	 * much as suits for a FIRST or a FRAGMENT. The other kinds have no payload. Keeps no pointer.
 	 *
 	 * -EAGAIN: no credit; endpoint_credit() follows. Never for a CTS. -E2BIG: this FIRST would
-	 * wait for another rank, so send an RTS. -ENOMEM, -EPROTO: the message fails.
+	 * wait for another rank, so send an RTS. -ENOMEM, -EPROTO: the message fails. So it does
+	 * with -EBADF, -EMFILE, -ETOOMANYREFS or another error that its descriptors cause.
 	 */
 	int (*emit)(struct transport *t, struct packet *packet, struct payload *payload);
 	/* Optional. Keep @rank from ever seeing the RTS with @cookie, if it is not too late. */
@@ -111,6 +112,15 @@ struct transport_ops {
 	void (*recall)(struct transport *t, int rank);
 	/* Optional. ep->eager_bytes has changed. */
 	void (*advertise)(struct transport *t);
+
+	/*
+	 * For the descriptors of a message of @rank's that has arrived whole. Take exactly @count of
+	 * them. -EMFILE, -ENOMEM: they stay. -EPROTO: they did not come.
+	 */
+	int (*claim_fds)(struct transport *t, int rank, uint64_t key, int *fds, unsigned int count);
+	void (*discard_fds)(struct transport *t, int rank, uint64_t key);
+	/* No message is left of the generations before @living, so close what else they sent for one. */
+	void (*retire_fds)(struct transport *t, int rank, uint32_t living);
 
 	/*
 	 * Take in news: holders, credit, bells, and packets that need no order. Add the ranks that may

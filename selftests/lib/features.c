@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include <shmbell/access.h>
+#include <shmbell/descriptor.h>
 #include <shmbell/dmabuf.h>
 #include <shmbell/eventfd.h>
 #include <shmbell/loan.h>
@@ -91,6 +92,7 @@ CASE(exactly_the_calls_that_it_disowns_are_refused, 0)
 	int fd = SYS(eventfd(0, 0));
 	struct shmbell_message *message;
 	struct shmbell_request *request;
+	unsigned int count = 0;
 	static char byte;
 	const void *frame;
 	void *loan;
@@ -101,6 +103,9 @@ CASE(exactly_the_calls_that_it_disowns_are_refused, 0)
 	NEEDS(MESSAGES, shmbell_recv(g, 0, 1, NULL, 0, NULL, 0));
 	NEEDS(MESSAGES, shmbell_probe(g, 0, 0, 0, NULL, 0));
 	NEEDS(MESSAGES, shmbell_claim(g, 0, 0, 0, &message, NULL, 0));
+	NEEDS(DESCRIPTORS, shmbell_send_fds(g, 0, 1, NULL, 0, &fd, 1, 0));
+	NEEDS(DESCRIPTORS, shmbell_recv_fds(g, 0, 1, NULL, 0, NULL, &count, NULL, 0));
+	NEEDS(DESCRIPTORS, shmbell_recv_claimed_fds(g, NULL, NULL, 0, NULL, &count, NULL, 0));
 	NEEDS(MESSAGES, shmbell_isend(g, 0, 1, NULL, 0, &request));
 	NEEDS(MESSAGES, shmbell_irecv(g, 0, 0, 0, NULL, 0, &request));
 	NEEDS(COLLECTIVES, shmbell_barrier(g, PATIENCE));

@@ -35,6 +35,7 @@
 #define LEADERLESS SHMBELL_FEATURE_LEADERLESS
 #define FORK SHMBELL_FEATURE_FORK
 #define TEAMS SHMBELL_FEATURE_TEAMS
+#define DESCRIPTORS SHMBELL_FEATURE_DESCRIPTORS
 #define ALL_CALLS (BELLS | MESSAGES | COLLECTIVES)
 
 /* For a join: the rank's requests advance only in its calls, so a case can catch them at any stage. */

@@ -79,7 +79,7 @@ void memfd_clear(struct region *region)
 		if (ready[i].data.u32 == TAG_SELF)
 			private_drain(m->self_fd);
 		else
-			memfd_discard(m->peers[ready[i].data.u32 & TAG_INDEX].fd);
+			memfd_read_wakes(m, (int)(ready[i].data.u32 & TAG_INDEX));
 	}
 	/* One of those bytes may have been meant for the thread. */
 	memfd_forward_bells(m);
@@ -101,7 +101,7 @@ void memfd_drain(struct region *region)
 		if (ready[i].data.u32 == TAG_SELF || ready[i].events != EPOLLIN)
 			continue;
 		signalled = signalled || private_signal(m->self_fd);
-		memfd_discard(m->peers[ready[i].data.u32 & TAG_INDEX].fd);
+		memfd_read_wakes(m, (int)(ready[i].data.u32 & TAG_INDEX));
 	}
 	memfd_forward_bells(m); /* as in memfd_clear() */
 	pthread_mutex_unlock(&m->lock);

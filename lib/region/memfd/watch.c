@@ -46,14 +46,15 @@ void memfd_starve(struct memfd_region *m, int error)
 	memfd_retry(m);
 }
 
-/* The thread reads a peer's bytes only while it has bells to forward. */
+/* The thread reads a peer's bytes only while it has bells to forward. Nobody can if it is jammed. */
 static int watch_peer(struct memfd_region *m, uint32_t rank)
 {
 	struct memfd_peer *peer = &m->peers[rank];
-	int ret = memfd_watch(m, peer->fd, EPOLLRDHUP | (m->bindings.bound ? EPOLLIN : 0),
+	uint32_t bytes = rankset_has(&m->parcels.jammed, (int)rank) ? 0 : EPOLLIN;
+	int ret = memfd_watch(m, peer->fd, EPOLLRDHUP | (m->bindings.bound ? bytes : 0),
 			      TAG_PEER | rank);
 
-	ret = ret ?: epoll_set(m->region.poll_fd, peer->fd, EPOLLIN | EPOLLRDHUP, TAG_PEER | rank);
+	ret = ret ?: epoll_set(m->region.poll_fd, peer->fd, bytes | EPOLLRDHUP, TAG_PEER | rank);
 	peer->watched = !ret;
 	if (ret)
 		memfd_starve(m, -ret);
@@ -71,7 +72,7 @@ void memfd_add_peer(struct memfd_region *m, int fd, const struct memfd_greeting 
 {
 	struct memfd_peer *peer = &m->peers[greeting->rank];
 
-	memfd_unwatch(m, &peer->fd);
+	memfd_drop_peer(m, (int)greeting->rank);
 	peer->fd = fd;
 	peer->ticket = greeting->ticket;
 	if (peer->seen[0].generation != greeting->generation)
@@ -102,7 +103,7 @@ static void peer_gone(struct memfd_region *m, int rank)
 	uint32_t word = load_acquire(&m->status->rank[rank].holder);
 	bool same = load_once(&m->slots[rank].ticket) == m->peers[rank].ticket;
 
-	memfd_unwatch(m, &m->peers[rank].fd);
+	memfd_drop_peer(m, rank);
 	memfd_mark_dead(m, rank, same ? word : 0);
 }
 
@@ -124,7 +125,7 @@ static void handle(struct memfd_region *m, const struct epoll_event *event)
 		if ((event->events & ~EPOLLIN) && poll(&peer, 1, 0) > 0) {
 			peer_gone(m, index);
 		} else if (peer.fd >= 0) {
-			memfd_discard(peer.fd);
+			memfd_read_wakes(m, index);
 			private_signal(m->self_fd);
 		}
 		memfd_forward_bells(m);
@@ -182,8 +183,10 @@ static void recover(struct memfd_region *m)
 	for (uint32_t rank = 0; rank < m->region.shape.ranks; rank++)
 		if (m->peers[rank].fd >= 0 && !m->peers[rank].watched && watch_peer(m, rank))
 			well = false;
+	for_each_rank(rank, &m->parcels.jammed)
+		memfd_read_wakes(m, rank);
 	probe_peers(m);
-	m->starved = !well;
+	m->starved = !well || !rankset_empty(&m->parcels.jammed);
 }
 
 static void serve(struct service *service, uint32_t events UNUSED)

@@ -28,6 +28,7 @@ static void shm_close(struct transport *t)
 {
 	struct shm *shm = to_shm(t);
 
+	shm_parcels_close(shm);
 	if (shm->region)
 		shm->region->ops->leave(shm->region);
 	free(shm->links);
@@ -107,6 +108,9 @@ static const struct transport_ops shm_ops = {
 	.emit = shm_emit,
 	.revoke = shm_revoke,
 	.advertise = shm_advertise,
+	.claim_fds = shm_claim_fds,
+	.discard_fds = shm_discard_fds,
+	.retire_fds = shm_retire_fds,
 	.poll = shm_poll,
 	.read = shm_read,
 	.send_now = shm_send_now,
@@ -269,6 +273,8 @@ static int set_up(struct shm *shm)
 		return fail(ENOMEM, "out of memory");
 	if (region->exports)
 		ep->features |= SHMBELL_FEATURE_DMABUF;
+	if (region->ops->send_parcel)
+		ep->features |= SHMBELL_FEATURE_DESCRIPTORS;
 	ep->rank = region->rank;
 	ep->ranks = (int)region->shape.ranks;
 	ep->lenders = (int)region->shape.params[PARAM_LENDERS];

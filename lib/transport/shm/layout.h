@@ -70,7 +70,12 @@ struct shm_pair {
 	uint32_t grant; /* the offer whose data it wants */
 	/* As the sender. */
 	uint32_t wants_room;
-	uint32_t reserved[12];
+	/* Only in RAM; see parcel.c. These two are the receiver's holder word << 32 | a count. */
+	uint64_t parcels_posted; /* as the sender */
+	uint64_t parcels_settled; /* as the receiver: claimed or closed */
+	uint32_t parcels_asked; /* as the sender: it waits for room while the answer differs */
+	uint32_t parcels_answered;
+	uint32_t reserved[6];
 
 	/* The pending bells are @ring XOR the opposite pair's @ack. */
 	uint32_t ring LINE_ALIGNED;
@@ -89,6 +94,7 @@ enum record_kind {
 	RECORD_BLOCK, /* part of a message, in a block of the sender's pool */
 };
 
+#define RECORD_FDS_SHIFT 27 /* only in RAM: how many descriptors go with a message */
 #define RECORD_KIND_SHIFT 24
 #define RECORD_CONTEXT_SHIFT 16 /* the 8 bits between are 0 for the group that joined */
 #define RECORD_DATA_BYTES 48 /* in the first slot; more runs on into the next ones */
@@ -201,10 +207,15 @@ static inline uint32_t meta_bytes(uint32_t meta)
 	return meta & ((1U << RECORD_CONTEXT_SHIFT) - 1);
 }
 
+static inline uint32_t meta_kind(uint32_t meta)
+{
+	return (meta & ((1U << RECORD_FDS_SHIFT) - 1)) >> RECORD_KIND_SHIFT;
+}
+
 /* The slots that a record with @meta takes. */
 static inline uint32_t meta_slots(uint32_t meta)
 {
-	uint32_t kind = meta >> RECORD_KIND_SHIFT;
+	uint32_t kind = meta_kind(meta);
 
 	return kind == RECORD_WHOLE || kind == RECORD_DATA ? record_slots(meta_bytes(meta)) : 1;
 }

@@ -59,19 +59,21 @@ static int read_hello(struct shm *shm, struct link *link, const struct shm_recor
 	ret = from > GENERATION_MASK ? -EPROTO : endpoint_deliver(shm->transport.ep, &hello);
 	link->in.peer = hello.peer;
 	link->in.mine = !ret;
+	link->parcels.read = 0;
 	return ret;
 }
 
 static int read_record(struct shm *shm, struct link *link, const struct shm_record *record,
-		       uint32_t meta)
+		       uint32_t meta, struct descriptors *descriptors)
 {
-	uint32_t kind = meta >> RECORD_KIND_SHIFT, flags, block;
+	uint32_t kind = meta_kind(meta), flags, block;
 	struct packet packet = {
 		.context = (uint8_t)(meta >> RECORD_CONTEXT_SHIFT),
 		.peer = link->in.peer,
 		.tag = load_once(&record->tag),
 		.data = record_data(record),
 		.bytes = meta_bytes(meta),
+		.descriptors = descriptors,
 	};
 
 	if (too_long(shm, meta))
@@ -116,6 +118,26 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 	return endpoint_deliver(shm->transport.ep, &packet);
 }
 
+/* The first record of a message that has descriptors. */
+static NOINLINE int read_marked(struct shm *shm, struct link *link, const struct shm_record *record,
+				uint32_t meta)
+{
+	struct descriptors descriptors = {
+		.key = parcel_message_key(peer_generation(link->in.peer), link->parcels.read),
+		.count = meta >> RECORD_FDS_SHIFT,
+	};
+	uint32_t kind = meta_kind(meta);
+	int ret;
+
+	if (!(shm->transport.ep->features & SHMBELL_FEATURE_DESCRIPTORS) ||
+	    descriptors.count > SHMBELL_MAX_FDS ||
+	    (kind != RECORD_WHOLE && kind != RECORD_START && kind != RECORD_OFFER))
+		return -EPROTO;
+	ret = read_record(shm, link, record, meta, &descriptors);
+	link->parcels.read += !ret;
+	return ret;
+}
+
 static int read_queue(struct shm *shm, struct link *link, uint32_t *records)
 {
 	uint32_t start = link->in.head;
@@ -123,7 +145,9 @@ static int read_queue(struct shm *shm, struct link *link, uint32_t *records)
 
 	while ((record = peek(shm, &link->in))) {
 		uint32_t meta = load_once(&record->meta);
-		int ret = read_record(shm, link, record, meta);
+		int ret = unlikely(meta >> RECORD_FDS_SHIFT) ?
+				  read_marked(shm, link, record, meta) :
+				  read_record(shm, link, record, meta, NULL);
 
 		if (ret)
 			return ret;
@@ -152,6 +176,8 @@ int shm_read(struct transport *t, int rank)
 		ret = read_queue(shm, link, &arrivals);
 	if (unlikely(ret == -EPROTO))
 		link->in.mine = false;
+	if (unlikely(link->parcels_due))
+		shm_parcels_look(shm, link);
 	if (shm->look_at_frames)
 		arrivals += shm->look_at_frames(shm, rank);
 	t->ep->work += arrivals;

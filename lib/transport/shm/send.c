@@ -91,6 +91,7 @@ static bool make_room(struct shm *shm, struct link *link, uint32_t slots)
 		store_once(&record->hello.died, ep->peers[ep->rank].holder.died);
 		queue_push(shm, out, meta(RECORD_HELLO, 0), 0, 1);
 		out->greeted = true;
+		link->parcels.sent = 0;
 	}
 	return true;
 }
@@ -102,11 +103,44 @@ static uint32_t fragment_bytes(const struct packet *packet, uint32_t most)
 	return (uint32_t)min_u64(min_u64(bytes, most), packet->bytes);
 }
 
-static int emit_data(struct shm *shm, struct link *link, uint32_t record_meta, uint64_t tag,
-		     struct payload *payload)
+/*
+ * Do for @packet's descriptors what comes before its record, which has room and @bytes of data. The
+ * first record names them. They go before the last one, when nothing else can fail any more.
+ */
+static NOINLINE int attach(struct shm *shm, struct link *link, const struct packet *packet,
+			   uint32_t bytes)
 {
-	if (!make_room(shm, link, meta_slots(record_meta)))
+	struct descriptors *descriptors = packet->descriptors;
+	bool first = packet->kind != PACKET_FRAGMENT;
+	int ret = 0;
+
+	if (first)
+		descriptors->key = parcel_message_key(shm->region->generation, link->parcels.sent);
+	if (bytes == packet->bytes)
+		ret = shm_parcel_post(shm, link->rank, descriptors->key, descriptors->fds,
+				      descriptors->count);
+	else if (first)
+		ret = shm_parcel_room(shm, link->rank);
+	link->parcels.sent += first && !ret;
+	return ret;
+}
+
+/* 0 if a record of @packet's with @bytes of data is to be written now, and @slots are free. */
+static int prepare(struct shm *shm, struct link *link, const struct packet *packet, uint32_t slots,
+		   uint32_t bytes)
+{
+	if (!make_room(shm, link, slots))
 		return -EAGAIN;
+	return unlikely(packet->descriptors) ? attach(shm, link, packet, bytes) : 0;
+}
+
+static int emit_data(struct shm *shm, struct link *link, const struct packet *packet,
+		     uint32_t record_meta, uint64_t tag, struct payload *payload)
+{
+	int ret = prepare(shm, link, packet, meta_slots(record_meta), meta_bytes(record_meta));
+
+	if (ret)
+		return ret;
 	payload_copy(payload,
 		     (char *)queue_tail(shm, &link->out) + offsetof(struct shm_record, data),
 		     meta_bytes(record_meta));
@@ -126,14 +160,16 @@ static int emit_fragment(struct shm *shm, struct link *link, const struct packet
 	bool in_queue = stays_in_queue(shm, packet);
 	/* An unasked message has made sure of its blocks. */
 	bool spare = !packet->id || queue_spare_blocks(shm, link, 1);
+	int ret;
 
 	/* Wait for blocks that this receiver holds, but never for those of a slower one. */
 	if (in_queue || (!spare && !link->out.blocks))
-		return emit_data(shm, link, meta(RECORD_DATA, bytes), packet->id, payload);
-	if (!spare || !make_room(shm, link, 1))
-		return -EAGAIN;
-	block = queue_take_block(shm, link);
+		return emit_data(shm, link, packet, meta(RECORD_DATA, bytes), packet->id, payload);
 	bytes = fragment_bytes(packet, BLOCK_BYTES);
+	ret = spare ? prepare(shm, link, packet, 1, bytes) : -EAGAIN;
+	if (ret)
+		return ret;
+	block = queue_take_block(shm, link);
 	fill_block(&link->out.filler, payload, shm_block(shm, shm->region->rank, block), bytes);
 	store_once(&queue_tail(shm, &link->out)->block, block);
 	push(shm, link, meta(RECORD_BLOCK, bytes), packet->id);
@@ -154,17 +190,15 @@ static int slots_to_follow(struct shm *shm, struct link *link, const struct pack
 	return (int)count;
 }
 
-static int emit_envelope(struct shm *shm, struct link *link, struct packet *packet,
-			 uint32_t context)
+static int emit_envelope(struct shm *shm, struct link *link, struct packet *packet, uint32_t marks)
 {
 	int more = packet->id ? 0 : slots_to_follow(shm, link, packet);
 	struct outbound *out = &link->out;
+	int ret = more < 0 ? more : prepare(shm, link, packet, 1 + (uint32_t)more, 0);
 	struct shm_record *record;
 
-	if (more < 0)
-		return more;
-	if (!make_room(shm, link, 1 + (uint32_t)more))
-		return -EAGAIN;
+	if (ret)
+		return ret;
 	/* Our successor's ids go on from ours, since one of those may yet get a CTS. */
 	if (packet->id)
 		store_once(&link->ours->last_offer, packet->id);
@@ -173,28 +207,30 @@ static int emit_envelope(struct shm *shm, struct link *link, struct packet *pack
 	store_once(&record->message.bytes, packet->total);
 	store_once(&record->message.id, packet->id);
 	store_once(&record->message.flags, packet->blocking ? OFFER_BLOCKING : 0);
-	push(shm, link, meta(packet->id ? RECORD_OFFER : RECORD_START, 0) | context, packet->tag);
+	push(shm, link, meta(packet->id ? RECORD_OFFER : RECORD_START, 0) | marks, packet->tag);
 	return 0;
 }
 
 static int try_emit(struct shm *shm, struct link *link, struct packet *packet,
 		    struct payload *payload)
 {
-	uint32_t context = (uint32_t)packet->context << RECORD_CONTEXT_SHIFT;
+	uint32_t marks = (uint32_t)packet->context << RECORD_CONTEXT_SHIFT;
 
+	if (unlikely(packet->descriptors))
+		marks |= packet->descriptors->count << RECORD_FDS_SHIFT;
 	if (unlikely(link->out.broken))
 		return -EPROTO;
 	switch (packet->kind) {
 	case PACKET_EAGER:
-		return emit_data(shm, link, meta(RECORD_WHOLE, packet->bytes) | context,
+		return emit_data(shm, link, packet, meta(RECORD_WHOLE, packet->bytes) | marks,
 				 packet->tag, payload);
 	case PACKET_FIRST:
 	case PACKET_RTS:
-		return emit_envelope(shm, link, packet, context);
+		return emit_envelope(shm, link, packet, marks);
 	case PACKET_FRAGMENT:
 		return emit_fragment(shm, link, packet, payload);
 	case PACKET_CANCEL:
-		return emit_data(shm, link, meta(RECORD_WITHDRAW, 0), packet->id, NULL);
+		return emit_data(shm, link, packet, meta(RECORD_WITHDRAW, 0), packet->id, NULL);
 	default:
 		/* Collectives have their own words in the region. */
 		return -EPROTO;

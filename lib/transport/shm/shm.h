@@ -6,6 +6,7 @@
 #include "transport/shm/fill.h"
 #include "transport/shm/join.h"
 #include "transport/shm/layout.h"
+#include "transport/shm/parcel.h"
 
 #define HOT_LINKS 8
 
@@ -47,8 +48,10 @@ struct link {
 	int rank;
 	uint32_t woken; /* the sleep word for which we last woke it */
 	uint32_t ring; /* its ring word as last read */
+	bool parcels_due; /* shm_parcels_look() may have something to do */
 	struct inbound in;
 	struct outbound out;
+	struct link_parcels parcels;
 } LINE_ALIGNED;
 
 struct shm {

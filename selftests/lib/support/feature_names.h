@@ -30,6 +30,8 @@ static inline const char *feature_name(int bit)
 	FEATURE_IS(LEADERLESS);
 	FEATURE_IS(FORK);
 	FEATURE_IS(TEAMS);
+	FEATURE_IS(POOLS);
+	FEATURE_IS(DESCRIPTORS);
 	return NULL;
 }
 
