@@ -143,6 +143,11 @@ static void forget(struct match *match, struct shmbell_message *message)
 	message_free(&match->store, message);
 }
 
+/*
+ * A message that is turned down goes to the next receive, which may turn it down too. Only blocking
+ * calls take descriptors, so that recurs at most once for each thread.
+ */
+/* NOLINTBEGIN(misc-no-recursion) */
 static bool take_back(struct match *match, struct shmbell_request *request);
 
 /* Whether @message's receiver is to get descriptors with it. */
@@ -320,6 +325,7 @@ static bool take_back(struct match *match, struct shmbell_request *request)
 		endpoint_stir(ep);
 	return true;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 /*
  * @request, which names a plain rank, reports the end of @peer. A question that its caller asked

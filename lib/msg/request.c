@@ -50,7 +50,7 @@ static NOINLINE int set_error(struct endpoint *ep, const struct shmbell_request 
 
 	switch (request->result) {
 	case -EMSGSIZE:
-		if (status->bytes <= request->bytes)
+		if (request->descriptors && status->bytes <= request->bytes)
 			return descriptors_failed(ep, request);
 		return fail(EMSGSIZE,
 			    "receive on %s: the message from %s has %" PRIu64
