@@ -7,6 +7,7 @@
 #include <shmbell/atomic.h>
 #include <shmbell/attach.h>
 #include <shmbell/collective.h>
+#include <shmbell/descriptor.h>
 #include <shmbell/device.h>
 #include <shmbell/dmabuf.h>
 #include <shmbell/eventfd.h>
