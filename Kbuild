@@ -4,8 +4,8 @@ obj-m := shmbell.o shmbell_device.o
 obj-$(if $(CONFIG_PCI_MSI),m) += shmbell_ivshmem.o
 obj-$(if $(CONFIG_OF_RESERVED_MEM),m) += shmbell_dt.o
 
-shmbell-y := $(addprefix kmod/,bell.o eventfd.o main.o netlink.o observer.o quota.o ram.o rank.o \
-	region.o)
+shmbell-y := $(addprefix kmod/,bell.o eventfd.o main.o netlink.o observer.o pool.o quota.o ram.o \
+	rank.o region.o)
 shmbell-$(CONFIG_DMA_SHARED_BUFFER) += kmod/dmabuf.o
 shmbell_device-y := $(addprefix kmod/device/,device.o header.o node.o run.o)
 shmbell_ivshmem-y := kmod/device/ivshmem.o
@@ -21,3 +21,4 @@ ccflags-y += $(foreach symbol,eventfd_ctx_do_read memfd_pin_folios \
 	$(call shmbell_exports,$(symbol)))
 ccflags-y += $(call shmbell_declares,eventfd.h,void eventfd_signal\>,VOID_EVENTFD_SIGNAL)
 ccflags-y += $(call shmbell_declares,mm.h,void vm_flags_set,VM_FLAGS_SET)
+ccflags-y += $(call shmbell_declares,fs.h,\*mmap_prepare,MMAP_PREPARE)

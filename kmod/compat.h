@@ -51,6 +51,9 @@ static inline void eventfd_ctx_do_read(struct eventfd_ctx *ctx, u64 *count)
 #define COMPAT_VMAP_BY_ADDRESS
 #endif
 
+/* 6.1: khugepaged is sure to pass over a shmem mapping with VM_DONTEXPAND. No header shows that. */
+#define COMPAT_COLLAPSES_ANY_SHMEM (LINUX_VERSION_CODE < KERNEL_VERSION(6, 1, 0))
+
 #ifndef HAVE_VM_FLAGS_SET /* 6.3 */
 #define vm_flags_clear(vma, flags) ((vma)->vm_flags &= ~(flags))
 #define vm_flags_set(vma, flags) ((vma)->vm_flags |= (flags))
@@ -62,6 +65,28 @@ static inline void eventfd_ctx_do_read(struct eventfd_ctx *ctx, u64 *count)
 #ifndef HAVE_VOID_EVENTFD_SIGNAL /* 6.8 */
 #define eventfd_signal(ctx) eventfd_signal(ctx, 1)
 #endif
+
+#ifdef FOP_UNSIGNED_OFFSET /* 6.12 */
+#define compat_allow_any_offset(file) ((void)(file))
+#else
+#define compat_allow_any_offset(file) ((file)->f_mode |= FMODE_UNSIGNED_OFFSET)
+#endif
+
+/* 6.19: shmem has only mmap_prepare. Return the operations of its mappings of @file, or NULL. */
+static inline const struct vm_operations_struct *compat_shmem_vm_ops(struct file *file)
+{
+	const struct file_operations *fops = file_inode(file)->i_fop;
+	struct vm_area_struct scratch = {};
+
+#ifdef HAVE_MMAP_PREPARE
+	if (fops->mmap_prepare) {
+		struct vm_area_desc desc = { .file = file };
+
+		return fops->mmap_prepare(&desc) ? NULL : desc.vm_ops;
+	}
+#endif
+	return fops->mmap(file, &scratch) ? NULL : scratch.vm_ops;
+}
 
 #ifndef mk_vma_flags /* 7.0: shmem_file_setup() takes vma_flags_t */
 #define COMPAT_VMA_NORESERVE_BIT VM_NORESERVE

@@ -34,6 +34,8 @@
 #include "compat.h"
 
 #define SHMBELL_GENERATION_MASK (U32_MAX >> SHMBELL_HOLDER_SHIFT)
+/* Reclaim, but fail where the OOM killer would be woken, in the cgroup or outside. */
+#define SHMBELL_GFP_MAY_FAIL (__GFP_RETRY_MAYFAIL | __GFP_NOWARN)
 
 struct shmbell_region;
 struct shmbell_quota;
@@ -86,6 +88,7 @@ struct shmbell_region {
 	struct shmbell_status_page *status;
 	u64 id; /* grows with each region */
 	struct kref ref; /* one for each file and each joiner */
+	struct file *pools; /* the pools' space, or NULL until it is used; set once */
 	struct hlist_node node; /* in the table of names */
 	struct mutex lock; /* serialises creation, joins, ends and bindings, and guards the rest */
 	unsigned int holders; /* in this kernel. In RAM, 0 means that it has lost its name */
@@ -251,10 +254,16 @@ void shmbell_netlink_event(struct shmbell_region *region, u32 rank);
 /* observer.c */
 int shmbell_observe(struct shmbell_ioc_observe __user *user);
 
+/* pool.c */
+struct file *shmbell_pool_reserve(struct shmbell_region *region, u64 offset, u64 bytes);
+int shmbell_pool_change(struct shmbell_region *region, const struct shmbell_ioc_pool *arg);
+int shmbell_pool_mmap(struct shmbell_region *region, struct vm_area_struct *vma);
+
 /* quota.c */
 void shmbell_quota_init(void);
 struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64 pages);
 void shmbell_quota_uncharge(struct shmbell_quota *quota, unsigned int regions, u64 pages);
+bool shmbell_quota_has_room(kuid_t uid, u64 pages);
 unsigned long shmbell_quota_turn(kuid_t uid, unsigned int ms);
 void shmbell_quota_report(kuid_t uid, struct shmbell_ioc_info *info);
 
@@ -262,6 +271,9 @@ void shmbell_quota_report(kuid_t uid, struct shmbell_ioc_info *info);
 extern const struct shmbell_kind shmbell_ram_kind;
 void shmbell_ram_init(void);
 void shmbell_ram_exit(void);
+struct file *shmbell_ram_sparse_file(const struct shmbell_region *region, loff_t bytes,
+				     const struct file_operations *fops);
+int shmbell_ram_fill(struct address_space *mapping, pgoff_t first, pgoff_t pages);
 int shmbell_ram_create(struct shmbell_region *region);
 
 /* rank.c */

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A range of a region in RAM as a dma-buf. It holds the memory's file, and not the region. */
+/*
+ * A range of a region in RAM as a dma-buf. It holds the memory's file, and not the region. In the
+ * pools' space, which can be freed under it, it holds only its pages and is charged for them.
+ */
 #include <linux/dma-buf.h>
 #include <linux/dma-mapping.h>
 #include <linux/file.h>
@@ -13,8 +16,9 @@
 MODULE_INFO(import_ns, "DMA_BUF");
 
 struct range_export {
-	struct file *memory;
+	struct file *memory; /* NULL in the pools' space */
 	struct shmbell_quota *quota;
+	u64 charged; /* pages */
 	struct mutex lock; /* guards @mapped */
 	struct list_head mapped;
 	pgoff_t count, pinned;
@@ -162,9 +166,10 @@ static u64 export_cost(pgoff_t count)
 static void export_free(struct range_export *range)
 {
 	unpin_user_pages(range->pages, range->pinned);
-	fput(range->memory);
+	if (range->memory)
+		fput(range->memory);
 	mutex_destroy(&range->lock);
-	shmbell_quota_uncharge(range->quota, 0, export_cost(range->count));
+	shmbell_quota_uncharge(range->quota, 0, range->charged);
 	kvfree(range);
 }
 
@@ -184,39 +189,105 @@ static const struct dma_buf_ops export_ops = {
 	.release = export_release,
 };
 
-/*
- * Pin up to @count pages from @at on, and return how many. A long-term pin first moves a page out
- * of CMA and out of memory that can be taken offline.
- */
-static long pin_some(struct file *memory, loff_t at, pgoff_t count, struct page **pages)
+/* A caller that replaces the mapping meanwhile exports its own pages. */
+static long pin_mapped(struct file *memory, loff_t at, pgoff_t count, struct page **pages)
 {
-#ifdef HAVE_MEMFD_PIN_FOLIOS
-	struct folio *folio;
-	pgoff_t offset;
-	long ret = memfd_pin_folios(memory, at, at + (loff_t)PAGE_SIZE - 1, &folio, 1, &offset);
-
-	if (ret > 0)
-		pages[0] = folio_page(folio, offset >> PAGE_SHIFT);
-#else
-	/* Only a mapping can be pinned. A caller that replaces it exports its own pages. */
 	unsigned long bytes = min_t(pgoff_t, count, PTRS_PER_PTE) << PAGE_SHIFT;
-	unsigned long address = vm_mmap(memory, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, at);
-	long ret = (long)address;
+	unsigned long address;
+	long ret;
 
-	if (!IS_ERR_VALUE(address)) {
-		ret = pin_user_pages_fast(address, (int)(bytes >> PAGE_SHIFT),
-					  FOLL_WRITE | FOLL_LONGTERM, pages);
-		vm_munmap(address, bytes);
-	}
-#endif
+	/* The offset is a word, and would wrap on a 32-bit kernel. */
+	if ((u64)at > ULONG_MAX - bytes)
+		return -EFBIG;
+	address = vm_mmap(memory, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, at);
+	if (IS_ERR_VALUE(address))
+		return (long)address;
+	ret = pin_user_pages_fast(address, (int)(bytes >> PAGE_SHIFT), FOLL_WRITE | FOLL_LONGTERM,
+				  pages);
+	vm_munmap(address, bytes);
 	return ret ?: -ENOMEM;
 }
 
-static struct range_export *export_create(struct file *memory, loff_t offset, pgoff_t count)
+/*
+ * Pin some more pages from @at on, and return how many. A long-term pin first moves a page out of
+ * CMA and out of memory that can be taken offline.
+ */
+static long pin_some(struct range_export *range, struct file *memory, loff_t at)
 {
+	struct page **pages = range->pages + range->pinned;
+
+#ifdef HAVE_MEMFD_PIN_FOLIOS
+	/* This would fill a hole in the pools' space without charging anybody. */
+	if (range->memory) {
+		loff_t last = at + (loff_t)PAGE_SIZE - 1;
+		struct folio *folio;
+		pgoff_t offset;
+		long ret = memfd_pin_folios(memory, at, last, &folio, 1, &offset);
+
+		if (ret > 0)
+			pages[0] = folio_page(folio, offset >> PAGE_SHIFT);
+		return ret ?: -ENOMEM;
+	}
+#endif
+	return pin_mapped(memory, at, range->count - range->pinned, pages);
+}
+
+/* Charge for what the pins from @first on keep: a pin on part of a huge page keeps all of it. */
+static int export_charge_pins(struct range_export *range, pgoff_t first)
+{
+	struct shmbell_quota *quota;
+	u64 pages = 0;
+	pgoff_t index;
+
+	for (index = first; index < range->pinned; index++) {
+		struct page *head = compound_head(range->pages[index]);
+
+		if (!index || head != compound_head(range->pages[index - 1]))
+			pages += compound_nr(head);
+	}
+	quota = shmbell_quota_charge(current_euid(), 0, pages);
+	if (!IS_ERR(quota))
+		range->charged += pages;
+	return PTR_ERR_OR_ZERO(quota);
+}
+
+static int export_pin(struct range_export *range, struct file *memory, loff_t offset)
+{
+	long pause = 1; /* in jiffies */
+	int err = 0;
+
+	while (!err && range->pinned < range->count) {
+		/* Two pins of a page keep each other from moving it, so exports take turns. */
+		long ret = down_write_killable(&file_inode(memory)->i_rwsem);
+
+		if (!ret) {
+			ret = pin_some(range, memory,
+				       offset + ((loff_t)range->pinned << PAGE_SHIFT));
+			inode_unlock(file_inode(memory));
+		}
+		if (ret > 0) {
+			range->pinned += ret;
+			if (!range->memory)
+				err = export_charge_pins(range, range->pinned - ret);
+			pause = 1;
+			cond_resched();
+		} else if (ret == -ENOMEM && pause < HZ) {
+			/* A fault on the page can be in the way too, for a moment. */
+			schedule_timeout_killable(pause);
+			pause *= 2;
+		} else {
+			err = (int)ret;
+		}
+	}
+	return err;
+}
+
+static struct range_export *export_create(struct file *memory, const struct shmbell_ioc_export *arg)
+{
+	pgoff_t count = arg->bytes >> PAGE_SHIFT;
 	struct shmbell_quota *quota = shmbell_quota_charge(current_euid(), 0, export_cost(count));
 	struct range_export *range;
-	long pause = 1; /* in jiffies */
+	int err;
 
 	if (IS_ERR(quota))
 		return ERR_CAST(quota);
@@ -225,50 +296,47 @@ static struct range_export *export_create(struct file *memory, loff_t offset, pg
 		shmbell_quota_uncharge(quota, 0, export_cost(count));
 		return ERR_PTR(-ENOMEM);
 	}
-	range->memory = get_file(memory);
+	if (!(arg->flags & SHMBELL_EXPORT_POOLS))
+		range->memory = get_file(memory);
 	range->quota = quota;
+	range->charged = export_cost(count);
 	range->count = count;
 	mutex_init(&range->lock);
 	INIT_LIST_HEAD(&range->mapped);
 
-	while (range->pinned < count) {
-		/* Two pins of a page keep each other from moving it, so exports take turns. */
-		long ret = down_write_killable(&file_inode(memory)->i_rwsem);
+	err = export_pin(range, memory, (loff_t)arg->offset);
+	if (err)
+		export_free(range);
+	return err ? ERR_PTR(err) : range;
+}
 
-		if (!ret) {
-			ret = pin_some(memory, offset + ((loff_t)range->pinned << PAGE_SHIFT),
-				       count - range->pinned, range->pages + range->pinned);
-			inode_unlock(file_inode(memory));
-		}
-		if (ret > 0) {
-			range->pinned += ret;
-			pause = 1;
-			cond_resched();
-		} else if (ret == -ENOMEM && pause < HZ) {
-			/* A fault on the page can be in the way too, for a moment. */
-			schedule_timeout_killable(pause);
-			pause *= 2;
-		} else {
-			export_free(range);
-			return ERR_PTR(ret);
-		}
-	}
-	return range;
+/* The file that has the range. */
+static struct file *export_source(struct shmbell_region *region,
+				  const struct shmbell_ioc_export *arg)
+{
+	u64 bytes = PAGE_ALIGN(region->shape.bytes);
+
+	if (region->kind != &shmbell_ram_kind)
+		return ERR_PTR(-EOPNOTSUPP);
+	if (!arg->bytes || !PAGE_ALIGNED(arg->offset | arg->bytes))
+		return ERR_PTR(-EINVAL);
+	if (arg->flags & SHMBELL_EXPORT_POOLS)
+		return shmbell_pool_reserve(region, arg->offset, arg->bytes);
+	if (arg->offset > bytes || arg->bytes > bytes - arg->offset)
+		return ERR_PTR(-EINVAL);
+	return region->memory;
 }
 
 int shmbell_export(struct shmbell_region *region, const struct shmbell_ioc_export *arg)
 {
-	u64 bytes = PAGE_ALIGN(region->shape.bytes);
+	struct file *memory = export_source(region, arg);
 	DEFINE_DMA_BUF_EXPORT_INFO(info);
 	struct dma_buf *dmabuf;
 	int fd;
 
-	if (region->kind != &shmbell_ram_kind)
-		return -EOPNOTSUPP;
-	if (!arg->bytes || !PAGE_ALIGNED(arg->offset | arg->bytes) || arg->offset > bytes ||
-	    arg->bytes > bytes - arg->offset)
-		return -EINVAL;
-	info.priv = export_create(region->memory, (loff_t)arg->offset, arg->bytes >> PAGE_SHIFT);
+	if (IS_ERR(memory))
+		return PTR_ERR(memory);
+	info.priv = export_create(memory, arg);
 	if (IS_ERR(info.priv))
 		return PTR_ERR(info.priv);
 	info.ops = &export_ops;

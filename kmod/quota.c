@@ -8,7 +8,7 @@
 
 static unsigned long long max_user_bytes;
 module_param(max_user_bytes, ullong, 0644);
-MODULE_PARM_DESC(max_user_bytes, "Memory of one user's regions and exports (default: half of RAM)");
+MODULE_PARM_DESC(max_user_bytes, "Memory of a user's regions, pools and exports (default: half of RAM)");
 
 static unsigned int max_user_regions = 4096;
 module_param(max_user_regions, uint, 0644);
@@ -32,18 +32,34 @@ void shmbell_quota_init(void)
 }
 
 /* The sum cannot overflow: no count of pages is above 2^52. */
+static bool quota_has_room(const struct shmbell_quota *quota, u64 pages)
+{
+	return (quota ? quota->pages : 0) + pages <= READ_ONCE(max_user_bytes) >> PAGE_SHIFT;
+}
+
+bool shmbell_quota_has_room(kuid_t uid, u64 pages)
+{
+	bool room;
+
+	mutex_lock(&quotas_lock);
+	room = quota_has_room(xa_load(&quotas, __kuid_val(uid)), pages);
+	mutex_unlock(&quotas_lock);
+	return room;
+}
+
 struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64 pages)
 {
-	struct shmbell_quota *quota, *spare = kzalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT);
+	struct shmbell_quota *quota, *spare;
 	int err = -EDQUOT;
 
+	spare = kzalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT | SHMBELL_GFP_MAY_FAIL);
 	if (!spare)
 		return ERR_PTR(-ENOMEM);
 	spare->uid = uid;
 	mutex_lock(&quotas_lock);
 	quota = xa_load(&quotas, __kuid_val(uid)) ?: spare;
 	if ((!regions || quota->regions < READ_ONCE(max_user_regions)) &&
-	    quota->pages + pages <= READ_ONCE(max_user_bytes) >> PAGE_SHIFT)
+	    quota_has_room(quota, pages))
 		err = xa_err(xa_store(&quotas, __kuid_val(uid), quota, GFP_KERNEL));
 	if (!err) {
 		quota->regions += regions;

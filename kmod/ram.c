@@ -18,19 +18,31 @@
 
 #define HUGE_FROM_BYTES (16 << 20) /* below, too many ranks' areas would share one huge page */
 
-/* A tmpfs of our own has huge pages whatever shmem_enabled says, short of "deny". */
-static struct vfsmount *huge_mount;
+/*
+ * A tmpfs of our own has huge pages whatever shmem_enabled says, short of "deny" and "force": the
+ * first wherever they fit, and the second only on request.
+ */
+static struct vfsmount *huge_mount, *sparse_mount;
+
+static struct vfsmount *__init ram_mount(const char *huge)
+{
+	char options[32];
+
+	if (!IS_ENABLED(CONFIG_TRANSPARENT_HUGEPAGE) || !IS_ENABLED(CONFIG_TMPFS))
+		return NULL;
+	snprintf(options, sizeof(options), "huge=%s", huge);
+	return vfs_kern_mount(get_fs_type("tmpfs"), SB_KERNMOUNT, "tmpfs", options);
+}
 
 void __init shmbell_ram_init(void)
 {
-	char options[] = "huge=within_size";
-
-	if (IS_ENABLED(CONFIG_TRANSPARENT_HUGEPAGE) && IS_ENABLED(CONFIG_TMPFS))
-		huge_mount = vfs_kern_mount(get_fs_type("tmpfs"), SB_KERNMOUNT, "tmpfs", options);
+	huge_mount = ram_mount("within_size");
+	sparse_mount = ram_mount(COMPAT_COLLAPSES_ANY_SHMEM ? "never" : "advise");
 }
 
 void shmbell_ram_exit(void)
 {
+	kern_unmount(sparse_mount);
 	kern_unmount(huge_mount);
 }
 
@@ -82,17 +94,15 @@ static const struct file_operations ram_fops = {
 	.release = ram_file_release,
 };
 
-static struct file *ram_file(const struct shmbell_region *region, u64 pages)
+static struct file *ram_file_setup(const struct shmbell_region *region, struct vfsmount *mount,
+				   loff_t bytes, const struct file_operations *fops)
 {
 	char name[sizeof("shmbell:") + SHMBELL_NAME_BYTES];
-	u64 bytes = pages << PAGE_SHIFT;
 	struct file *file;
 
-	if (pages > (u64)si_mem_available())
-		return ERR_PTR(-ENOMEM);
 	snprintf(name, sizeof(name), "shmbell:%s", region->name);
-	if (bytes >= HUGE_FROM_BYTES && !IS_ERR_OR_NULL(huge_mount))
-		file = shmem_file_setup_with_mnt(huge_mount, name, bytes,
+	if (!IS_ERR_OR_NULL(mount))
+		file = shmem_file_setup_with_mnt(mount, name, bytes,
 						 mk_vma_flags(VMA_NORESERVE_BIT));
 	else
 		file = shmem_file_setup(name, bytes, mk_vma_flags(VMA_NORESERVE_BIT));
@@ -106,17 +116,38 @@ static struct file *ram_file(const struct shmbell_region *region, u64 pages)
 	/* A privileged peer can reopen the inode through /proc/PID/map_files. */
 	inode_set_flags(file_inode(file), S_IMMUTABLE, S_IMMUTABLE);
 	__module_get(THIS_MODULE);
-	replace_fops(file, &ram_fops);
+	replace_fops(file, fops);
 	return file;
 }
 
-static int ram_reserve(struct address_space *mapping, pgoff_t pages)
+static struct file *ram_file(const struct shmbell_region *region, u64 pages)
 {
-	/* Reclaim, but fail where the OOM killer would be woken, in the cgroup or outside. */
-	gfp_t gfp = mapping_gfp_mask(mapping) | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
+	u64 bytes = pages << PAGE_SHIFT;
+
+	if (pages > (u64)si_mem_available() || bytes > SHMBELL_OFFSET_POOLS - SHMBELL_OFFSET_MEMORY)
+		return ERR_PTR(-ENOMEM);
+	return ram_file_setup(region, bytes >= HUGE_FROM_BYTES ? huge_mount : NULL, (loff_t)bytes,
+			      &ram_fops);
+}
+
+/* For the pools' space. Its huge pages come from shmem's fault handler, which takes no flags. */
+struct file *shmbell_ram_sparse_file(const struct shmbell_region *region, loff_t bytes,
+				     const struct file_operations *fops)
+{
+	struct file *file = ram_file_setup(region, sparse_mount, bytes, fops);
+
+	if (!IS_ERR(file))
+		mapping_set_gfp_mask(file->f_mapping,
+				     mapping_gfp_mask(file->f_mapping) | SHMBELL_GFP_MAY_FAIL);
+	return file;
+}
+
+int shmbell_ram_fill(struct address_space *mapping, pgoff_t first, pgoff_t pages)
+{
+	gfp_t gfp = mapping_gfp_mask(mapping) | SHMBELL_GFP_MAY_FAIL;
 	pgoff_t index;
 
-	for (index = 0; index < pages; index++) {
+	for (index = first; index < first + pages; index++) {
 		struct page *page;
 
 		if (fatal_signal_pending(current))
@@ -149,7 +180,7 @@ int shmbell_ram_create(struct shmbell_region *region)
 	}
 	file->private_data = quota; /* from here on, the file's release uncharges */
 
-	err = ram_reserve(file->f_mapping, pages);
+	err = shmbell_ram_fill(file->f_mapping, 0, pages);
 	if (err == -ENOMEM) {
 		/*
 		 * Dentries and inodes that were reclaimed for us stay charged for a grace period.
@@ -157,7 +188,7 @@ int shmbell_ram_create(struct shmbell_region *region)
 		 */
 		shmem_truncate_range(file_inode(file), 0, -1);
 		rcu_barrier();
-		err = ram_reserve(file->f_mapping, pages);
+		err = shmbell_ram_fill(file->f_mapping, 0, pages);
 	}
 	if (err) {
 		/* The release is deferred, and the name's next creator may be waiting for room. */
@@ -171,6 +202,8 @@ int shmbell_ram_create(struct shmbell_region *region)
 
 static void ram_destroy(struct shmbell_region *region)
 {
+	if (region->pools)
+		fput(region->pools);
 	fput(region->memory);
 }
 

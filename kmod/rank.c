@@ -10,8 +10,10 @@
 #include "core.h"
 
 #define WAIT_FLAGS (SHMBELL_WAIT_EVENTS | SHMBELL_WAIT_RING | SHMBELL_WAIT_CLEAR)
+#define EXPORT_FLAGS (SHMBELL_EXPORT_READ_ONLY | SHMBELL_EXPORT_POOLS)
 #define HEADER_PAGE (SHMBELL_OFFSET_HEADER >> PAGE_SHIFT)
 #define MEMORY_PAGE (SHMBELL_OFFSET_MEMORY >> PAGE_SHIFT)
+#define POOLS_PAGE ((unsigned long)(SHMBELL_OFFSET_POOLS >> PAGE_SHIFT))
 
 union rank_arg {
 	struct shmbell_ioc_leave leave;
@@ -21,6 +23,7 @@ union rank_arg {
 	struct shmbell_ioc_eventfd_in in;
 	struct shmbell_ioc_pid pid;
 	struct shmbell_ioc_export export;
+	struct shmbell_ioc_pool pool;
 };
 
 static int rank_leave(struct shmbell_rank *rank)
@@ -140,8 +143,12 @@ static long rank_ioctl(struct file *file, unsigned int command, unsigned long ad
 	case SHMBELL_IOC_EXPORT:
 		if (!IS_ENABLED(CONFIG_DMA_SHARED_BUFFER))
 			return -EOPNOTSUPP;
-		err = shmbell_copy_arg(&arg, sizeof(arg.export), user, SHMBELL_EXPORT_READ_ONLY);
+		err = shmbell_copy_arg(&arg, sizeof(arg.export), user, EXPORT_FLAGS);
 		return err ?: shmbell_rank_error(rank) ?: shmbell_export(rank->region, &arg.export);
+	case SHMBELL_IOC_POOL:
+		err = shmbell_copy_arg(&arg, sizeof(arg.pool), user, SHMBELL_POOL_FREE);
+		err = err ?: shmbell_rank_error(rank);
+		return err ?: shmbell_pool_change(rank->region, &arg.pool);
 	default:
 		return -ENOTTY;
 	}
@@ -169,19 +176,24 @@ int shmbell_region_mmap(struct shmbell_region *region, struct vm_area_struct *vm
 static int rank_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	struct shmbell_rank *rank = file->private_data;
+	int err = vma->vm_flags & VM_SHARED ? shmbell_rank_error(rank) : -EINVAL;
 
-	if (!(vma->vm_flags & VM_SHARED))
-		return -EINVAL;
-	return shmbell_rank_error(rank) ?: shmbell_region_mmap(rank->region, vma);
+	if (err)
+		return err;
+	if (vma->vm_pgoff < POOLS_PAGE || shmbell_region_on_device(rank->region))
+		return shmbell_region_mmap(rank->region, vma);
+	vma->vm_pgoff -= POOLS_PAGE;
+	return shmbell_pool_mmap(rank->region, vma);
 }
 
 #ifdef CONFIG_TRANSPARENT_HUGEPAGE
-/* Huge pages are aligned within the memory, and not within this file. */
+/* Huge pages are aligned within the memory or the pools' space, and not within this file. */
 static unsigned long rank_get_unmapped_area(struct file *file, unsigned long address,
 					    unsigned long bytes, unsigned long page,
 					    unsigned long flags)
 {
-	return thp_get_unmapped_area(file, address, bytes, page - MEMORY_PAGE, flags);
+	page -= page < POOLS_PAGE ? MEMORY_PAGE : POOLS_PAGE;
+	return thp_get_unmapped_area(file, address, bytes, page, flags);
 }
 #else
 #define rank_get_unmapped_area NULL
@@ -220,6 +232,9 @@ static int rank_release(struct inode *inode, struct file *file)
 
 static const struct file_operations rank_fops = {
 	.owner = THIS_MODULE,
+#ifdef FOP_UNSIGNED_OFFSET
+	.fop_flags = FOP_UNSIGNED_OFFSET, /* or a 32-bit kernel would map only the first 4 GiB */
+#endif
 	.unlocked_ioctl = rank_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
 	.poll = shmbell_rank_poll,
@@ -242,5 +257,7 @@ struct file *shmbell_rank_file(void)
 	file = anon_inode_getfile("[shmbell]", &rank_fops, rank, O_RDWR);
 	if (IS_ERR(file))
 		kfree(rank);
+	else
+		compat_allow_any_offset(file);
 	return file;
 }

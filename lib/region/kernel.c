@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Regions in the module: in RAM, or on a device. */
+#include "region/kernel.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,19 +20,6 @@
 #include "region/memory.h"
 
 #define CPUS_PER_STATION 16 /* a guess; CPU numbers are only hints */
-
-struct kernel_region {
-	struct region region;
-	const struct shmbell_status_page *page;
-	const struct shmbell_header *header; /* of a device */
-	uint32_t run[2];
-	int program_fd; /* -1 until it is asked for */
-};
-
-static struct kernel_region *to_kernel(struct region *region)
-{
-	return container_of(region, struct kernel_region, region);
-}
 
 static size_t status_bytes(const struct region *region)
 {
@@ -147,11 +136,12 @@ static int kernel_pid(struct region *region, int rank, uint32_t generation)
 }
 
 static int kernel_export_dmabuf(struct region *region, uint64_t offset, uint64_t bytes,
-				bool in_pools UNUSED, bool read_only)
+				bool in_pools, bool read_only)
 {
 	struct shmbell_ioc_export export = {
 		.size = sizeof(export),
-		.flags = read_only ? SHMBELL_EXPORT_READ_ONLY : 0,
+		.flags = (read_only ? SHMBELL_EXPORT_READ_ONLY : 0) |
+			 (in_pools ? SHMBELL_EXPORT_POOLS : 0),
 		.offset = offset,
 		.bytes = bytes,
 	};
@@ -202,6 +192,9 @@ static const struct region_ops kernel_ops = {
 	.take_bells = kernel_take_bells,
 	.eventfd_out = kernel_eventfd_out,
 	.eventfd_in = kernel_eventfd_in,
+	.pool_cover = kernel_pool_cover,
+	.pool_reserve = kernel_pool_reserve,
+	.pool_free = kernel_pool_free,
 	.pid = kernel_pid,
 	.export_dmabuf = kernel_export_dmabuf,
 	.lost = kernel_lost,
@@ -263,6 +256,18 @@ static int open_node(void)
 		    text_errno(error).s);
 }
 
+int kernel_too_old(void)
+{
+	return fail(EPROTO, "the loaded module is older than this library; load it again");
+}
+
+int kernel_bytes_refused(const struct shmbell_ioc_info *info, uint64_t bytes)
+{
+	return fail(ENOMEM, "cannot reserve %s: the module's limit is %s a user, with %s in use",
+		    text_bytes(bytes).s, text_bytes(info->max_bytes).s,
+		    text_bytes(info->used_bytes).s);
+}
+
 static int cap_refused(int node, uint64_t bytes)
 {
 	struct shmbell_ioc_info info = { .size = sizeof(info) };
@@ -272,9 +277,7 @@ static int cap_refused(int node, uint64_t bytes)
 	if (info.used_regions >= info.max_regions)
 		return fail(ENOMEM, "cannot reserve %s: the module's limit is %u regions a user",
 			    text_bytes(bytes).s, info.max_regions);
-	return fail(ENOMEM, "cannot reserve %s: the module's limit is %s a user, with %s in use",
-		    text_bytes(bytes).s, text_bytes(info.max_bytes).s,
-		    text_bytes(info.used_bytes).s);
+	return kernel_bytes_refused(&info, bytes);
 }
 
 static int join_refused(struct region_request *request, int node, int error,
@@ -291,7 +294,7 @@ static int join_refused(struct region_request *request, int node, int error,
 	case EBADE:
 		return region_too_open(request, join->mode, join->gid);
 	case E2BIG:
-		return fail(EPROTO, "the loaded module is older than this library; load it again");
+		return kernel_too_old();
 	case ENODEV:
 		return device_missing();
 	case ENOTTY:
@@ -367,8 +370,9 @@ static int take_rank(struct region_request *request, struct region *region)
 	if (node < 0)
 		return node;
 	name_region(request, &join);
-	region->exports = !request->device && !ioctl(node, SHMBELL_IOC_INFO, &info) &&
-			  (info.features & SHMBELL_INFO_DMABUF);
+	if (!request->device && !ioctl(node, SHMBELL_IOC_INFO, &info))
+		to_kernel(region)->features = info.features;
+	region->exports = to_kernel(region)->features & SHMBELL_INFO_DMABUF;
 	do
 		region->poll_fd = call_join(node, &join);
 	while (region->poll_fd < 0 &&
@@ -377,6 +381,8 @@ static int take_rank(struct region_request *request, struct region *region)
 		ret = join_refused(request, node, errno, &join);
 	close(node);
 
+	region->pool_fd = request->device ? -1 : region->poll_fd;
+	region->pool_base = SHMBELL_OFFSET_POOLS;
 	region->shape = join.shape;
 	region->rank = (int)join.rank;
 	region->generation = join.generation;

@@ -14,6 +14,7 @@ union argument {
 	struct shmbell_ioc_eventfd_out out;
 	struct shmbell_ioc_eventfd_in in;
 	struct shmbell_ioc_export export;
+	struct shmbell_ioc_pool pool;
 	unsigned char bytes[256];
 };
 
@@ -47,6 +48,7 @@ COMMAND(eventfd_out, EVENTFD_OUT, 16, false);
 COMMAND(eventfd_in, EVENTFD_IN, 64, false);
 COMMAND(pid, PID, 24, false);
 COMMAND(export, EXPORT, 24, false);
+COMMAND(pool, POOL, 24, false);
 
 /* An argument that would succeed, so that each test breaks one thing. */
 FIXTURE_SETUP(command)
@@ -79,6 +81,9 @@ FIXTURE_SETUP(command)
 		break;
 	case SHMBELL_IOC_EXPORT:
 		arg->export.bytes = BYTES;
+		break;
+	case SHMBELL_IOC_POOL:
+		arg->pool.bytes = SHMBELL_POOL_GRANULE;
 		break;
 	default:
 		break;

@@ -198,6 +198,23 @@ static inline int pid_of(int fd, uint32_t rank, uint32_t generation)
 	return err ? err : arg.pid;
 }
 
+static inline int change_pool(int fd, uint32_t flags, uint64_t offset, uint64_t bytes)
+{
+	struct shmbell_ioc_pool arg = { sizeof(arg), flags, offset, bytes };
+
+	return call(fd, SHMBELL_IOC_POOL, &arg);
+}
+
+static inline int reserve(int fd, uint64_t offset, uint64_t bytes)
+{
+	return change_pool(fd, 0, offset, bytes);
+}
+
+static inline int release(int fd, uint64_t offset, uint64_t bytes)
+{
+	return change_pool(fd, SHMBELL_POOL_FREE, offset, bytes);
+}
+
 static inline void *must_map(size_t bytes, int protection, int flags, int fd, off_t offset)
 {
 	void *address = mmap(NULL, bytes, protection, flags, fd, offset);

@@ -28,10 +28,11 @@
 #define SHMBELL_MAX_RANKS 256
 #define SHMBELL_NAME_BYTES 64
 
-/* Offsets for mmap() on a rank. Mappings must be shared, and all but the memory read-only. */
+/* Offsets for mmap() on a rank. Mappings must be shared, and the first two read-only. */
 #define SHMBELL_OFFSET_STATUS 0
 #define SHMBELL_OFFSET_HEADER 0x80000 /* a device's struct shmbell_header */
 #define SHMBELL_OFFSET_MEMORY 0x100000
+#define SHMBELL_OFFSET_POOLS (1ULL << 43) /* in RAM; see struct shmbell_ioc_pool */
 
 /*
  * A rank's holder word: the generation above, the state in the two low bits. The first holder is
@@ -84,7 +85,7 @@ struct shmbell_status_page {
  * @size: sizeof(struct shmbell_ioc_info)
  * @flags: none yet
  * @features: out: SHMBELL_INFO_*
- * @max_bytes: out: the cap on the memory of all regions and exports that one user created
+ * @max_bytes: out: the cap on the memory of all regions, pools and exports of one user
  * @used_bytes: out: how much of it the caller's user has used
  * @max_regions: out: the cap on the number of regions that one user created
  * @used_regions: out: how many of them the caller's user has
@@ -103,6 +104,7 @@ struct shmbell_ioc_info {
 #define SHMBELL_INFO_DMABUF (1U << 1)
 #define SHMBELL_INFO_IVSHMEM (1U << 2) /* the kernel has what that driver needs */
 #define SHMBELL_INFO_DEVICE_TREE (1U << 3) /* likewise */
+#define SHMBELL_INFO_POOLS (1U << 4)
 
 /**
  * struct shmbell_shape - what a region's first joiner fixes
@@ -469,6 +471,10 @@ struct shmbell_ioc_format {
  * meanwhile, but neither the name nor the rank. Its pages are pinned for the long term. Its list of
  * them, and one page more, count against the caller's cap on memory; EDQUOT says that they do not
  * fit. EOPNOTSUPP: the region is on a device, or the kernel has no dma-buf.
+ *
+ * With SHMBELL_EXPORT_POOLS, the range is first reserved as by SHMBELL_IOC_POOL. The export keeps
+ * only its own pages, even after the range is freed. So they count against the caller's cap once
+ * more, each huge page as a whole. EFBIG: a 32-bit kernel exports only from the first 4 GiB.
  */
 struct shmbell_ioc_export {
 	__u32 size;
@@ -478,6 +484,38 @@ struct shmbell_ioc_export {
 };
 
 #define SHMBELL_EXPORT_READ_ONLY (1U << 0) /* binds mappings of the descriptor, not devices */
+#define SHMBELL_EXPORT_POOLS (1U << 1) /* @offset is in the pools' space */
+
+/**
+ * struct shmbell_ioc_pool - reserve or free a range of the pools' space
+ * @size: sizeof(struct shmbell_ioc_pool)
+ * @flags: SHMBELL_POOL_FREE, or 0 to reserve
+ * @offset: a multiple of SHMBELL_POOL_GRANULE
+ * @bytes: likewise, and not 0. The range ends within SHMBELL_POOL_SPACE
+ *
+ * A region in RAM has a sparse space, which ranks map from SHMBELL_OFFSET_POOLS on. Reserving gives
+ * zeroed memory to the granules that have none, and charges the caller's cap and cgroup. If it
+ * fails, it gives none. Touching a granule that has none reserves it under the cap of whoever made
+ * the mapping, or raises SIGBUS.
+ *
+ * Any rank may free any range, which then reads as zero. That uncharges whoever was charged, except
+ * for a part of a huge page that is pinned. The rest goes with the region and the last mapping.
+ *
+ *   EDQUOT      the caller's cap on memory would be passed
+ *   ENOMEM      the memory cannot be had
+ *   EFBIG       a 32-bit kernel can reserve only within the first 8 TiB
+ *   EOPNOTSUPP  the region is on a device
+ */
+struct shmbell_ioc_pool {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 offset;
+	__aligned_u64 bytes;
+};
+
+#define SHMBELL_POOL_FREE (1U << 0)
+#define SHMBELL_POOL_GRANULE 0x10000
+#define SHMBELL_POOL_SPACE (1ULL << 60)
 
 #define SHMBELL_IOC_TYPE 0xBE
 
@@ -492,6 +530,7 @@ struct shmbell_ioc_export {
 #define SHMBELL_IOC_OBSERVE _IO(SHMBELL_IOC_TYPE, 0x48)
 #define SHMBELL_IOC_FORMAT _IO(SHMBELL_IOC_TYPE, 0x49)
 #define SHMBELL_IOC_EXPORT _IO(SHMBELL_IOC_TYPE, 0x4a)
+#define SHMBELL_IOC_POOL _IO(SHMBELL_IOC_TYPE, 0x4c)
 
 /*
  * The generic netlink family, the same in every network namespace. A socket sees the regions that
