@@ -11,6 +11,9 @@
 #include <linux/file.h>
 #include <linux/mm.h>
 #include <linux/version.h>
+#ifndef HAVE_RECEIVE_FD
+#include <net/scm.h>
+#endif
 
 #if LINUX_VERSION_CODE < KERNEL_VERSION(5, 10, 0) || !defined(CONFIG_SHMEM) || \
 	!defined(CONFIG_EVENTFD) || !defined(CONFIG_NET)
@@ -36,6 +39,47 @@ static inline void eventfd_ctx_do_read(struct eventfd_ctx *ctx, u64 *count)
 
 #ifndef HAVE_VMA_SET_FILE /* 5.11 */
 #define vma_set_file(vma, file) fput(xchg(&(vma)->vm_file, get_file(file)))
+#endif
+
+#ifndef HAVE_CLOSE_FD /* 5.11, and late 5.10 */
+#define close_fd(fd) __close_fd(current->files, fd)
+#endif
+
+/* Install @file, close-on-exec, if the security modules agree. May overwrite 24 bytes of @scratch. */
+#ifdef HAVE_RECEIVE_FD_UFD /* 6.8 */
+#define compat_receive_fd(file, scratch) receive_fd(file, NULL, O_CLOEXEC)
+#elif defined(HAVE_RECEIVE_FD) /* 5.15 */
+#define compat_receive_fd(file, scratch) receive_fd(file, O_CLOEXEC)
+#else
+static inline int compat_receive_fd(struct file *file, void __user *scratch)
+{
+	struct scm_cookie scm = { .fp = kzalloc(sizeof(*scm.fp), GFP_KERNEL) };
+	struct msghdr message = {
+		.msg_control_user = scratch,
+		.msg_control_is_user = true,
+		.msg_controllen = CMSG_SPACE(sizeof(int)),
+		.msg_flags = MSG_CMSG_CLOEXEC,
+	};
+	int fd;
+
+	if (!scm.fp)
+		return -ENOMEM;
+	scm.fp->fp[scm.fp->count++] = get_file(file);
+	scm_detach_fds(&message, &scm);
+	if (get_user(fd, (int __user *)(scratch + CMSG_LEN(0))))
+		return -EFAULT;
+	if (!message.msg_controllen)
+		return fd < 0 ? -EFAULT : fd;
+
+	/* That call does not say why it failed. */
+	if (put_user(-1, (int __user *)(scratch + CMSG_LEN(0))))
+		return -EFAULT;
+	fd = get_unused_fd_flags(O_CLOEXEC);
+	if (fd < 0)
+		return fd;
+	put_unused_fd(fd);
+	return -EACCES;
+}
 #endif
 
 #ifndef HAVE_SG_ALLOC_TABLE_FROM_PAGES_SEGMENT /* 5.15 */

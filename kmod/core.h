@@ -15,6 +15,7 @@
  * takes only the slot lock and leaves the rest to slot->work.
  *
  * None of them is held while user memory is touched, since a user can stall a page fault for ever.
+ * rank->receive_lock is, and comes before them all; it holds up only that generation's receives.
  */
 #ifndef SHMBELL_CORE_H
 #define SHMBELL_CORE_H
@@ -38,6 +39,7 @@
 #define SHMBELL_GFP_MAY_FAIL (__GFP_RETRY_MAYFAIL | __GFP_NOWARN)
 
 struct shmbell_region;
+struct shmbell_queue;
 struct shmbell_quota;
 
 /* Where a region's memory comes from. RAM has only @destroy and @mmap. */
@@ -73,6 +75,7 @@ struct shmbell_slot {
 	struct pid *pid[2];
 	u32 pid_generation[2];
 	u64 job; /* of the latest of them */
+	struct shmbell_queue *queues; /* under region->lock: the holder's, by sender, or NULL */
 } ____cacheline_aligned_in_smp;
 
 /* Named memory and its ranks. All before @ref is fixed by the creator. */
@@ -116,6 +119,7 @@ struct shmbell_rank {
 	u32 index, generation;
 	u32 seen; /* the event count at the latest SHMBELL_WAIT_CLEAR; under the slot lock */
 	struct list_head inputs; /* eventfds that ring on its behalf; under region->lock */
+	struct mutex receive_lock; /* keeps parcels in order while one may yet be put back */
 };
 
 enum shmbell_ring_mode {
@@ -254,6 +258,12 @@ void shmbell_netlink_event(struct shmbell_region *region, u32 rank);
 /* observer.c */
 int shmbell_observe(struct shmbell_ioc_observe __user *user);
 
+/* parcel.c */
+int shmbell_parcel_send(struct shmbell_rank *rank, const struct shmbell_ioc_parcel *arg);
+int shmbell_parcel_receive(struct shmbell_rank *rank, struct shmbell_ioc_parcel *arg,
+			   struct shmbell_ioc_parcel __user *user);
+void shmbell_queues_free(struct shmbell_queue *queues, u32 ranks);
+
 /* pool.c */
 struct file *shmbell_pool_reserve(struct shmbell_region *region, u64 offset, u64 bytes);
 int shmbell_pool_change(struct shmbell_region *region, const struct shmbell_ioc_pool *arg);
@@ -263,6 +273,8 @@ int shmbell_pool_mmap(struct shmbell_region *region, struct vm_area_struct *vma)
 void shmbell_quota_init(void);
 struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64 pages);
 void shmbell_quota_uncharge(struct shmbell_quota *quota, unsigned int regions, u64 pages);
+struct shmbell_quota *shmbell_quota_charge_files(kuid_t uid, u32 files, unsigned long limit);
+void shmbell_quota_uncharge_files(struct shmbell_quota *quota, u32 files);
 bool shmbell_quota_has_room(kuid_t uid, u64 pages);
 unsigned long shmbell_quota_turn(kuid_t uid, unsigned int ms);
 void shmbell_quota_report(kuid_t uid, struct shmbell_ioc_info *info);

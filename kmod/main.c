@@ -19,7 +19,7 @@ static int node_info(void __user *user)
 
 	if (err)
 		return err;
-	arg.features = SHMBELL_INFO_RAM | SHMBELL_INFO_POOLS |
+	arg.features = SHMBELL_INFO_RAM | SHMBELL_INFO_POOLS | SHMBELL_INFO_PARCELS |
 		       (IS_ENABLED(CONFIG_DMA_SHARED_BUFFER) ? SHMBELL_INFO_DMABUF : 0) |
 		       (IS_ENABLED(CONFIG_PCI_MSI) ? SHMBELL_INFO_IVSHMEM : 0) |
 		       (IS_ENABLED(CONFIG_OF_RESERVED_MEM) ? SHMBELL_INFO_DEVICE_TREE : 0);

@@ -53,7 +53,8 @@ static void pool_drop(struct file *file, unsigned long first, unsigned long end)
 	lockdep_assert_held(&space->lock);
 	unmap_mapping_range(file->f_mapping, from, bytes, 0);
 	shmem_truncate_range(file_inode(file), from, from + bytes - 1);
-	xa_for_each_range(&space->charges, granule, quota, first, end - 1) {
+	xa_for_each_range(&space->charges, granule, quota, first, end - 1)
+	{
 		/* A huge page that is pinned cannot be split, so a part of it is only zeroed. */
 		if (has_entry(&file->f_mapping->i_pages, granule * GRANULE_PAGES, GRANULE_PAGES))
 			continue;
@@ -174,7 +175,8 @@ static int pool_reserve(struct file *file, kuid_t uid, unsigned long first, unsi
 	int err;
 
 	/* Refuse what is hopeless before taking anything. This count may be out of date. */
-	xa_for_each_range(&space->charges, granule, quota, first, end - 1) {
+	xa_for_each_range(&space->charges, granule, quota, first, end - 1)
+	{
 		pages -= GRANULE_PAGES;
 		cond_resched();
 	}

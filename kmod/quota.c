@@ -8,7 +8,8 @@
 
 static unsigned long long max_user_bytes;
 module_param(max_user_bytes, ullong, 0644);
-MODULE_PARM_DESC(max_user_bytes, "Memory of a user's regions, pools and exports (default: half of RAM)");
+MODULE_PARM_DESC(max_user_bytes,
+		 "Memory of a user's regions, pools and exports (default: half of RAM)");
 
 static unsigned int max_user_regions = 4096;
 module_param(max_user_regions, uint, 0644);
@@ -19,6 +20,7 @@ struct shmbell_quota {
 	kuid_t uid;
 	unsigned int regions;
 	u64 pages;
+	u64 files; /* in parcels that the user has sent */
 	u64 next_turn; /* in jiffies */
 };
 
@@ -47,23 +49,29 @@ bool shmbell_quota_has_room(kuid_t uid, u64 pages)
 	return room;
 }
 
-struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64 pages)
+/* Add @more to the entry of its user, if that passes no cap. */
+static struct shmbell_quota *quota_add(const struct shmbell_quota *more, unsigned long max_files)
 {
 	struct shmbell_quota *quota, *spare;
-	int err = -EDQUOT;
+	int err;
 
 	spare = kzalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT | SHMBELL_GFP_MAY_FAIL);
 	if (!spare)
 		return ERR_PTR(-ENOMEM);
-	spare->uid = uid;
+	spare->uid = more->uid;
 	mutex_lock(&quotas_lock);
-	quota = xa_load(&quotas, __kuid_val(uid)) ?: spare;
-	if ((!regions || quota->regions < READ_ONCE(max_user_regions)) &&
-	    quota_has_room(quota, pages))
-		err = xa_err(xa_store(&quotas, __kuid_val(uid), quota, GFP_KERNEL));
+	quota = xa_load(&quotas, __kuid_val(more->uid)) ?: spare;
+	if ((more->regions && quota->regions >= READ_ONCE(max_user_regions)) ||
+	    (more->pages && !quota_has_room(quota, more->pages)))
+		err = -EDQUOT;
+	else if (more->files && quota->files + more->files > max_files)
+		err = -ETOOMANYREFS;
+	else
+		err = xa_err(xa_store(&quotas, __kuid_val(more->uid), quota, GFP_KERNEL));
 	if (!err) {
-		quota->regions += regions;
-		quota->pages += pages;
+		quota->regions += more->regions;
+		quota->pages += more->pages;
+		quota->files += more->files;
 	}
 	mutex_unlock(&quotas_lock);
 
@@ -72,14 +80,39 @@ struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64
 	return err ? ERR_PTR(err) : quota;
 }
 
-void shmbell_quota_uncharge(struct shmbell_quota *quota, unsigned int regions, u64 pages)
+static void quota_subtract(struct shmbell_quota *quota, unsigned int regions, u64 pages, u32 files)
 {
 	mutex_lock(&quotas_lock);
 	quota->regions -= regions;
 	quota->pages -= pages;
-	if (!quota->pages)
+	quota->files -= files;
+	if (!quota->pages && !quota->files)
 		kfree(xa_erase(&quotas, __kuid_val(quota->uid)));
 	mutex_unlock(&quotas_lock);
+}
+
+struct shmbell_quota *shmbell_quota_charge(kuid_t uid, unsigned int regions, u64 pages)
+{
+	struct shmbell_quota more = { .uid = uid, .regions = regions, .pages = pages };
+
+	return quota_add(&more, 0);
+}
+
+void shmbell_quota_uncharge(struct shmbell_quota *quota, unsigned int regions, u64 pages)
+{
+	quota_subtract(quota, regions, pages, 0);
+}
+
+struct shmbell_quota *shmbell_quota_charge_files(kuid_t uid, u32 files, unsigned long limit)
+{
+	struct shmbell_quota more = { .uid = uid, .files = files };
+
+	return quota_add(&more, limit);
+}
+
+void shmbell_quota_uncharge_files(struct shmbell_quota *quota, u32 files)
+{
+	quota_subtract(quota, 0, 0, files);
 }
 
 /* Book a turn of @ms after the others of @uid, who has a region. Return the jiffies until then. */

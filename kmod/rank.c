@@ -24,6 +24,7 @@ union rank_arg {
 	struct shmbell_ioc_pid pid;
 	struct shmbell_ioc_export export;
 	struct shmbell_ioc_pool pool;
+	struct shmbell_ioc_parcel parcel;
 };
 
 static int rank_leave(struct shmbell_rank *rank)
@@ -149,6 +150,12 @@ static long rank_ioctl(struct file *file, unsigned int command, unsigned long ad
 		err = shmbell_copy_arg(&arg, sizeof(arg.pool), user, SHMBELL_POOL_FREE);
 		err = err ?: shmbell_rank_error(rank);
 		return err ?: shmbell_pool_change(rank->region, &arg.pool);
+	case SHMBELL_IOC_SEND_PARCEL:
+		err = shmbell_copy_arg(&arg, sizeof(arg.parcel), user, 0);
+		return err ?: shmbell_parcel_send(rank, &arg.parcel);
+	case SHMBELL_IOC_RECEIVE_PARCEL:
+		err = shmbell_copy_arg(&arg, sizeof(arg.parcel), user, 0);
+		return err ?: shmbell_parcel_receive(rank, &arg.parcel, user);
 	default:
 		return -ENOTTY;
 	}
@@ -226,6 +233,7 @@ static int rank_release(struct inode *inode, struct file *file)
 		shmbell_region_end(rank, SHMBELL_HOLDER_DIED);
 		shmbell_region_put(rank->region);
 	}
+	mutex_destroy(&rank->receive_lock);
 	kfree(rank);
 	return 0;
 }
@@ -254,6 +262,7 @@ struct file *shmbell_rank_file(void)
 	if (!rank)
 		return ERR_PTR(-ENOMEM);
 	INIT_LIST_HEAD(&rank->inputs);
+	mutex_init(&rank->receive_lock);
 	file = anon_inode_getfile("[shmbell]", &rank_fops, rank, O_RDWR);
 	if (IS_ERR(file))
 		kfree(rank);

@@ -387,6 +387,7 @@ int shmbell_region_join(struct file *node, struct file *file, struct shmbell_ioc
 int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 {
 	struct shmbell_region *region = rank->region;
+	struct shmbell_queue *queues = NULL;
 	int err = -ESHUTDOWN;
 
 	mutex_lock(&region->lock);
@@ -394,6 +395,7 @@ int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 		/* First, so that nothing rings on behalf of a rank that is known to have ended. */
 		shmbell_eventfds_unbind(rank);
 		shmbell_slot_vacate(rank, state);
+		swap(queues, rank->slot->queues);
 		if (region->kind->vacate)
 			region->kind->vacate(region, rank->index);
 		trace_shmbell_end(region, rank->index, 0);
@@ -404,6 +406,7 @@ int shmbell_region_end(struct shmbell_rank *rank, u32 state)
 		err = 0;
 	}
 	mutex_unlock(&region->lock);
+	shmbell_queues_free(queues, region->shape.ranks);
 	return err;
 }
 

@@ -23,6 +23,10 @@ static inline struct kernel_region *to_kernel(struct region *region)
 int kernel_too_old(void);
 int kernel_bytes_refused(const struct shmbell_ioc_info *info, uint64_t bytes);
 
+/* kernel_parcel.c */
+int kernel_send_parcel(struct region *region, int rank, const struct parcel *parcel);
+int kernel_receive_parcel(struct region *region, int rank, struct parcel *parcel);
+
 /* kernel_pool.c */
 int kernel_pool_cover(struct region *region, uint64_t offset, uint64_t bytes);
 int kernel_pool_reserve(struct region *region, uint64_t offset, uint64_t bytes);

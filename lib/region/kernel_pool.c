@@ -23,7 +23,8 @@ int kernel_pool_cover(struct region *region, uint64_t offset, uint64_t bytes)
 	if (!private_intact(region->pool_fd))
 		return fail(EBADF, "the program has closed the rank's descriptor");
 	if (offset > MAPPABLE_BYTES || bytes > MAPPABLE_BYTES - offset)
-		return fail(ENOMEM, "a %zu-bit program can use only the first %s of the pools' space",
+		return fail(ENOMEM,
+			    "a %zu-bit program can use only the first %s of the pools' space",
 			    sizeof(long) * 8, text_bytes(MAPPABLE_BYTES).s);
 	return 0;
 }

@@ -83,6 +83,35 @@ static int export(void)
 	return result;
 }
 
+/* The range holds one granule, and then a whole huge page. */
+static int pool(void)
+{
+	const uint64_t offset = 2 * MIB - SHMBELL_POOL_GRANULE;
+	struct shmbell_ioc_export arg = { sizeof(arg), SHMBELL_EXPORT_POOLS, offset, BYTES };
+	int result = reserve(member, offset, 4 * MIB - offset) ?:
+			     closed(call(member, SHMBELL_IOC_EXPORT, &arg));
+
+	while (release(member, 0, 4 * MIB) == -EFAULT)
+		;
+	return result;
+}
+
+/* A parcel that was sent arrives, whatever befalls the first attempt to receive it. */
+static int parcel(void)
+{
+	struct shmbell_ioc_parcel arg;
+	int result = send_fds(member, 0, event, 2);
+
+	if (result)
+		return result;
+	result = receive_fds(member, 0, &arg);
+	if (result && receive_fds(member, 0, &arg))
+		abort();
+	close(arg.fds[0]);
+	close(arg.fds[1]);
+	return result;
+}
+
 static int observe(void)
 {
 	struct shmbell_ioc_observe arg = observe_arg();
@@ -155,6 +184,8 @@ ATTEMPT(ring_and_wait, true);
 ATTEMPT(signal_out, true);
 ATTEMPT(signal_in, true);
 ATTEMPT(export, true);
+ATTEMPT(pool, true);
+ATTEMPT(parcel, true);
 ATTEMPT(observe, true);
 ATTEMPT(dump, false);
 ATTEMPT(subscribe, false);

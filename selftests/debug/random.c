@@ -5,6 +5,7 @@
  */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/random.h>
 
 #include "calls.h"
 
@@ -154,12 +155,61 @@ static int do_pid(void)
 
 static int do_export(void)
 {
-	return keep(others, SPOILT(any(ranks), SHMBELL_IOC_EXPORT, export_arg(BYTES >> below(4))));
+	struct shmbell_ioc_export arg = export_arg(BYTES >> below(4));
+
+	arg.flags = below(2) ? 0 : SHMBELL_EXPORT_POOLS;
+	return keep(others, SPOILT(any(ranks), SHMBELL_IOC_EXPORT, arg));
+}
+
+static int do_pool(void)
+{
+	struct shmbell_ioc_pool arg = { sizeof(arg), below(2), below(2) * SHMBELL_POOL_GRANULE,
+					SHMBELL_POOL_GRANULE << below(6) };
+
+	return SPOILT(any(ranks), SHMBELL_IOC_POOL, arg);
+}
+
+/* The receiver's generation is not known here, so this tries several. */
+static int do_send(void)
+{
+	_Atomic int *tables[] = { ranks, events, others };
+	struct shmbell_ioc_parcel arg = parcel_arg(below(RANKS), any(tables[below(3)]), 1);
+	int fd = any(ranks), result = -ESRCH;
+
+	for (; result == -ESRCH && arg.generation < 32; arg.generation++)
+		result = SPOILT(fd, SHMBELL_IOC_SEND_PARCEL, arg);
+	return result;
+}
+
+static int do_receive(void)
+{
+	struct shmbell_ioc_parcel arg;
+	int fd = any(ranks), result = -EAGAIN;
+
+	for (uint32_t rank = 0; result == -EAGAIN && rank < RANKS; rank++)
+		result = receive_fds(fd, rank, &arg);
+	for (uint32_t i = 0; !result && i < arg.count; i++)
+		keep(others, arg.fds[i]);
+	return result;
 }
 
 static int do_observe(void)
 {
 	return keep(others, SPOILT(device, SHMBELL_IOC_OBSERVE, observe_arg()));
+}
+
+/* An access to a hole would raise SIGBUS at the cap, so a system call makes it. */
+static int do_touch_pool(void)
+{
+	void *memory = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, any(ranks),
+			    SHMBELL_OFFSET_POOLS);
+	int result;
+
+	if (memory == MAP_FAILED)
+		return -errno;
+	result = getrandom(memory, 1, GRND_INSECURE) < 0 ? -errno : 0;
+	munmap(memory, BYTES);
+	return result;
 }
 
 static int do_map(void)
@@ -221,8 +271,9 @@ static int do_rebind(void)
 }
 
 static int (*const moves[])(void) = {
-	do_join, do_join, do_join,   do_leave,	 do_close, do_ring, do_wait, do_eventfd, do_out,
-	do_in,	 do_pid,  do_export, do_observe, do_map,   do_poll, do_fork, do_format,	 do_rebind,
+	do_join,   do_join,   do_join, do_leave,      do_close,	  do_ring,    do_wait, do_eventfd,
+	do_out,	   do_in,     do_pid,  do_export,     do_observe, do_map,     do_poll, do_fork,
+	do_format, do_rebind, do_pool, do_touch_pool, do_send,	  do_receive,
 };
 
 #define MOVES (sizeof(moves) / sizeof(*moves))

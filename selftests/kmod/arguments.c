@@ -15,6 +15,7 @@ union argument {
 	struct shmbell_ioc_eventfd_in in;
 	struct shmbell_ioc_export export;
 	struct shmbell_ioc_pool pool;
+	struct shmbell_ioc_parcel parcel;
 	unsigned char bytes[256];
 };
 
@@ -30,6 +31,9 @@ FIXTURE_VARIANT(command)
 	uint32_t size;
 	bool on_device;
 };
+
+#define shmbell_ioc_send_parcel shmbell_ioc_parcel
+#define shmbell_ioc_receive_parcel shmbell_ioc_parcel
 
 /* The sizes are spelt out, since they must be the same in a 32-bit build. */
 #define COMMAND(name, NAME, bytes, device)                                   \
@@ -49,6 +53,8 @@ COMMAND(eventfd_in, EVENTFD_IN, 64, false);
 COMMAND(pid, PID, 24, false);
 COMMAND(export, EXPORT, 24, false);
 COMMAND(pool, POOL, 24, false);
+COMMAND(send_parcel, SEND_PARCEL, 96, false);
+COMMAND(receive_parcel, RECEIVE_PARCEL, 96, false);
 
 /* An argument that would succeed, so that each test breaks one thing. */
 FIXTURE_SETUP(command)
@@ -84,6 +90,11 @@ FIXTURE_SETUP(command)
 		break;
 	case SHMBELL_IOC_POOL:
 		arg->pool.bytes = SHMBELL_POOL_GRANULE;
+		break;
+	case SHMBELL_IOC_SEND_PARCEL:
+	case SHMBELL_IOC_RECEIVE_PARCEL:
+		OK(send_fds(rank, 0, device, 1));
+		arg->parcel = parcel_arg(0, device, 1);
 		break;
 	default:
 		break;

@@ -215,6 +215,34 @@ static inline int release(int fd, uint64_t offset, uint64_t bytes)
 	return change_pool(fd, SHMBELL_POOL_FREE, offset, bytes);
 }
 
+/* With @count copies of @sent, for the rank's first generation. */
+static inline struct shmbell_ioc_parcel parcel_arg(uint32_t rank, int sent, uint32_t count)
+{
+	struct shmbell_ioc_parcel arg = {
+		.size = sizeof(arg),
+		.rank = rank,
+		.generation = 1,
+		.count = count,
+	};
+
+	for (int i = 0; i < SHMBELL_PARCEL_FDS; i++)
+		arg.fds[i] = sent;
+	return arg;
+}
+
+static inline int send_fds(int fd, uint32_t rank, int sent, uint32_t count)
+{
+	struct shmbell_ioc_parcel arg = parcel_arg(rank, sent, count);
+
+	return call(fd, SHMBELL_IOC_SEND_PARCEL, &arg);
+}
+
+static inline int receive_fds(int fd, uint32_t rank, struct shmbell_ioc_parcel *arg)
+{
+	*arg = parcel_arg(rank, -1, 0);
+	return call(fd, SHMBELL_IOC_RECEIVE_PARCEL, arg);
+}
+
 static inline void *must_map(size_t bytes, int protection, int flags, int fd, off_t offset)
 {
 	void *address = mmap(NULL, bytes, protection, flags, fd, offset);

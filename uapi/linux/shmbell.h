@@ -105,6 +105,7 @@ struct shmbell_ioc_info {
 #define SHMBELL_INFO_IVSHMEM (1U << 2) /* the kernel has what that driver needs */
 #define SHMBELL_INFO_DEVICE_TREE (1U << 3) /* likewise */
 #define SHMBELL_INFO_POOLS (1U << 4)
+#define SHMBELL_INFO_PARCELS (1U << 5)
 
 /**
  * struct shmbell_shape - what a region's first joiner fixes
@@ -517,6 +518,45 @@ struct shmbell_ioc_pool {
 #define SHMBELL_POOL_GRANULE 0x10000
 #define SHMBELL_POOL_SPACE (1ULL << 60)
 
+#define SHMBELL_PARCEL_FDS 16
+#define SHMBELL_MAX_PARCELS 1024 /* that wait from one rank for another */
+
+/**
+ * struct shmbell_ioc_parcel - send or receive descriptors; never blocks, and wakes nobody
+ * @size: sizeof(struct shmbell_ioc_parcel)
+ * @flags: none yet
+ * @key: the sender's name for the parcel; out when receiving
+ * @rank: the other rank, which may be the caller's own
+ * @generation: the receiver's when sending; out when receiving, the sender's
+ * @count: 1 to SHMBELL_PARCEL_FDS; out when receiving
+ * @pad: zero
+ * @fds: the first @count are sent; out when receiving, close-on-exec, and the rest are -1
+ *
+ * A parcel holds its own references to the files. It outlives its sender, and goes when its
+ * receiver ends. Devices have none (EOPNOTSUPP). SHMBELL_IOC_SEND_PARCEL fails with:
+ *
+ *   EBADF         one is no descriptor
+ *   ETOOMANYREFS  the user would have more under way than the caller's RLIMIT_NOFILE, and the
+ *                 caller lacks CAP_SYS_RESOURCE
+ *   ESRCH         that generation does not hold the rank
+ *   EAGAIN        SHMBELL_MAX_PARCELS from this rank wait for it
+ *
+ * SHMBELL_IOC_RECEIVE_PARCEL takes the oldest one from any generation of @rank, and installs all of
+ * its descriptors or none. EAGAIN: there is none. After EMFILE, ENOMEM or EFAULT the parcel stays.
+ * One that a security module refuses is dropped: the error is that module's, usually EACCES, and
+ * @key and @generation are written.
+ */
+struct shmbell_ioc_parcel {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 key;
+	__u32 rank;
+	__u32 generation;
+	__u32 count;
+	__u32 pad;
+	__s32 fds[SHMBELL_PARCEL_FDS];
+};
+
 #define SHMBELL_IOC_TYPE 0xBE
 
 #define SHMBELL_IOC_INFO _IO(SHMBELL_IOC_TYPE, 0x40)
@@ -530,7 +570,9 @@ struct shmbell_ioc_pool {
 #define SHMBELL_IOC_OBSERVE _IO(SHMBELL_IOC_TYPE, 0x48)
 #define SHMBELL_IOC_FORMAT _IO(SHMBELL_IOC_TYPE, 0x49)
 #define SHMBELL_IOC_EXPORT _IO(SHMBELL_IOC_TYPE, 0x4a)
-#define SHMBELL_IOC_POOL _IO(SHMBELL_IOC_TYPE, 0x4c)
+#define SHMBELL_IOC_POOL _IO(SHMBELL_IOC_TYPE, 0x4b)
+#define SHMBELL_IOC_SEND_PARCEL _IO(SHMBELL_IOC_TYPE, 0x4c)
+#define SHMBELL_IOC_RECEIVE_PARCEL _IO(SHMBELL_IOC_TYPE, 0x4d)
 
 /*
  * The generic netlink family, the same in every network namespace. A socket sees the regions that
