@@ -10,6 +10,7 @@
 #include <linux/eventfd.h>
 #include <linux/file.h>
 #include <linux/mm.h>
+#include <linux/slab.h>
 #include <linux/version.h>
 #ifndef HAVE_RECEIVE_FD
 #include <net/scm.h>
@@ -45,14 +46,14 @@ static inline void eventfd_ctx_do_read(struct eventfd_ctx *ctx, u64 *count)
 #define close_fd(fd) __close_fd(current->files, fd)
 #endif
 
-/* Install @file, close-on-exec, if the security modules agree. May overwrite 24 bytes of @scratch. */
-#ifdef HAVE_RECEIVE_FD_UFD /* 6.8 */
-#define compat_receive_fd(file, scratch) receive_fd(file, NULL, O_CLOEXEC)
-#elif defined(HAVE_RECEIVE_FD) /* 5.15 */
-#define compat_receive_fd(file, scratch) receive_fd(file, O_CLOEXEC)
-#else
+/* Install @file, close-on-exec, if the security modules agree. 24 bytes of @scratch may change. */
 static inline int compat_receive_fd(struct file *file, void __user *scratch)
 {
+#ifdef HAVE_RECEIVE_FD_UFD /* 6.8 */
+	return receive_fd(file, NULL, O_CLOEXEC);
+#elif defined(HAVE_RECEIVE_FD) /* 5.15 */
+	return receive_fd(file, O_CLOEXEC);
+#else
 	struct scm_cookie scm = { .fp = kzalloc(sizeof(*scm.fp), GFP_KERNEL) };
 	struct msghdr message = {
 		.msg_control_user = scratch,
@@ -79,8 +80,8 @@ static inline int compat_receive_fd(struct file *file, void __user *scratch)
 		return fd;
 	put_unused_fd(fd);
 	return -EACCES;
-}
 #endif
+}
 
 #ifndef HAVE_SG_ALLOC_TABLE_FROM_PAGES_SEGMENT /* 5.15 */
 #define sg_alloc_table_from_pages_segment(table, pages, count, offset, size, max, gfp) \

@@ -42,24 +42,30 @@ static bool has_entry(struct xarray *array, unsigned long first, unsigned long c
 	return xa_find(array, &first, first + count - 1, XA_PRESENT);
 }
 
+/* Move @granule on to one that has memory, and return who pays for it, or NULL. */
+static struct shmbell_quota *pool_next(struct pool_space *space, unsigned long *granule,
+				       unsigned long end)
+{
+	return *granule < end ? xa_find(&space->charges, granule, end - 1, XA_PRESENT) : NULL;
+}
+
 /* The pages go first, so that nobody ever has more than the cap. */
 static void pool_drop(struct file *file, unsigned long first, unsigned long end)
 {
 	loff_t from = granule_offset(first), bytes = granule_offset(end - first);
 	struct pool_space *space = file->private_data;
+	unsigned long granule = first;
 	struct shmbell_quota *quota;
-	unsigned long granule;
 
 	lockdep_assert_held(&space->lock);
 	unmap_mapping_range(file->f_mapping, from, bytes, 0);
 	shmem_truncate_range(file_inode(file), from, from + bytes - 1);
-	xa_for_each_range(&space->charges, granule, quota, first, end - 1)
-	{
+	for (; (quota = pool_next(space, &granule, end)); granule++) {
 		/* A huge page that is pinned cannot be split, so a part of it is only zeroed. */
-		if (has_entry(&file->f_mapping->i_pages, granule * GRANULE_PAGES, GRANULE_PAGES))
-			continue;
-		xa_erase(&space->charges, granule);
-		shmbell_quota_uncharge(quota, 0, GRANULE_PAGES);
+		if (!has_entry(&file->f_mapping->i_pages, granule * GRANULE_PAGES, GRANULE_PAGES)) {
+			xa_erase(&space->charges, granule);
+			shmbell_quota_uncharge(quota, 0, GRANULE_PAGES);
+		}
 		cond_resched();
 	}
 }
@@ -170,13 +176,11 @@ static int pool_reserve(struct file *file, kuid_t uid, unsigned long first, unsi
 {
 	struct pool_space *space = file->private_data;
 	u64 pages = (u64)(end - first) * GRANULE_PAGES;
-	struct shmbell_quota *quota;
 	unsigned long granule;
 	int err;
 
 	/* Refuse what is hopeless before taking anything. This count may be out of date. */
-	xa_for_each_range(&space->charges, granule, quota, first, end - 1)
-	{
+	for (granule = first; pool_next(space, &granule, end); granule++) {
 		pages -= GRANULE_PAGES;
 		cond_resched();
 	}
@@ -226,7 +230,7 @@ static const struct vm_operations_struct pool_vm_ops = {
 /* Also reached through remap_file_pages(), and by exports. */
 static int pool_file_mmap(struct file *file, struct vm_area_struct *vma)
 {
-	/* The first keeps khugepaged and MADV_COLLAPSE from filling holes, the second core dumps. */
+	/* Or khugepaged and MADV_COLLAPSE would fill holes, and so would a core dump. */
 	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
 	/* The mapper pays for holes, since whoever touches one may be a kernel thread. */
 	vma->vm_private_data = (void *)(unsigned long)__kuid_val(current_euid());
@@ -284,7 +288,7 @@ static bool range_is_valid(u64 offset, u64 bytes)
 	return bytes && offset < SHMBELL_POOL_SPACE && bytes <= SHMBELL_POOL_SPACE - offset;
 }
 
-/* Reserve the granules that a range touches, for the caller. Return the file, which @region holds. */
+/* Reserve the granules that a range touches. Return the file, which @region holds. */
 struct file *shmbell_pool_reserve(struct shmbell_region *region, u64 offset, u64 bytes)
 {
 	u64 end = (offset + bytes - 1) / SHMBELL_POOL_GRANULE + 1;

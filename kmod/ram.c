@@ -28,10 +28,10 @@ static struct vfsmount *__init ram_mount(const char *huge)
 {
 	char options[32];
 
-	if (!IS_ENABLED(CONFIG_TRANSPARENT_HUGEPAGE) || !IS_ENABLED(CONFIG_TMPFS))
-		return NULL;
 	snprintf(options, sizeof(options), "huge=%s", huge);
-	return vfs_kern_mount(get_fs_type("tmpfs"), SB_KERNMOUNT, "tmpfs", options);
+	if (IS_ENABLED(CONFIG_TRANSPARENT_HUGEPAGE) && IS_ENABLED(CONFIG_TMPFS))
+		return vfs_kern_mount(get_fs_type("tmpfs"), SB_KERNMOUNT, "tmpfs", options);
+	return NULL;
 }
 
 void __init shmbell_ram_init(void)

@@ -59,7 +59,7 @@ TEST_F(ops, name_the_limit)
 
 	OK(write_number(PARAMETERS "max_user_bytes", MIB));
 	SAME(-ENOMEM, region->ops->pool_reserve(region, 0, MIB));
-	ASSERT_NE(NULL, strstr(shmbell_last_error(), "the module's limit is 1 MiB a user"));
+	ASSERT_NE(NULL, strstr(shmbell_last_error(), "the module's limit is 1048576 bytes"));
 	SAME(-ENOMEM, region->ops->pool_cover(region, SHMBELL_POOL_SPACE, MIB));
 	ASSERT_NE(NULL, strstr(shmbell_last_error(), "of the pools' space"));
 }
