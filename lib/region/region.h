@@ -114,11 +114,13 @@ struct region_ops {
 	 * copies of the descriptors, outlives its sender, and goes when its receiver ends. One for a
 	 * generation that has ended is thrown away. -EAGAIN: too many wait for that rank.
 	 * -ETOOMANYREFS: the user has too many under way. -EBADF: one is no descriptor.
+	 * -EOPNOTSUPP: the module is too old.
 	 */
 	int (*send_parcel)(struct region *region, int rank, const struct parcel *parcel);
 	/*
 	 * The oldest parcel of any generation of @rank. Its descriptors are the caller's, and
 	 * close-on-exec. -EAGAIN: there is none. -EMFILE: they found no room, and the parcel stays.
+	 * -EACCES: a security module has refused it, and it is gone.
 	 */
 	int (*receive_parcel)(struct region *region, int rank, struct parcel *parcel);
 
