@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "transport/hccl/join.h"
 #include "transport/shm/join.h"
@@ -18,6 +19,13 @@ static int check_region_name(const char *text)
 	return region_name_parse(text, &name);
 }
 
+static int check_region_path(const char *text)
+{
+	struct region_name name;
+
+	return region_path_parse(text, &name);
+}
+
 static const struct scheme {
 	const char *prefix;
 	int (*check)(const char *name);
@@ -26,6 +34,7 @@ static const struct scheme {
 } schemes[] = {
 	{ "kernel:", check_region_name, shm_join_kernel, true },
 	{ "memfd:", check_region_name, shm_join_memfd, true },
+	{ "unix:", check_region_path, shm_join_unix, true },
 	{ "device:", device_check_name, shm_join_device, false },
 	{ "ivshmem:", ivshmem_check_name, shm_join_ivshmem, false },
 	{ "ucx:", ucx_check_name, ucx_join, false },
@@ -33,9 +42,27 @@ static const struct scheme {
 	{ "hccl:", hccl_check_name, hccl_join, false },
 };
 
+/* So that the address means the same after a chdir, and to the ranks that a launcher starts. */
+static int make_absolute(struct address *address, const char *path)
+{
+	char *start = address->text + address->name;
+	size_t room = sizeof(address->text) - address->name, used;
+
+	if (getcwd(start, room)) {
+		used = start[1] ? strlen(start) : 0;
+		if ((size_t)snprintf(start + used, room - used, "/%s", path) < room - used)
+			return 0;
+	} else if (errno != ERANGE) {
+		return fail(EINVAL, "the path is relative, and the working directory unknown: %s",
+			    text_errno(errno).s);
+	}
+	return fail(EINVAL, "it is too long, with the working directory before its path");
+}
+
 static int parse(const char *text, struct address *address)
 {
 	const char *implied = "";
+	int ret;
 
 	if (!strchr(text, ':'))
 		implied = kernel_module_loaded() ? "kernel:" : "memfd:";
@@ -47,12 +74,16 @@ static int parse(const char *text, struct address *address)
 		address->name = strlen(schemes[i].prefix);
 		address->join = schemes[i].join;
 		address->one_machine = schemes[i].one_machine;
-		if (!strncmp(address->text, schemes[i].prefix, address->name))
-			return schemes[i].check(address->text + address->name);
+		if (strncmp(address->text, schemes[i].prefix, address->name) != 0)
+			continue;
+		ret = schemes[i].check(address->text + address->name);
+		if (!ret && address->join == shm_join_unix && text[address->name] != '/')
+			ret = make_absolute(address, text + address->name);
+		return ret;
 	}
 	return fail(EINVAL,
-		    "its scheme is unknown; use NAME, kernel:NAME, memfd:NAME, device:LABEL, "
-		    "ivshmem:SOCKET, ucx:HOST:PORT, smem:IP:PORT or hccl:RANKTABLE");
+		    "its scheme is unknown; use NAME, kernel:NAME, memfd:NAME, unix:PATH, "
+		    "device:LABEL, ivshmem:SOCKET, ucx:HOST:PORT, smem:IP:PORT or hccl:RANKTABLE");
 }
 
 int address_parse(const char *text, struct address *address)

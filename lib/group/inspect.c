@@ -38,13 +38,18 @@ struct shmbell_monitor {
 };
 
 static void write_address(char address[SHMBELL_ADDRESS_BYTES], const struct observer *observer,
-			  const struct region_name *name)
+			  const struct region_name *name, uid_t owner)
 {
-	int length = snprintf(address, SHMBELL_ADDRESS_BYTES, "%s%s", observer->scheme, name->text);
+	const char *last = strrchr(name->directory, '/');
+	int length = snprintf(address, SHMBELL_ADDRESS_BYTES, "%s%s%s", observer->scheme,
+			      last ? name->directory : name->text,
+			      last && strchr(last, '@') ? "/" : "");
+	char user[16];
 
-	if (name->owner != geteuid())
-		snprintf(address + length, SHMBELL_ADDRESS_BYTES - (size_t)length, "@%u",
-			 name->owner);
+	/* A path may leave no room for its owner, and can do without. */
+	if (owner != geteuid() &&
+	    length + snprintf(user, sizeof(user), "@%u", owner) < SHMBELL_ADDRESS_BYTES)
+		strcpy(address + length, user);
 }
 
 static bool is_stopped(int pid)
@@ -92,10 +97,10 @@ static int describe(const struct observer *observer, const struct region_name *n
 	if (ret)
 		return ret;
 	memset(info, 0, sizeof(*info));
-	write_address(info->address, observer, name);
+	write_address(info->address, observer, name, view.owner);
 	info->flags = view.shape.ranks ? 0 : SHMBELL_REGION_PARTIAL;
 	info->ranks = (int32_t)view.shape.ranks;
-	info->owner = name->owner;
+	info->owner = view.owner;
 	info->gid = view.gid;
 	info->mode = view.shape.ranks ? view.mode | 0600 : 0;
 	info->bytes = view.shape.bytes;
@@ -118,7 +123,7 @@ static int inspect(const struct address *address, struct shmbell_region_info *in
 	for (const struct observer *const *observer = observers; *observer; observer++)
 		if (!strncmp(address->text, (*observer)->scheme, address->name))
 			return fork_mark_init(&mark)					       ?:
-				       region_name_parse(address->text + address->name, &name) ?:
+				       (*observer)->parse(address->text + address->name, &name) ?:
 				       describe(*observer, &name, info);
 	return fail(EOPNOTSUPP, "its backend cannot be observed");
 }
@@ -151,7 +156,7 @@ static int list_one(const struct region_name *name, void *context)
 	int ret = describe(listing->observer, name, &listing->info);
 
 	if (ret)
-		return ret == -ENOENT || ret == -EACCES || ret == -EPROTO ? 0 : ret;
+		return ret == -ENOENT || ret == -ENOTDIR || ret == -EACCES || ret == -EPROTO ? 0 : ret;
 	listing->result = listing->found(listing->context, &listing->info);
 	return listing->result;
 }
@@ -188,7 +193,7 @@ static int subscribe(struct shmbell_monitor *monitor, const struct observer *obs
 {
 	struct epoll_event event = { .events = EPOLLIN };
 	struct region_stream *stream;
-	int ret = observer->subscribe(&stream);
+	int ret = observer->subscribe ? observer->subscribe(&stream) : -ENODEV;
 
 	if (ret)
 		return has_nothing(ret) ? 0 : ret;
@@ -288,7 +293,7 @@ int shmbell_monitor_read(struct shmbell_monitor *monitor, struct shmbell_event *
 			.generation = word_generation(found.holder),
 			.pid = found.pid,
 		};
-		write_address(event->address, observer, &found.name);
+		write_address(event->address, observer, &found.name, found.name.owner);
 		return 0;
 	}
 	return fail(EAGAIN, "monitor: nothing has happened");

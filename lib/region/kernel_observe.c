@@ -172,6 +172,7 @@ static int kernel_open(const struct region_name *name, size_t bytes, struct regi
 
 	if (ret)
 		return ret;
+	view->owner = name->owner;
 	for (int i = 0; i < COUNTERS; i++)
 		view->counters[i].name = counters[i];
 	ret = observe(name, &fd, &look.id) ?: look_up(&link, name, &look) ?: map(view, fd, bytes);
@@ -230,6 +231,7 @@ static int kernel_next(struct region_stream *base, struct region_event *event)
 
 const struct observer kernel_observer = {
 	.scheme = "kernel:",
+	.parse = region_name_parse,
 	.list = kernel_list,
 	.open = kernel_open,
 	.close = kernel_close,

@@ -5,5 +5,6 @@
 const struct observer *const observers[] = {
 	&kernel_observer,
 	&memfd_observer,
+	&unix_observer,
 	NULL,
 };

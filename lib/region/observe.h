@@ -14,7 +14,7 @@
 /* A region at one moment. Open for no longer than it takes to read it. */
 struct region_view {
 	struct shmbell_shape shape; /* zero, like @mode and @gid, if only the holders are known */
-	uint32_t mode, gid;
+	uint32_t owner, mode, gid;
 	const void
 		*memory; /* read-only; the start of the region's memory, or NULL if out of reach */
 	size_t mapped_bytes;
@@ -47,6 +47,7 @@ typedef int region_found_fn(const struct region_name *name, void *context);
 /* The caller has called fork_mark_init(). */
 struct observer {
 	const char *scheme; /* with its ':' */
+	int (*parse)(const char *text, struct region_name *name); /* what follows the scheme */
 
 	/*
 	 * Report each region once, in any order. It may include some that open() then refuses.
@@ -61,14 +62,14 @@ struct observer {
 	int (*open)(const struct region_name *name, size_t bytes, struct region_view *view);
 	void (*close)(struct region_view *view);
 
-	/* Every join and end after this returns is reported, in order for each rank. */
+	/* Optional, with the next two. Every later join and end is reported, in order for each rank. */
 	int (*subscribe)(struct region_stream **stream);
 	/* Never blocks. -EAGAIN: nothing now. -ENOBUFS: events were lost. Neither sets a sentence. */
 	int (*next)(struct region_stream *stream, struct region_event *event);
 	void (*unsubscribe)(struct region_stream *stream);
 };
 
-extern const struct observer kernel_observer, memfd_observer;
+extern const struct observer kernel_observer, memfd_observer, unix_observer;
 
 /* Every kind, up to a NULL. The table is in observe.c. */
 extern const struct observer *const observers[];

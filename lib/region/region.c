@@ -48,6 +48,25 @@ int region_name_parse(const char *text, struct region_name *name)
 	return text[length] ? parse_user(text + length + 1, &name->owner) : 0;
 }
 
+/* An '@' before the last '/' is part of the path. */
+int region_path_parse(const char *text, struct region_name *name)
+{
+	const char *user = strchrnul(strrchr(text, '/') ?: text, '@');
+	size_t length = (size_t)(user - text);
+	int ret;
+
+	if (!length)
+		return fail(EINVAL, "the path is empty");
+	if (length >= sizeof(name->directory))
+		return fail(EINVAL, "the path is too long");
+	*name = (struct region_name){ .owner = geteuid(), .any_owner = !*user };
+	memcpy(name->directory, text, length);
+	ret = *user ? parse_user(user + 1, &name->owner) : 0;
+	if (ret)
+		error_prefix("unless the path ends with '/', a user follows its '@': ");
+	return ret;
+}
+
 int region_owner_unmapped(const struct region_name *name)
 {
 	if (name->owner == geteuid())

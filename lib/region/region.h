@@ -9,6 +9,8 @@
 
 #include <sys/types.h>
 
+#include <shmbell/info.h>
+
 #include "base/atomic.h"
 #include "base/rankset.h"
 #include "region/holder.h"
@@ -30,6 +32,9 @@ struct parcel {
 struct region_name {
 	char text[SHMBELL_NAME_BYTES]; /* padded with NULs */
 	uid_t owner;
+	/* Only for unix:, where the directory is the name, and @text is made from it. */
+	bool any_owner; /* none was given, so another user's region will do */
+	char directory[SHMBELL_ADDRESS_BYTES];
 };
 
 struct region_request {
@@ -156,6 +161,8 @@ bool kernel_module_loaded(void);
 
 /* Parse NAME or NAME@USER. */
 int region_name_parse(const char *text, struct region_name *name);
+/* Parse PATH or PATH@USER. */
+int region_path_parse(const char *text, struct region_name *name);
 
 /* Word one of the refusals that all kinds share. @shape is the region's, @pid the rank's holder. */
 int region_refused(const struct region_request *request, int error,

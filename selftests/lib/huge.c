@@ -43,7 +43,7 @@ static void memfd_has_no_hole(void)
 		CHECK_GE(file.st_blocks * 512, file.st_size);
 		found++;
 	}
-	CHECK_EQ(found, scheme_is("memfd:"));
+	CHECK_EQ(found, scheme_has_memfd());
 }
 
 CASE(the_creator_and_later_joiners_write_32_mib_in_under_100_faults, MEMORY | NAMES)
@@ -124,7 +124,7 @@ CASE(a_join_zeroes_neither_a_small_region_nor_the_queues_of_a_large_one, MEMORY 
 {
 	struct shmbell_group *g;
 
-	REQUIRE(scheme_is("memfd:"), "the module zeroes all memory at creation");
+	REQUIRE(scheme_has_memfd(), "the module zeroes all memory at creation");
 	need_huge_pages();
 	REQUIRE(shmem_enabled_is("never"), "the administrator has turned huge pages on");
 	g = JOIN(0, 2, .memory_bytes = 4 * MIB);

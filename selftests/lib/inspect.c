@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Describing and listing regions, also when their members are stopped or write rubbish. */
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 #include "observing.h"
 
@@ -152,7 +153,7 @@ CASE(a_stopped_member_that_hides_its_descriptors_still_gives_its_pid, NAMES)
 	pid_t pid;
 
 	NEEDS_ROOT();
-	REQUIRE(scheme_is("memfd:"), "only memfd: needs a member's help");
+	REQUIRE(scheme_has_memfd(), "only memfd: needs a member's help");
 	pid = start(hide_from_proc, 0);
 	await(1);
 	stop_rank(pid);
@@ -187,8 +188,10 @@ static void look_as_a_guest(int admitted)
 
 	snprintf(theirs, sizeof(theirs), "%s@%d", address, OWNER);
 	become(GUEST, OTHER_GROUP, OTHER_GROUP);
-	GIVES(-ENOENT, shmbell_inspect(address, &region));
-	CHECK_EQ(times_listed(theirs), admitted);
+	/* A path is one region for all users, and is found only through processes that one may trace. */
+	if (!scheme_is("unix:"))
+		GIVES(-ENOENT, shmbell_inspect(address, &region));
+	CHECK_EQ(times_listed(theirs), admitted && !scheme_is("unix:"));
 	CHECK_EQ(times_listed(address), 0);
 	if (!admitted) {
 		CHECK_NE(shmbell_inspect(theirs, &region), 0);
@@ -213,10 +216,58 @@ CASE(a_user_sees_only_the_regions_that_admit_it, NAMES)
 	reap(start(look_as_a_guest, true));
 }
 
+/* The kernel gives this root power only over its own namespace. */
+static void look_as_root_of_a_container(int unused)
+{
+	int map;
+
+	become(GUEST, OTHER_GROUP, OTHER_GROUP);
+	SYS(unshare(CLONE_NEWUSER));
+	map = SYS(open("/proc/self/uid_map", O_WRONLY));
+	CHECK(dprintf(map, "0 %d 1", GUEST) > 0);
+	CHECK_EQ(geteuid(), 0);
+	CHECK_NE(shmbell_inspect(address, &region), 0);
+	CHECK_EQ(times_listed(address), 0);
+}
+
+CASE(the_root_of_a_container_does_not_see_the_regions_of_root, NAMES)
+{
+	NEEDS_ROOT();
+	REQUIRE(can_unshare(CLONE_NEWUSER), "cannot make a user namespace");
+	JOIN(0, 2);
+	if (scheme_is("unix:"))
+		SYS(chmod(address + strlen(scheme), 0777));
+	reap(start(look_as_root_of_a_container, 0));
+}
+
+CASE(root_sees_any_users_region_and_still_cannot_join_it, NAMES)
+{
+	char owners[SHMBELL_ADDRESS_BYTES + 16];
+	pid_t pid;
+
+	NEEDS_ROOT();
+	snprintf(owners, sizeof(owners), "%s@%d", address, OWNER);
+	pid = start(own_a_region, 0);
+	await(1);
+	OK(shmbell_inspect(owners, &region));
+	CHECK_EQ(region.flags, 0);
+	CHECK_EQ(region.owner, OWNER);
+	CHECK_EQ(region.mode, 0600);
+	CHECK_EQ(region.rank[0].pid, pid);
+	CHECK_EQ(times_listed(owners), 1);
+	GIVES(-EACCES, try_join(owners, CONFIG(1, 2)));
+	stop_rank(pid);
+	OK(shmbell_inspect(owners, &region));
+	CHECK_EQ(region.flags, 0);
+	CHECK(region.rank[0].flags & SHMBELL_RANK_STOPPED);
+	CHECK_EQ(region.rank[1].generation, 0);
+}
+
 CASE(any_name_is_listed_once_and_as_it_is, NAMES)
 {
 	static const char *const endings[] = { "", "\n", " \"\\", "\033[2J\xff\n0\n", "/../é" };
-	const size_t count = sizeof(endings) / sizeof(endings[0]);
+	/* In a path, the last one would be no name. */
+	const size_t count = sizeof(endings) / sizeof(endings[0]) - scheme_is("unix:");
 	char names[sizeof(endings) / sizeof(endings[0])][SHMBELL_ADDRESS_BYTES + 16];
 
 	NEEDS_OWN_NETWORK();

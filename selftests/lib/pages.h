@@ -53,7 +53,7 @@ static inline void need_huge_pages(void)
 		skip_case("needs pages of 4 KiB");
 	if (shmem_enabled_is("deny") || prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0))
 		skip_case("huge pages are denied here");
-	if (scheme_is("memfd:") && madvise(NULL, 0, MADV_COLLAPSE))
+	if (scheme_has_memfd() && madvise(NULL, 0, MADV_COLLAPSE))
 		skip_case("needs MADV_COLLAPSE, of Linux 6.1");
 	shortages_at_first = shortages();
 }

@@ -64,7 +64,7 @@ few_descriptors() {
 healthy() {
 	doctor 0
 	equal "$(awk '$2 != "device" { print $1, $2 }' out | xargs)" \
-		'ok module ok node ok permissions ok user-bytes ok user-regions ok memory ok descriptors ok kernel ok memfd'
+		'ok module ok node ok permissions ok user-bytes ok user-regions ok memory ok descriptors ok kernel ok memfd ok unix'
 	finds ok user-regions 'has 0 of'
 }
 

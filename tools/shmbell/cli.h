@@ -68,6 +68,8 @@ void cli_no_more_arguments(int argc, char **argv);
 
 /* Check @address (NULL means $SHMBELL_ADDRESS), and write it with its scheme. */
 void cli_address(const char *address, char resolved[SHMBELL_ADDRESS_BYTES]);
+/* The path in an operand that is a directory, with or without "unix:". Else a usage error. */
+const char *cli_directory(const char *operand);
 
 /*
  * units.c. The parsers name @option and @text in a cli_usage_error() unless @text is a decimal

@@ -2,6 +2,7 @@
 /* Options and addresses on the command line. */
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "cli.h"
 
@@ -27,6 +28,19 @@ void cli_no_more_arguments(int argc, char **argv)
 {
 	if (optind < argc)
 		cli_usage_error("unexpected argument '%s'", argv[optind]);
+}
+
+const char *cli_directory(const char *operand)
+{
+	const char *path = operand + (strncmp(operand, "unix:", 5) ? 0 : strlen("unix:"));
+	struct stat inode;
+
+	if (stat(path, &inode))
+		cli_usage_error("unexpected argument '%s': no directory: %s", operand,
+				strerror(errno));
+	if (!S_ISDIR(inode.st_mode))
+		cli_usage_error("unexpected argument '%s': no directory", operand);
+	return path;
 }
 
 void cli_address(const char *address, char resolved[SHMBELL_ADDRESS_BYTES])

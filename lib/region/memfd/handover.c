@@ -9,7 +9,6 @@
 #include "region/memfd/memfd.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -18,9 +17,9 @@
 
 int memfd_reopen(int fd, int flags)
 {
-	char path[48];
+	char path[MEMFD_FD_PATH_BYTES];
 
-	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	memfd_fd_path(path, fd);
 	fd = private_fd(open(path, flags | O_CLOEXEC));
 	return fd < 0 ? -errno : fd;
 }
@@ -91,6 +90,11 @@ int memfd_not_given(const struct region_name *name, int error)
 {
 	const struct region_request request = { .name = *name };
 
+	if (error == EACCES && name->directory[0])
+		return fail(EACCES,
+			    "the directory has another user's region, whose mode and group do not "
+			    "admit user %u",
+			    geteuid());
 	if (error == EACCES && name->owner == geteuid())
 		return fail(EACCES, "the name is taken by another user");
 	if (error == EACCES || error == ENOENT)
@@ -111,13 +115,18 @@ int memfd_check_owner(const struct ids *ids, const struct region_name *name, int
 {
 	if (fstat(fd, inode))
 		return fail_errno("examine the memfd");
-	if (ids_owns(ids, name->owner, fd, inode))
+	if (name->any_owner || ids_owns(ids, name->owner, fd, inode))
 		return 0;
 	if (inode->st_uid == name->owner)
 		return fail(EACCES,
 			    "cannot tell whose region has the name: this user namespace shows both "
 			    "user %u and all users that it does not map as that",
 			    name->owner);
+	if (name->directory[0] && name->owner == geteuid())
+		return fail(EACCES,
+			    "the directory has a region of user %u; if that is meant, end the "
+			    "address with @%u",
+			    inode->st_uid, inode->st_uid);
 	return fail(EACCES, "the name is taken by a region of user %u, not of user %u",
 		    inode->st_uid, name->owner);
 }

@@ -90,12 +90,12 @@ static int choose_rank(struct memfd_region *m, const struct region_request *requ
 	/* A process closes its descriptors one by one, so its name may outlast its end. */
 	do
 		fd = memfd_listen(m->prefix, rank);
-	while (fd == -EADDRINUSE && memfd_pause(deadline));
-	if (fd == -EADDRINUSE)
+	while ((fd == -EADDRINUSE || fd == -EAGAIN) && memfd_pause(deadline));
+	if (fd == -EADDRINUSE || fd == -EAGAIN)
 		return fail(ETIMEDOUT, "timed out after %s waiting for the socket of rank %d",
 			    text_time(request->timeout_ns).s, rank);
 	if (fd < 0)
-		return fail(-fd, "cannot make a socket: %s", text_errno(-fd).s);
+		return memfd_not_listening(m, rank, -fd);
 	m->listener = fd;
 	m->region.rank = rank;
 	m->region.generation = word_living(region_holder(&m->region, rank).word);
@@ -163,7 +163,8 @@ static int take_rank(struct memfd_region *m, struct region_request *request, int
 	if (!ret) {
 		memfd_greet_members(m);
 		publish(m, request->job);
-		memfd_call_monitors(m);
+		if (m->directory < 0)
+			memfd_call_monitors(m);
 	}
 	pthread_mutex_unlock(&m->lock);
 	return ret;
@@ -177,7 +178,8 @@ static void hang_up(int *fd)
 	private_close(fd);
 }
 
-static void destroy(struct memfd_region *m)
+/* @turn is its socket if a join has failed during its turn, and else negative. */
+static void destroy(struct memfd_region *m, int turn)
 {
 	bool was_held = m->running;
 
@@ -185,7 +187,7 @@ static void destroy(struct memfd_region *m)
 		withdraw(m);
 	memfd_watch_stop(m);
 	memfd_say_goodbye(m, was_held);
-	hang_up(&m->listener);
+	memfd_unlisten(m, m->region.rank, &m->listener);
 	for (size_t i = 0; i < ARRAY_SIZE(m->peers); i++)
 		hang_up(&m->peers[i].fd);
 	for (size_t i = 0; i < ARRAY_SIZE(m->callers); i++)
@@ -194,6 +196,8 @@ static void destroy(struct memfd_region *m)
 		hang_up(&m->monitors[i]);
 	memfd_parcels_close(&m->parcels);
 	bindings_close(&m->bindings);
+	memfd_unlisten(m, MEMFD_TURN, &turn);
+	directory_leave(m);
 	if (m->status)
 		munmap(m->status, MEMFD_MEMORY_OFFSET + m->region.shape.bytes);
 	private_close(&m->memfd);
@@ -203,7 +207,7 @@ static void destroy(struct memfd_region *m)
 
 static void memfd_leave(struct region *region)
 {
-	destroy(to_memfd(region));
+	destroy(to_memfd(region), -1);
 }
 
 static int memfd_pid(struct region *region, int rank, uint32_t generation)
@@ -257,7 +261,7 @@ static struct memfd_region *new_region(const struct region_request *request)
 	m->region.ops = &memfd_ops;
 	m->address = request->address;
 	pthread_mutex_init(&m->lock, NULL);
-	m->memfd = m->listener = m->region.poll_fd = -1;
+	m->memfd = m->listener = m->directory = m->region.poll_fd = -1;
 	m->watch_fd = m->self_fd = m->spare_fd = -1;
 	for (size_t i = 0; i < ARRAY_SIZE(m->peers); i++)
 		m->peers[i].fd = -1;
@@ -282,26 +286,47 @@ static int name_region(struct memfd_region *m, const struct region_name *name)
 	return 0;
 }
 
+/* Gives the turn. Until we have a socket in the directory, the last to leave may remove that. */
+static int turn_in_directory(struct memfd_region *m, struct region_request *request,
+			     int64_t deadline)
+{
+	int turn;
+
+	do {
+		private_close(&m->directory);
+		turn = directory_enter(m, request, deadline);
+		if (turn)
+			return turn;
+		turn = memfd_take_turn(m, request->timeout_ns, deadline);
+	} while (turn == -ENOENT && memfd_pause(deadline));
+	return turn;
+}
+
 int memfd_region_join(struct region_request *request, struct region **region)
 {
 	int64_t deadline = clock_deadline(clock_now(), request->timeout_ns);
 	struct memfd_region *m = new_region(request);
+	bool abstract = !request->name.directory[0];
 	int turn, ret;
 
 	if (!m)
 		return fail(ENOMEM, "out of memory");
-	turn = name_region(m, &request->name) ?: memfd_take_turn(m, request->timeout_ns, deadline);
+	turn = name_region(m, &request->name);
+	if (!turn && abstract)
+		turn = memfd_take_turn(m, request->timeout_ns, deadline);
+	else if (!turn)
+		turn = turn_in_directory(m, request, deadline);
 	ret = turn < 0 ? turn : take_rank(m, request, deadline);
-	if (!ret && m->created)
+	if (abstract && !ret && m->created)
 		ret = memfd_check_twins(m, request, deadline);
-	else if (ret == -ENOENT && request->name.owner == geteuid() && !m->ids.users.whole)
+	else if (abstract && ret == -ENOENT && request->name.owner == geteuid() && !m->ids.users.whole)
 		ret = memfd_check_twins(m, request, deadline) ?:
 			      region_refused(request, ENOENT, NULL, 0);
-	if (ret)
-		destroy(m);
-	hang_up(&turn);
-	if (ret)
+	if (ret) {
+		destroy(m, turn);
 		return ret;
+	}
+	memfd_unlisten(m, MEMFD_TURN, &turn);
 	/* After the turn, so that the next joiner does not wait while they all run. */
 	wake_members(m);
 	*region = &m->region;

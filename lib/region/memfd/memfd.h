@@ -4,7 +4,8 @@
  *
  * The memory is a sealed memfd, whose owner, group and mode say who may join. Each member listens
  * on an abstract socket named after its rank and hands the memfd to joiners, so name and memory go
- * with the last member. Joiners take turns by binding one more socket.
+ * with the last member. Joiners take turns by binding one more socket. On unix: the sockets are files
+ * in a directory instead, and all else is the same.
  *
  * Each pair of members keeps one connection. It closes when either process exits or execs, and only
  * once all its threads have stopped; that is the notice of death. A byte on it wakes a poller.
@@ -54,6 +55,10 @@ struct memfd_card {
 #define MEMFD_MONITOR_PREFIX "shmbell-monitor:"
 #define MEMFD_PREFIX_BYTES 88
 #define MEMFD_MONITORS 16
+/* On unix:, a prefix is the directory's path through /proc, then this. Only these begin with '/'. */
+#define FILE_PREFIX "shmbell-"
+#define TURN_NAME "turn"
+#define MEMFD_FD_PATH_BYTES 32
 
 #define MEMFD_ASK 0x314b5341 /* "ASK1": send me the memfd */
 #define MEMFD_HELLO 0x314c4548 /* "HEL1": I am about to take this rank */
@@ -126,6 +131,7 @@ struct memfd_region {
 	struct shmbell_status_page *status;
 	struct memfd_slot *slots;
 	int memfd, listener;
+	int directory; /* that of the sockets, or -1 if they are abstract */
 	int watch_fd; /* epoll: all that the service waits for */
 	int self_fd; /* eventfd in region.poll_fd, an epoll that also holds the connections */
 	struct service service; /* our part of the background thread */
@@ -165,9 +171,31 @@ static inline enum verdict memfd_admits(const struct memfd_region *m, int connec
  */
 void memfd_name(char prefix[MEMFD_PREFIX_BYTES], uid_t outer_uid, const char *name);
 const char *memfd_parse_name(const char *text, struct region_name *name);
+socklen_t memfd_address(const char *prefix, int rank, struct sockaddr_un *address);
+/* -EADDRINUSE: the name is taken. -EAGAIN: it cannot be bound just now. */
 int memfd_listen(const char *prefix, int rank);
+/* Close what memfd_listen() gave, unless that is negative, and remove its file. */
+void memfd_unlisten(const struct memfd_region *m, int rank, int *fd);
+/* Word any other failure of memfd_listen(). */
+int memfd_not_listening(const struct memfd_region *m, int rank, int error);
 int memfd_connect(const char *prefix, int rank, int *unused);
 struct ucred memfd_credentials(int connection);
+/* Write the path in /proc of our descriptor @fd. Gives its end. */
+char *memfd_fd_path(char path[MEMFD_FD_PATH_BYTES], int fd);
+
+/* files.c. Each gives 0 or a negative errno, and no sentence. */
+int socket_file_probe(const struct sockaddr_un *address);
+int socket_file_clear(const struct sockaddr_un *address);
+int socket_file_listen(int fd, const struct sockaddr_un *address);
+int socket_file_connect(int fd, const struct sockaddr_un *address);
+
+/* directory.c */
+int directory_open(struct region_name *name, char prefix[MEMFD_PREFIX_BYTES]);
+void directory_label(char text[SHMBELL_NAME_BYTES], const struct stat *inode);
+int directory_enter(struct memfd_region *m, struct region_request *request, int64_t deadline);
+int directory_admit(int directory, const struct region_request *request);
+int directory_refused(int directory, const char *file, int error);
+void directory_leave(struct memfd_region *m);
 
 /* handover.c */
 int memfd_reopen(int fd, int flags);
@@ -191,11 +219,13 @@ bool memfd_pause(int64_t deadline);
 int memfd_check_twins(const struct memfd_region *m, const struct region_request *request,
 		      int64_t deadline);
 
-/* peers.c. The first two need the turn, and the last two the lock. */
+/* peers.c. The first two need the turn, and the second and third the lock. */
 int memfd_call_members(struct memfd_region *m);
 void memfd_greet_members(struct memfd_region *m);
 /* False, with the thread set to retry, while a connection to a peer is missing. */
 bool memfd_check_peers(struct memfd_region *m);
+/* Whether it is certain that no socket has @rank's name. Needs one descriptor, and no lock. */
+bool memfd_is_unbound(const struct memfd_region *m, int rank);
 
 /* watch.c. Once the thread runs, all but memfd_watch_stop() need the lock. */
 int memfd_watch_start(struct memfd_region *m);

@@ -34,13 +34,14 @@ static int parse_table(const struct ids *ids, const char *table, struct memfd_si
 	int count = 0;
 
 	for (const char *at = table; (at = strchr(at, '@')); at++) {
+		char prefix[MEMFD_PREFIX_BYTES];
 		struct region_name name;
 		int rank = parse_socket(table, at, &name), i = 0;
 
 		if (rank < 0)
 			continue;
-		while (i < count && ((*sightings)[i].outer_uid != name.owner ||
-				     strcmp((*sightings)[i].name.text, name.text) != 0))
+		memfd_name(prefix, name.owner, name.text);
+		while (i < count && strcmp((*sightings)[i].prefix, prefix) != 0)
 			i++;
 		if (i == count) {
 			struct memfd_sighting *grown =
@@ -48,7 +49,8 @@ static int parse_table(const struct ids *ids, const char *table, struct memfd_si
 
 			if (!grown)
 				return fail(ENOMEM, "out of memory");
-			grown[i] = (struct memfd_sighting){ .name = name, .outer_uid = name.owner };
+			grown[i] = (struct memfd_sighting){ .name = name };
+			strcpy(grown[i].prefix, prefix);
 			grown[i].name.owner = id_inward(&ids->users, name.owner);
 			*sightings = grown;
 		}
@@ -115,6 +117,7 @@ static int open_region(const struct region_name *name, size_t bytes, struct regi
 
 const struct observer memfd_observer = {
 	.scheme = "memfd:",
+	.parse = region_name_parse,
 	.list = list_regions,
 	.open = open_region,
 	.close = memfd_view_close,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The parts of memfd_observer. */
+/* The parts of memfd_observer and unix_observer. */
 #ifndef REGION_MEMFD_OBSERVE_H
 #define REGION_MEMFD_OBSERVE_H
 
@@ -11,7 +11,7 @@
 /* A region's name, and the ranks whose sockets were bound. */
 struct memfd_sighting {
 	struct region_name name; /* its owner is NO_ID if the caller's namespace does not map it */
-	uid_t outer_uid;
+	char prefix[MEMFD_PREFIX_BYTES];
 	struct rankset bound;
 };
 

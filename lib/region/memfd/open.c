@@ -91,23 +91,26 @@ int memfd_take_turn(const struct memfd_region *m, int64_t timeout_ns, int64_t de
 {
 	int place = 0, in_line = -1, fd;
 
-	while ((fd = memfd_listen(m->prefix, MEMFD_TURN)) == -EADDRINUSE &&
+	while (((fd = memfd_listen(m->prefix, MEMFD_TURN)) == -EADDRINUSE || fd == -EAGAIN) &&
 	       clock_now() < deadline) {
 		int64_t recheck = (int64_t)min_u64(clock_now() + LINE_PATIENCE, deadline);
 
-		if (!place)
+		if (fd == -EAGAIN)
+			memfd_pause(deadline);
+		else if (!place)
 			in_line = line_up(m, &place);
 		else if ((place == 1 || await_close(m, place - 1, recheck) < 0) &&
 			 await_close(m, 0, deadline) < 0)
 			memfd_pause(deadline);
 	}
-	private_close(&in_line);
+	memfd_unlisten(m, MEMFD_TURN - place, &in_line);
+	if (fd == -EAGAIN)
+		return fail(ETIMEDOUT, "timed out after %s waiting for the directory's flock",
+			    text_time(timeout_ns).s);
 	if (fd == -EADDRINUSE)
 		return fail(ETIMEDOUT, "timed out after %s waiting for pid %d to finish joining",
 			    text_time(timeout_ns).s, await_close(m, 0, deadline));
-	if (fd < 0)
-		return fail(-fd, "cannot make a socket: %s", text_errno(-fd).s);
-	return fd;
+	return fd < 0 ? memfd_not_listening(m, MEMFD_TURN, -fd) : fd;
 }
 
 /* Ask up to @more further members. */
@@ -233,7 +236,8 @@ static int create(struct memfd_region *m, const struct region_request *request, 
 		return region_refused(request, errno, NULL, 0);
 	if (fchmod(m->memfd, mode_granted(request->mode) | 0600))
 		return fail_errno("set the region's mode");
-	ret = reserve(m, request, deadline);
+	ret = m->directory < 0 ? 0 : directory_admit(m->directory, request);
+	ret = ret ?: reserve(m, request, deadline);
 	ret = ret ?: write_card(m, request);
 	if (ret)
 		return ret;

@@ -104,18 +104,32 @@ static bool call_again(struct memfd_region *m, int rank)
 	return !peer->unreached;
 }
 
+bool memfd_is_unbound(const struct memfd_region *m, int rank)
+{
+	struct sockaddr_un address;
+	int ret;
+
+	if (m->directory >= 0) {
+		memfd_address(m->prefix, rank, &address);
+		ret = socket_file_probe(&address);
+		return ret == -ECONNREFUSED || ret == -ENOENT;
+	}
+	ret = memfd_listen(m->prefix, rank);
+	if (ret < 0)
+		return false;
+	private_close(&ret);
+	return true;
+}
+
 /* False if a joiner has yet to reach us, or has just been found gone. */
 static bool heard_from(struct memfd_region *m, int rank)
 {
 	uint32_t late = load_once(&m->slots[rank].late);
-	int fd;
 
 	if (late == m->peers[rank].ticket || late != load_once(&m->slots[rank].ticket))
 		return true;
-	fd = memfd_listen(m->prefix, rank);
-	if (fd >= 0)
+	if (memfd_is_unbound(m, rank))
 		m->peers[rank].ticket = late;
-	private_close(&fd);
 	return false;
 }
 

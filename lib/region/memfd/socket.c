@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The abstract sockets: their names, and who is at the other end. */
+/* The sockets: their names, and who is at the other end. */
 #include "region/memfd/memfd.h"
 
 #include <errno.h>
@@ -7,7 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/error.h"
 #include "base/fork.h"
 
 void memfd_name(char prefix[MEMFD_PREFIX_BYTES], uid_t outer_uid, const char *name)
@@ -35,13 +37,24 @@ const char *memfd_parse_name(const char *text, struct region_name *name)
 	return end + length + 1;
 }
 
-static socklen_t socket_address(const char *prefix, int rank, struct sockaddr_un *address)
+char *memfd_fd_path(char path[MEMFD_FD_PATH_BYTES], int fd)
+{
+	return path + snprintf(path, MEMFD_FD_PATH_BYTES, "/proc/thread-self/fd/%d", fd);
+}
+
+static bool names_files(const char *prefix)
+{
+	return prefix[0] == '/';
+}
+
+socklen_t memfd_address(const char *prefix, int rank, struct sockaddr_un *address)
 {
 	char *end;
 
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	end = stpcpy(address->sun_path + 1, prefix);
-	end += rank < 0 ? sprintf(end, "turn%d", MEMFD_TURN - rank) : sprintf(end, "%d", rank);
+	end = stpcpy(address->sun_path + !names_files(prefix), prefix);
+	end += rank < 0 ? sprintf(end, TURN_NAME "%d", MEMFD_TURN - rank) :
+			  sprintf(end, "%d", rank);
 	return (socklen_t)(end - (char *)address);
 }
 
@@ -53,28 +66,72 @@ static int new_socket(void)
 int memfd_listen(const char *prefix, int rank)
 {
 	struct sockaddr_un address;
-	socklen_t length = socket_address(prefix, rank, &address);
-	int fd = new_socket(), error;
+	socklen_t length = memfd_address(prefix, rank, &address);
+	int fd = new_socket(), ret = 0;
 
-	if (fd >= 0 && !bind(fd, (struct sockaddr *)&address, length) && !listen(fd, INT_MAX))
-		return fd;
-	error = errno;
+	if (fd < 0)
+		return -errno;
+	if (names_files(prefix))
+		ret = socket_file_listen(fd, &address);
+	else if (bind(fd, (struct sockaddr *)&address, length) || listen(fd, INT_MAX))
+		ret = -errno;
+	if (ret)
+		private_close(&fd);
+	return ret ?: fd;
+}
+
+int memfd_not_listening(const struct memfd_region *m, int rank, int error)
+{
+	struct sockaddr_un address;
+
+	if (m->directory < 0)
+		return fail(error, "cannot make a socket: %s", text_errno(error).s);
+	memfd_address(FILE_PREFIX, rank, &address);
+	return directory_refused(m->directory, address.sun_path + 1, error);
+}
+
+/* Ours refuses by now. If another answers, somebody has deleted our file, and this is not it. */
+static void remove_file(const char *prefix, int rank)
+{
+	int unused = -1, fd = memfd_connect(prefix, rank, &unused);
+	struct sockaddr_un address;
+	struct stat file;
+
+	memfd_address(prefix, rank, &address);
+	if (fd < 0 && fd != -EAGAIN && !lstat(address.sun_path, &file) && S_ISSOCK(file.st_mode))
+		unlink(address.sun_path);
 	private_close(&fd);
-	return -error;
+	private_close(&unused);
+}
+
+void memfd_unlisten(const struct memfd_region *m, int rank, int *fd)
+{
+	if (*fd >= 0 && private_intact(*fd)) {
+		/* A child that is between fork and exec still has a copy of the socket. */
+		shutdown(*fd, SHUT_RDWR);
+		if (m->directory >= 0 && private_intact(m->directory))
+			remove_file(m->prefix, rank);
+	}
+	private_close(fd);
 }
 
 /* *@unused keeps the socket of a failed attempt for the next one. It starts as -1. */
 int memfd_connect(const char *prefix, int rank, int *unused)
 {
 	struct sockaddr_un address;
-	socklen_t length = socket_address(prefix, rank, &address);
-	int fd = *unused >= 0 ? *unused : new_socket();
+	socklen_t length = memfd_address(prefix, rank, &address);
+	int fd = *unused >= 0 ? *unused : new_socket(), ret;
 
 	*unused = fd;
-	if (fd < 0 || connect(fd, (struct sockaddr *)&address, length))
+	if (fd < 0)
 		return -errno;
-	*unused = -1;
-	return fd;
+	if (names_files(prefix))
+		ret = socket_file_connect(fd, &address);
+	else
+		ret = connect(fd, (struct sockaddr *)&address, length) ? -errno : 0;
+	if (!ret)
+		*unused = -1;
+	return ret ?: fd;
 }
 
 struct ucred memfd_credentials(int connection)

@@ -31,13 +31,12 @@ static bool may_be_ours(const struct memfd_sighting *sighting, const char *prefi
 static int check(const struct memfd_region *m, const struct region_request *request,
 		 const struct memfd_sighting *sighting, int64_t deadline)
 {
-	char prefix[MEMFD_PREFIX_BYTES];
+	const char *prefix = sighting->prefix;
 	struct memfd_answer answer;
 	struct stat inode;
 	bool twin;
 	int fd;
 
-	memfd_name(prefix, sighting->outer_uid, sighting->name.text);
 	if (strcmp(sighting->name.text, request->name.text) != 0 || !strcmp(prefix, m->prefix) ||
 	    !may_be_ours(sighting, prefix))
 		return 0;

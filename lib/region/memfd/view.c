@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Looking at one region. An observer asks for the memfd as a joiner does, but takes no turn. From a
- * member that does not answer, the owner can get it through /proc.
+ * member that does not answer, the owner can get it through /proc. So can root from one that refuses:
+ * the kernel decides that, by the right to trace the member, so no member has to believe a uid of 0.
  */
 #include "region/memfd/observe.h"
 
@@ -22,23 +23,22 @@
 struct look {
 	const struct ids *ids;
 	const struct memfd_sighting *sighting;
-	char prefix[MEMFD_PREFIX_BYTES];
 	struct pollfd asked[MAX_RANKS];
 	int pids[MAX_RANKS]; /* of the listeners that we have reached; -1 for the others */
 	int waiting;
 };
 
 /*
- * By the hash of a prefix, a member that had that region. Looking there first wakes nobody, and does
+ * By the hash of a name, a member that had that region. Looking there first wakes nobody, and does
  * not fill a stopped member's backlog. A wrong entry only costs time, so they need no lock.
  */
 static int hints[256];
 
 static int *hint_for(const struct look *look)
 {
-	uint32_t hash = 0;
+	uint32_t hash = look->sighting->name.owner;
 
-	for (const char *at = look->prefix; *at; at++)
+	for (const char *at = look->sighting->name.text; *at; at++)
 		hash = hash * 31 + (unsigned char)*at;
 	return &hints[hash % ARRAY_SIZE(hints)];
 }
@@ -53,16 +53,16 @@ static bool is_the_memfd(const struct look *look, int folder, const char *path)
 
 	return readlinkat(folder, path, target, sizeof(target)) == length &&
 	       !memcmp(target, wanted, (size_t)length) && !fstatat(folder, path, &inode, 0) &&
-	       inode.st_uid == look->sighting->name.owner;
+	       (look->sighting->name.any_owner || inode.st_uid == look->sighting->name.owner);
 }
 
 /* The member may reuse the number, and opening a device or a FIFO has effects, so pin it first. */
 static int reopen(const struct look *look, int folder, const char *number)
 {
 	int pinned = private_fd(openat(folder, number, O_PATH | O_CLOEXEC)), fd = -1;
-	char path[48];
+	char path[MEMFD_FD_PATH_BYTES];
 
-	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", pinned);
+	memfd_fd_path(path, pinned);
 	if (pinned >= 0 && is_the_memfd(look, AT_FDCWD, path))
 		fd = memfd_reopen(pinned, O_RDONLY);
 	private_close(&pinned);
@@ -77,7 +77,7 @@ static int through_proc(const struct look *look, int pid)
 	DIR *folder;
 	int fd = -1;
 
-	if (pid <= 0 || look->sighting->name.owner != geteuid())
+	if (pid <= 0)
 		return -EAGAIN;
 	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
 	folder = opendir(path);
@@ -93,7 +93,7 @@ static int through_proc(const struct look *look, int pid)
 /* Connect to @rank and note its pid. -ECONNREFUSED: it has gone. -EAGAIN: its backlog is full. */
 static int reach(struct look *look, int rank)
 {
-	int unused = -1, fd = memfd_connect(look->prefix, rank, &unused);
+	int unused = -1, fd = memfd_connect(look->sighting->prefix, rank, &unused);
 
 	private_close(&unused);
 	if (fd != -ECONNREFUSED)
@@ -157,8 +157,11 @@ static int fetch(struct look *look)
 		send(fd, &greeting, sizeof(greeting), MSG_NOSIGNAL);
 		look->asked[look->waiting++] = (struct pollfd){ .fd = fd, .events = POLLIN };
 		fd = await_answer(look, (int64_t)min_u64(clock_now() + PATIENCE, deadline));
-		if (fd == -EAGAIN)
-			fd = through_proc(look, look->pids[rank]);
+		if (fd == -EAGAIN || fd == -EACCES || fd == -ENOKEY) {
+			int taken = through_proc(look, look->pids[rank]);
+
+			fd = taken >= 0 ? taken : fd;
+		}
 		if (fd >= 0)
 			store_once(hint, look->pids[rank]);
 		if (fd != -EAGAIN)
@@ -215,6 +218,7 @@ static int map(struct look *look, int fd, size_t bytes, struct region_view *view
 	card = (const void *)(base + MEMFD_CARD_OFFSET);
 	view->shape = shape;
 	view->mode = (inode.st_mode | load_once(&card->mode)) & 0666;
+	view->owner = inode.st_uid;
 	view->gid = inode.st_gid;
 	view->memory = base + MEMFD_MEMORY_OFFSET;
 	view->mapped_bytes = bytes;
@@ -255,7 +259,7 @@ int memfd_view_open(const struct ids *ids, const struct memfd_sighting *sighting
 	bool admitted = sighting->name.owner == geteuid();
 	int fd, ret;
 
-	memfd_name(look.prefix, sighting->outer_uid, sighting->name.text);
+	view->owner = sighting->name.owner;
 	memset(look.pids, -1, sizeof(look.pids));
 	fd = fetch(&look);
 	while (look.waiting)

@@ -159,15 +159,9 @@ static void probe_peers(struct memfd_region *m)
 	private_close(&m->spare_fd);
 	for (int rank = 0; rank < (int)m->region.shape.ranks; rank++) {
 		uint32_t word = region_holder(&m->region, rank).word;
-		int fd;
 
-		if (!word_held(word) || rank == m->region.rank)
-			continue;
-		fd = memfd_listen(m->prefix, rank);
-		if (fd < 0)
-			continue;
-		private_close(&fd);
-		memfd_mark_dead(m, rank, word);
+		if (word_held(word) && rank != m->region.rank && memfd_is_unbound(m, rank))
+			memfd_mark_dead(m, rank, word);
 	}
 	m->spare_fd = private_fd(fcntl(m->self_fd, F_DUPFD_CLOEXEC, 0));
 	/* Peers that we have not accepted cannot wake us. */

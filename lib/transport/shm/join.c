@@ -301,6 +301,8 @@ static int name_request(struct shm *shm, struct region_request *request, const c
 	request->address = shm->transport.ep->address;
 	if (shm->transport.ep->features & SHMBELL_FEATURE_NAMES) {
 		shm_register_fences(shm);
+		if (!strncmp(request->address, "unix:", strlen("unix:")))
+			return region_path_parse(name, &request->name);
 		return region_name_parse(name, &request->name);
 	}
 	shm->unfenced = UINT32_MAX;
@@ -358,6 +360,11 @@ int shm_join_kernel(struct endpoint *ep, struct join_request *request)
 int shm_join_memfd(struct endpoint *ep, struct join_request *request)
 {
 	return join(memfd_region_join, RAM_FEATURES, ep, request);
+}
+
+int shm_join_unix(struct endpoint *ep, struct join_request *request)
+{
+	return join(memfd_region_join, RAM_FEATURES | SHMBELL_FEATURE_CONTAINERS, ep, request);
 }
 
 int shm_join_device(struct endpoint *ep, struct join_request *request)

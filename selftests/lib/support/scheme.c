@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -42,6 +43,11 @@ bool scheme_is(const char *name)
 	return !strcmp(scheme, name);
 }
 
+bool scheme_has_memfd(void)
+{
+	return scheme_is("memfd:") || scheme_is("unix:");
+}
+
 const char *build_path(const char *name)
 {
 	char program[PATH_MAX] = "", *last = NULL;
@@ -71,6 +77,13 @@ static void make_scratch(void)
 	CHECK(mkdtemp(scratch));
 	scratch_owner = getpid();
 	CHECK_EQ(atexit(remove_scratch), 0);
+}
+
+/* Cases become other users. */
+static void make_shared_scratch(void)
+{
+	make_scratch();
+	SYS(chmod(scratch, 0777));
 }
 
 const char *scratch_path(const char *name)
@@ -275,6 +288,7 @@ static void prepare_server(const struct shmbell_config *config)
 static const struct hooks all_hooks[] = {
 	{ "kernel:", NULL, unique_name, NULL },
 	{ "memfd:", NULL, unique_name, NULL },
+	{ "unix:", make_shared_scratch, unique_file, NULL },
 	{ "device:", NULL, device_label, format_device },
 	{ "ivshmem:", make_scratch, server_socket, prepare_server },
 	{ "ucx:", keep_to_loopback, host_and_port, NULL },

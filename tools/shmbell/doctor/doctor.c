@@ -87,9 +87,10 @@ bool read_number(const char *folder, const char *name, const char *key, uint64_t
 
 static int help(void)
 {
-	printf("Usage: shmbell doctor [--json]\n"
+	printf("Usage: shmbell doctor [--json] [DIRECTORY]\n"
 	       "Check the module, its nodes, permissions and limits, try a join on each scheme,\n"
-	       "and say how to fix what is wrong. Run it as the user whose programs fail.\n\n"
+	       "and say how to fix what is wrong. Run it as the user whose programs fail.\n"
+	       "unix: is tried in DIRECTORY, or else where $SHMBELL_ADDRESS points, or in /tmp.\n\n"
 	       "      --json  write the findings as JSON\n"
 	       "  -h, --help  show this text\n\n"
 	       "Exits with 1 if it found a fault. A machine without the module is not at fault.\n");
@@ -112,6 +113,7 @@ int doctor_main(int argc, char **argv)
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
+	const char *directory = NULL;
 	bool json = false, kernel;
 	int option;
 
@@ -120,6 +122,8 @@ int doctor_main(int argc, char **argv)
 			return help();
 		json = true;
 	}
+	if (optind < argc)
+		directory = cli_directory(argv[optind++]);
 	if (optind < argc)
 		cli_usage_error("unexpected argument '%s'", argv[optind]);
 	if (json) {
@@ -134,6 +138,7 @@ int doctor_main(int argc, char **argv)
 	if (kernel)
 		check_join("kernel");
 	check_join("memfd");
+	check_directory(directory);
 
 	if (json)
 		print_json();

@@ -45,5 +45,7 @@ void check_descriptors(void);
 
 /* @scheme is without its ':', and names the check. */
 void check_join(const char *scheme);
+/* The same for unix:. @given is a directory that the user named, or NULL. */
+void check_directory(const char *given);
 
 #endif /* SHMBELL_DOCTOR_H */

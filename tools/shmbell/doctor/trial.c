@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* A real group of two ranks in this process, with a message and a ring between them. */
 #include <errno.h>
+#include <libgen.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "doctor.h"
@@ -38,22 +40,75 @@ static const char *remedy(int error)
 	}
 }
 
-void check_join(const char *scheme)
+static const char *directory_remedy(int error)
+{
+	switch (error) {
+	case EACCES:
+		return "let this user write to the directory, as by a group that all its users are in";
+	case EROFS:
+		return "mount the directory read-write";
+	case ENOENT:
+		return "make or mount the directory";
+	case EIO:
+		return "mount /proc";
+	default:
+		return remedy(error);
+	}
+}
+
+/* @place comes between the scheme and a fresh name. */
+static int try_join(const char *scheme, const char *place)
 {
 	struct shmbell_group *group[2] = { NULL, NULL };
-	char address[SHMBELL_ADDRESS_BYTES];
+	char address[2 * SHMBELL_ADDRESS_BYTES];
 	int error;
 
 	/* Containers share names and repeat pids. */
-	snprintf(address, sizeof(address), "%s:doctor-%d-%llx", scheme, getpid(),
-		 (unsigned long long)cli_now_ns());
+	snprintf(address, sizeof(address), "%s:%s%sdoctor-%d-%llx", scheme, place,
+		 *place ? "/" : "", getpid(), (unsigned long long)cli_now_ns());
 	error = try_pair(address, group);
+	shmbell_leave(group[1]);
+	shmbell_leave(group[0]);
+	return error;
+}
+
+void check_join(const char *scheme)
+{
+	int error = try_join(scheme, "");
+
 	if (error) {
 		finding(scheme, VERDICT_FAULT, "%s", shmbell_last_error());
 		fix("%s", remedy(-error));
 	} else {
 		finding(scheme, VERDICT_OK, "two ranks joined, and passed a message and a ring");
 	}
-	shmbell_leave(group[1]);
-	shmbell_leave(group[0]);
+}
+
+/* The directory that a join of $SHMBELL_ADDRESS would write to, or NULL if that is not unix:. */
+static const char *directory_in_use(char address[SHMBELL_ADDRESS_BYTES])
+{
+	char *path = address + strlen("unix:");
+
+	if (shmbell_resolve(NULL, address, SHMBELL_ADDRESS_BYTES) ||
+	    strncmp(address, "unix:", strlen("unix:")) != 0)
+		return NULL;
+	*strchrnul(strrchr(path, '/'), '@') = '\0';
+	return access(path, F_OK) && errno == ENOENT ? dirname(path) : path;
+}
+
+void check_directory(const char *given)
+{
+	char address[SHMBELL_ADDRESS_BYTES];
+	const char *wanted = given ?: directory_in_use(address);
+	int error = try_join("unix", wanted ?: "/tmp");
+
+	if (!error) {
+		finding("unix", VERDICT_OK, "two ranks joined in %s, and passed a message and a ring",
+			wanted ?: "/tmp");
+		return;
+	}
+	/* A container that has no use for unix: need not have a /tmp. */
+	finding("unix", wanted ? VERDICT_FAULT : VERDICT_NOTE, "%s", shmbell_last_error());
+	fix("%s", wanted ? directory_remedy(-error) :
+			   "if you use unix:, name its directory: shmbell doctor DIRECTORY");
 }

@@ -25,6 +25,8 @@ struct samples {
 
 /* Fill @samples, which is zero, with the region at @address if it exists, or with all if NULL. */
 void samples_take(struct samples *samples, const char *address);
+/* Add the unix: regions whose directory is @path, or is directly in it. */
+void samples_search(struct samples *samples, const char *path);
 const struct sample *samples_find(const struct samples *samples, const char *address);
 void samples_free(struct samples *samples);
 

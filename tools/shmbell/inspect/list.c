@@ -2,7 +2,9 @@
 /* shmbell list: a line for each region. */
 #include "inspect.h"
 
-#define USAGE "list [--json]\nList the regions that you may join."
+#define USAGE \
+	"list [--json] [DIRECTORY...]\n" \
+	"List the regions that you may join, or the unix: regions in these directories."
 #define ROW "%7s %9s %7s %8s  %-20s %s\n"
 #define PIDS_SHOWN 2
 
@@ -44,8 +46,10 @@ int list_main(int argc, char **argv)
 
 	if (output == OUTPUT_HELP)
 		return EXIT_SUCCESS;
-	cli_no_more_arguments(argc, argv);
-	samples_take(&samples, NULL);
+	if (optind == argc)
+		samples_take(&samples, NULL);
+	while (optind < argc)
+		samples_search(&samples, cli_directory(argv[optind++]));
 	if (output == OUTPUT_JSON) {
 		json_t *regions = json_array();
 

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Which regions a command looks at, and its copies of what it saw. */
+#include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "inspect.h"
 
@@ -26,6 +29,12 @@ static int by_address(const void *a, const void *b)
 	return strcmp((*first)->info.address, (*second)->info.address);
 }
 
+static void sort(struct samples *samples)
+{
+	if (samples->count)
+		qsort(samples->at, samples->count, sizeof(struct sample *), by_address);
+}
+
 void samples_take(struct samples *samples, const char *address)
 {
 	struct shmbell_region_info info;
@@ -37,8 +46,47 @@ void samples_take(struct samples *samples, const char *address)
 		error = shmbell_list(keep, samples);
 	if (error && error != -ENOENT)
 		cli_fail("%s", shmbell_last_error());
-	if (samples->count)
-		qsort(samples->at, samples->count, sizeof(struct sample *), by_address);
+	sort(samples);
+}
+
+/* Like a listing, it passes over what is no region, or none that the user may see. */
+static void try_directory(struct samples *samples, const char *parent, const char *name)
+{
+	struct shmbell_region_info info;
+	char address[PATH_MAX + NAME_MAX + 16];
+	int error;
+
+	snprintf(address, sizeof(address), "unix:%s%s%s", parent, *name && strrchr(parent, '/')[1] ? "/" : "",
+		 name);
+	if (strchr(strrchr(address, '/'), '@'))
+		strcpy(address + strlen(address), "/");
+	error = shmbell_inspect(address, &info);
+	if (!error && !samples_find(samples, info.address))
+		keep(samples, &info);
+	if (error && error != -ENOENT && error != -ENOTDIR && error != -EACCES &&
+	    error != -EPROTO && strlen(address) < SHMBELL_ADDRESS_BYTES)
+		cli_fail("%s", shmbell_last_error());
+}
+
+void samples_search(struct samples *samples, const char *path)
+{
+	/* Links stay, since one in /proc may be the only way into a container. */
+	char *parent = NULL, *cwd = *path == '/' ? NULL : getcwd(NULL, 0);
+	const struct dirent *entry;
+	DIR *directory = opendir(path);
+
+	if (!directory || (*path != '/' && !cwd) ||
+	    asprintf(&parent, "%s%s%s", cwd ?: "", cwd && cwd[1] ? "/" : "", path) < 0)
+		cli_fail("cannot search %s: %s", path, strerror(errno));
+	try_directory(samples, parent, "");
+	while ((entry = readdir(directory)))
+		if ((entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN) &&
+		    strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			try_directory(samples, parent, entry->d_name);
+	closedir(directory);
+	free(parent);
+	free(cwd);
+	sort(samples);
 }
 
 const struct sample *samples_find(const struct samples *samples, const char *address)
