@@ -41,9 +41,9 @@ static void write_address(char address[SHMBELL_ADDRESS_BYTES], const struct obse
 			  const struct region_name *name, uid_t owner)
 {
 	const char *last = strrchr(name->directory, '/');
-	int length = snprintf(address, SHMBELL_ADDRESS_BYTES, "%s%s%s", observer->scheme,
-			      last ? name->directory : name->text,
-			      last && strchr(last, '@') ? "/" : "");
+	int length =
+		snprintf(address, SHMBELL_ADDRESS_BYTES, "%s%s%s", observer->scheme,
+			 last ? name->directory : name->text, last && strchr(last, '@') ? "/" : "");
 	char user[16];
 
 	/* A path may leave no room for its owner, and can do without. */
@@ -122,7 +122,7 @@ static int inspect(const struct address *address, struct shmbell_region_info *in
 
 	for (const struct observer *const *observer = observers; *observer; observer++)
 		if (!strncmp(address->text, (*observer)->scheme, address->name))
-			return fork_mark_init(&mark)					       ?:
+			return fork_mark_init(&mark)						?:
 				       (*observer)->parse(address->text + address->name, &name) ?:
 				       describe(*observer, &name, info);
 	return fail(EOPNOTSUPP, "its backend cannot be observed");
@@ -156,7 +156,8 @@ static int list_one(const struct region_name *name, void *context)
 	int ret = describe(listing->observer, name, &listing->info);
 
 	if (ret)
-		return ret == -ENOENT || ret == -ENOTDIR || ret == -EACCES || ret == -EPROTO ? 0 : ret;
+		return ret == -ENOENT || ret == -ENOTDIR || ret == -EACCES || ret == -EPROTO ? 0 :
+											       ret;
 	listing->result = listing->found(listing->context, &listing->info);
 	return listing->result;
 }

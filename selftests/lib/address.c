@@ -22,7 +22,7 @@ static const char *padded(int bytes, char last)
 CASE(resolve_keeps_a_scheme_and_creates_nothing, NAMES)
 {
 	resolves_to(address, address);
-	resolves_to(text("%sx", scheme), text("%sx", scheme));
+	resolves_to(text("%s/x", scheme), text("%s/x", scheme));
 	GIVES(-ENOENT, try_join(address, ATTACH(0)));
 }
 
@@ -53,6 +53,7 @@ CASE(bad_addresses_are_refused, NAMES)
 	static const char *const names[] = { "", "a:b", "@", "@0", "a@", "a@0@0" };
 	char endless[10000] = {};
 
+	NEEDS_PLAIN_NAMES();
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		is_refused(names[i]);
 		is_refused(text("%s%s", scheme, names[i]));
@@ -79,6 +80,7 @@ CASE(a_name_is_only_bytes, NAMES)
 		"", "/", "/0", "/1", ".0", "/../x", " y", "%d", "é\xff"
 	};
 
+	NEEDS_PLAIN_NAMES();
 	for (size_t i = 0; i < ARRAY_SIZE(tails); i++)
 		JOIN_AT(text("%s%s", address, tails[i]), 0, 2, .flags = SHMBELL_EXCLUSIVE);
 	for (size_t i = 0; i < ARRAY_SIZE(tails); i++)

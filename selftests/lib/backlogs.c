@@ -15,7 +15,7 @@
 /* Only in a network namespace of our own is the backlog ours to shorten. */
 #define NEEDS_A_SHORT_BACKLOG()                                                    \
 	do {                                                                       \
-		REQUIRE(scheme_is("memfd:"), "only memfd: has backlogs");          \
+		REQUIRE(scheme_has_memfd(), "only memfd: has backlogs");          \
 		REQUIRE(alone &&shorten_backlogs(), "cannot shorten the backlog"); \
 	} while (0)
 

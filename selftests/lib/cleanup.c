@@ -155,6 +155,7 @@ static void join_among_empty_folders(int unused)
 
 CASE(no_file_is_ever_made, NAMES)
 {
+	NEEDS_PLAIN_NAMES();
 	REQUIRE(can_unshare(CLONE_NEWNS), "cannot make a mount namespace");
 	reap(start(join_among_empty_folders, 0));
 }

@@ -37,7 +37,7 @@ static void as_init_of_a_container(int flags)
 	SYS(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
 	SYS(mount("proc", "/proc", "proc", 0, NULL));
 	/* Any other address may lead through a file there. */
-	if (has(NAMES))
+	if (has(NAMES) && !scheme_is("unix:"))
 		SYS(mount("none", "/tmp", "tmpfs", 0, NULL));
 }
 

@@ -121,6 +121,7 @@ static void observe_without_standard(int unused)
 
 CASE(nor_a_monitor, NAMES)
 {
+	NEEDS_MONITOR();
 	reap(start(observe_without_standard, 0));
 }
 

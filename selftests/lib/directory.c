@@ -12,13 +12,13 @@
 
 #include "observing.h"
 
-#define UNIX_CASE(name)                                                       \
-	static void name##_steps(struct __test_metadata *_metadata);          \
-	CASE(name, 0)                                                         \
-	{                                                                     \
-		REQUIRE(scheme_is("unix:"), "only unix: has a directory");    \
-		name##_steps(_metadata);                                      \
-	}                                                                     \
+#define UNIX_CASE(name)                                                    \
+	static void name##_steps(struct __test_metadata *_metadata);       \
+	CASE(name, 0)                                                      \
+	{                                                                  \
+		REQUIRE(scheme_is("unix:"), "only unix: has a directory"); \
+		name##_steps(_metadata);                                   \
+	}                                                                  \
 	static void name##_steps(struct __test_metadata *_metadata)
 
 #define PATH (address + strlen("unix:"))
@@ -135,40 +135,47 @@ UNIX_CASE(a_leave_straight_after_a_death_leaves_nothing)
 	}
 }
 
-static long latest_call(pid_t pid)
+/* Let @pid make one more system call that may have changed something. Gives its number, or -1. */
+static long next_call(pid_t pid)
 {
-	int fd = SYS(open(text("/proc/%d/syscall", pid), O_RDONLY));
-	char line[32] = "";
+	struct __ptrace_syscall_info info;
+	long call = -1;
+	int status;
 
-	SYS(read(fd, line, sizeof(line) - 1));
-	close(fd);
-	return strtol(line, NULL, 10);
+	do {
+		SYS(ptrace(PTRACE_SYSCALL, pid, 0, 0));
+		SYS(waitpid(pid, &status, 0));
+		if (!WIFSTOPPED(status)) {
+			CHECK_EQ(status, 0);
+			return -1;
+		}
+		SYS(ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof(info), &info));
+		if (info.op == PTRACE_SYSCALL_INFO_ENTRY)
+			call = (long)info.entry.nr;
+	} while (info.op != PTRACE_SYSCALL_INFO_EXIT || info.exit.is_error || call == SYS_fcntl);
+	return call;
 }
 
-/* Kill a join and a leave after @step system calls, of which the last is *@call. False: they ended. */
-static bool kill_at(int step, long *call)
+/* Kill a join and a leave after @steps calls, and give the last of those. -1: they ended first. */
+static long kill_after(int steps)
 {
 	pid_t pid = SYS(fork());
-	int status;
+	long call = 0;
 
 	if (!pid) {
 		SYS(ptrace(PTRACE_TRACEME, 0, 0, 0));
 		raise(SIGSTOP);
 		_exit(TRY_JOIN(1, 2) != 0);
 	}
-	SYS(waitpid(pid, &status, 0));
-	for (int stop = 0; stop < 2 * step && WIFSTOPPED(status); stop++) {
-		SYS(ptrace(PTRACE_SYSCALL, pid, 0, 0));
-		SYS(waitpid(pid, &status, 0));
+	SYS(waitpid(pid, NULL, 0));
+	SYS(ptrace(PTRACE_SETOPTIONS, pid, 0, PTRACE_O_TRACESYSGOOD));
+	while (steps-- && call >= 0)
+		call = next_call(pid);
+	if (call >= 0) {
+		SYS(kill(pid, SIGKILL));
+		SYS(waitpid(pid, NULL, 0));
 	}
-	if (!WIFSTOPPED(status)) {
-		CHECK_EQ(status, 0);
-		return false;
-	}
-	*call = latest_call(pid);
-	SYS(kill(pid, SIGKILL));
-	SYS(waitpid(pid, &status, 0));
-	return true;
+	return call;
 }
 
 /* The keeper's children have no threads, so they may fork. */
@@ -177,7 +184,7 @@ static void kill_at_every_step(int beside_a_member)
 	int step = 0;
 	long call;
 
-	for (; kill_at(step, &call); step++) {
+	for (; (call = kill_after(step)) >= 0; step++) {
 		OK(TRY_JOIN(1, 2, .flags = beside_a_member ? SHMBELL_ATTACH : SHMBELL_EXCLUSIVE));
 		if (beside_a_member || files_in(PATH) < 0)
 			continue;
@@ -185,7 +192,7 @@ static void kill_at_every_step(int beside_a_member)
 		CHECK_EQ(call, SYS_unlinkat);
 		SYS(rmdir(PATH));
 	}
-	CHECK_GE(step, 100);
+	CHECK_GE(step, 50);
 }
 
 UNIX_CASE(a_creator_may_be_killed_at_any_system_call)

@@ -60,6 +60,7 @@ CASE(a_region_that_came_and_went_unread_is_reported_in_order, DEATHS | NAMES)
 	struct shmbell_group *g;
 	pid_t pids[4];
 
+	NEEDS_MONITOR();
 	NEEDS_OWN_NETWORK();
 	monitor = open_monitor();
 	g = JOIN(0, 2);
@@ -81,6 +82,7 @@ CASE(members_from_before_are_reported_when_they_end_and_so_is_the_last, DEATHS |
 	struct shmbell_group *g;
 	pid_t pid;
 
+	NEEDS_MONITOR();
 	NEEDS_OWN_NETWORK();
 	g = JOIN(0, 2);
 	pid = SPAWN(idle, 1, 2);
@@ -100,6 +102,7 @@ CASE(it_holds_no_region_and_rests_while_nothing_happens, NAMES)
 	int before = holdings();
 	pid_t pid;
 
+	NEEDS_MONITOR();
 	NEEDS_OWN_NETWORK();
 	pid = SPAWN(idle, 0, 2);
 	monitor = open_monitor();
@@ -116,6 +119,7 @@ CASE(a_member_keeps_nothing_of_a_monitor_that_has_gone, NAMES)
 {
 	int before;
 
+	NEEDS_MONITOR();
 	NEEDS_OWN_NETWORK();
 	JOIN(0, 2);
 	before = holdings();
@@ -128,6 +132,7 @@ CASE(every_monitor_gets_every_event, NAMES)
 {
 	struct shmbell_monitor *monitors[16], *extra;
 
+	NEEDS_MONITOR();
 	NEEDS_OWN_NETWORK();
 	for (int i = 0; i < 16; i++)
 		monitors[i] = open_monitor();
@@ -154,6 +159,7 @@ CASE(opening_beside_joins_and_leaves_invents_and_loses_nothing, NAMES)
 {
 	pid_t pid;
 
+	NEEDS_MONITOR();
 	NEEDS_OWN_NETWORK();
 	JOIN(0, 2);
 	pid = start(come_and_go, 0);
@@ -179,6 +185,7 @@ CASE(a_monitor_that_falls_behind_holds_nobody_up_says_so_and_goes_on, DEATHS | N
 	int result, overflows = 0, events = 0;
 	pid_t pid;
 
+	NEEDS_MONITOR();
 	NEEDS_OWN_NETWORK();
 	REQUIRE(scheme_is("memfd:"), "the module's own tests overflow its socket");
 	JOIN(0, 3);
@@ -218,6 +225,7 @@ CASE(a_user_hears_only_of_the_regions_that_admit_it, DEATHS | NAMES)
 {
 	pid_t pid, guest;
 
+	NEEDS_MONITOR();
 	NEEDS_ROOT();
 	pid = start(own_a_region, 0660);
 	await(1);
@@ -238,6 +246,7 @@ CASE(misuse_is_refused, NAMES)
 	pid_t child;
 	int status;
 
+	NEEDS_MONITOR();
 	NEEDS_OWN_NETWORK();
 	monitor = open_monitor();
 	GIVES(-EINVAL, shmbell_monitor_open(NULL));

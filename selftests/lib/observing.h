@@ -15,7 +15,8 @@ __attribute__((constructor)) static void leave_the_network(void)
 	const char *chosen = getenv("SHMBELL_TEST_SCHEME");
 
 	/* Other backends cannot be inspected, and need the network even to say so. */
-	if (!chosen || !strcmp(chosen, "memfd:") || !strcmp(chosen, "unix:") || !strcmp(chosen, "kernel:"))
+	if (!chosen || !strcmp(chosen, "memfd:") || !strcmp(chosen, "unix:") ||
+	    !strcmp(chosen, "kernel:"))
 		alone = !unshare(CLONE_NEWNET);
 }
 

@@ -46,6 +46,11 @@
 			SKIP(return, "%s", reason); \
 	} while (0)
 
+/* For what is true of a NAME, and not of a unix: path. directory.c has the rules for those. */
+#define NEEDS_PLAIN_NAMES() REQUIRE(!scheme_is("unix:"), "a path has other rules than a name")
+
+#define NEEDS_MONITOR() REQUIRE(!scheme_is("unix:"), "monitors do not cover unix:")
+
 static struct __test_metadata *running_case;
 
 static void skip_running_case(const char *reason)

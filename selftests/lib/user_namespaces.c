@@ -148,9 +148,8 @@ static void visit_as(int uid)
 
 	become(uid, OTHER_GROUP, board->value[GID]);
 	visit_rank_0(owners_region());
-	/* The module lets the host's root look. */
-	if (uid || scheme_is("memfd:"))
-		GIVES(board->value[RESULT], shmbell_inspect(owners_region(), &region));
+	/* The host's root may look. */
+	GIVES(uid ? board->value[RESULT] : 0, shmbell_inspect(owners_region(), &region));
 }
 
 static void user_gets(int result, int uid, int extra_gid)
@@ -162,6 +161,7 @@ static void user_gets(int result, int uid, int extra_gid)
 
 CASE(a_name_belongs_to_the_hosts_uid, MESSAGES | NAMES)
 {
+	NEEDS_PLAIN_NAMES();
 	NEEDS_NAMESPACES();
 	JOIN(0, 3);
 	start_holder(ON_THE_HOST, 0);
@@ -226,7 +226,7 @@ CASE(the_memfds_mode_has_only_the_bits_that_admit, NAMES)
 	struct stat inode;
 	int memfds = 0;
 
-	REQUIRE(scheme_is("memfd:"), "only memfd: has a memfd");
+	REQUIRE(scheme_has_memfd(), "only memfd: has a memfd");
 	JOIN(0, 2, .mode = 0664);
 	CHECK_EQ(look()->mode, 0664);
 	list_descriptors(&descriptors);
@@ -267,6 +267,7 @@ CASE(a_member_that_cannot_ask_who_calls_admits_no_stranger, MESSAGES | NAMES)
 
 CASE(a_member_on_the_host_needs_no_proc, MESSAGES | NAMES)
 {
+	REQUIRE(!scheme_is("unix:"), "unix: needs /proc");
 	NEEDS_ROOT();
 	REQUIRE(!SANITIZED, "sanitizers need /proc");
 	only_the_right_class_gets_in(WITHOUT_PROC);
@@ -286,7 +287,10 @@ static void join_or_say(int place)
 	};
 
 	go(place);
-	board->value[RESULT] = scheme_is("memfd:") ? refusals[place].error : 0;
+	board->value[RESULT] = scheme_has_memfd() ? refusals[place].error : 0;
+	/* A path is the same at any depth. */
+	if (scheme_is("unix:") && board->value[RESULT] == -EADDRINUSE)
+		board->value[RESULT] = 0;
 	visit_rank_0(address);
 	if (board->value[RESULT])
 		SAYS("%s", refusals[place].cause);
@@ -334,6 +338,7 @@ static void find_no_region_of_ones_own(int place)
 
 CASE(a_strangers_region_does_not_pass_for_the_overflow_uids, NAMES)
 {
+	NEEDS_PLAIN_NAMES();
 	NEEDS_NAMESPACES();
 	start(pose_as_owner, 0);
 	await(1);

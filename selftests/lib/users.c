@@ -65,6 +65,7 @@ static void guest_gets(int result, int uid, int gid, int extra_gid)
 
 CASE(one_name_is_a_region_for_each_user, NAMES)
 {
+	NEEDS_PLAIN_NAMES();
 	NEEDS_ROOT();
 	start_owner(0666, 0);
 	GIVES(-ENOENT, TRY_JOIN(1, 0, .flags = SHMBELL_ATTACH));

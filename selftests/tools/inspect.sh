@@ -2,12 +2,14 @@
 # SPDX-License-Identifier: MIT
 # list, show, top and monitor.
 
-# They reach every memfd: region of the network namespace, so have one of our own.
+# They reach every memfd: region of the network namespace, and every unix: region of the PID
+# namespace, so have our own.
 if [ "${1-}" != --alone ]; then
 	for flags in -n -rn; do
-		! unshare $flags true 2>/dev/null || exec unshare $flags "$0" --alone
+		! unshare $flags -pf --mount-proc true 2>/dev/null ||
+			exec unshare $flags -pf --mount-proc "$0" --alone
 	done
-	printf 'ok 1 inspect # SKIP needs a network namespace of its own\n1..1\n'
+	printf 'ok 1 inspect # SKIP needs network and PID namespaces of its own\n1..1\n'
 	exit 0
 fi
 # shellcheck source=selftests/tools/common

@@ -14,7 +14,8 @@ extern "C" {
 /*
  * Check @address (NULL means $SHMBELL_ADDRESS) without joining, and write it with the scheme that
  * a join would use now: "jobs" gives "kernel:jobs" or "memfd:jobs". A name has 1 to 63 bytes, none
- * of them ':' or '@'. -EINVAL: a bad address. -ERANGE: @capacity is too small.
+ * of them ':' or '@'. A unix: path is made absolute.
+ * -EINVAL: a bad address. -ERANGE: @capacity is too small.
  */
 SHMBELL_API int shmbell_resolve(const char *address, char *resolved, size_t capacity);
 

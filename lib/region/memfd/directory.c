@@ -42,7 +42,8 @@ static int not_opened(const char *path, int error)
 {
 	struct stat inode;
 
-	if (error == ENOENT)
+	/* The second is for a path through the root of a process that is ending. */
+	if (error == ENOENT || error == ESRCH)
 		return fail(ENOENT, "there is no such region");
 	if (lstat(path, &inode))
 		return fail(error, "cannot reach the directory: %s", text_errno(error).s);
@@ -191,7 +192,8 @@ int directory_enter(struct memfd_region *m, struct region_request *request, int6
 		request->flags |= SHMBELL_JOIN_GID;
 		request->gid = inode.st_gid;
 	}
-	return is_unfinished(&inode) && memfd_may_create(request) ? directory_admit(fd, request) : 0;
+	return is_unfinished(&inode) && memfd_may_create(request) ? directory_admit(fd, request) :
+								    0;
 }
 
 /* Word a failure of memfd_listen(). */
@@ -204,8 +206,9 @@ int directory_refused(int directory, const char *file, int error)
 	case ENOENT:
 		return fail(error, "the directory has been removed");
 	case EROFS:
-		return fail(error,
-			    "the directory is mounted read-only, and each rank makes a socket there");
+		return fail(
+			error,
+			"the directory is mounted read-only, and each rank makes a socket there");
 	case EACCES:
 		return fail(error,
 			    "user %u may not make or replace the socket %s: the directory has "

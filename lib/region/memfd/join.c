@@ -319,7 +319,8 @@ int memfd_region_join(struct region_request *request, struct region **region)
 	ret = turn < 0 ? turn : take_rank(m, request, deadline);
 	if (abstract && !ret && m->created)
 		ret = memfd_check_twins(m, request, deadline);
-	else if (abstract && ret == -ENOENT && request->name.owner == geteuid() && !m->ids.users.whole)
+	else if (abstract && ret == -ENOENT && request->name.owner == geteuid() &&
+		 !m->ids.users.whole)
 		ret = memfd_check_twins(m, request, deadline) ?:
 			      region_refused(request, ENOENT, NULL, 0);
 	if (ret) {

@@ -19,7 +19,8 @@
 #define PATH_BYTES (SHMBELL_ADDRESS_BYTES - sizeof("unix:/@4294967295") + 1)
 
 struct findings {
-	struct region_name *names; /* @text is the label, and @directory is empty until it is found */
+	struct region_name
+		*names; /* @text is the label, and @directory is empty until it is found */
 	size_t count;
 };
 
@@ -158,8 +159,13 @@ static int open_region(const struct region_name *name, size_t bytes, struct regi
 {
 	struct memfd_sighting sighting = { .name = *name };
 	struct ids ids;
-	int directory = ids_read(&ids) ?: directory_open(&sighting.name, sighting.prefix), ret;
+	int directory, ret = ids_read(&ids);
 
+	if (ret)
+		return ret;
+	if (!name->any_owner && id_outward(&ids.users, name->owner) == NO_ID)
+		return region_owner_unmapped(name);
+	directory = directory_open(&sighting.name, sighting.prefix);
 	if (directory < 0)
 		return directory;
 	ret = sight(&sighting) ?: memfd_view_open(&ids, &sighting, bytes, view);

@@ -103,7 +103,8 @@ void check_directory(const char *given)
 	int error = try_join("unix", wanted ?: "/tmp");
 
 	if (!error) {
-		finding("unix", VERDICT_OK, "two ranks joined in %s, and passed a message and a ring",
+		finding("unix", VERDICT_OK,
+			"two ranks joined in %s, and passed a message and a ring",
 			wanted ?: "/tmp");
 		return;
 	}

@@ -2,7 +2,7 @@
 /* shmbell list: a line for each region. */
 #include "inspect.h"
 
-#define USAGE \
+#define USAGE                            \
 	"list [--json] [DIRECTORY...]\n" \
 	"List the regions that you may join, or the unix: regions in these directories."
 #define ROW "%7s %9s %7s %8s  %-20s %s\n"

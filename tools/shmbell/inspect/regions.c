@@ -56,8 +56,8 @@ static void try_directory(struct samples *samples, const char *parent, const cha
 	char address[PATH_MAX + NAME_MAX + 16];
 	int error;
 
-	snprintf(address, sizeof(address), "unix:%s%s%s", parent, *name && strrchr(parent, '/')[1] ? "/" : "",
-		 name);
+	snprintf(address, sizeof(address), "unix:%s%s%s", parent,
+		 *name && strrchr(parent, '/')[1] ? "/" : "", name);
 	if (strchr(strrchr(address, '/'), '@'))
 		strcpy(address + strlen(address), "/");
 	error = shmbell_inspect(address, &info);
