@@ -15,7 +15,7 @@
 /* Only in a network namespace of our own is the backlog ours to shorten. */
 #define NEEDS_A_SHORT_BACKLOG()                                                    \
 	do {                                                                       \
-		REQUIRE(scheme_has_memfd(), "only memfd: has backlogs");          \
+		REQUIRE(scheme_has_memfd(), "only memfd: has backlogs");           \
 		REQUIRE(alone &&shorten_backlogs(), "cannot shorten the backlog"); \
 	} while (0)
 
@@ -134,6 +134,7 @@ CASE(a_monitor_does_not_miss_the_end_of_a_member_silently, DEATHS | NAMES)
 	struct shmbell_event event;
 	pid_t member;
 
+	NEEDS_MONITOR();
 	NEEDS_A_SHORT_BACKLOG();
 	jam(idle, &member);
 	CHECK_EQ(look_at(STOPPED)->pid, member);

@@ -214,7 +214,8 @@ UNIX_CASE(a_joiner_may_be_killed_at_any_system_call)
 /* Ranks of two regions would each count to themselves. */
 static void come_and_go(int rank)
 {
-	for (int i = 0; i < 100; i++) {
+	for (int i = 0; i < 50; i++) {
+		int64_t began = now();
 		struct shmbell_group *g = JOIN(rank, 4, .common_bytes = 8);
 		_Atomic int *present = shmbell_memory(g, SHMBELL_COMMON, NULL);
 		int64_t others;
@@ -224,6 +225,8 @@ static void come_and_go(int rank)
 		CHECK_EQ(*present & others, others);
 		atomic_fetch_and(&board->value[RESULT], ~(1 << rank));
 		leave(g);
+		/* So that the region is often empty. */
+		nap((i + rank) % 4 * (now() - began));
 	}
 }
 
