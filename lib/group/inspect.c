@@ -49,7 +49,7 @@ static void write_address(char address[SHMBELL_ADDRESS_BYTES], const struct obse
 	/* A path may leave no room for its owner, and can do without. */
 	if (owner != geteuid() &&
 	    length + snprintf(user, sizeof(user), "@%u", owner) < SHMBELL_ADDRESS_BYTES)
-		strcpy(address + length, user);
+		memcpy(address + length, user, strlen(user) + 1);
 }
 
 static bool is_stopped(int pid)

@@ -247,7 +247,7 @@ UNIX_CASE(other_files_are_neither_removed_nor_followed)
 	int listener = SYS(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0));
 	struct shmbell_group *g = JOIN(0, 4);
 
-	strcpy(other.sun_path, in("other"));
+	snprintf(other.sun_path, sizeof(other.sun_path), "%s", in("other"));
 	SYS(bind(listener, (struct sockaddr *)&other, sizeof(other)));
 	SYS(listen(listener, 1));
 	SYS(symlink("other", in("shmbell-1")));

@@ -69,7 +69,7 @@ int directory_open(struct region_name *name, char prefix[MEMFD_PREFIX_BYTES])
 	if (fd < 0)
 		return not_opened(name->directory, errno);
 	/* The dot takes permission to search. */
-	strcpy(memfd_fd_path(prefix, fd), "/.");
+	stpcpy(memfd_fd_path(prefix, fd), "/.");
 	if (stat(prefix, &inode)) {
 		error = errno;
 		private_close(&fd);
@@ -77,7 +77,7 @@ int directory_open(struct region_name *name, char prefix[MEMFD_PREFIX_BYTES])
 			return fail(EIO, "unix: reaches its directory through /proc; mount that");
 		return not_opened(name->directory, error);
 	}
-	strcpy(memfd_fd_path(prefix, fd), "/" FILE_PREFIX);
+	stpcpy(memfd_fd_path(prefix, fd), "/" FILE_PREFIX);
 	directory_label(name->text, &inode);
 	return fd;
 }

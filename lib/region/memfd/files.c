@@ -30,7 +30,8 @@ static int connect_error(const struct stat *file)
 
 /*
  * -EADDRINUSE: a socket has the name. -ECONNREFUSED: only its file is left. -ENOENT: not even that.
- * -ENOTSOCK: the file is none of ours. A datagram socket finds out without entering a backlog.
+ * -ENOTSOCK: the file is none of ours. A datagram socket finds out without entering a backlog, and
+ * whatever it may connect to notices nothing.
  */
 int socket_file_probe(const struct sockaddr_un *address)
 {

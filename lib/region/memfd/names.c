@@ -50,7 +50,7 @@ static int parse_table(const struct ids *ids, const char *table, struct memfd_si
 			if (!grown)
 				return fail(ENOMEM, "out of memory");
 			grown[i] = (struct memfd_sighting){ .name = name };
-			strcpy(grown[i].prefix, prefix);
+			memfd_name(grown[i].prefix, name.owner, name.text);
 			grown[i].name.owner = id_inward(&ids->users, name.owner);
 			*sightings = grown;
 		}

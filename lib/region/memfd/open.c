@@ -95,12 +95,10 @@ int memfd_take_turn(const struct memfd_region *m, int64_t timeout_ns, int64_t de
 	       clock_now() < deadline) {
 		int64_t recheck = (int64_t)min_u64(clock_now() + LINE_PATIENCE, deadline);
 
-		if (fd == -EAGAIN)
-			memfd_pause(deadline);
-		else if (!place)
+		if (fd == -EADDRINUSE && !place)
 			in_line = line_up(m, &place);
-		else if ((place == 1 || await_close(m, place - 1, recheck) < 0) &&
-			 await_close(m, 0, deadline) < 0)
+		else if (fd == -EAGAIN || ((place == 1 || await_close(m, place - 1, recheck) < 0) &&
+					   await_close(m, 0, deadline) < 0))
 			memfd_pause(deadline);
 	}
 	memfd_unlisten(m, MEMFD_TURN - place, &in_line);

@@ -60,9 +60,9 @@ static void find_directory(int pid, DIR *fds, struct region_name *name)
 			continue;
 		snprintf(path, sizeof(path), "/proc/%d/root%s", pid, target);
 		if (has_label(target, name->text))
-			strcpy(name->directory, target);
+			memcpy(name->directory, target, strlen(target) + 1);
 		else if (!name->directory[0] && strlen(path) < PATH_BYTES)
-			strcpy(name->directory, path);
+			memcpy(name->directory, path, strlen(path) + 1);
 		return;
 	}
 }

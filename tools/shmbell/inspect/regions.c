@@ -59,7 +59,7 @@ static void try_directory(struct samples *samples, const char *parent, const cha
 	snprintf(address, sizeof(address), "unix:%s%s%s", parent,
 		 *name && strrchr(parent, '/')[1] ? "/" : "", name);
 	if (strchr(strrchr(address, '/'), '@'))
-		strcpy(address + strlen(address), "/");
+		memcpy(address + strlen(address), "/", sizeof("/"));
 	error = shmbell_inspect(address, &info);
 	if (!error && !samples_find(samples, info.address))
 		keep(samples, &info);
