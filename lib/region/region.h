@@ -24,8 +24,7 @@
 /* Descriptors on their way from one rank to another. */
 struct parcel {
 	uint64_t key; /* the sender's name for it */
-	uint32_t
-		generation; /* the receiver's when it is sent, and the sender's when it is received */
+	uint32_t generation; /* the receiver's when it is sent, and the sender's when it is received */
 	unsigned int count; /* 1 to PARCEL_FDS */
 	int fds[PARCEL_FDS];
 };
