@@ -64,8 +64,10 @@ static int run(struct coll *coll, struct timeout *timeout)
 	int ret = unlikely(!list_empty(&coll->queue)) ? await(coll, timeout) : 0;
 	enum drive state;
 
-	if (!ret && !coll->call)
+	if (!ret && !coll->call) {
 		coll_begin(coll, &coll->entered);
+		coll->may_share = timeout->ns;
+	}
 	while (!ret && (state = coll_drive(coll, timeout->ns)) != DRIVE_ENDED)
 		ret = state == DRIVE_WAITS ? await(coll, timeout) : pause_call(coll, timeout);
 	return ret;
@@ -113,6 +115,8 @@ int coll_run(struct coll *coll, const struct collective *call, struct timeout *t
 	coll->calling = false;
 	if (unlikely(ret)) {
 		coll->steps.resumed |= coll->call == &coll->entered;
+		if (coll->call == &coll->entered && coll->steps.shared)
+			sharing_recall(coll);
 		return wait_ended(ret) ? blame_wait(coll, call, ret, timeout->ns) : ret;
 	}
 	coll->entered.algorithm = NULL;
@@ -215,5 +219,6 @@ void coll_destroy(struct coll *coll)
 	list_del(&coll->runner.node);
 	if (coll->ops->release)
 		coll->ops->release(coll);
+	free(coll->steps.sharing);
 	free(coll);
 }

@@ -2,6 +2,13 @@
 /* The collectives that only copy. They differ in who gives, who takes, and whether all get the same. */
 #include "coll/step.h"
 
+static void copy_operand(struct steps *steps, int from, int to, struct span place)
+{
+	do
+		memcpy(place.data, operand(steps, from, to, place.bytes), place.bytes);
+	while (operands_moved(steps, from, 1));
+}
+
 static void store(struct steps *steps, const struct collective *call)
 {
 	size_t in_end = 0, out_end = 0;
@@ -14,8 +21,7 @@ static void store(struct steps *steps, const struct collective *call)
 		if (!to.bytes || !takes_in(call->giver, rank))
 			continue;
 		if (rank != steps->rank)
-			memcpy(to.data, steps->inbox(steps, rank, common ? rank : steps->rank),
-			       to.bytes);
+			copy_operand(steps, rank, common ? rank : steps->rank, to);
 		else if (from.bytes && from.data != to.data)
 			memcpy(to.data, common ? own_common(steps, call) : from.data,
 			       min_u64(from.bytes, to.bytes));

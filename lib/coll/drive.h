@@ -3,7 +3,7 @@
 #ifndef COLL_DRIVE_H
 #define COLL_DRIVE_H
 
-#include "coll/engine.h"
+#include "coll/sharing.h"
 
 #define STEPS_IN_A_ROW 32
 
@@ -18,6 +18,8 @@ static inline void coll_begin(struct coll *coll, const struct collective *call)
 {
 	coll->call = call;
 	coll->first_step = true;
+	coll->may_share = true;
+	coll->closing = false;
 	coll->steps.bytes = call->bytes;
 	coll->steps.number = 0;
 	coll->steps.resumed = false;
@@ -43,12 +45,11 @@ static inline void take_result(struct coll *coll)
 static ALWAYS_INLINE void start_step(struct coll *coll, bool may_spin)
 {
 	const struct collective *call = coll->call;
-	/* A step may load into a member's seat, which is not the team's any more once that has left. */
-	bool doomed = unlikely(coll->ended != NO_RANK) && coll->context->team;
+	bool empty = seats_lost(coll) || unlikely(coll->closing);
 
-	if (unlikely(call->uneven && coll->first_step) && !doomed)
+	if (unlikely(call->uneven && coll->first_step) && !empty)
 		uneven_load(&coll->steps, call);
-	else if (call->algorithm->load && coll->steps.bytes && !doomed)
+	else if (call->algorithm->load && coll->steps.bytes && !empty)
 		call->algorithm->load(&coll->steps, call);
 	else
 		coll->steps.next = no_data;
@@ -62,7 +63,7 @@ static ALWAYS_INLINE bool store_step(struct coll *coll)
 {
 	struct steps *steps = &coll->steps;
 
-	if (!coll->call->algorithm->load)
+	if (!coll->call->algorithm->load || unlikely(coll->closing))
 		return true;
 	steps->done = steps->next;
 	if (unlikely(coll->call->uneven && coll->first_step)) {
@@ -74,11 +75,17 @@ static ALWAYS_INLINE bool store_step(struct coll *coll)
 	coll->first_step = false;
 	if (unlikely(coll->call->uneven) && steps->done.last && !coll->sizes_agree)
 		coll_fail(coll, FAULT_SIZES, 0);
-	return steps->done.last;
+	if (likely(!steps->shared) || !steps->done.last)
+		return steps->done.last;
+	sharing_close(coll);
+	coll->closing = true;
+	return false;
 }
 
 static inline enum drive end_call(struct coll *coll)
 {
+	if (unlikely(coll->steps.shared))
+		sharing_end(coll, !coll->failure.fault);
 	coll->call = NULL;
 	if (coll->context->team)
 		team_stop_reading(coll->ep->msg, coll->context->team);

@@ -15,6 +15,7 @@
 #define NO_RANK UINT16_MAX
 
 #define DETAIL_UNEVEN (1U << 31)
+#define ROSTER_HASH 0x9e3779b1
 
 struct engine_ops {
 	/* Optional. Get ready for @call, which resumes none, or refuse it with an error text. */
@@ -31,6 +32,10 @@ struct engine_ops {
 	const char *(*awaited)(struct coll *coll, struct rankset *ranks);
 	/* Optional. Free what it has allocated since its creation. */
 	void (*release)(struct coll *coll);
+
+	/* With steps.sharing. Whether all ranks have begun the latest step, and its inboxes. */
+	bool (*all_began)(struct coll *coll);
+	const char *(*arriving)(struct coll *coll, int from, int to);
 };
 
 /* The first member of an engine's state. */
@@ -45,6 +50,8 @@ struct coll {
 	bool calling; /* a thread is in that call */
 	bool first_step; /* of @call */
 	bool sizes_agree; /* if that is uneven. If not, it goes on as a call of no bytes, and then fails */
+	bool may_share; /* @call is not one that gives up at once */
+	bool closing; /* @call has stored all, and its last step is for those who have shared */
 	bool started; /* the engine has a step or a regroup, whose result no call has taken */
 	bool over; /* it has that result */
 	bool announced; /* an arm has reported that result */
@@ -89,6 +96,20 @@ static inline uint32_t holder_of(const struct coll *coll, int rank)
 static inline shmbell_peer member_of(const struct coll *coll, int rank)
 {
 	return peer_make(coll->context->map[rank], coll->member[rank]);
+}
+
+/* A member's seat is not the team's any more once it has ended, and our outboxes may lie in it. */
+static inline bool seats_lost(const struct coll *coll)
+{
+	return unlikely(coll->ended != NO_RANK) && coll->context->team;
+}
+
+/* The epoch's hash << 32 | the step's @number << KIND_BITS. */
+static inline uint64_t step_name(const struct coll *coll, uint32_t number)
+{
+	uint64_t hash = coll->epoch.roster * ROSTER_HASH + coll->epoch.round;
+
+	return hash << 32 | number << KIND_BITS;
 }
 
 static inline struct signature signature_of(const struct collective *call)

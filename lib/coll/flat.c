@@ -9,12 +9,11 @@
  */
 #include <stdlib.h>
 
-#include "coll/engine.h"
+#include "coll/sharing.h"
 #include "progress/progress.h"
 #include "transport/shm/shm.h"
 
-/* A step word is the epoch's hash << 32 | the step's number << KIND_BITS | the kind. */
-#define ROSTER_HASH 0x9e3779b1
+/* A step word is the step's name | the kind. */
 #define KIND_MASK ((1U << KIND_BITS) - 1)
 #define LEAST_PIECE (8 * KIB)
 #define SHORT_BYTES (LINE - sizeof(struct shm_stage)) /* these share the line of the arguments */
@@ -24,7 +23,7 @@
 
 /* Where one rank writes for this group. */
 struct seat {
-	uint64_t *word, *regroup;
+	uint64_t *word, *regroup, *note;
 	struct shm_stage *stage[2];
 };
 
@@ -80,6 +79,11 @@ static const char *inbox(struct steps *steps, int from, int to)
 	return block_of(f, &steps->done, f->coll.step, from, to);
 }
 
+static const char *arriving(struct coll *coll, int from, int to)
+{
+	return block_of(to_flat(coll), &coll->steps.next, coll->step, from, to);
+}
+
 /* Blocks that go only one way gain nothing by turning, and are like those of a long message. */
 static void fill(struct steps *steps, char *block, const char *data, size_t bytes)
 {
@@ -131,6 +135,11 @@ static ALWAYS_INLINE bool all_reached(struct flat *f)
 	return true;
 }
 
+static bool all_began(struct coll *coll)
+{
+	return all_reached(to_flat(coll));
+}
+
 /* Whether ours was the last word. */
 static ALWAYS_INLINE bool publish(struct flat *f, uint64_t word)
 {
@@ -168,8 +177,8 @@ static NOINLINE bool members_failed(struct flat *f, bool begun)
 	return false;
 }
 
-/* All ranks have published the step, so compare their arguments. Gives true. */
-static NOINLINE bool compare_arguments(struct flat *f)
+/* All ranks have published the step, so compare their arguments. */
+static NOINLINE void compare_arguments(struct flat *f)
 {
 	struct coll *coll = &f->coll;
 	const struct signature ours = signature_of(coll->call);
@@ -185,22 +194,33 @@ static NOINLINE bool compare_arguments(struct flat *f)
 		theirs.detail = load_once(&stage->detail);
 		if (theirs.bytes != ours.bytes || theirs.detail != ours.detail) {
 			coll->failure.odd = theirs;
-			return coll_fail(coll, FAULT_DISAGREED, rank);
+			coll_fail(coll, FAULT_DISAGREED, rank);
+			return;
 		}
 	}
-	return true;
 }
 
+static NOINLINE bool conclude_shared(struct flat *f)
+{
+	int rank = sharing_conclude(&f->coll);
+
+	if (rank != NO_RANK)
+		f->missing = rank;
+	return rank == NO_RANK;
+}
+
+/* All ranks have published the step. Whether it is over. */
 static ALWAYS_INLINE bool conclude(struct flat *f)
 {
-	return !f->coll.first_step || !f->coll.call->algorithm->load || compare_arguments(f);
+	if (f->coll.first_step && f->coll.call->algorithm->load)
+		compare_arguments(f);
+	return likely(!f->coll.steps.shared) || f->coll.failure.fault || conclude_shared(f);
 }
 
 static bool start(struct coll *coll, bool may_spin)
 {
 	const struct collective *call = coll->call;
 	struct flat *f = to_flat(coll);
-	uint64_t hash = coll->epoch.roster * ROSTER_HASH + coll->epoch.round;
 
 	shm_refresh(f->shm);
 	if (unlikely(coll->ended != NO_RANK) && members_failed(f, false))
@@ -212,7 +232,7 @@ static bool start(struct coll *coll, bool may_spin)
 		store_once(&mine->bytes, call->bytes);
 		store_once(&mine->detail, signature_of(call).detail);
 	}
-	if (publish(f, hash << 32 | coll->step << KIND_BITS | call->algorithm->kind))
+	if (publish(f, step_name(coll, coll->step) | call->algorithm->kind))
 		return conclude(f);
 	for (uint32_t spins = may_spin ? progress_short_spins(coll->ep) : 0;
 	     spins && !load_once(&coll->ep->contenders); spins--) {
@@ -236,6 +256,8 @@ static bool test_step(struct flat *f)
 		f->coll.failure.odd.kind = f->seen & KIND_MASK;
 		return coll_fail(&f->coll, FAULT_DISAGREED, f->missing);
 	}
+	if (unlikely(f->coll.steps.shared) && sharing_failed(&f->coll))
+		return true;
 	return f->coll.ended != NO_RANK && members_failed(f, true);
 }
 
@@ -278,6 +300,8 @@ static const char *awaited(struct coll *coll, struct rankset *ranks)
 	for (int rank = 0; rank < coll->steps.ranks; rank++)
 		if (!reached(f, load_once(word_of(f, rank))))
 			rankset_add(ranks, rank);
+	if (rankset_empty(ranks) && coll->steps.shared && f->missing < coll->steps.ranks)
+		rankset_add(ranks, f->missing);
 	return NULL;
 }
 
@@ -290,6 +314,8 @@ static size_t find_seat(const struct shm *shm, int rank, struct seat *seat)
 	*seat = (struct seat){
 		.word = shm_at(shm, layout->steps + (uint64_t)rank * sizeof(uint64_t)),
 		.regroup = &shm->links[rank].shared->regroup,
+		/* No block reaches the last line of a stage. */
+		.note = shm_at(shm, stages + layout->stage_stride - LINE),
 		.stage = { shm_at(shm, stages), shm_at(shm, stages + layout->stage_stride) },
 	};
 	return layout->stage_bytes;
@@ -304,6 +330,7 @@ static size_t find_team_seat(const struct shm *shm, int rank, uint8_t id, struct
 	*seat = (struct seat){
 		.word = &words->step,
 		.regroup = &words->regroup,
+		.note = &words->note,
 		.stage = { (void *)stages, (void *)(stages + bytes + LINE) },
 	};
 	return bytes;
@@ -320,12 +347,29 @@ bool flat_prepare_team(struct shm *shm, uint8_t id)
 	find_team_seat(shm, shm->region->rank, id, &seat);
 	store_once(seat.word, 0);
 	store_once(seat.regroup, 0);
+	store_once(seat.note, 0);
 	return true;
+}
+
+static bool allow_sharing(struct flat *f, int ranks)
+{
+	struct sharing *sharing = sharing_create(&f->coll, ranks);
+
+	for (int rank = 0; sharing && rank < ranks; rank++)
+		sharing_place_note(sharing, rank, f->seats[rank].note);
+	f->coll.steps.sharing = sharing;
+	return sharing;
 }
 
 struct coll *flat_create(struct shm *shm, const struct context *context)
 {
-	static const struct engine_ops ops = { .start = start, .test = test, .awaited = awaited };
+	static const struct engine_ops ops = {
+		.start = start,
+		.test = test,
+		.awaited = awaited,
+		.all_began = all_began,
+		.arriving = arriving,
+	};
 	struct flat *f = calloc(1, sizeof(*f) + (size_t)context->ranks * sizeof(f->seats[0]));
 	bool in_ram = shm->region->shape.protocol == SHM_PROTOCOL_RAM;
 	size_t bytes = SIZE_MAX;
@@ -358,6 +402,11 @@ struct coll *flat_create(struct shm *shm, const struct context *context)
 	if (in_ram) {
 		steps->least = LEAST_PIECE;
 		f->turn = 2;
+	}
+	if (in_ram && context->ranks > 1 && steps->align == LINE &&
+	    !allow_sharing(f, context->ranks)) {
+		free(f);
+		return NULL;
 	}
 	return &f->coll;
 }

@@ -113,6 +113,8 @@ void coll_cancel(struct coll *coll)
 {
 	struct coll_request *queued;
 
+	if (coll->steps.shared)
+		sharing_end(coll, false);
 	while ((queued = list_first(&coll->queue, struct coll_request, node)))
 		complete(coll, queued, -ECANCELED);
 	coll->call = NULL;

@@ -21,12 +21,15 @@ static void load_prefixes(struct steps *steps, const struct collective *call, si
 
 	if (!mine.bytes)
 		return;
-	for (int rank = 0; rank < count; rank++) {
-		inputs[rank] =
-			rank == steps->rank ? mine.data : steps->inbox(steps, rank, steps->rank);
-		results[rank] = steps->outbox(steps, rank + steps->ranks - count);
-	}
-	reduce_prefixes(call->reduction, results, inputs, count, mine.bytes);
+	do {
+		for (int rank = 0; rank < count; rank++) {
+			inputs[rank] = rank == steps->rank ?
+					       mine.data :
+					       operand(steps, rank, steps->rank, mine.bytes);
+			results[rank] = steps->outbox(steps, rank + steps->ranks - count);
+		}
+		reduce_prefixes(call->reduction, results, inputs, count, mine.bytes);
+	} while (operands_moved(steps, 0, count));
 	if (prefix_length(call, steps->rank))
 		memcpy(call->out.data + (mine.data - call->in.data),
 		       steps->outbox(steps, steps->rank), mine.bytes);

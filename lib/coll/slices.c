@@ -12,6 +12,9 @@ void slices_begin(struct steps *steps, size_t most)
 
 void slices_load(struct steps *steps, const struct collective *call, size_t round)
 {
+	/* The result of a slice comes a step after it, so it may take its place. */
+	if (sharing_begins(steps))
+		share_input(steps, (struct span){ call->in.data, steps->bytes });
 	for (int rank = 0; rank < steps->ranks; rank++) {
 		struct span slice = slice_of(steps, call->in.data, round, rank);
 

@@ -3,6 +3,9 @@
  * What an algorithm is written against. A call is a series of steps, each of which moves blocks from
  * the ranks' outboxes to their inboxes. Those are the engine's memory, so a step goes on while the
  * caller is away and its buffers may be gone.
+ *
+ * A block that is a piece of its giver's input is an operand. The giver puts it in with fill(), and the
+ * takers get it with operand(), since it may have stayed where it was (sharing.h).
  */
 #ifndef COLL_STEP_H
 #define COLL_STEP_H
@@ -25,6 +28,7 @@ struct steps {
 	size_t number; /* how many of the algorithm's steps are done */
 	size_t piece; /* the algorithm's own, which it sets when @number is 0 */
 	bool resumed; /* the caller has been away, and may have changed its input since we loaded it */
+	bool shared; /* some rank shares its input in this call, or may turn out to */
 	struct step done; /* the latest finished step */
 	struct step next; /* the one that is being loaded, or is under way */
 
@@ -36,8 +40,9 @@ struct steps {
 	char *(*outbox)(struct steps *steps, int rank);
 	/* In the step that is done, the block of @from for @to: for us, or for itself the common one. */
 	const char *(*inbox)(struct steps *steps, int from, int to);
-	/* memcpy() to an outbox. */
+	/* Put an operand in an outbox. */
 	void (*fill)(struct steps *steps, char *outbox, const char *data, size_t bytes);
+	struct sharing *sharing; /* NULL if the engine cannot */
 };
 
 /* For an engine in which a rank's blocks lie in rank order in one outbox of @bytes. */
@@ -75,12 +80,42 @@ static inline struct span block_piece(const struct steps *steps, const struct bl
 			   steps->piece);
 }
 
+/* Shorter blocks are copied in less time than their shares and the last step take. */
+#define LEAST_SHARED_BYTES (32 * KIB)
+
+/* Whether the next step is one in which all ranks are to call share_input(). */
+static inline bool sharing_begins(const struct steps *steps)
+{
+	return unlikely(steps->bytes >= LEAST_SHARED_BYTES) && !steps->number && steps->sharing;
+}
+
+/*
+ * sharing.c. Call the first once steps->next is set, and before any fill(). All our operands lie in
+ * @input. Leave that empty if we would write over one before the step after its own is over.
+ */
+void share_input(struct steps *steps, struct span input);
+const char *shared_operand(struct steps *steps, int from, int to, size_t bytes);
+bool shared_operands_moved(struct steps *steps, int first, int count);
+
+/* As steps->inbox(), for another rank's operand of @bytes. */
+static inline const char *operand(struct steps *steps, int from, int to, size_t bytes)
+{
+	return unlikely(steps->shared) ? shared_operand(steps, from, to, bytes) :
+					 steps->inbox(steps, from, to);
+}
+
+/* Whether what was read of the operands of @count ranks from @first on must be read again. */
+static inline bool operands_moved(struct steps *steps, int first, int count)
+{
+	return unlikely(steps->shared) && shared_operands_moved(steps, first, count);
+}
+
 /* pieces.c. These load the present piece of call->in: its one block, or each other rank's. */
 void load_common(struct steps *steps, const struct collective *call);
 void load_each(struct steps *steps, const struct collective *call);
 /* Our own common block of the step that is done. */
 const char *own_common(struct steps *steps, const struct collective *call);
-/* Combine our inboxes, with @mine in our own place, into @result. */
+/* Combine the operands for us, with @mine in our own place, into @result. */
 void reduce_inboxes(struct steps *steps, const struct collective *call, void *result,
 		    struct span mine);
 /* Combine the common blocks of the first @count ranks into the present piece of call->out. */

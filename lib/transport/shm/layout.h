@@ -127,6 +127,7 @@ struct shm_stage {
 /* A rank's words for one team. Its two stages follow, each of its data's size and one more line. */
 struct shm_seat {
 	uint64_t step, regroup;
+	uint64_t note; /* only in RAM; see coll/sharing.h */
 } __attribute__((aligned(2 * LINE)));
 
 #define LOAN_BUFFERS 256
