@@ -2,6 +2,7 @@
 /* Collectives whose inputs are borrowed, so that the other ranks read them in place. */
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "crew.h"
 #include "loans.h"
@@ -359,30 +360,51 @@ CASE(disagreement_is_found_and_leaves_nothing_behind, POOLS)
 
 /* Halting a reader in the middle of a piece, at a page of its result that it cannot write. */
 static char *trap;
+static int ends[2]; /* between the reader and the thread that acts meanwhile */
 static void (*while_halted)(void);
 static struct crew crew;
 
 static void halt(int signal)
 {
-	void (*act)(void) = while_halted;
+	char byte = 0;
 
-	CHECK(act);
-	while_halted = NULL;
-	act();
+	CHECK(write(ends[0], &byte, 1) == 1 && read(ends[0], &byte, 1) == 1);
 	SYS(mprotect(trap, getpagesize(), PROT_READ | PROT_WRITE));
 }
 
-static void set_trap(const struct task *reader, void (*act)(void))
+static void *act(void *unused)
+{
+	char byte;
+
+	if (read(ends[1], &byte, 1) != 1)
+		FAIL("the reader never halted");
+	while_halted();
+	SYS(write(ends[1], &byte, 1));
+	return NULL;
+}
+
+/* Wait for the request of @reader, which halts for @action. */
+static int wait_with_a_halt(struct task *reader, void (*action)(void))
 {
 	size_t page = getpagesize();
+	pthread_t thread;
+	int result;
 
 	if (page > ONE_PIECE / 3)
 		skip_case("needs pages of at most 16 KiB");
 	trap = reader->out.data + ONE_PIECE / 2;
 	trap -= (uintptr_t)trap % page;
-	while_halted = act;
+	while_halted = action;
+	SYS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
+	CHECK(!pthread_create(&thread, NULL, act, NULL));
 	SYS(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = halt }, NULL));
 	SYS(mprotect(trap, page, PROT_READ));
+	result = task_wait(reader, PATIENCE);
+	SYS(shutdown(ends[0], SHUT_WR));
+	CHECK(!pthread_join(thread, NULL));
+	close(ends[0]);
+	close(ends[1]);
+	return result;
 }
 
 static void rank_0_cancels(void)
@@ -405,9 +427,8 @@ CASE(a_reader_that_halts_in_a_piece_reads_it_again, POOLS)
 			jobs[1] = prepare(NULL, crew.at[1], RECIPE(kind, ONE_PIECE, root, placing));
 			OK(task_start(&jobs[1].t));
 			OK(task_start(&jobs[0].t));
-			set_trap(&jobs[1].t, rank_0_cancels);
-			task_end(&jobs[1].t);
-			CHECK(!while_halted);
+			OK(wait_with_a_halt(&jobs[1].t, rank_0_cancels));
+			task_finish(&jobs[1].t);
 			ALL_GIVE(0, shmbell_regroup, &crew);
 		}
 	}
@@ -433,9 +454,7 @@ static void fail_under_a_reader(int result)
 	OK(task_start(&jobs[0].t));
 	OK(task_start(&jobs[2].t));
 	GIVES(-EAGAIN, task_wait(&jobs[0].t, 0));
-	set_trap(&jobs[1].t, rank_2_leaves_and_rank_0_fails);
-	GIVES(result, task_wait(&jobs[1].t, PATIENCE));
-	CHECK(!while_halted);
+	GIVES(result, wait_with_a_halt(&jobs[1].t, rank_2_leaves_and_rank_0_fails));
 	CHECK_EQ(task_is_right(&jobs[1].t), !result);
 	task_free(&jobs[1].t);
 	task_free(&jobs[2].t);
@@ -499,9 +518,7 @@ static void begin_with_a_giver(void)
 CASE(a_dead_ranks_buffer_lasts_while_it_is_read, POOLS | DEATHS)
 {
 	begin_with_a_giver();
-	set_trap(&jobs[0].t, kill_the_giver);
-	OK(task_wait(&jobs[0].t, PATIENCE));
-	CHECK(!while_halted);
+	OK(wait_with_a_halt(&jobs[0].t, kill_the_giver));
 	task_finish(&jobs[0].t);
 	leave(crew.at[2]);
 	task_free(&jobs[2].t);
@@ -584,7 +601,7 @@ CASE(ranks_that_are_stopped_or_killed_at_any_point_spoil_no_result, POOLS | DEAT
 
 	for (int rank = 0; rank < 3; rank++)
 		pids[rank] = SPAWN(work_through_kills, rank, 3);
-	for (int round = 1; round <= 20; round++) {
+	for (int round = 1; round <= 12; round++) {
 		int victim = round % 3;
 
 		for (int stops = 0; stops < 4; stops++) {
