@@ -334,7 +334,7 @@ CASE(all_get_the_same_from_a_rank_that_resumes_with_other_data, POOLS)
 	GIVES(-EAGAIN, task_wait(&jobs[0].t, 0));
 	memset(jobs[2].t.in.data, SCRIBBLE, LONG);
 	IN_TURN(&all, 0, i == 2 ? task_call(&jobs[i].t, 0) : task_wait(&jobs[i].t, 0));
-	CHECK_EQ(jobs[0].t.out.data[3 * LONG - 1], SCRIBBLE);
+	CHECK(jobs[0].t.out.data[3 * LONG - 1] == SCRIBBLE);
 	for_each_in(i, &all)
 		CHECK(!memcmp(jobs[i].t.out.data, jobs[0].t.out.data, 3 * LONG));
 	for_each_in(i, &all)
