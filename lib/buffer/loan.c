@@ -29,7 +29,7 @@ static uint32_t look(struct shm *shm, int rank)
 
 	if (rank < loans->ep->lenders)
 		news = subscriptions_look(loans, rank);
-	if (unlikely(partner->asked || !list_empty(&loans->topics))) {
+	if (unlikely(partner->asked)) {
 		subscribers_update(loans);
 		news += outlets_answered(loans, rank);
 	}
@@ -40,11 +40,28 @@ static uint32_t look(struct shm *shm, int rank)
 	return news;
 }
 
-/* Once for all the ends that a pass has found. */
+/* The background thread's passes read no queues unless there are requests, and so make no look(). */
 static void advance(struct handler *handler)
 {
-	handler->advance = NULL;
-	sweep(container_of(handler, struct loans, handler), false);
+	struct loans *loans = container_of(handler, struct loans, handler);
+
+	if (!list_empty(&loans->topics))
+		subscribers_update(loans);
+	if (loans->asked && load_once(&loans->own->answered) && take_answer(loans))
+		endpoint_event(loans->ep);
+	/* Once for all the ends that a pass has found. */
+	if (loans->ends_found) {
+		loans->ends_found = false;
+		sweep(loans, false);
+	}
+	if (!loans->trim_waits && list_empty(&loans->topics))
+		handler->advance = NULL;
+}
+
+void loans_listen(struct loans *loans, bool listens)
+{
+	loans->handler.advance = advance;
+	background_listen(loans->ep->progress, listens);
 }
 
 static void changed(struct handler *handler, int rank)
@@ -57,6 +74,7 @@ static void changed(struct handler *handler, int rank)
 		return;
 	views_retire(loans, rank);
 	ref_end_in_hand(loans, rank);
+	loans->ends_found = true;
 	handler->advance = advance;
 	trim_soon(loans);
 }

@@ -157,7 +157,8 @@ struct loans {
 	struct shm_pool *pools, *own; /* NULL on a device */
 	uint32_t generation, frame_mask;
 	struct list views;
-	bool sweep_due;
+	bool ends_found; /* the next pass sweeps */
+	bool sweep_due; /* the timer does */
 
 	/* As a taker. */
 	uint64_t subscribed; /* the numbers that are in @subscriptions, but for lost jobs */
@@ -234,6 +235,8 @@ int loans_init(struct endpoint *ep, const struct shmbell_config *config);
 void loans_destroy(struct endpoint *ep);
 /* From now on subscribers hear of our death. */
 void loans_begin_publishing(struct loans *loans);
+/* Begin or cease to attend to new subscriptions and to releases while no call is made. It nests. */
+void loans_listen(struct loans *loans, bool listens);
 
 /* borrow.c */
 int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns);

@@ -119,7 +119,7 @@ static void set_retains(struct loans *loans, bool retains)
 {
 	/* Pairs with announce(): it sees this, or our next look at the subscribers sees it. */
 	store_ordered(&loans->own->retains, retains);
-	background_listen(loans->ep->progress, retains);
+	loans_listen(loans, retains);
 }
 
 static void remove_topic(struct loans *loans, struct topic *topic)

@@ -13,7 +13,7 @@
 static void wait_for_release(struct loans *loans, bool waits)
 {
 	if (loans->trim_waits != waits)
-		background_listen(loans->ep->progress, waits);
+		loans_listen(loans, waits);
 	loans->trim_waits = waits;
 }
 
