@@ -201,10 +201,10 @@ static bool all_droppable(struct loans *loans, const struct ref *buffer)
 	for (const struct ref *child = buffer->children; child; child = child->next)
 		if (child_in_use(loans, buffer, child) && !droppable(child) && !child->retained)
 			return false;
-	return true;
+	return relays_drop(loans, buffer, false);
 }
 
-/* It may be in use even then, if it was taken meanwhile or has been published onward. */
+/* It may be in use even then, if it was taken meanwhile. */
 bool account_drop_oldest(struct loans *loans)
 {
 	struct ref *buffer, *next;
@@ -218,6 +218,7 @@ bool account_drop_oldest(struct loans *loans)
 			while (child_in_use(loans, buffer, child) && droppable(child))
 				outlet_drop(loans, child->outlet);
 		}
+		relays_drop(loans, buffer, true);
 		if (reclaim(loans, buffer))
 			return true;
 	}

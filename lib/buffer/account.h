@@ -43,6 +43,8 @@ int account_keeper(struct loans *loans);
 
 /* relay.c. Our buffer or relay, under which references to @root go. Needs a free one, and sets the error text. */
 int account_find_parent(struct loans *loans, uint64_t root, struct ref **parent);
+/* Whether all frames that others have made of our @buffer may be dropped. With @really, they are. */
+bool relays_drop(struct loans *loans, const struct ref *buffer, bool really);
 
 /* inherit.c. Take over the frames that earlier holders of our rank have published. */
 int account_inherit(struct loans *loans);

@@ -278,6 +278,15 @@ int inlet_take(struct loans *loans, struct subscription *sub, int publisher,
 	return ret;
 }
 
+/* Whether somebody has ended the frame's reference, and left it in the queue. */
+static bool withdrawn(struct loans *loans, const struct front *front)
+{
+	struct shm_ref *ref;
+	uint64_t state;
+
+	return loans->pools && find_ref(loans, front, &ref, &state) == -EAGAIN;
+}
+
 bool inlet_skip(struct loans *loans, struct subscription *sub, int publisher)
 {
 	struct front front = { .sub = sub,
@@ -289,7 +298,7 @@ bool inlet_skip(struct loans *loans, struct subscription *sub, int publisher)
 
 		if (ret == -EINPROGRESS)
 			break;
-		if (!ret && !unwanted(loans, &front))
+		if (!ret && !unwanted(loans, &front) && !withdrawn(loans, &front))
 			return true;
 		if (!ret)
 			skip(loans, &front);

@@ -5,6 +5,8 @@
 
 #include "buffer/loan.h"
 
+#define MOST_STEPS (2 * MAX_RANKS * MAX_SUBSCRIPTIONS) /* a longer walk is taken to go in circles */
+
 /* space.c */
 int space_take(struct loans *loans, uint64_t bytes, uint64_t align, uint64_t *offset);
 int space_reserve(struct loans *loans, uint64_t offset, uint64_t bytes);

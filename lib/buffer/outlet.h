@@ -66,8 +66,9 @@ bool outlets_answered(struct loans *loans, int rank);
 void outlets_reset(struct loans *loans, int rank);
 void outlets_destroy(struct loans *loans, int rank);
 
-/* subscribers.c. Sets the error text. */
+/* subscribers.c. The first sets the error text. The second reads the choice anew. */
 int subscribers_read(struct loans *loans);
+bool subscriber_drops(const struct loans *loans, int rank, int number);
 
 static ALWAYS_INLINE int subscribers_update(struct loans *loans)
 {

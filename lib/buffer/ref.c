@@ -2,8 +2,6 @@
 /* Reading any rank's references, while their makers may be freeing and using them anew. */
 #include "buffer/ledger.h"
 
-#define MOST_STEPS (2 * MAX_RANKS * MAX_SUBSCRIPTIONS) /* a longer walk is taken to go in circles */
-
 int ref_read(struct loans *loans, uint64_t link, struct shm_ref *copy)
 {
 	struct shm_ref *ref;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Adding references to a buffer that we have only as a frame. */
-#include "buffer/account.h"
+/* Adding references to a buffer that we have only as a frame, and dropping those that others added. */
+#include "buffer/outlet.h"
 
 #include "base/error.h"
 
@@ -39,4 +39,38 @@ int account_find_parent(struct loans *loans, uint64_t root, struct ref **parent)
 		return add_relay(loans, root, parent);
 	account_prune(loans, *parent);
 	return 0;
+}
+
+/* Whether the frame waits in a queue that drops. The queue stays as it is, and its rank skips the frame. */
+static bool drop_frame(struct loans *loans, uint64_t link, const struct shm_ref *frame, bool really)
+{
+	uint64_t number = frame->place >> 32;
+	int rank = state_rank(frame->state);
+	struct shm_ref *line;
+
+	if ((frame->state & REF_STATUS) != REF_QUEUED || (frame->flags & REF_SHARE) ||
+	    rank >= loans->ep->ranks || number >= MAX_SUBSCRIPTIONS ||
+	    !subscriber_drops(loans, rank, (int)number))
+		return false;
+	if (really && !ledger_line(loans, link_rank(link), link_index(link), &line) &&
+	    ref_end(loans, line, frame->state))
+		fetch_add(&loans->pools[rank].subscription[number].dropped, 1);
+	return true;
+}
+
+/* As in tree_alive(), a relay goes only with the whole tree, and a child only beside one that is alive. */
+bool relays_drop(struct loans *loans, const struct ref *buffer, bool really)
+{
+	/* Pairs with add_relay(). */
+	uint64_t next = buffer->shared ? load_acquire(&buffer->shared->relays) : 0;
+	struct shm_ref relay, child;
+	int steps = MOST_STEPS;
+
+	for (; next && steps-- > 0 && !ref_read(loans, next, &relay); next = relay.sibling)
+		for (uint64_t link = relay.child; link; link = child.sibling)
+			if (steps-- <= 0 || ref_read(loans, link, &child) ||
+			    (ref_alive(loans, link, child.state, &child) &&
+			     !drop_frame(loans, link, &child, really)))
+				return false;
+	return true;
 }

@@ -29,6 +29,11 @@ static struct choices read_choices(const struct loans *loans, int rank, int numb
 	return choices;
 }
 
+bool subscriber_drops(const struct loans *loans, int rank, int number)
+{
+	return read_choices(loans, rank, number).word & SUBSCRIPTION_DROPS;
+}
+
 static int read_subscription(struct loans *loans, int rank, int number)
 {
 	struct choices choices = read_choices(loans, rank, number);
