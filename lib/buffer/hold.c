@@ -76,6 +76,12 @@ struct holding *hold_find(struct loans *loans, const void *data)
 	return NULL;
 }
 
+bool hold_is_at(struct loans *loans, const void *data)
+{
+	return (loans->last_hold && loans->last_hold->data == data) ||
+	       keyed_first(&loans->holds_by_data, (uintptr_t)data, 0);
+}
+
 static bool hold_has(const struct holding *hold, const void *data, size_t bytes, size_t unit)
 {
 	uint64_t within = (uintptr_t)data - (uintptr_t)hold->data;

@@ -18,6 +18,7 @@ int space_map(struct loans *loans, uint64_t offset, uint64_t bytes, bool writabl
 int view_create(struct loans *loans, char *memory, uint64_t offset, uint64_t bytes, bool writable,
 		struct view **view);
 void view_destroy(struct loans *loans, struct view *view);
+/* A view of the bank that has @offset. */
 int view_find(struct loans *loans, int publisher, uint64_t offset, uint64_t bank_bytes,
 	      bool writable, struct view **view);
 /* @publisher's holder has changed. */
@@ -27,6 +28,15 @@ static ALWAYS_INLINE void view_put(struct loans *loans, struct view *view)
 {
 	if (!--view->holds && unlikely(view->stale))
 		view_destroy(loans, view);
+}
+
+/* A frame that is held twice needs two views, since calls name it by its address. */
+static ALWAYS_INLINE bool view_suits(struct loans *loans, const struct view *view, uint64_t offset,
+				     uint64_t bank_bytes, bool writable)
+{
+	return view->offset == (offset & -bank_bytes) && view->bytes == bank_bytes &&
+	       view->writable == writable &&
+	       !(view->holds && hold_is_at(loans, view->memory + (offset - view->offset)));
 }
 
 /* The view for a frame of @publisher's with @flags. -EPROTO, with no text: it lies in no bank. */
@@ -41,9 +51,8 @@ static ALWAYS_INLINE int view_of_frame(struct loans *loans, int publisher, uint6
 	if (unlikely(order < LEAST_BANK_ORDER || order > MOST_BANK_ORDER || offset >= POOL_SPACE ||
 		     bytes > size - (offset & (size - 1))))
 		return -EPROTO;
-	if (unlikely(!view || view->offset != (offset & -size) || view->bytes != size ||
-		     view->writable != writable))
-		return view_find(loans, publisher, offset & -size, size, writable, result);
+	if (unlikely(!view || !view_suits(loans, view, offset, size, writable)))
+		return view_find(loans, publisher, offset, size, writable, result);
 	*result = view;
 	return 0;
 }

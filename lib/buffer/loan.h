@@ -268,6 +268,7 @@ void take_watch(struct endpoint *ep, struct waiter *waiter, struct watch *watch)
 /* hold.c */
 int loan_release(struct loans *loans, const void *data);
 int loan_release_id(struct loans *loans, uint64_t id);
+bool hold_is_at(struct loans *loans, const void *data);
 /* The buffer or frame that has all the @bytes at @data, up to a multiple of @unit; or NULL. */
 struct holding *hold_around(struct loans *loans, const void *data, size_t bytes, size_t unit);
 

@@ -114,14 +114,13 @@ int view_find(struct loans *loans, int publisher, uint64_t offset, uint64_t bank
 	int idle = 0, ret = 0;
 
 	list_for_each_entry_safe(view, next, views, peer) {
-		if (view->offset == offset && view->bytes == bank_bytes &&
-		    view->writable == writable)
+		if (view_suits(loans, view, offset, bank_bytes, writable))
 			break;
 		if (!view->holds && ++idle > IDLE_VIEWS)
 			view_destroy(loans, view);
 	}
 	if (!view)
-		ret = view_create(loans, NULL, offset, bank_bytes, writable, &view);
+		ret = view_create(loans, NULL, offset & -bank_bytes, bank_bytes, writable, &view);
 	if (ret)
 		return ret;
 	list_del(&view->peer);
