@@ -25,7 +25,7 @@ struct borrow_waiter {
 
 /*
  * A large buffer mostly gets the memory of the one before. Its address differs all the same, so that a
- * second release of that one does not hit it. Small ones have their batches for that.
+ * second release of that one does not hit it. Small ones go elsewhere for that.
  */
 static ALWAYS_INLINE struct fit fit_for(const struct loans *loans, uint64_t bytes)
 {
@@ -44,13 +44,34 @@ static ALWAYS_INLINE bool within_limit(const struct loans *loans, uint64_t bytes
 	       (loans->pools || !rankset_empty(&loans->numbers));
 }
 
+static NOINLINE struct extent *place_elsewhere(struct loans *loans, const struct fit *fit,
+					       struct extent *shunned)
+{
+	struct extent *extent = NULL;
+
+	if (arena_prepare(&loans->arena))
+		extent = arena_alloc(&loans->arena, fit->extent_bytes, fit->align);
+	arena_free(&loans->arena, shunned);
+	return extent;
+}
+
+static ALWAYS_INLINE struct extent *place(struct loans *loans, const struct fit *fit)
+{
+	struct extent *extent = arena_alloc(&loans->arena, fit->extent_bytes, fit->align);
+
+	if (extent && unlikely(extent->bank->view->offset + extent->start == loans->last_offset) &&
+	    fit->shifts == 1 && loans->pools)
+		return place_elsewhere(loans, fit, extent);
+	return extent;
+}
+
 /* A place that has memory, or NULL. Leaves the arena prepared. */
 static struct extent *find_backed(struct loans *loans, const struct fit *fit)
 {
 	struct extent *extent = NULL;
 
 	if (within_limit(loans, fit->bytes))
-		extent = arena_alloc(&loans->arena, fit->extent_bytes, fit->align);
+		extent = place(loans, fit);
 	if (extent && !pool_is_warm(extent) && (pool_lacks(extent) || pool_warm(loans, extent))) {
 		arena_free(&loans->arena, extent);
 		return NULL;
@@ -62,11 +83,11 @@ static int find_fresh(struct loans *loans, const struct fit *fit, struct extent 
 {
 	int ret = 0;
 
-	*extent = arena_alloc(&loans->arena, fit->extent_bytes, fit->align);
+	*extent = place(loans, fit);
 	if (!*extent) {
 		ret = pool_grow(loans, fit->extent_bytes);
 		if (!ret && arena_prepare(&loans->arena))
-			*extent = arena_alloc(&loans->arena, fit->extent_bytes, fit->align);
+			*extent = place(loans, fit);
 		if (!*extent)
 			return ret ?: fail(ENOMEM, "out of memory");
 	}
@@ -156,6 +177,16 @@ static NOINLINE int await_room(struct loans *loans, const struct fit *fit, struc
 	return ret;
 }
 
+static uint64_t shifted(struct loans *loans, const struct fit *fit, uint64_t start)
+{
+	uint64_t offset;
+
+	do
+		offset = start + (uint64_t)(loans->shift++ % fit->shifts) * LOAN_PAGE;
+	while (offset == loans->last_offset);
+	return offset;
+}
+
 static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, struct extent *extent)
 {
 	struct ref *buffer = ref_make(loans, REF_BUFFER, 0);
@@ -166,7 +197,8 @@ static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, stru
 	buffer->bytes = fit->bytes;
 	buffer->offset = view->offset + extent->start;
 	if (fit->shifts > 1)
-		buffer->offset += (uint64_t)(loans->shift++ % fit->shifts) * LOAN_PAGE;
+		buffer->offset = shifted(loans, fit, buffer->offset);
+	loans->last_offset = buffer->offset;
 	account_count(loans, fit->bytes, 1);
 	if (likely(buffer->shared)) {
 		store_once(&buffer->shared->offset, buffer->offset);

@@ -183,6 +183,7 @@ struct loans {
 		kept_bytes; /* the pool's memory; and how much of it is never idle */
 	uint64_t unreclaimed; /* how much has been borrowed since the latest reclaim */
 	uint32_t borrows, shift;
+	uint64_t last_offset; /* of the latest buffer */
 	struct rankset numbers; /* on a device: those that no buffer has */
 	struct arena arena;
 	struct list out; /* buffers and relays that we have given up, the oldest first */
