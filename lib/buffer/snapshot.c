@@ -59,6 +59,21 @@ static bool read_frame(const struct holding *hold, struct holding *copy)
 	return serial % 2 && load_once(&hold->serial) == serial;
 }
 
+/* After mlockall(), a mapping that allows access from the start would be filled whole. */
+static void *map_sparse(size_t bytes)
+{
+	void *memory =
+		mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (memory == MAP_FAILED)
+		return memory;
+	munlock(memory, bytes);
+	if (!mprotect(memory, bytes, PROT_READ | PROT_WRITE))
+		return memory;
+	munmap(memory, bytes);
+	return MAP_FAILED;
+}
+
 /* A piece that is the same already stays shared with earlier children. */
 static void copy_frame(const struct holding *frame)
 {
@@ -66,8 +81,7 @@ static void copy_frame(const struct holding *frame)
 	char *to;
 
 	if (!view->snapshot)
-		view->snapshot = mmap(NULL, view->bytes, PROT_READ | PROT_WRITE,
-				      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+		view->snapshot = map_sparse(view->bytes);
 	if (view->snapshot == MAP_FAILED)
 		return;
 	to = view->snapshot + (frame->data - view->memory);
