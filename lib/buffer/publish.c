@@ -173,10 +173,15 @@ static NOINLINE int await_publish(struct loans *loans, struct publishing *call, 
 	return ret;
 }
 
+static const char *name_of(const struct publishing *call)
+{
+	return call->policy ? "dispatch" : "publish";
+}
+
 static NOINLINE int set_error(struct endpoint *ep, const struct publishing *call, int error,
 			      int64_t timeout_ns)
 {
-	const char *name = call->policy ? "dispatch" : "publish";
+	const char *name = name_of(call);
 
 	if (wait_ended(error))
 		return endpoint_wait_failed(ep, name, error, timeout_ns,
@@ -198,11 +203,11 @@ int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
 	int ret;
 
 	if (unlikely(!call.hold || !(call.hold->buffer || loans->pools)))
-		return fail(EINVAL, "publish on %s: %p is not borrowed%s", ep->address, data,
-			    loans->pools ? " or taken" : "");
+		return fail(EINVAL, "%s on %s: %p is not borrowed%s", name_of(&call), ep->address,
+			    data, loans->pools ? " or taken" : "");
 	if (unlikely(bytes > call.hold->bytes))
-		return fail(EINVAL, "publish on %s: %zu bytes are more than the buffer's %zu",
-			    ep->address, bytes, (size_t)call.hold->bytes);
+		return fail(EINVAL, "%s on %s: %zu bytes are more than the buffer's %zu",
+			    name_of(&call), ep->address, bytes, (size_t)call.hold->bytes);
 	if (unlikely(!loans->publishes))
 		loans_begin_publishing(loans);
 	shm_refresh(loans->shm);
