@@ -184,7 +184,8 @@ CASE(a_killed_publishers_frames_survive_its_successors, LOANS | DEATHS)
 	next = JOIN(1, 2, LENDING);
 	CHECK_EQ(overwrite_all(next, EIGHTH), 2 * EIGHTH);
 	CHECK_LE(overwrite_all(next, 5000), 2 * EIGHTH);
-	CHECK_LE(overwrite_all(next, 1), SHMBELL_MAX_LOANS - 6);
+	if (!has(POOLS))
+		CHECK_LE(overwrite_all(next, 1), SHMBELL_MAX_LOANS - 6);
 	GIVES(1, emit(next, ALL, 6, EIGHTH));
 
 	for (int tag = 1; tag < 6; tag++) {

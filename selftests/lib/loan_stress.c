@@ -190,7 +190,8 @@ struct scene {
 
 static void open_scene(struct scene *s)
 {
-	s->g[0] = JOIN(0, 2, LENDING);
+	/* With no pool yet, the largest mapping is that of the ranks' words. */
+	s->g[0] = JOIN(0, 2, .loan_bytes = has(POOLS) ? 0 : ROOM);
 	list_region_mappings(&s->mappings);
 	s->words = 0;
 	for (int i = 0; i < s->mappings.count; i++) {
@@ -204,15 +205,24 @@ static void open_scene(struct scene *s)
 	list_region_mappings(&s->mappings);
 }
 
-static void check_inside(const struct scene *s, const void *buffer, uint64_t bytes)
+static bool is_inside(const struct scene *s, const void *buffer, uint64_t bytes)
 {
 	for (int i = 0; i < s->mappings.count; i++) {
 		size_t offset = (uintptr_t)buffer - (uintptr_t)s->mappings.at[i].start;
 
 		if (offset <= s->mappings.at[i].bytes && bytes <= s->mappings.at[i].bytes - offset)
-			return;
+			return true;
 	}
-	FAIL("%llu bytes at %p are outside the region", (unsigned long long)bytes, buffer);
+	return false;
+}
+
+/* Pools are mapped as they are needed. */
+static void check_inside(struct scene *s, const void *buffer, uint64_t bytes)
+{
+	if (!is_inside(s, buffer, bytes))
+		list_region_mappings(&s->mappings);
+	if (!is_inside(s, buffer, bytes))
+		FAIL("%llu bytes at %p are outside the region", (unsigned long long)bytes, buffer);
 }
 
 /* One call, whose result may be anything as long as it comes, with a buffer in the region. */

@@ -6,9 +6,11 @@
 
 CASE(without_loan_bytes_every_call_is_refused, LOANS)
 {
-	struct shmbell_group *g = JOIN(0, 1);
+	struct shmbell_group *g;
 	char byte = 0;
 
+	ONLY_ON_DEVICES();
+	g = JOIN(0, 1);
 	GIVES(-EINVAL, try_borrow(g, 1, 0));
 	SAYS("loan_bytes");
 	GIVES(-EINVAL, shmbell_publish(g, ALL, 0, &byte, 1, 0));
@@ -20,8 +22,10 @@ CASE(without_loan_bytes_every_call_is_refused, LOANS)
 
 CASE(the_first_joiner_fixes_the_room_and_the_lenders, LOANS)
 {
-	struct shmbell_group *a = JOIN(0, 3, LENDING, .lenders = 2);
+	struct shmbell_group *a;
 
+	ONLY_ON_DEVICES();
+	a = JOIN(0, 3, LENDING, .lenders = 2);
 	GIVES(-EINVAL, TRY_JOIN(1, 3, .loan_bytes = ROOM + 1, .lenders = 2));
 	SAYS("%zu", ROOM);
 	SAYS("%zu", ROOM + 1);
@@ -100,13 +104,14 @@ CASE(a_buffer_is_given_up_only_once, LOANS)
 	GIVES(-EINVAL, shmbell_publish(a, 1, 1, buffer, ROOM, 0));
 	GIVES(-EINVAL, shmbell_release(a, buffer));
 	frame = FRAME(b, 0, 1, ROOM, 0);
-	GIVES(-EINVAL, shmbell_publish(b, 0, 1, (void *)frame, ROOM, 0));
+	if (!has(POOLS))
+		GIVES(-EINVAL, shmbell_publish(b, 0, 1, (void *)frame, ROOM, 0));
 	GIVES(-EINVAL, shmbell_release(b, (const char *)frame + 4096));
 	GIVES(-EAGAIN, try_borrow(a, 1, 0));
 	OK(shmbell_release(b, frame));
 	GIVES(-EINVAL, shmbell_release(b, frame));
 
-	/* The same address, published again but not yet taken. */
+	/* The same memory, published again but not yet taken. */
 	GIVES(1, emit(a, 1, 2, ROOM));
 	GIVES(-EINVAL, shmbell_release(b, frame));
 	GIVES(-EAGAIN, try_borrow(a, 1, 0));
@@ -225,15 +230,15 @@ CASE(mixed_sizes_never_overlap_or_pass_the_room, LOANS)
 	fit_equal_buffers(g, ROOM, 3, &seed);
 }
 
-CASE(a_rank_has_at_most_256_buffers_out, LOANS)
+CASE(only_on_a_device_has_a_rank_at_most_256_buffers_out, LOANS)
 {
 	struct shmbell_group *a = JOIN(0, 2, LENDING), *b = JOIN(1, 2, LENDING);
 
 	GIVES(1, emit(a, 1, 1, SMALL));
 	for (int i = 1; i < SHMBELL_MAX_LOANS; i++)
 		BORROW(a, 1, i);
-	GIVES(-EAGAIN, try_borrow(a, 1, 0));
-	GIVES(-ETIMEDOUT, try_borrow(a, 1, BRIEF));
+	GIVES(has(POOLS) ? 0 : -EAGAIN, try_borrow(a, 1, 0));
+	GIVES(has(POOLS) ? 0 : -ETIMEDOUT, try_borrow(a, 1, BRIEF));
 	OK(borrow_all(b, 0));
 	CONSUME(b, 0, 1, SMALL, 0);
 	OK(try_borrow(a, 1, 0));

@@ -14,6 +14,8 @@
 #define ALL SHMBELL_ALL_RANKS
 #define DROP SHMBELL_DROP_OLDEST
 
+#define ONLY_ON_DEVICES() REQUIRE(!has(POOLS), "pools have other rules")
+
 #define BORROW(g, bytes, tag) borrow_at(HERE, g, bytes, tag)
 static inline void *borrow_at(const char *where, struct shmbell_group *g, size_t bytes,
 			      uint64_t tag)

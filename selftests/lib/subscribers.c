@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Publishing to all: the two policies, depths, and subscribers that come and go. */
-#include "loans.h"
+#include "pools.h"
 
 static struct shmbell_group *subscriber(uint32_t flags, uint32_t depth)
 {
@@ -181,6 +181,9 @@ CASE(at_256_ranks_loans_stay_within_2_mib_of_overhead_a_rank, LOANS)
 	struct mappings mappings;
 
 	list_region_mappings(&mappings);
+	/* Most of a pool's mapping has no memory. */
+	if (has(POOLS))
+		mappings.bytes = region_memory();
 	CHECK_GE(mappings.bytes, 256 * room);
 	CHECK_LE(mappings.bytes, 256 * (room + 2 * MIB));
 	s = JOIN(255, 0, .flags = SHMBELL_ATTACH, .timeout_ns = PATIENCE);

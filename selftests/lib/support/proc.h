@@ -37,7 +37,7 @@ struct mappings {
 		char *start;
 		size_t bytes;
 		bool writable;
-	} at[64];
+	} at[256];
 };
 
 void list_region_mappings(struct mappings *mappings);
