@@ -9,6 +9,8 @@
 
 #include <sys/types.h>
 
+#include <shmbell/info.h>
+
 #include "base/atomic.h"
 #include "base/rankset.h"
 #include "region/holder.h"
@@ -31,6 +33,9 @@ struct parcel {
 struct region_name {
 	char text[SHMBELL_NAME_BYTES]; /* padded with NULs */
 	uid_t owner;
+	/* Only for unix:, where the directory is the name, and @text is made from it. */
+	bool any_owner; /* none was given, so another user's region will do */
+	char directory[SHMBELL_ADDRESS_BYTES];
 };
 
 struct region_request {
@@ -114,11 +119,13 @@ struct region_ops {
 	 * copies of the descriptors, outlives its sender, and goes when its receiver ends. One for a
 	 * generation that has ended is thrown away. -EAGAIN: too many wait for that rank.
 	 * -ETOOMANYREFS: the user has too many under way. -EBADF: one is no descriptor.
+	 * -EOPNOTSUPP: the module is too old.
 	 */
 	int (*send_parcel)(struct region *region, int rank, const struct parcel *parcel);
 	/*
 	 * The oldest parcel of any generation of @rank. Its descriptors are the caller's, and
 	 * close-on-exec. -EAGAIN: there is none. -EMFILE: they found no room, and the parcel stays.
+	 * -EACCES: a security module has refused it, and it is gone.
 	 */
 	int (*receive_parcel)(struct region *region, int rank, struct parcel *parcel);
 
@@ -157,6 +164,8 @@ bool kernel_module_loaded(void);
 
 /* Parse NAME or NAME@USER. */
 int region_name_parse(const char *text, struct region_name *name);
+/* Parse PATH or PATH@USER. */
+int region_path_parse(const char *text, struct region_name *name);
 
 /* Word one of the refusals that all kinds share. @shape is the region's, @pid the rank's holder. */
 int region_refused(const struct region_request *request, int error,

@@ -36,6 +36,7 @@
 #define LEADERLESS SHMBELL_FEATURE_LEADERLESS
 #define FORK SHMBELL_FEATURE_FORK
 #define TEAMS SHMBELL_FEATURE_TEAMS
+#define DESCRIPTORS SHMBELL_FEATURE_DESCRIPTORS
 #define ALL_CALLS (BELLS | MESSAGES | COLLECTIVES)
 
 /* For a join: the rank's requests advance only in its calls, so a case can catch them at any stage. */
@@ -46,6 +47,11 @@
 		if (!(condition))                   \
 			SKIP(return, "%s", reason); \
 	} while (0)
+
+/* For what is true of a NAME, and not of a unix: path. directory.c has the rules for those. */
+#define NEEDS_PLAIN_NAMES() REQUIRE(!scheme_is("unix:"), "a path has other rules than a name")
+
+#define NEEDS_MONITOR() REQUIRE(!scheme_is("unix:"), "monitors do not cover unix:")
 
 static struct __test_metadata *running_case;
 

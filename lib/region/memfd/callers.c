@@ -28,6 +28,10 @@ static void reply(struct memfd_region *m, int *fd, const struct memfd_greeting *
 	if (is_new_peer(m, greeting) && (admitted || greeting->password == m->password)) {
 		memfd_add_peer(m, *fd, greeting);
 		*fd = -1;
+	} else if (greeting->kind == MEMFD_HELLO && greeting->rank < m->region.shape.ranks &&
+		   (admitted || greeting->password == m->password)) {
+		/* It has been replaced already, but may have sent parcels. */
+		memfd_salvage(m, (int)greeting->rank, fd);
 	} else if (greeting->kind == MEMFD_ASK) {
 		memfd_hand_over(m, *fd, admitted);
 	} else if (greeting->kind == MEMFD_WATCH && admitted) {
