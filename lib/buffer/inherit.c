@@ -197,7 +197,7 @@ static void free_the_rest(struct loans *loans)
 static int inherit_refs(struct loans *loans)
 {
 	int rank = loans->ep->rank;
-	int ret = ledger_grow(loans, (uint32_t)min_u64(load_once(&loans->own->refs), MAX_REFS));
+	int ret = ledger_grow(loans, ledger_count(loans, rank));
 
 	if (ret)
 		return ret;

@@ -94,6 +94,7 @@ int ledger_map_refs(struct loans *loans, int rank, uint32_t index)
 static int add_lines(struct loans *loans, uint32_t first)
 {
 	int rank = loans->ep->rank;
+	struct shm_ref *line;
 	uint64_t offset;
 	int ret = map_chunk(loans, rank, table_chunk(first)) ?: ledger_offset(loans, rank, &offset);
 
@@ -101,9 +102,26 @@ static int add_lines(struct loans *loans, uint32_t first)
 		return ret;
 	ret = space_reserve(loans, offset + refs_start(loans) + first * sizeof(struct shm_ref),
 			    POOL_GRANULE);
-	if (!ret)
-		store_release(&loans->own->refs, first + REFS_A_GRANULE);
-	return ret;
+	if (ret)
+		return ret;
+	line = table_at(&loans->partners[rank].refs, first, sizeof(*line));
+	store_once(&line->state, ref_state(ref_link(1, rank, first), REF_FREE, 0, 0));
+	store_release(&loans->own->refs, first + REFS_A_GRANULE);
+	return 0;
+}
+
+/* Reading a hole would fill it, so nonsense ends at the first granule that add_lines() has not marked. */
+uint32_t ledger_count(struct loans *loans, int rank)
+{
+	/* Pairs with add_lines(). */
+	uint32_t count = (uint32_t)min_u64(load_acquire(&loans->pools[rank].refs), MAX_REFS);
+	struct shm_ref *line;
+
+	for (uint32_t at = 0; at < count && !ledger_line(loans, rank, at, &line);
+	     at += REFS_A_GRANULE)
+		if (!load_once(&line->state))
+			return at;
+	return count;
 }
 
 static int add_refs(struct loans *loans)

@@ -63,6 +63,8 @@ int ledger_open_queue(struct loans *loans, int publisher, int taker, int number,
 void ledger_close_queue(const struct loans *loans, struct shm_frames *queue);
 /* -EPROTO, with no text: there is no such reference. */
 int ledger_map_refs(struct loans *loans, int rank, uint32_t index);
+/* How many references it has. */
+uint32_t ledger_count(struct loans *loans, int rank);
 /* Have @count references free. Those that the ledger has already are taken as free. */
 int ledger_grow(struct loans *loans, uint32_t count);
 void ledgers_close(struct loans *loans);

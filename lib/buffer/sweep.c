@@ -48,7 +48,7 @@ static int compare_ranges(const void *a, const void *b)
 /* The banks of generations up to @last, and their buffers that are in use. False if some may be missing. */
 static bool gather(struct loans *loans, int rank, uint32_t last, struct ranges *ranges)
 {
-	uint32_t count = (uint32_t)min_u64(load_once(&loans->pools[rank].refs), MAX_REFS);
+	uint32_t count = ledger_count(loans, rank);
 
 	for (uint32_t index = 0; index < count; index++) {
 		struct shm_ref *line, ref;
