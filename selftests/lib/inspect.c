@@ -50,9 +50,10 @@ CASE(it_gives_the_sizes_and_the_permissions, MEMORY | SHMBELL_FEATURE_LOANS | NA
 	CHECK_EQ(region.mode, 0660);
 	CHECK_EQ(region.memory_bytes, 1000);
 	CHECK_EQ(region.common_bytes, 5000);
-	CHECK_EQ(region.loan_bytes, MIB);
-	CHECK_EQ(region.lenders, 2);
-	CHECK_GE(region.bytes, 2 * MIB + 8000);
+	/* With pools, these are each rank's choice. */
+	CHECK_EQ(region.loan_bytes, has(POOLS) ? 0 : MIB);
+	CHECK_EQ(region.lenders, has(POOLS) ? 0 : 2);
+	CHECK_GE(region.bytes, (has(POOLS) ? 0 : 2 * MIB) + 8000);
 	CHECK_EQ(!!region.counters[0].name[0], scheme_is("kernel:"));
 }
 

@@ -8,8 +8,8 @@
 static void map_other_memory(void)
 {
 	for (int i = 0; i < 16; i++) {
-		void *other = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-				   -1, 0);
+		void *other =
+			mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 		CHECK(other != MAP_FAILED);
 		memset(other, 'Z', MIB);

@@ -64,7 +64,8 @@ CASE(jobs_wait_for_a_worker_of_their_topic_and_go_to_whichever_is_free, POOLS)
 	free = SERVE(c, VIDEO);
 	GIVES(1, emit(a, ALL, VIDEO + 9, SMALL));
 	kept = NEXT(b, busy, VIDEO, SMALL, 0);
-	CHECK(kept.status.rank == 0 && kept.flags == SHMBELL_FRAME_WRITABLE && can_write(kept.data));
+	CHECK(kept.status.rank == 0 && kept.flags == SHMBELL_FRAME_WRITABLE &&
+	      can_write(kept.data));
 	TOPIC_HAS(c, free, VIDEO + 1, VIDEO + 4, 0);
 	TOPIC_HAS(c, viewer, VIDEO + 9, VIDEO + 10, 0);
 	GIVES(-EAGAIN, take_any_topic(b, 0));
@@ -282,7 +283,8 @@ CASE(a_successors_jobs_come_after_its_predecessors, POOLS)
 		if (g)
 			leave(g);
 		g = JOIN(0, 2, LENDING);
-		dispatch_range(g, VIDEO + 2 * life, VIDEO + 2 * life + 2, life % 2 ? RETRY : REPORT);
+		dispatch_range(g, VIDEO + 2 * life, VIDEO + 2 * life + 2,
+			       life % 2 ? RETRY : REPORT);
 	}
 	for (int i = 0; i < 6; i++) {
 		GIVES(-EAGAIN, borrow_all(g, 0));

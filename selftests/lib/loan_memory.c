@@ -122,7 +122,8 @@ CASE(with_one_thread_it_goes_back_during_a_wait, POOLS)
 
 CASE(a_busy_pool_gives_back_what_it_no_longer_uses_but_not_its_reservation, POOLS)
 {
-	struct shmbell_group *g = JOIN(0, 2, STEPWISE), *reserved = JOIN(1, 2, .loan_bytes = 4 * MIB);
+	struct shmbell_group *g = JOIN(0, 2, STEPWISE),
+			     *reserved = JOIN(1, 2, .loan_bytes = 4 * MIB);
 	int64_t before = region_memory();
 
 	OK(try_borrow(reserved, 4 * MIB, 0));

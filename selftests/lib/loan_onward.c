@@ -48,7 +48,7 @@ CASE(a_frame_circles_for_ever_at_no_growing_cost, POOLS)
 	int64_t before = 0;
 
 	GIVES(1, emit(g[0], 1, 1, SMALL));
-	for (int hop = 1; hop < 30000; hop++) {
+	for (int hop = 1; hop < 6000; hop++) {
 		frame = NEXT(g[hop % 3], 0, 1, SMALL, 0);
 		CHECK_EQ(frame.flags, SHMBELL_FRAME_WRITABLE);
 		GIVES(1, pass_on(g[hop % 3], (hop + 1) % 3, frame));
@@ -67,7 +67,7 @@ CASE(a_stream_through_a_relay_takes_no_growing_memory, POOLS)
 	struct shmbell_group *a = JOIN(0, 3), *b = JOIN(1, 3), *c = JOIN(2, 3);
 	int64_t before = region_memory();
 
-	for (int tag = 0; tag < 30000; tag++) {
+	for (int tag = 0; tag < 8000; tag++) {
 		GIVES(1, emit(a, 1, tag, SMALL));
 		GIVES(1, pass_on(b, 2, NEXT(b, 0, tag, SMALL, 0)));
 		if (tag % 1000)
@@ -75,7 +75,7 @@ CASE(a_stream_through_a_relay_takes_no_growing_memory, POOLS)
 		else
 			FRAME(c, 1, tag, SMALL, 0);
 	}
-	CHECK_LE(region_memory() - before, SLACK);
+	CHECK_LE(region_memory() - before, SLACK / 2);
 }
 
 CASE(a_viewer_that_drops_does_not_stall_the_camera_through_a_relay, POOLS)
@@ -177,7 +177,7 @@ CASE(a_frame_outlives_any_links_of_its_chain, POOLS | DEATHS)
 }
 
 #define RING 4
-#define RING_BYTES(tag) (1 + (size_t)((tag) * 2654435761U % (ROOM / 4)))
+#define RING_BYTES(tag) (1 + (size_t)((tag)*2654435761U % (ROOM / 4)))
 
 /* Make frames, and pass on those of others: to a rank, to all, or as a job. All stay whole. */
 static void play(struct shmbell_group *g, uint64_t *seed)

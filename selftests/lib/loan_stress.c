@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Loans under races: threads, random kills, and a peer that writes rubbish. All are seeded. */
-#include "loans.h"
+#include "pools.h"
 
 #define THREADS 3
 #define FRAMES_EACH 1500
@@ -293,7 +293,10 @@ CASE(rubbish_gives_no_crash_no_hang_and_no_buffer_outside_the_region, LOANS | ME
 
 	s.seed = test_seed();
 	for (int round = 0; round < 10; round++) {
+		int64_t before;
+
 		open_scene(&s);
+		before = has(POOLS) ? region_memory() : 0;
 		if (!round)
 			find_targets(&s);
 		for (int i = 0; i < 2000; i++) {
@@ -303,10 +306,13 @@ CASE(rubbish_gives_no_crash_no_hang_and_no_buffer_outside_the_region, LOANS | ME
 			/* A successor has to find out from the region which buffers are out. */
 			if (i % 700 == 699) {
 				leave(s.g[1]);
-				s.g[1] = JOIN(1, 2, LENDING);
+				/* Rubbish may also say that there is no space for another pool. */
+				s.g[1] = JOIN(1, 2, .loan_bytes = has(POOLS) ? 0 : ROOM);
 				list_region_mappings(&s.mappings);
 			}
 		}
+		if (has(POOLS))
+			CHECK_LE(region_memory() - before, 64 * MIB);
 		leave(s.g[0]);
 		leave(s.g[1]);
 	}

@@ -96,7 +96,8 @@ CASE(all_subscriptions_of_a_rank_have_their_turn, POOLS)
 		uint64_t seen = 0;
 
 		for (int i = 0; i < SHMBELL_MAX_SUBSCRIPTIONS; i++) {
-			struct shmbell_frame frame = NEXT(b, SHMBELL_ANY_SUBSCRIPTION, tag, SMALL, 0);
+			struct shmbell_frame frame =
+				NEXT(b, SHMBELL_ANY_SUBSCRIPTION, tag, SMALL, 0);
 
 			seen |= 1ULL << frame.subscription;
 			release(b, frame);

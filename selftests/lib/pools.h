@@ -49,8 +49,7 @@ static inline int64_t region_memory(void)
 }
 
 /* While @g makes calls, the region comes to have no more than @bytes. */
-#define SHRINKS_TO(g, bytes) \
-	EVENTUALLY((shmbell_progress(g), region_memory() <= (int64_t)(bytes)))
+#define SHRINKS_TO(g, bytes) EVENTUALLY((shmbell_progress(g), region_memory() <= (int64_t)(bytes)))
 
 /* The number of a new subscription. */
 #define NUMBER(call) number_at(HERE, #call, call)
