@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/swap.h>
 
+#include "../lib/loans.h"
 #include "../lib/pages.h"
 #include "guest.h"
 
@@ -75,6 +76,35 @@ CASE(and_even_if_each_mapping_takes_its_pages_at_once, MEMORY | NAMES)
 	IN_A_GUEST();
 	make_cgroups("memory.max", "32M");
 	reap(start(ask_with_memory_locked, 0));
+	remove_cgroups();
+}
+
+static void borrow_until_refused(int unused)
+{
+	struct shmbell_group *g;
+	void *buffers[16];
+	int count = 0, result;
+
+	enter(false);
+	g = JOIN(0, 1);
+	while (!(result = shmbell_borrow(g, 3 * MIB, &buffers[count], PATIENCE)))
+		CHECK_LE(++count, 10);
+	GIVES(-ENOMEM, result);
+	SAYS("cgroup");
+	CHECK_GE(count, 7);
+	for (int i = 0; i < count; i++) {
+		pattern_fill(buffers[i], 3 * MIB, i);
+		OK(shmbell_release(g, buffers[i]));
+	}
+	/* This fits only in place of what the others had. */
+	BORROW(g, 20 * MIB, 0);
+}
+
+CASE(it_fails_a_borrow_and_never_the_use_of_a_buffer, POOLS)
+{
+	IN_A_GUEST();
+	make_cgroups("memory.max", "32M");
+	reap(start(borrow_until_refused, 0));
 	remove_cgroups();
 }
 
