@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Loans under races: threads, random kills, and a peer that writes rubbish. All are seeded. */
-#include "loans.h"
+#include "pools.h"
 
 #define THREADS 3
 #define FRAMES_EACH 1500
@@ -190,7 +190,8 @@ struct scene {
 
 static void open_scene(struct scene *s)
 {
-	s->g[0] = JOIN(0, 2, LENDING);
+	/* With no pool yet, the largest mapping is that of the ranks' words. */
+	s->g[0] = JOIN(0, 2, .loan_bytes = has(POOLS) ? 0 : ROOM);
 	list_region_mappings(&s->mappings);
 	s->words = 0;
 	for (int i = 0; i < s->mappings.count; i++) {
@@ -204,15 +205,24 @@ static void open_scene(struct scene *s)
 	list_region_mappings(&s->mappings);
 }
 
-static void check_inside(const struct scene *s, const void *buffer, uint64_t bytes)
+static bool is_inside(const struct scene *s, const void *buffer, uint64_t bytes)
 {
 	for (int i = 0; i < s->mappings.count; i++) {
 		size_t offset = (uintptr_t)buffer - (uintptr_t)s->mappings.at[i].start;
 
 		if (offset <= s->mappings.at[i].bytes && bytes <= s->mappings.at[i].bytes - offset)
-			return;
+			return true;
 	}
-	FAIL("%llu bytes at %p are outside the region", (unsigned long long)bytes, buffer);
+	return false;
+}
+
+/* Pools are mapped as they are needed. */
+static void check_inside(struct scene *s, const void *buffer, uint64_t bytes)
+{
+	if (!is_inside(s, buffer, bytes))
+		list_region_mappings(&s->mappings);
+	if (!is_inside(s, buffer, bytes))
+		FAIL("%llu bytes at %p are outside the region", (unsigned long long)bytes, buffer);
 }
 
 /* One call, whose result may be anything as long as it comes, with a buffer in the region. */
@@ -283,7 +293,10 @@ CASE(rubbish_gives_no_crash_no_hang_and_no_buffer_outside_the_region, LOANS | ME
 
 	s.seed = test_seed();
 	for (int round = 0; round < 10; round++) {
+		int64_t before;
+
 		open_scene(&s);
+		before = has(POOLS) ? region_memory() : 0;
 		if (!round)
 			find_targets(&s);
 		for (int i = 0; i < 2000; i++) {
@@ -293,10 +306,13 @@ CASE(rubbish_gives_no_crash_no_hang_and_no_buffer_outside_the_region, LOANS | ME
 			/* A successor has to find out from the region which buffers are out. */
 			if (i % 700 == 699) {
 				leave(s.g[1]);
-				s.g[1] = JOIN(1, 2, LENDING);
+				/* Rubbish may also say that there is no space for another pool. */
+				s.g[1] = JOIN(1, 2, .loan_bytes = has(POOLS) ? 0 : ROOM);
 				list_region_mappings(&s.mappings);
 			}
 		}
+		if (has(POOLS))
+			CHECK_LE(region_memory() - before, 64 * MIB);
 		leave(s.g[0]);
 		leave(s.g[1]);
 	}
