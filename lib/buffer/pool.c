@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/huge.h"
 
 #define MOST_LOAN_BYTES (1ULL << (MOST_BANK_ORDER - 1))
 
@@ -147,7 +148,7 @@ bool pool_trim(struct loans *loans, uint64_t keep, bool idle)
 				trim_gap(loans, extent, keep, idle);
 		warm |= find_bit(bank->warm, all, true) != all.end;
 		if (idle)
-			memset(bank->warm, 0, all.end / 8);
+			memset(bank->warm, 0, divide_up(all.end, 8));
 	}
 	return warm;
 }
@@ -156,7 +157,9 @@ bool pool_trim(struct loans *loans, uint64_t keep, bool idle)
 int pool_grow(struct loans *loans, uint64_t bytes)
 {
 	const struct bank *last = list_last(&loans->arena.banks, struct bank, node);
-	uint64_t size = last ? 2 * last->view->bytes : 1ULL << LEAST_BANK_ORDER, offset, words;
+	/* One that is reserved needs no more, and may have to fit under a limit on locked memory. */
+	uint64_t first = loans->kept_bytes ? 1ULL << LEAST_BANK_ORDER : HUGE_FROM;
+	uint64_t size = last ? 2 * last->view->bytes : first, offset, words;
 	struct bank *bank;
 	struct ref *ref;
 	int ret;
@@ -164,7 +167,7 @@ int pool_grow(struct loans *loans, uint64_t bytes)
 	while (size < bytes)
 		size *= 2;
 	size = min_u64(size, 1ULL << MOST_BANK_ORDER);
-	words = size / POOL_GRANULE / 64;
+	words = divide_up(size / POOL_GRANULE, 64);
 	ret = refs_prepare(loans, 2) ?: space_take(loans, size, size, &offset);
 	if (ret)
 		return ret;

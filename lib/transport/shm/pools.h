@@ -13,7 +13,7 @@
 
 #define MAX_SUBSCRIPTIONS 64
 #define MAX_REFS (1U << 21)
-#define LEAST_BANK_ORDER 24 /* a bank has 1 << order bytes, and is aligned to that */
+#define LEAST_BANK_ORDER 16 /* a bank has 1 << order bytes, and is aligned to that */
 #define MOST_BANK_ORDER 46
 
 /* In RAM, these go with FRAME_FOR_ALL in place of a buffer's number. */
@@ -76,6 +76,7 @@ struct shm_ref {
 } LINE_ALIGNED;
 
 /* All but the first line is for observers. The counts run on from one subscription to the next. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): a line for each writer */
 struct shm_subscription {
 	uint64_t
 		word; /* as shm_rank.subscription, which number 0 uses instead; guards the next three */
@@ -93,6 +94,7 @@ struct shm_subscription {
 };
 
 /* A rank's words in the region. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): a line for each writer */
 struct shm_pool {
 	uint64_t ledger; /* its offset, or 0 */
 	uint32_t refs; /* how many of them have memory */
