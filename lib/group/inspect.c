@@ -89,7 +89,7 @@ static void describe_holders(const struct region_view *view, struct shmbell_regi
 }
 
 static int describe(const struct observer *observer, const struct region_name *name,
-		    struct shmbell_region_info *info)
+		    struct shmbell_region_info *info, struct shmbell_pool_info *pools, size_t count)
 {
 	struct region_view view = { 0 };
 	int ret = observer->open(name, SHM_DESCRIBE_BYTES, &view);
@@ -111,11 +111,16 @@ static int describe(const struct observer *observer, const struct region_name *n
 	}
 	describe_holders(&view, info);
 	shm_describe(&view, info);
+	if (count) {
+		memset(pools, 0, count * sizeof(*pools));
+		shm_describe_pools(&view, pools, count);
+	}
 	observer->close(&view);
 	return 0;
 }
 
-static int inspect(const struct address *address, struct shmbell_region_info *info)
+static int inspect(const struct address *address, struct shmbell_region_info *info,
+		   struct shmbell_pool_info *pools, size_t count)
 {
 	struct region_name name;
 	struct fork_mark mark;
@@ -124,24 +129,32 @@ static int inspect(const struct address *address, struct shmbell_region_info *in
 		if (!strncmp(address->text, (*observer)->scheme, address->name))
 			return fork_mark_init(&mark)						?:
 				       (*observer)->parse(address->text + address->name, &name) ?:
-				       describe(*observer, &name, info);
+				       describe(*observer, &name, info, pools, count);
 	return fail(EOPNOTSUPP, "its backend cannot be observed");
 }
 
-int shmbell_inspect(const char *text, struct shmbell_region_info *info)
+int shmbell_inspect_pools(const char *text, struct shmbell_region_info *info,
+			  struct shmbell_pool_info *pools, size_t count)
 {
 	struct address address;
 	int ret;
 
 	if (!info)
 		return fail(EINVAL, "inspect: the place for the description is NULL");
+	if (count && !pools)
+		return fail(EINVAL, "inspect: the place for the pools is NULL");
 	ret = address_parse(text, &address);
 	if (ret)
 		return ret;
-	ret = inspect(&address, info);
+	ret = inspect(&address, info, pools, count);
 	if (ret)
 		error_prefix("cannot inspect %s: ", address.text);
 	return ret;
+}
+
+int shmbell_inspect(const char *text, struct shmbell_region_info *info)
+{
+	return shmbell_inspect_pools(text, info, NULL, 0);
 }
 
 /* Whether a kind's failure only means that it has nothing for this caller. */
@@ -153,7 +166,7 @@ static bool has_nothing(int error)
 static int list_one(const struct region_name *name, void *context)
 {
 	struct listing *listing = context;
-	int ret = describe(listing->observer, name, &listing->info);
+	int ret = describe(listing->observer, name, &listing->info, NULL, 0);
 
 	if (ret)
 		return ret == -ENOENT || ret == -ENOTDIR || ret == -EACCES || ret == -EPROTO ? 0 :

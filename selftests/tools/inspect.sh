@@ -68,7 +68,7 @@ show_names_the_stopped_rank() {
 	matches out "^ +2 +$pid2 +1 stopped "
 	matches out "^rank 2 \(pid $pid2\) is stopped, and has held up ranks 0-1 for [0-9.]+ m?s$"
 	exits 0 shmbell list
-	matches out "^ +4/4 +[0-9.]+ MiB +1 +[0-9.]+ m?s +$pid0,$pid1,\+2 +$address$"
+	matches out "^ +4/4 +[0-9.]+ MiB +1 +[0-9.]+ m?s +$pid0,$pid1,\+2 +- +0 +$address$"
 	exits 0 shmbell top --count 2 --period 50ms "$address"
 	equal "$(grep -cE "^ +1 +$pid1 waiting( +0){5} +[0-9]{2,3}% +0 barrier for 2$" out)" 2
 	says out "rank 2 (pid $pid2) is stopped"
@@ -109,7 +109,7 @@ a_group_that_is_all_stopped_is_shown() {
 	kill -STOP $!
 	await in_state $! T
 	exits 0 shmbell list
-	matches out "^ +1/2 .* 1 .* $! +$address$"
+	matches out "^ +1/2 .* 1 .* $! +- +0 +$address$"
 	exits 0 env SHMBELL_ADDRESS="$address" shmbell show
 	matches out "^ +0 +$! +1 stopped "
 	end_jobs $!

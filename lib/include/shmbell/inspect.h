@@ -52,10 +52,14 @@ struct shmbell_region_info {
 	uint32_t flags; /* SHMBELL_REGION_* */
 	int32_t ranks;
 	uint32_t owner, gid, mode;
-	uint32_t lenders;
-	uint64_t bytes; /* all its shared memory */
-	uint64_t memory_bytes, common_bytes, loan_bytes; /* as in struct shmbell_config */
-	uint64_t reserved[8];
+	uint32_t lenders; /* how many holders have a pool */
+	uint64_t bytes; /* its shared memory, with @pool_bytes */
+	uint64_t memory_bytes, common_bytes; /* as in struct shmbell_config */
+	uint64_t loan_bytes; /* the greatest config.loan_bytes of a holder */
+	/* Sums over what shmbell_inspect_pools() gives. The first is that of @reserved_bytes. */
+	uint64_t pool_bytes, out_bytes, jobs_waiting;
+	uint64_t frames_waiting, frames_held, frames_dropped;
+	uint64_t reserved[2];
 	/* What the module counts for the region, up to the first empty name. */
 	struct {
 		char name[24];
@@ -72,6 +76,50 @@ struct shmbell_region_info {
  * -ENODEV: the module is not loaded.
  */
 SHMBELL_API int shmbell_inspect(const char *address, struct shmbell_region_info *info);
+
+#define SHMBELL_SUBSCRIPTION_DROPS (1U << 0) /* SHMBELL_DROP_OLDEST; else it holds up publishers */
+#define SHMBELL_SUBSCRIPTION_SERVES (1U << 1) /* it takes jobs, which wait at their publishers */
+/* It has ended or never began, but has frames: held ones, or in number 0 those for the rank alone. */
+#define SHMBELL_SUBSCRIPTION_INACTIVE (1U << 2)
+
+struct shmbell_subscription_info {
+	int32_t number;
+	uint32_t flags; /* SHMBELL_SUBSCRIPTION_* */
+	uint64_t tag, mask; /* its topic */
+	uint32_t depth; /* 0 if it serves or is inactive */
+	uint32_t waiting; /* frames in its queues, from all publishers */
+	uint32_t held; /* taken, and not yet released or published onward */
+	uint32_t unused;
+	uint64_t dropped; /* since it began */
+	uint64_t reserved[2];
+};
+
+/* The rank is held, so all members are known. Jobs outlive a holder, and are always known. */
+#define SHMBELL_POOL_HELD (1U << 0)
+
+/* What a rank lends, and what it takes. */
+struct shmbell_pool_info {
+	uint32_t flags; /* SHMBELL_POOL_* */
+	uint32_t jobs_waiting; /* that it dispatched, and no worker has taken yet */
+	uint64_t limit; /* on @out_bytes. 0 until it has a pool: it set loan_bytes, or has lent */
+	uint64_t reserved_bytes; /* the memory that the pool has now */
+	/* Borrowed or in use. The rank counts one that has come back only when it next looks. */
+	uint64_t out_bytes;
+	uint32_t out_buffers;
+	uint32_t retained; /* frames that it keeps for late subscribers */
+	uint32_t
+		subscriptions; /* how many of @subscription are filled, in the order of their numbers */
+	uint32_t unused;
+	uint64_t reserved[4];
+	struct shmbell_subscription_info subscription[64];
+};
+
+/*
+ * As shmbell_inspect(), and describe the pools and subscriptions of the first @count ranks in @pools.
+ * Those of a rank that the region lacks, or that cannot be read, are zero.
+ */
+SHMBELL_API int shmbell_inspect_pools(const char *address, struct shmbell_region_info *info,
+				      struct shmbell_pool_info *pools, size_t count);
 
 /* @info lasts until it returns. A result other than 0 ends the listing, which then gives it. */
 typedef int shmbell_list_fn(void *context, const struct shmbell_region_info *info);

@@ -7,10 +7,14 @@
 
 #include "region/observe.h"
 
-/* How much of a region's start shm_describe() reads, at most. */
-#define SHM_DESCRIBE_BYTES (512 * KIB)
+/* How far into a region these calls read, at most. They touch only a few pages for each rank. */
+#define SHM_DESCRIBE_BYTES (640 * MIB)
 
-/* Add the sizes and each rank's activity to @info, as far as @view holds our layout. */
+/* Add the sizes, the sums and each rank's activity to @info, as far as @view holds our layout. */
 void shm_describe(const struct region_view *view, struct shmbell_region_info *info);
+
+/* Likewise fill the first @count ranks' @pools, which are zero. */
+void shm_describe_pools(const struct region_view *view, struct shmbell_pool_info *pools,
+			size_t count);
 
 #endif

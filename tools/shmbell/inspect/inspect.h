@@ -66,6 +66,17 @@ struct cli_text pid_text(int pid);
 /* The line "memfd:jobs: 3 of 4 ranks held, 5.5 MiB". */
 void print_summary(FILE *out, const struct shmbell_region_info *region);
 
+/* pools.c */
+
+/* "hold", "drop", "serve" or "inactive". */
+const char *policy_word(const struct shmbell_subscription_info *subscription);
+
+/* A line of the region's sums, if it lends anything. */
+void print_pool_sums(FILE *out, const struct shmbell_region_info *region);
+
+/* A table of the pools and one of the subscriptions, each only if it has a row. */
+void print_pools(const struct shmbell_pool_info *pools, int ranks);
+
 /* blame.c */
 
 /*
@@ -87,7 +98,9 @@ int keyboard_read(int64_t deadline);
 
 /* json.c */
 
-json_t *region_json(const struct shmbell_region_info *region);
+/* @pools has each rank's, or is NULL. */
+json_t *region_json(const struct shmbell_region_info *region,
+		    const struct shmbell_pool_info *pools);
 /* A NULL @event is an overflow. */
 json_t *event_json(const struct shmbell_event *event, const char *time, const char *what);
 void json_append(json_t *array, json_t *value);

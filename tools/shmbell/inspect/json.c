@@ -84,7 +84,65 @@ static json_t *counts_json(const struct shmbell_rank_info *info)
 	return object;
 }
 
-static json_t *rank_json(const struct shmbell_region_info *region, int rank)
+static json_t *pool_json(const struct shmbell_pool_info *pool)
+{
+	bool held = pool->flags & SHMBELL_POOL_HELD;
+	json_t *object = json_object();
+
+	set(object, "limit", count_if(pool->limit, pool->limit));
+	set(object, "reserved_bytes", count_if(held, pool->reserved_bytes));
+	set(object, "out_bytes", count_if(held, pool->out_bytes));
+	set(object, "out_buffers", count_if(held, pool->out_buffers));
+	set(object, "retained", count_if(held, pool->retained));
+	set(object, "jobs_waiting", count(pool->jobs_waiting));
+	return object;
+}
+
+static json_t *subscription_json(const struct shmbell_subscription_info *info)
+{
+	json_t *object = json_object();
+
+	set(object, "number", json_integer(info->number));
+	set(object, "tag", json_sprintf("%" PRIu64, info->tag));
+	set(object, "mask", json_sprintf("%" PRIu64, info->mask));
+	set(object, "policy", json_string(policy_word(info)));
+	set(object, "depth", count_if(info->depth, info->depth));
+	set(object, "waiting", count(info->waiting));
+	set(object, "held", count(info->held));
+	set(object, "dropped", count(info->dropped));
+	return object;
+}
+
+static json_t *subscriptions_json(const struct shmbell_pool_info *pool)
+{
+	json_t *array = json_array();
+
+	for (uint32_t i = 0; i < pool->subscriptions; i++)
+		json_append(array, subscription_json(&pool->subscription[i]));
+	return array;
+}
+
+static json_t *sums_json(const struct shmbell_region_info *region)
+{
+	bool readable = false;
+	json_t *object;
+
+	for (int rank = 0; rank < region->ranks; rank++)
+		readable |= region->rank[rank].flags & SHMBELL_RANK_ACTIVITY;
+	if (!readable)
+		return json_null();
+	object = json_object();
+	set(object, "reserved_bytes", count(region->pool_bytes));
+	set(object, "out_bytes", count(region->out_bytes));
+	set(object, "jobs_waiting", count(region->jobs_waiting));
+	set(object, "frames_waiting", count(region->frames_waiting));
+	set(object, "frames_held", count(region->frames_held));
+	set(object, "frames_dropped", count(region->frames_dropped));
+	return object;
+}
+
+static json_t *rank_json(const struct shmbell_region_info *region, int rank,
+			 const struct shmbell_pool_info *pool)
 {
 	const struct shmbell_rank_info *info = &region->rank[rank];
 	json_t *object = json_object();
@@ -97,10 +155,14 @@ static json_t *rank_json(const struct shmbell_region_info *region, int rank)
 	set(object, "wait", wait_json(info));
 	set(object, "held_up_by", count_if(cause >= 0, (uint64_t)cause));
 	set(object, "counts", counts_json(info));
+	if (pool && !(info->flags & SHMBELL_RANK_ACTIVITY) && !pool->jobs_waiting)
+		pool = NULL;
+	set(object, "pool", pool ? pool_json(pool) : json_null());
+	set(object, "subscriptions", pool ? subscriptions_json(pool) : json_null());
 	return object;
 }
 
-json_t *region_json(const struct shmbell_region_info *region)
+json_t *region_json(const struct shmbell_region_info *region, const struct shmbell_pool_info *pools)
 {
 	json_t *object = json_object(), *counters = json_object(), *ranks = json_array();
 	bool whole = !(region->flags & SHMBELL_REGION_PARTIAL);
@@ -115,11 +177,12 @@ json_t *region_json(const struct shmbell_region_info *region)
 	set(object, "common_bytes", count_if(whole, region->common_bytes));
 	set(object, "loan_bytes", count_if(whole, region->loan_bytes));
 	set(object, "lenders", count_if(whole, region->lenders));
+	set(object, "pools", sums_json(region));
 	for (size_t i = 0; region->counters[i].name[0]; i++)
 		set(counters, region->counters[i].name, count(region->counters[i].value));
 	set(object, "counters", counters);
 	for (int rank = 0; rank < region->ranks; rank++)
-		json_append(ranks, rank_json(region, rank));
+		json_append(ranks, rank_json(region, rank, pools ? &pools[rank] : NULL));
 	set(object, "ranks", ranks);
 	return object;
 }

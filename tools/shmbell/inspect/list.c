@@ -5,7 +5,7 @@
 #define USAGE                            \
 	"list [--json] [DIRECTORY...]\n" \
 	"List the regions that you may join, or the unix: regions in these directories."
-#define ROW "%7s %9s %7s %8s  %-20s %s\n"
+#define ROW "%7s %9s %7s %8s  %-20s %9s %7s  %s\n"
 #define PIDS_SHOWN 2
 
 static void print_row(const struct shmbell_region_info *region)
@@ -36,6 +36,8 @@ static void print_row(const struct shmbell_region_info *region)
 	snprintf(stopped, sizeof(stopped), "%d", stops);
 	printf(ROW, ranks, whole ? cli_format_size(region->bytes).text : "?", stopped,
 	       longest ? cli_format_time((double)longest).text : "-", held ? pids : "-",
+	       region->lenders ? cli_format_size(region->pool_bytes).text : "-",
+	       whole ? short_count((double)region->frames_dropped).text : "-",
 	       shown_address(region->address).text);
 }
 
@@ -54,10 +56,11 @@ int list_main(int argc, char **argv)
 		json_t *regions = json_array();
 
 		for (size_t i = 0; i < samples.count; i++)
-			json_append(regions, region_json(&samples.at[i]->info));
+			json_append(regions, region_json(&samples.at[i]->info, NULL));
 		json_print(regions, false);
 	} else {
-		printf(ROW, "RANKS", "MEMORY", "STOPPED", "WAIT", "PIDS", "ADDRESS");
+		printf(ROW, "RANKS", "MEMORY", "STOPPED", "WAIT", "PIDS", "POOLS", "DROPPED",
+		       "ADDRESS");
 		for (size_t i = 0; i < samples.count; i++)
 			print_row(&samples.at[i]->info);
 	}

@@ -6,7 +6,8 @@
 
 #define USAGE                                                                    \
 	"show [--json] [ADDRESS]\n"                                              \
-	"Show a region's ranks, what each is waiting for, and which is stuck.\n" \
+	"Show a region's ranks, what each is waiting for, and which is stuck;\n" \
+	"also its pools and subscriptions. "                                     \
 	"The default address is $SHMBELL_ADDRESS."
 #define ROW "%4s %7s %3s %-7s %6s %6s %6s"
 
@@ -18,9 +19,6 @@ static void print_head(const struct shmbell_region_info *region)
 	printf("user %u, group %u, mode %04o; %s for each rank, ", region->owner, region->gid,
 	       region->mode, cli_format_size(region->memory_bytes).text);
 	printf("%s in common", cli_format_size(region->common_bytes).text);
-	if (region->lenders)
-		printf(", %u x %s to lend", region->lenders,
-		       cli_format_size(region->loan_bytes).text);
 	for (size_t i = 0; region->counters[i].name[0]; i++)
 		printf("%s%s %" PRIu64, i ? ", " : "\n", region->counters[i].name,
 		       region->counters[i].value);
@@ -68,6 +66,7 @@ int show_main(int argc, char **argv)
 	enum output output = choose_output(argc, argv, USAGE);
 	char address[SHMBELL_ADDRESS_BYTES];
 	struct shmbell_region_info region;
+	static struct shmbell_pool_info pools[ARRAY_SIZE(region.rank)];
 	const char *given;
 
 	if (output == OUTPUT_HELP)
@@ -75,10 +74,10 @@ int show_main(int argc, char **argv)
 	given = optind < argc ? argv[optind++] : NULL;
 	cli_no_more_arguments(argc, argv);
 	cli_address(given, address);
-	if (shmbell_inspect(address, &region))
+	if (shmbell_inspect_pools(address, &region, pools, ARRAY_SIZE(pools)))
 		cli_fail("%s", shmbell_last_error());
 	if (output == OUTPUT_JSON) {
-		json_print(region_json(&region), false);
+		json_print(region_json(&region, pools), false);
 		return EXIT_SUCCESS;
 	}
 	print_head(&region);
@@ -87,6 +86,7 @@ int show_main(int argc, char **argv)
 	for (int rank = 0; rank < region.ranks; rank++)
 		if (region.rank[rank].state || !(region.flags & SHMBELL_REGION_PARTIAL))
 			print_rank(&region.rank[rank], rank);
+	print_pools(pools, region.ranks);
 	print_blame(stdout, &region, "\n");
 	return EXIT_SUCCESS;
 }

@@ -54,6 +54,7 @@ static void print_region(FILE *out, const struct sample *now, const struct sampl
 	double seconds = old ? (double)(now->time_ns - old->time_ns) / NS_PER_S : 0;
 
 	print_summary(out, &now->info);
+	print_pool_sums(out, &now->info);
 	print_blame(out, &now->info, "");
 	for (int rank = 0; rank < now->info.ranks; rank++) {
 		const struct shmbell_rank_info *info = &now->info.rank[rank];
