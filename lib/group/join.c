@@ -44,8 +44,6 @@ static int start(struct endpoint *ep, const struct join_request *request,
 	int ret;
 
 	*ep->activity = (struct activity){ 0 };
-	/* Pairs with the acquire of an observer, who ignores the rest until then. */
-	store_release(&ep->activity->holder, endpoint_holder(ep, ep->rank));
 	msg_begin(ep->msg);
 	for (int rank = 0; rank < ep->ranks; rank++) {
 		context.map[rank] = (uint8_t)rank;
@@ -55,7 +53,10 @@ static int start(struct endpoint *ep, const struct join_request *request,
 	if (!*group)
 		return fail(ENOMEM, "out of memory");
 	endpoint_lock(ep);
-	ret = loans_init(ep, request->config) ?: background_start(ep->progress);
+	ret = loans_init(ep, request->config);
+	/* Pairs with the acquire of an observer, who ignores our counts until then. */
+	store_release(&ep->activity->holder, endpoint_holder(ep, ep->rank));
+	ret = ret ?: background_start(ep->progress);
 	for (struct transport *t = ep->transport; !ret && t; t = t->next)
 		ret = t->ops->start ? t->ops->start(t, request->deadline) : 0;
 	/* A rank may have sent and ended meanwhile. No receive may report that end first. */

@@ -122,16 +122,17 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 	layout->steps = place(layout, ranks, sizeof(uint64_t));
 	layout->cpus = place(layout, SHM_CPUS, sizeof(struct shm_cpu));
 	layout->rank = place(layout, ranks, sizeof(struct shm_rank));
+	/* Observers map only as far as this. */
+	if (in_ram) {
+		layout->subscriptions = place(layout, 1, LINE);
+		layout->pool_words = place(layout, ranks, sizeof(struct shm_pool));
+	}
 	layout->pairs = place(layout, ranks * ranks, layout->pair_stride);
 	layout->stages = place(layout, 2 * ranks, layout->stage_stride);
 	layout->pools = place(layout, ranks * layout->blocks, BLOCK_BYTES);
 	place_seats(layout, in_ram);
-	if (in_ram) {
-		layout->subscriptions = place(layout, 1, LINE);
-		layout->pool_words = place(layout, ranks, sizeof(struct shm_pool));
-	} else if (shape->params[PARAM_LENDERS]) {
+	if (!in_ram && shape->params[PARAM_LENDERS])
 		place_arenas(layout, shape->params[PARAM_LENDERS], shape->params[PARAM_LOAN_BYTES]);
-	}
 	layout->bytes = align_up(layout->bytes, AREA_ALIGN);
 	layout->common = place(layout, 1, align_up(shape->params[PARAM_COMMON_BYTES], AREA_ALIGN));
 	layout->memory = place(layout, ranks, layout->memory_stride);
