@@ -198,6 +198,8 @@ static int cancel(struct endpoint *ep, struct shmbell_request *request)
 	if (request_cancel(ep, request))
 		return fail(ENOMEM, "cancel on %s: there is no memory to keep the message of %s",
 			    ep->address, text_bytes(request->status.bytes).s);
+	if (request->result != -ECANCELED)
+		return fail(EALREADY, "cancel on %s: the request is complete", ep->address);
 	return 0;
 }
 

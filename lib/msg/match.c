@@ -6,7 +6,10 @@
 
 #include <shmbell/descriptor.h>
 
+#include "base/await.h"
+#include "base/clock.h"
 #include "msg/fds.h"
+#include "msg/msg.h"
 #include "progress/progress.h"
 
 void match_init(struct match *match, struct endpoint *ep)
@@ -293,6 +296,14 @@ static void recall(struct match *match, const struct shmbell_message *message)
 		t->ops->recall(t, message_rank(message));
 }
 
+/* The same for a caller that cannot fail, so it waits for memory or for a direct copy's sender. */
+static void recall_for_good(struct match *match, struct shmbell_message *message, bool wanted)
+{
+	while (message->direct && !direct_recall(match->ep->msg, message, wanted))
+		fd_await(-1, 0, clock_now() + MILLISECOND);
+	recall(match, message);
+}
+
 /* Take a message back from its receiver, with what has arrived of it. False without memory. */
 static bool take_back(struct match *match, struct shmbell_request *request)
 {
@@ -305,6 +316,8 @@ static bool take_back(struct match *match, struct shmbell_request *request)
 		/* Nobody can receive it any more. */
 		message->unwanted = true;
 	}
+	if (message->direct && !direct_recall(ep->msg, message, true))
+		return false;
 	recall(match, message);
 	if (message->received > message->stashed && !message->unwanted)
 		memcpy(message->body.data + message->stashed, request->data + message->stashed,
@@ -519,7 +532,7 @@ void match_abandon(struct match *match, struct shmbell_request *request)
 	struct shmbell_message *message = request->message;
 
 	if (message) {
-		recall(match, message);
+		recall_for_good(match, message, true);
 		message->receiver = NULL;
 		request->message = NULL;
 		match_discard(match, message);
@@ -588,6 +601,7 @@ int match_begin(struct match *match, const struct arrival *arrival, struct shmbe
 		return -ENOBUFS;
 	message->receiver = request && request->kind == REQUEST_RECV ? request : NULL;
 	message->id = arrival->id;
+	message->source = arrival->source;
 	message->flowing = !arrival->id;
 	message->blocking = arrival->blocking;
 	message->order = ++match->order;
@@ -678,7 +692,12 @@ void match_abort(struct match *match, struct shmbell_message *message, int reaso
 {
 	struct shmbell_request *request = message->receiver;
 
-	recall(match, message);
+	recall_for_good(match, message, false);
+	/* Its sender has finished a direct copy, and then ended. */
+	if (message->received == message->envelope.bytes) {
+		deliver(match, message);
+		return;
+	}
 	if (message->claimed) {
 		message->lost = reason;
 		unannounce(match, message);

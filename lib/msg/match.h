@@ -48,6 +48,7 @@ struct match {
 struct arrival {
 	struct envelope envelope;
 	uint64_t overdraft; /* how far it may take the store beyond its limit */
+	struct shared_range source; /* as in the message */
 	uint32_t id; /* not 0 for an RTS */
 	bool blocking;
 };

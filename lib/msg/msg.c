@@ -52,6 +52,17 @@ void msg_init(struct msg *msg, struct endpoint *ep)
 	ep->deliver = receive_packet;
 }
 
+static void add_words(struct handler *handler, struct watch *watch)
+{
+	direct_watch(container_of(handler, struct msg, handler), watch);
+}
+
+void msg_use_ranges(struct msg *msg, const struct range_ops *ops)
+{
+	msg->direct.ops = ops;
+	msg->handler.watch = add_words;
+}
+
 void msg_begin(struct msg *msg)
 {
 	for (int rank = 0; rank < msg->ep->ranks; rank++)

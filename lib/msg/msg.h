@@ -3,6 +3,7 @@
 #ifndef MSG_MSG_H
 #define MSG_MSG_H
 
+#include "msg/direct.h"
 #include "msg/match.h"
 #include "transport/transport.h"
 
@@ -30,12 +31,15 @@ struct msg {
 	struct rankset ending; /* ranks whose end waits for their last packets to be read */
 	shmbell_peer senders[MAX_RANKS]; /* the generation of each rank's latest hello, or 0 */
 	struct send_queue queues[MAX_RANKS];
+	struct direct direct;
 };
 
 /* msg.c. Begin once the transports have joined, and before they start. @msg must be zero. */
 void msg_init(struct msg *msg, struct endpoint *ep);
 void msg_begin(struct msg *msg);
 void msg_destroy(struct msg *msg);
+/* From now on, copy long messages directly where @ops can share their buffers. */
+void msg_use_ranges(struct msg *msg, const struct range_ops *ops);
 
 /* Set the text for an end, -EPROTO or -EINVAL about @peer, and give it. That tells of the end. */
 int msg_peer_failed(struct endpoint *ep, const char *call, int error, shmbell_peer peer);
@@ -70,6 +74,8 @@ void send_holder_changed(struct msg *msg, int rank);
 int receive_packet(struct endpoint *ep, const struct packet *packet);
 void receive_start(struct msg *msg, struct shmbell_request *request);
 void receive_advance(struct msg *msg);
+/* Ask for the fragments of a message that has been cleared. */
+void receive_emit_cts(struct msg *msg, const struct shmbell_message *message);
 /* Try the short path for a blocking receive that has slept. Whether that has completed it. */
 bool receive_woken(struct msg *msg, struct shmbell_request *request);
 

@@ -11,7 +11,7 @@ int reassembly_append(struct match *match, int rank, uint32_t id, const void *da
 	struct shmbell_message **place = flowing(match, rank, id), *message = *place;
 	uint64_t left = message ? message->envelope.bytes - message->received : 0;
 
-	if (!bytes || bytes > left || message->id != id)
+	if (!bytes || bytes > left || message->id != id || message->direct)
 		return -EPROTO;
 	if (bytes == left)
 		*place = NULL;

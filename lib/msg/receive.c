@@ -123,6 +123,12 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 		return -EPROTO;
 	arrival.id = packet->id;
 	arrival.blocking = packet->blocking;
+	if (packet->header && direct_reaches(msg, rank) && !packet->descriptors) {
+		const struct rts_offer *offer = packet->header;
+
+		arrival.source = offer->source;
+		msg->direct.rank[rank].in.known = offer->known;
+	}
 	ret = has_ended(msg->ep, packet->peer) ? 0 : match_begin(match, &arrival, &announced);
 	if (announced && closed)
 		match_drop(match, announced);
@@ -227,25 +233,36 @@ static void read_rank(struct msg *msg, int rank)
 		rankset_add(&ep->readable, rank);
 }
 
-static void clear_to_send(struct msg *msg, int rank)
+void receive_emit_cts(struct msg *msg, const struct shmbell_message *message)
 {
-	struct packet cts = { .kind = PACKET_CTS, .peer = msg->senders[rank] };
+	struct packet cts = { .kind = PACKET_CTS,
+			      .id = message->id,
+			      .peer = message->envelope.sender,
+			      .total = message->envelope.bytes };
 	struct endpoint *ep = msg->ep;
+	int rank = message_rank(message);
 	struct transport *t = ep->peers[rank].transport;
-	const struct shmbell_message *message;
 
-	message = has_ended(ep, cts.peer) ? NULL : reassembly_clear(&msg->match, rank);
-	if (!message)
-		return;
-	cts.id = message->id;
-	cts.total = message->envelope.bytes;
 	/* A blocked receive from any rank may turn to another message at any time. */
 	if (message->receiver && t->ops->recall &&
 	    !(message->receiver->blocking && message->receiver->peer == SHMBELL_ANY_RANK))
 		cts.data = message->receiver->data;
 	if (t->ops->emit(t, &cts, NULL))
 		endpoint_break(ep, rank, "a CTS cannot be sent");
-	ep->work++;
+}
+
+static void clear_to_send(struct msg *msg, int rank)
+{
+	struct shmbell_message *message;
+
+	if (has_ended(msg->ep, msg->senders[rank]) || direct_holds_back(msg, rank))
+		return;
+	message = reassembly_clear(&msg->match, rank);
+	if (!message)
+		return;
+	if (!message->source.key || !direct_begin(msg, message))
+		receive_emit_cts(msg, message);
+	msg->ep->work++;
 }
 
 /* It stops once the pass is satisfied, so that a caller who keeps up gets nothing by way of the store. */
@@ -254,6 +271,8 @@ void receive_advance(struct msg *msg)
 	struct endpoint *ep = msg->ep;
 	struct rankset due = ep->readable;
 
+	if (unlikely(!rankset_empty(&msg->direct.copying)))
+		direct_advance(msg);
 	while (!rankset_empty(&due) && !endpoint_satisfied(ep)) {
 		int rank = rankset_pop_from(&due, msg->next_rank);
 

@@ -52,6 +52,7 @@ struct shmbell_request {
 			struct payload payload;
 			uint32_t id; /* of its RTS, or 0 */
 			uint64_t cookie; /* the transport's */
+			struct shared_range source; /* no key unless it offers a direct copy */
 		};
 		struct {
 			const struct request_ops *ops;
@@ -75,7 +76,10 @@ static inline bool request_done(const struct shmbell_request *request)
 
 /* Start @request, which is no collective, without waiting. Its result may be a failure. */
 void request_start(struct endpoint *ep, struct shmbell_request *request);
-/* Complete it with -ECANCELED. Gives -ENOMEM, with no error text, if it has to go on. */
+/*
+ * Complete it with -ECANCELED, or with 0 if it is a send whose receiver turns out to have copied it.
+ * Gives -ENOMEM, with no error text, if it has to go on.
+ */
 int request_cancel(struct endpoint *ep, struct shmbell_request *request);
 /* The same for a call that is about to return, which waits while it has to go on. */
 void request_give_up(struct endpoint *ep, struct shmbell_request *request);
@@ -126,6 +130,7 @@ static inline void request_init_send(struct shmbell_request *request, const stru
 	request_init(request, REQUEST_SEND, context, to, tag, bytes);
 	request->payload = (struct payload){ .iov = iov };
 	request->id = 0;
+	request->source.key = 0;
 }
 
 static inline void request_init_recv(struct shmbell_request *request, enum request_kind kind,

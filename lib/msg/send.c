@@ -2,6 +2,7 @@
 /*
  * The send queues. A short message is one packet. A middling one starts unasked, so that the
  * receiver copies while we do. A long one is announced by an RTS, and flows after the receiver's CTS.
+ * One from a shared buffer is announced too, with the offer of a direct copy.
  */
 #include "msg/msg.h"
 
@@ -38,10 +39,18 @@ static struct shmbell_request *find_announced(struct msg *msg, int rank, uint32_
 	return node ? container_of(node, struct shmbell_request, key) : NULL;
 }
 
+/* End @request's offer, if it has made one. Whether the receiver has the message through that. */
+static bool copied(struct sender *s, struct shmbell_request *request)
+{
+	return unlikely(request->source.key) && direct_retract(s->msg, request);
+}
+
 static void finish(struct sender *s, struct shmbell_request *request, int result)
 {
 	struct send_queue *queue = s->queue;
 
+	if (copied(s, request))
+		result = 0;
 	/* The turn is free, for a send that gave -EAGAIN too. */
 	if (queue->tried && (request->id || request == queue->started))
 		endpoint_event(s->ep);
@@ -59,6 +68,10 @@ static void finish(struct sender *s, struct shmbell_request *request, int result
 
 static void withdraw(struct sender *s, struct shmbell_request *request, int result)
 {
+	if (copied(s, request)) {
+		finish(s, request, 0);
+		return;
+	}
 	if (request->id && s->t->ops->revoke)
 		s->t->ops->revoke(s->t, s->rank, request->cookie);
 	if (request->id || request == s->queue->started)
@@ -123,8 +136,15 @@ static int emit(struct sender *s, struct shmbell_request *request, enum packet_k
 		.bytes = request->bytes - sent,
 		.descriptors = request->descriptors,
 	};
-	int ret = s->t->ops->emit(s->t, &packet, kind == PACKET_RTS ? NULL : &request->payload);
+	struct rts_offer offer;
+	int ret;
 
+	if (kind == PACKET_RTS && request->source.key) {
+		offer = (struct rts_offer){ request->source,
+					    s->msg->direct.rank[s->rank].out.known };
+		packet.header = &offer;
+	}
+	ret = s->t->ops->emit(s->t, &packet, kind == PACKET_RTS ? NULL : &request->payload);
 	if (kind == PACKET_RTS)
 		request->cookie = packet.cookie;
 	s->bytes += request->payload.sent - sent;
@@ -151,7 +171,7 @@ static bool flow(struct sender *s, struct shmbell_request *request)
 	return conclude(s, request, emit(s, request, PACKET_FRAGMENT, request->id));
 }
 
-/* No id is 0, or that of a message which has waited for a whole lap of the ids. */
+/* No id is 0, or that of a message or a direct copy which is a whole lap of the ids old. */
 static int announce(struct sender *s, struct shmbell_request *request)
 {
 	uint32_t *last = &s->ep->peers[s->rank].last_rts, id = *last;
@@ -159,7 +179,8 @@ static int announce(struct sender *s, struct shmbell_request *request)
 
 	if (request->only_try)
 		return -EAGAIN;
-	while (!++id || find_announced(s->msg, s->rank, id))
+	while (!++id || find_announced(s->msg, s->rank, id) ||
+	       (request->source.key && id == direct_poll(s->msg, s->rank)))
 		;
 	ret = emit(s, request, PACKET_RTS, id);
 	if (ret)
@@ -184,6 +205,12 @@ static bool begin(struct sender *s, struct shmbell_request *request)
 	if (request->bytes <= limits.eager)
 		return conclude(s, request, emit(s, request, PACKET_EAGER, 0));
 	ret = reserve_cancel(s->queue);
+	if (!ret && request->bytes >= DIRECT_LEAST && direct_offer(s->msg, request)) {
+		ret = announce(s, request);
+		if (ret)
+			direct_retract(s->msg, request);
+		return conclude(s, request, ret);
+	}
 	if (!ret)
 		ret = request->bytes <= limits.unasked ? emit(s, request, PACKET_FIRST, 0) : -E2BIG;
 	if (ret == -E2BIG)
@@ -283,6 +310,19 @@ static void settle(const struct sender *s)
 	ep->peers[s->rank].direct = holder;
 }
 
+/* Do our part of the copy that the receiver has begun. After one that is stopped, a CTS comes. */
+static void help(struct sender *s)
+{
+	struct shmbell_request *request =
+		find_announced(s->msg, s->rank, direct_poll(s->msg, s->rank));
+
+	if (!request || !request->source.key || !direct_help(s->msg, request))
+		return;
+	s->ep->work++;
+	if (copied(s, request))
+		finish(s, request, 0);
+}
+
 void send_advance(struct msg *msg, int rank)
 {
 	struct sender s = sender_for(msg, rank);
@@ -290,6 +330,8 @@ void send_advance(struct msg *msg, int rank)
 
 	if (unlikely(rankset_has(&s.ep->broken, rank)))
 		fail_all(&s, -EPROTO);
+	if (s.queue->announced_count && msg->direct.rank[rank].out.offers)
+		help(&s);
 	/* The credit that it asked for has been reported. */
 	s.queue->tried &= rankset_has(&s.ep->wants_credit, rank);
 	while (step(&s)) {

@@ -27,10 +27,12 @@ struct shmbell_message {
 	struct list node; /* among its sender's in the store, or else among the taken ones */
 	struct list rts; /* while it waits at its sender */
 	struct keyed_node key; /* by its id, for as long */
+	struct shared_range source; /* no key unless its RTS offers a direct copy */
 	uint32_t id; /* of its RTS, or 0 */
 	int lost; /* why a claimed message will never come */
 	bool stored;
 	bool flowing; /* the sender is to send it, or has */
+	bool direct; /* it is being copied to its receiver; none of it counts as received yet */
 	bool blocking; /* nothing comes from its sender until it has been sent */
 	bool stalled; /* a receive has found it standing still */
 	bool claimed;

@@ -2,11 +2,12 @@
 /*
  * What the core and a transport hand each other. Each transport has its own encoding for these.
  *
- * A message travels in one of three ways:
+ * A message travels in one of four ways:
  *
  *   eager        EAGER
  *   unasked      FIRST, FRAGMENT...               the fragments have id 0
  *   rendezvous   RTS, (CTS back,) FRAGMENT...     until the last one, a CANCEL can take it back
+ *   direct       RTS with an offer                both sides copy; see msg/direct.h
  *
  * A rank sends another at most one unasked and one rendezvous message's fragments at a time.
  */
@@ -34,7 +35,7 @@ enum packet_kind {
 	/* These three keep their order, and wait at the transport while the store is full. */
 	PACKET_EAGER, /* @tag, and all the data */
 	PACKET_FIRST, /* @tag, @total, and as much data as the transport likes, if any */
-	PACKET_RTS, /* @tag, @total, @id, @blocking */
+	PACKET_RTS, /* @tag, @total, @id, @blocking; @header is NULL or a struct rts_offer */
 
 	/* These two follow their FIRST or RTS, and may overtake other messages. */
 	PACKET_FRAGMENT, /* @id, and data */
@@ -55,6 +56,24 @@ struct descriptors {
 	unsigned int room; /* of a receive */
 	bool taken; /* a receive has got them */
 	int *fds; /* NULL when delivered: see transport_ops.claim_fds */
+};
+
+/* Part of a buffer that one peer may map. It means nothing to a transport. */
+struct shared_range {
+	uint64_t key; /* never 0 */
+	uint64_t offset;
+};
+
+/* Only for a transport that has direct_words(). */
+struct rts_offer {
+	struct shared_range source;
+	uint32_t known; /* the id of the latest direct copy that the sender knows to be complete */
+};
+
+/* What a receiver and a sender share for one direct copy at a time. */
+struct direct_words {
+	uint64_t state;
+	struct shared_range target;
 };
 
 struct packet {

@@ -110,6 +110,12 @@ struct transport_ops {
 	 * straight in their places. This takes that buffer back.
 	 */
 	void (*recall)(struct transport *t, int rank);
+	/*
+	 * Optional. The words for @rank's messages to us if @incoming, and else for ours to it. The
+	 * second follows a change in either, and wakes the rank if it sleeps.
+	 */
+	struct direct_words *(*direct_words)(struct transport *t, int rank, bool incoming);
+	void (*direct_changed)(struct transport *t, int rank);
 	/* Optional. ep->eager_bytes has changed. */
 	void (*advertise)(struct transport *t);
 

@@ -10,6 +10,7 @@
 
 #include "transport/access.h"
 #include "transport/activity.h"
+#include "transport/packet.h"
 #include "base/rankset.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -75,7 +76,8 @@ struct shm_pair {
 	uint64_t parcels_settled; /* as the receiver: claimed or closed */
 	uint32_t parcels_asked; /* as the sender: it waits for room while the answer differs */
 	uint32_t parcels_answered;
-	uint32_t reserved[6];
+	/* Only in RAM, as the receiver. The sender changes the state too; see msg/direct.c. */
+	struct direct_words direct;
 
 	/* The pending bells are @ring XOR the opposite pair's @ack. */
 	uint32_t ring LINE_ALIGNED;
@@ -101,6 +103,7 @@ enum record_kind {
 #define WHOLE_BYTES 1024 /* the least that a whole record carries in any layout */
 #define OFFER_BLOCKING 1
 #define OFFER_WITHDRAWN 2 /* set afterwards, so that a receiver that comes late never sees it */
+#define OFFER_DIRECT 4 /* only in RAM: the record names the sender's buffer */
 
 /* The first slot of a record. It is complete once @stamp is its position plus 1. */
 struct shm_record {
@@ -116,6 +119,7 @@ struct shm_record {
 		struct {
 			uint64_t bytes;
 			uint32_t id, flags;
+			struct rts_offer offer;
 		} message;
 		uint32_t block;
 	};

@@ -67,6 +67,7 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 		       uint32_t meta, struct descriptors *descriptors)
 {
 	uint32_t kind = meta_kind(meta), flags, block;
+	struct rts_offer offer;
 	struct packet packet = {
 		.context = (uint8_t)(meta >> RECORD_CONTEXT_SHIFT),
 		.peer = link->in.peer,
@@ -98,6 +99,12 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 		packet.id = load_once(&record->message.id);
 		packet.total = load_once(&record->message.bytes);
 		packet.bytes = 0;
+		if (flags & OFFER_DIRECT) {
+			offer.source.key = load_once(&record->message.offer.source.key);
+			offer.source.offset = load_once(&record->message.offer.source.offset);
+			offer.known = load_once(&record->message.offer.known);
+			packet.header = &offer;
+		}
 		break;
 	case RECORD_BLOCK:
 		block = load_once(&record->block);

@@ -195,6 +195,7 @@ static int emit_envelope(struct shm *shm, struct link *link, struct packet *pack
 	int more = packet->id ? 0 : slots_to_follow(shm, link, packet);
 	struct outbound *out = &link->out;
 	int ret = more < 0 ? more : prepare(shm, link, packet, 1 + (uint32_t)more, 0);
+	const struct rts_offer *offer = packet->header;
 	struct shm_record *record;
 
 	if (ret)
@@ -206,7 +207,13 @@ static int emit_envelope(struct shm *shm, struct link *link, struct packet *pack
 	record = queue_tail(shm, out);
 	store_once(&record->message.bytes, packet->total);
 	store_once(&record->message.id, packet->id);
-	store_once(&record->message.flags, packet->blocking ? OFFER_BLOCKING : 0);
+	store_once(&record->message.flags,
+		   (packet->blocking ? OFFER_BLOCKING : 0) | (offer ? OFFER_DIRECT : 0));
+	if (offer) {
+		store_once(&record->message.offer.source.key, offer->source.key);
+		store_once(&record->message.offer.source.offset, offer->source.offset);
+		store_once(&record->message.offer.known, offer->known);
+	}
 	push(shm, link, meta(packet->id ? RECORD_OFFER : RECORD_START, 0) | marks, packet->tag);
 	return 0;
 }
@@ -278,6 +285,18 @@ void shm_revoke(struct transport *t, int rank, uint64_t cookie)
 	/* Once the head has passed the RTS, its slot may hold another record. */
 	if (cookie >= out->reclaimed)
 		store_once(&out->slots[position & shm->slot_mask].message.flags, OFFER_WITHDRAWN);
+}
+
+struct direct_words *shm_direct_words(struct transport *t, int rank, bool incoming)
+{
+	struct link *link = &to_shm(t)->links[rank];
+
+	return incoming ? &link->ours->direct : (struct direct_words *)&link->theirs->direct;
+}
+
+void shm_direct_changed(struct transport *t, int rank)
+{
+	shm_wake_peer(to_shm(t), &to_shm(t)->links[rank]);
 }
 
 static void read_cts(struct shm *shm, struct link *link)

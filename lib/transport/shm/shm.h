@@ -201,6 +201,8 @@ struct limits shm_limits(struct transport *t, int rank);
 bool shm_send_now(struct transport *t, int rank, uint64_t tag, const void *data, size_t bytes);
 int shm_emit(struct transport *t, struct packet *packet, struct payload *payload);
 void shm_revoke(struct transport *t, int rank, uint64_t cookie);
+struct direct_words *shm_direct_words(struct transport *t, int rank, bool incoming);
+void shm_direct_changed(struct transport *t, int rank);
 void shm_poll_receivers(struct shm *shm);
 
 /* receive.c and receive_now.c */
