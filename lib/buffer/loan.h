@@ -74,6 +74,7 @@ struct holding {
 	uint32_t index;
 	bool busy; /* it is free, or a publish has it */
 	bool writable;
+	bool pinned; /* a device may use its pages; see loan_pin() */
 	struct ref *buffer; /* if it is borrowed */
 
 	/* If it was taken. */
@@ -187,6 +188,7 @@ struct loans {
 	struct list out; /* buffers and relays that we have given up, the oldest first */
 	struct list *rover; /* in that list */
 	struct list old_banks; /* our predecessors' */
+	struct list patches; /* see patch.h */
 	struct keyed relays;
 	struct table refs;
 	uint32_t ref_count, free_count;
