@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "buffer/account.h"
+#include "buffer/patch.h"
 
 #define MANY_BYTES (64 * MIB)
 
@@ -38,6 +39,7 @@ struct holding *hold_add(struct loans *loans, struct view *view, uint64_t offset
 	store_release(&hold->bytes, bytes);
 	store_release(&hold->view, view);
 	hold->busy = false;
+	hold->pinned = false;
 	hold->buffer = NULL;
 	view->holds++;
 	if (last) {
@@ -92,7 +94,7 @@ struct holding *hold_around(struct loans *loans, const void *data, size_t bytes,
 	list_for_each_entry(view, &loans->views, node)
 		if ((uintptr_t)data - (uintptr_t)view->memory < view->bytes)
 			break;
-	if (!view)
+	if (!view || range_patched(loans, data, bytes))
 		return NULL;
 	hold = hold_find(loans, data);
 	if (hold && hold_has(hold, data, bytes, unit))
@@ -134,6 +136,8 @@ static void end_frame(struct loans *loans, struct holding *hold)
 
 void hold_end(struct loans *loans, struct holding *hold)
 {
+	if (unlikely(!list_empty(&loans->patches)))
+		patches_drop(loans, hold);
 	if (hold->buffer)
 		account_retire(loans, hold->buffer);
 	else

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "buffer/outlet.h"
+#include "buffer/patch.h"
+#include "buffer/range.h"
 #include "progress/progress.h"
 
 /* Whether a call waits for what has happened. */
@@ -106,6 +108,7 @@ static int start_in_ram(struct loans *loans, const struct shmbell_config *config
 	struct shm_pool *own = loans->own;
 	int ret = 0;
 
+	msg_use_ranges(loans->ep->msg, &loan_range_ops);
 	store_once(&own->asked, 0);
 	store_once(&own->retains, 0);
 	store_once(&own->retained, 0);
@@ -150,6 +153,7 @@ static struct loans *loans_create(struct shm *shm)
 	list_init(&loans->snapshot_node);
 	list_init(&loans->out);
 	list_init(&loans->old_banks);
+	list_init(&loans->patches);
 	list_init(&loans->subscribers);
 	list_init(&loans->topics);
 	list_init(&loans->retained);
@@ -207,6 +211,7 @@ void loans_destroy(struct endpoint *ep)
 	snapshot_unregister(loans);
 	if (loans->pools)
 		give_up_memory(loans);
+	patches_destroy(loans);
 	subscriptions_destroy(loans);
 	for (int rank = 0; rank < ep->ranks; rank++)
 		outlets_destroy(loans, rank);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "buffer/outlet.h"
+#include "buffer/patch.h"
 
 struct publishing {
 	struct holding *hold;
@@ -203,6 +204,8 @@ int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
 	if (unlikely(bytes > call.hold->bytes))
 		return fail(EINVAL, "publish on %s: %zu bytes are more than the buffer's %zu",
 			    ep->address, bytes, (size_t)call.hold->bytes);
+	if (range_patched(loans, data, call.hold->bytes))
+		return patch_publish(loans, to, policy, tag, call.hold, bytes, timeout_ns);
 	if (unlikely(!loans->publishes))
 		loans_begin_publishing(loans);
 	shm_refresh(loans->shm);

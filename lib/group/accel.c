@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "buffer/range.h"
 
 #define OPENING "opening an accelerator"
 #define WRAPPING "wrapping a buffer"
@@ -193,7 +194,9 @@ int shmbell_accel_wrap(struct shmbell_accel *accel, const void *data, size_t byt
 	buffer->shown =
 		(struct shmbell_accel_buffer){ .data = data, .bytes = bytes, .flags = flags };
 	list_init(&buffer->node);
-	ret = claim_memory(buffer) ?: make_handle(accel->cl, &buffer->shown);
+	if (!(flags & SHMBELL_ACCEL_COPY))
+		ret = locked(accel->group, loan_pin(accel->group->ep->loans, data, bytes));
+	ret = ret ?: claim_memory(buffer) ?: make_handle(accel->cl, &buffer->shown);
 	if (ret) {
 		free_buffer(buffer);
 		error_prefix("wrapping %s on %s: ", text_bytes(bytes).s, accel->group->ep->address);

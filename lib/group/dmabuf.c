@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "buffer/range.h"
 #include "group/loan.h"
 
 /* Where the range is in the pools' space, if it is in a buffer or frame that the caller has; or 0. */
@@ -26,8 +27,13 @@ int shmbell_export(struct shmbell_group *group, const void *data, size_t bytes, 
 	if (!ret && (flags & ~SHMBELL_EXPORT_READ_ONLY))
 		return fail(EOPNOTSUPP, "export on %s: the flags %#x are unknown",
 			    group->ep->address, flags & ~SHMBELL_EXPORT_READ_ONLY);
-	return ret   ?:
-		       group->ep->transport->ops->export_dmabuf(group->ep->transport, data,
-								pool_offset(group->ep, data, bytes),
-								bytes, flags);
+	if (ret)
+		return ret;
+	ret = locked(group, loan_pin(group->ep->loans, data, bytes));
+	if (ret) {
+		error_prefix("export on %s: ", group->ep->address);
+		return ret;
+	}
+	return group->ep->transport->ops->export_dmabuf(
+		group->ep->transport, data, pool_offset(group->ep, data, bytes), bytes, flags);
 }
