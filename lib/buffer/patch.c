@@ -5,8 +5,9 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "buffer/hold.h"
+
+#define LOOK_PERIOD (10 * MILLISECOND)
 
 /* One that cannot be taken away stays, for whichever buffer gets its address. */
 struct patch {
@@ -106,25 +107,47 @@ void patches_destroy(struct loans *loans)
 		free(patch);
 }
 
+/* What is left of a timeout. It only tries if the whole did. */
+static int64_t time_left(int64_t timeout_ns, int64_t deadline)
+{
+	int64_t left = deadline - clock_now();
+
+	return timeout_ns <= 0 ? timeout_ns : left > 0 ? left : 1;
+}
+
+/* The pool may never have room for a second buffer, so leave *@copy NULL if @hold gets clear first. */
+static int borrow_second(struct loans *loans, const struct holding *hold, size_t bytes, void **copy,
+			 int64_t timeout_ns, int64_t deadline)
+{
+	int ret;
+
+	do {
+		ret = loan_borrow(loans, bytes, copy,
+				  (int64_t)min_u64(time_left(timeout_ns, deadline), LOOK_PERIOD));
+		if (ret && patches_clear(loans, hold->data, hold->bytes))
+			return 0;
+	} while (ret == -ETIMEDOUT && clock_now() < deadline);
+	if (wait_ended(ret))
+		return endpoint_wait_failed(loans->ep, "publish", ret, timeout_ns,
+					    "a stopped sender that may yet write to the buffer");
+	return ret;
+}
+
 int patch_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
 		  struct holding *hold, size_t bytes, int64_t timeout_ns)
 {
 	int64_t deadline = clock_deadline(clock_now(), timeout_ns);
-	void *copy;
+	void *copy = NULL;
 	int ret;
 
 	hold->busy = true;
-	ret = loan_borrow(loans, bytes, &copy, timeout_ns);
-	if (ret) {
+	ret = borrow_second(loans, hold, bytes, &copy, timeout_ns, deadline);
+	timeout_ns = time_left(timeout_ns, deadline);
+	if (!copy) {
 		hold->busy = false;
-		error_prefix("publish on %s needs a second buffer, as a stopped sender may still "
-			     "write to this one: ",
-			     loans->ep->address);
-		return ret;
+		return ret ?: loan_publish(loans, to, policy, tag, hold->data, bytes, timeout_ns);
 	}
 	memcpy(copy, hold->data, bytes);
-	if (timeout_ns > 0)
-		timeout_ns = (int64_t)max_u64(deadline - min_u64(clock_now(), deadline), 1);
 	ret = loan_publish(loans, to, policy, tag, copy, bytes, timeout_ns);
 	hold->busy = false;
 	hold_end(loans, ret < 0 ? hold_find(loans, copy) : hold);

@@ -374,12 +374,11 @@ static void stand_still(int signal)
 	await(RELEASED);
 }
 
-/* Stand still in the middle of whichever copy first touches that part of @data. */
-static void set_trap(char *data)
+/* Run @handler in the middle of whichever copy first touches the page of @data. */
+static void set_trap(char *data, void (*handler)(int))
 {
-	trapped_page = data + board->value[TRAP_AT];
-	trapped_page -= (uintptr_t)trapped_page % getpagesize();
-	SYS(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = stand_still }, NULL));
+	trapped_page = data - (uintptr_t)data % getpagesize();
+	SYS(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = handler }, NULL));
 	SYS(mprotect(trapped_page, getpagesize(), PROT_NONE));
 }
 
@@ -390,7 +389,7 @@ static void trapped_sender(struct shmbell_group *g)
 
 	reach(ANNOUNCED);
 	await(BEGUN);
-	set_trap(out);
+	set_trap(out + board->value[TRAP_AT], stand_still);
 	OK(finish(g, send));
 }
 
@@ -472,6 +471,64 @@ CASE(a_buffer_that_was_got_back_can_be_sent_and_published, DIRECT)
 	}
 }
 
+CASE(a_publish_with_no_room_for_a_copy_waits_for_the_sender, DIRECT)
+{
+	size_t whole = LONG + 2 * MARGIN;
+	struct shmbell_group *g = JOIN(0, 3, STEPWISE, .loan_bytes = whole), *third = JOIN(2, 3);
+	pid_t sender;
+	struct pair p = trap_sender(g, 1, &sender);
+
+	give_up(&p);
+	pattern_fill(p.in - MARGIN, whole, 7);
+	GIVES(-EAGAIN, shmbell_publish(g, 2, 7, p.in - MARGIN, whole, 0));
+	GIVES(-ETIMEDOUT, shmbell_publish(g, 2, 7, p.in - MARGIN, whole, BRIEF));
+	SAYS("a stopped sender");
+	reach(RELEASED);
+	CHECK_EQ(shmbell_publish(g, 2, 7, p.in - MARGIN, whole, SHMBELL_FOREVER), 1);
+	CONSUME(third, 0, 7, whole, 0);
+	let_finish(g, sender);
+}
+
+CASE(a_buffer_cannot_be_exported_while_a_sender_may_write, DIRECT | SHMBELL_FEATURE_DMABUF)
+{
+	struct shmbell_group *g = JOIN(0, 2, STEPWISE);
+	pid_t sender;
+	struct pair p = trap_sender(g, 1, &sender);
+
+	GIVES(-EBUSY, shmbell_export(g, p.in - MARGIN, 6 * MIB, 0));
+	reach(RELEASED);
+	OK(finish(g, p.recv));
+	reap(sender);
+	SYS(close(SYS(shmbell_export(g, p.in - MARGIN, 6 * MIB, 0))));
+	CHECK(pattern_holds(p.in, LONG, 1));
+}
+
+static void let_sender_begin(int signal)
+{
+	SYS(mprotect(trapped_page, getpagesize(), PROT_READ | PROT_WRITE));
+	reach(BEGUN);
+	await(TRAPPED);
+}
+
+CASE(a_receive_from_any_rank_turns_from_a_sender_that_stands_still, DIRECT)
+{
+	struct shmbell_group *g = JOIN(0, 3, STEPWISE), *third = JOIN(2, 3);
+	char *in = borrow_range(g, LONG);
+	struct shmbell_request *send;
+	pid_t sender;
+
+	board->value[TRAP_AT] = LONG - MIB;
+	sender = SPAWN(trapped_sender, 1, 3, STEPWISE);
+	await(ANNOUNCED);
+	send = isend(third, 0, 2, borrow_message(third, LONG, 2), LONG);
+	set_trap(in + 64 * KIB, let_sender_begin);
+	receive(g, SHMBELL_ANY_RANK, 2, in, LONG);
+	CHECK_EQ(board->step, TRAPPED);
+	let_finish(g, sender);
+	CHECK(pattern_holds(in, LONG, 2));
+	OK(finish(third, send));
+}
+
 CASE(a_sender_that_is_killed_half_way_delivers_nothing, DIRECT | DEATHS)
 {
 	struct shmbell_group *g = JOIN(0, 2, STEPWISE);
@@ -517,7 +574,7 @@ static void trapped_receiver(struct shmbell_group *g)
 {
 	char *in = borrow_range(g, LONG);
 
-	set_trap(in);
+	set_trap(in + board->value[TRAP_AT], stand_still);
 	await(ANNOUNCED);
 	receive(g, 0, 2, in, LONG);
 }
