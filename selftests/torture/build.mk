@@ -30,7 +30,7 @@ $(TORTURE)/stores: %: %.o $(TORTURE_SUPPORT) $(TORTURE)/support/fuse.o $(FUSED_O
 		$(filter-out $(patsubst %.c,$(O)/%.o,$(FUSED_SOURCES)),$(LIB_OBJECTS))
 	$(call say,LD)
 	$(Q)$(LINK) -o $@ $^ $(LIB_LIBS) -lm \
-		$(patsubst %,-Xlinker --wrap=%,mmap64 memcpy mempcpy memmove memset)
+		$(patsubst %,-Xlinker --wrap=%,mmap64 munmap memcpy mempcpy memmove memset)
 
 test-programs: $(TORTURE)/kills $(TORTURE)/stores $(TORTURE)/teams $(TORTURE)/wraps
 test-suite: $(TORTURE)/kills $(TORTURE)/teams

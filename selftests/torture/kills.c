@@ -41,7 +41,7 @@ static void strike(uint64_t *state)
 	}
 }
 
-CASE(ranks_survive_each_others_ends, ALL_CALLS | LOANS | DEATHS | NAMES)
+CASE(ranks_survive_each_others_ends, ALL_CALLS | SHMBELL_FEATURE_POOLS | DEATHS | NAMES)
 {
 	static const int sizes[] = { 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 5, 5, 6, 6, 10, MOST_RANKS };
 	uint64_t kills = setting("SHMBELL_TEST_KILLS", 300), seed = test_seed();

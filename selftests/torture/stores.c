@@ -16,6 +16,7 @@
 #define TEST_TIMEOUT_DEFAULT 7200 /* each step has its own PATIENCE */
 
 #define RANKS 3
+#define TURNS_BEFORE 60
 #define TURNS 120 /* of each rank, before the victim leaves */
 #define TURNS_AFTER 40
 
@@ -63,6 +64,12 @@ static bool trial(uint64_t seed)
 	siginfo_t end;
 
 	round_begin(seed, RANKS, seed % 2, true, 1);
+	/* So that the victim has a ledger to take over, with frames and jobs in it. */
+	if (seed % 2) {
+		worker_start(0, NULL);
+		CHECK(answers(0) && play(TURNS_BEFORE));
+		worker_kill(0);
+	}
 	worker_start(0, light_fuse);
 	if (answers(0) && play(TURNS)) {
 		ledger->dismissed[0] = processes[0].serial;
@@ -76,7 +83,7 @@ static bool trial(uint64_t seed)
 	return end.si_code == CLD_KILLED;
 }
 
-CASE(a_kill_at_any_store_tears_nothing, ALL_CALLS | LOANS | DEATHS | NAMES)
+CASE(a_kill_at_any_store_tears_nothing, ALL_CALLS | SHMBELL_FEATURE_POOLS | DEATHS | NAMES)
 {
 	uint64_t stride = setting("SHMBELL_TEST_STRIDE", 23);
 

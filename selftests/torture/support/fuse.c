@@ -2,21 +2,27 @@
 /*
  * With -fsanitize=thread the compiler puts a call before every access to memory. This file stands in
  * for that sanitizer's run-time library, and so sees each store that the library makes. The linker
- * sends mmap() and the copying functions here too.
+ * sends mmap(), munmap() and the copying functions here too.
  */
 /* NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses, cert-*) */
 #include "fuse.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #define ORDER __ATOMIC_SEQ_CST
+#define MOST_MAPPINGS 128
 
 static __thread uint64_t fuse;
 static void (*burnt_down)(void);
-static uintptr_t region;
-static size_t region_bytes;
+
+/* The region, and the parts of its pools. The background thread maps some of them. */
+static struct {
+	_Atomic uintptr_t start; /* 0 if the entry is free */
+	_Atomic size_t bytes;
+} mappings[MOST_MAPPINGS];
 
 void fuse_light(uint64_t count, void (*action)(void))
 {
@@ -26,7 +32,10 @@ void fuse_light(uint64_t count, void (*action)(void))
 
 static bool counts(const volatile void *address)
 {
-	return fuse && (uintptr_t)address - region < region_bytes;
+	for (int i = 0; fuse && i < MOST_MAPPINGS; i++)
+		if ((uintptr_t)address - mappings[i].start < mappings[i].bytes)
+			return true;
+	return false;
 }
 
 static void before_store(const volatile void *address)
@@ -36,6 +45,7 @@ static void before_store(const volatile void *address)
 }
 
 void *__real_mmap64(void *at, size_t bytes, int protection, int flags, int fd, off_t offset);
+int __real_munmap(void *at, size_t bytes);
 void *__real_memmove(void *to, const void *from, size_t bytes);
 void *__real_memset(void *to, int byte, size_t bytes);
 
@@ -43,11 +53,28 @@ void *__wrap_mmap64(void *at, size_t bytes, int protection, int flags, int fd, o
 {
 	void *memory = __real_mmap64(at, bytes, protection, flags, fd, offset);
 
-	if (fd >= 0 && (flags & MAP_SHARED) && (protection & PROT_WRITE)) {
-		region = (uintptr_t)memory;
-		region_bytes = bytes;
+	if (fd < 0 || !(flags & MAP_SHARED) || memory == MAP_FAILED)
+		return memory;
+	for (int i = 0; i < MOST_MAPPINGS; i++) {
+		uintptr_t none = 0;
+
+		if (atomic_compare_exchange_strong(&mappings[i].start, &none, (uintptr_t)memory)) {
+			mappings[i].bytes = bytes;
+			return memory;
+		}
 	}
-	return memory;
+	abort();
+}
+
+int __wrap_munmap(void *at, size_t bytes)
+{
+	for (int i = 0; i < MOST_MAPPINGS; i++) {
+		if (mappings[i].start - (uintptr_t)at < bytes) {
+			mappings[i].bytes = 0;
+			mappings[i].start = 0;
+		}
+	}
+	return __real_munmap(at, bytes);
 }
 
 /* A copy counts as two stores, so that one kill leaves it half done. */

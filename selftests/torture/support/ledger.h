@@ -13,6 +13,7 @@
 #include <shmbell/info.h>
 
 #define MOST_RANKS 20
+#define MOST_JOBS 65536 /* in a round; after that, none is dispatched */
 #define LIVES 128 /* a round has fewer processes than this */
 
 /* What passes from one life to another. Each is numbered without gaps. */
@@ -27,6 +28,7 @@ enum stream {
 struct life {
 	_Atomic int serial; /* of its process; 0 until it has joined */
 	_Atomic bool leaving;
+	_Atomic bool taking; /* it may have a job that it has yet to write down */
 	_Atomic uint64_t
 		entered; /* era << 32 | the number of the latest collective that it began */
 	struct {
@@ -36,6 +38,14 @@ struct life {
 	} to[MOST_RANKS];
 };
 
+struct job {
+	struct life *_Atomic publisher, *_Atomic worker; /* the latest */
+	_Atomic int policy;
+	_Atomic bool dispatched, refused;
+	_Atomic bool finishing, finished; /* by a release, or by being published onward */
+	_Atomic bool reported;
+};
+
 /* Every rank does a phase's part and counts itself in @finished, and then the next begins. */
 enum phase {
 	WORKING,
@@ -43,16 +53,17 @@ enum phase {
 	QUIETING, /* nothing new is sent */
 	DRAINING, /* all that was sent must arrive */
 	REPAYING, /* every buffer must be back */
+	SWEEPING, /* the pools must have no memory */
 	LEAVING,
 };
 
 struct totals {
 	_Atomic uint64_t kills, stops, leaves, actions, messages, frames, collectives, audits;
-	_Atomic uint64_t wraps;
+	_Atomic uint64_t relays, jobs, retries, reports, wraps;
 };
 
 struct ledger {
-	struct shmbell_config config; /* but for the rank */
+	struct shmbell_config config; /* but for the rank and its pool */
 	uint64_t seed;
 	bool wrapping; /* counters start just short of their wrap */
 	bool lockstep; /* one rank acts at a time, and never waits */
@@ -63,6 +74,8 @@ struct ledger {
 	_Atomic int dismissed[MOST_RANKS]; /* the serial of one that is to leave */
 	_Atomic bool doomed[LIVES]; /* by serial: may be killed from now on */
 	struct life life[MOST_RANKS][LIVES]; /* by rank, and generation modulo LIVES */
+	_Atomic uint32_t jobs;
+	struct job job[MOST_JOBS];
 };
 
 extern struct ledger *ledger;

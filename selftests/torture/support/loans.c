@@ -1,116 +1,116 @@
 // SPDX-License-Identifier: MIT
-/* No frame is torn, repeated, reordered or lost, or changes while it is held; and all come back. */
+/* No frame is repeated, reordered, given to another topic, or lost without being counted. */
 #include "worker.h"
 
-#include <shmbell/loan.h>
+#define NUMBER(count) ((count) % (1 << NUMBER_BITS))
+#define SHORT(generation) ((generation)&0x7f)
 
-#define LONGEST_FRAME (ledger->config.loan_bytes / 4)
-
-static bool lends(const struct worker *w)
-{
-	return w->rank < (int)ledger->config.lenders;
-}
-
+/* Retained frames come again, so what an earlier subscription got does not count. */
 void subscribe(struct worker *w)
 {
 	SUCCEEDS(shmbell_unsubscribe(w->g), -EALREADY);
 	OK(shmbell_subscribe(w->g, 1 + below(w, 8), w->drops ? SHMBELL_DROP_OLDEST : 0));
+	for (int rank = 0; rank < w->ranks; rank++)
+		for (int life = 0; life < LIVES; life++)
+			w->with[rank].account[life].for_all.begun = false;
 }
 
-void publish(struct worker *w)
+void choose_topic(struct worker *w)
+{
+	union frame_label topic = { .topic = below(w, TOPICS) }, mask = { .topic = TOPICS - 1 };
+
+	if (w->topic.subscription)
+		OK(shmbell_leave_topic(w->g, w->topic.subscription));
+	w->topic.topic = topic.topic;
+	w->topic.drops = below(w, 2);
+	w->topic.subscription = shmbell_subscribe_topic(w->g, topic.tag, mask.tag, 1 + below(w, 8),
+							w->topic.drops ? SHMBELL_DROP_OLDEST : 0);
+	CHECK_GE(w->topic.subscription, 1);
+	for (int rank = 0; rank < w->ranks; rank++)
+		for (int life = 0; life < LIVES; life++)
+			w->with[rank].account[life].of_topic.begun = false;
+}
+
+void retain(struct worker *w)
+{
+	OK(shmbell_retain(w->g, RETAINED.tag, RETAINED.tag, below(w, 5)));
+}
+
+bool publish(struct worker *w, void *data, size_t bytes, uint32_t content)
 {
 	shmbell_peer to = below(w, 2) ? SHMBELL_ALL_RANKS : some_peer(w);
-	union label label = { .stream = FOR_ALL, .from = LOW_BITS(w->generation) };
-	void *buffer;
-	size_t bytes;
+	union frame_label label = { .for_all = to == SHMBELL_ALL_RANKS,
+				    .order = w->frame_order + 1,
+				    .from = SHORT(w->generation),
+				    .content = content };
 	int count;
 
-	if (!lends(w) || (to < 0 && to != SHMBELL_ALL_RANKS))
-		return;
-	label.order = w->frame_order + 1;
-	if (to != SHMBELL_ALL_RANKS) {
-		label.stream = FRAMES;
-		label.number = w->life->to[(uint32_t)to].sent[FRAMES];
-		label.to = LOW_BITS(generation_of(to));
+	if (label.for_all) {
+		label.topic = below(w, TOPICS);
+		label.number = NUMBER(w->published[label.topic]);
+	} else if (to >= 0) {
+		label.number = NUMBER(w->life->to[(uint32_t)to].sent[FRAMES]);
+		label.to = SHORT(generation_of(to));
+	} else {
+		return false;
 	}
-	bytes = 1 + length_of(label, LONGEST_FRAME);
-	if (!SUCCEEDS(shmbell_borrow(w->g, bytes, &buffer, some_timeout(w)), 0))
-		return;
-	pattern_fill(buffer, bytes, label.tag);
-	count = shmbell_publish(w->g, to, label.tag, buffer, bytes, some_timeout(w));
-	if (!SUCCEEDS(count < 0 ? count : 0, 0)) {
-		OK(shmbell_release(w->g, buffer));
-		return;
-	}
+	count = shmbell_publish(w->g, to, label.tag, data, bytes, some_timeout(w));
+	if (!SUCCEEDS(count < 0 ? count : 0, 0))
+		return false;
 	w->frame_order++;
-	if (to != SHMBELL_ALL_RANKS)
+	if (label.for_all)
+		w->published[label.topic]++;
+	else
 		w->life->to[(uint32_t)to].sent[FRAMES]++;
+	return true;
 }
 
-static bool frame_holds(const void *data, union label label)
+static void follow(struct latest *latest, union frame_label label)
 {
-	return pattern_holds(data, 1 + length_of(label, LONGEST_FRAME), label.tag);
+	if (latest->begun)
+		CHECK_GE((int16_t)(label.order - latest->label.order), 1);
+	*latest = (struct latest){ true, label };
 }
 
-static void release(struct worker *w, int slot)
+/* A borrow may take any retained frame back, so those have gaps that are no drops. */
+static void check_topic(struct worker *w, struct latest *latest, const struct shmbell_frame *frame)
 {
-	if (!w->held[slot].data)
-		return;
-	CHECK(frame_holds(w->held[slot].data, w->held[slot].label));
-	OK(shmbell_release(w->g, w->held[slot].data));
-	w->held[slot].data = NULL;
+	union frame_label label = { .tag = frame->status.tag };
+
+	CHECK_EQ(frame->subscription, w->topic.subscription);
+	CHECK(label.for_all && label.topic == w->topic.topic);
+	CHECK(w->topic.drops || !frame->missed);
+	if (latest->begun && !(label.tag & RETAINED.tag))
+		CHECK_EQ(label.number, NUMBER(latest->label.number + 1 + frame->missed));
+	follow(latest, label);
 }
 
-static void check_frame(struct worker *w, const void *data, const struct shmbell_status *status)
+void check_frame(struct worker *w, const struct shmbell_frame *frame)
 {
-	struct account *account = account_of(w, status->peer);
-	union label label = { .tag = status->tag };
+	struct account *account = account_of(w, frame->status.peer);
+	union frame_label label = { .tag = frame->status.tag };
 
-	CHECK_EQ(label.from, LOW_BITS(generation_of(status->peer)));
-	CHECK_GE((int16_t)(label.order - account->frame_order), 1);
-	account->frame_order = label.order;
-	CHECK_EQ(status->bytes, 1 + length_of(label, LONGEST_FRAME));
-	CHECK(frame_holds(data, label));
-	if (label.stream == FRAMES) {
-		CHECK_EQ(label.to, LOW_BITS(w->generation));
-		if (!w->drops)
-			CHECK_EQ(label.number, (uint16_t)account->got[FRAMES]++);
-	}
+	CHECK_EQ(label.from, SHORT(generation_of(frame->status.peer)));
+	CHECK(!label.for_all || !(frame->flags & SHMBELL_FRAME_WRITABLE));
 	totals->frames++;
-}
-
-static int take_into(struct worker *w, int slot, int from, int64_t timeout)
-{
-	struct shmbell_status status;
-	const void *data;
-	int result;
-
-	release(w, slot);
-	result = shmbell_take(w->g, from, &data, &status, NULL, timeout);
-	if (result == -ECONNRESET || result == -EPIPE)
-		check_end(status.rank, generation_of(status.peer), result);
-	if (!SUCCEEDS(result, 0))
-		return result;
-	check_frame(w, data, &status);
-	w->held[slot].data = data;
-	w->held[slot].label.tag = status.tag;
-	return 0;
-}
-
-void take_frame(struct worker *w)
-{
-	int from = below(w, 2) ? SHMBELL_ANY_RANK : (int)below(w, ledger->config.lenders);
-
-	take_into(w, (int)below(w, HELD_FRAMES), from, some_timeout(w));
+	if (frame->subscription) {
+		check_topic(w, &account->of_topic, frame);
+		return;
+	}
+	if (!(label.tag & RETAINED.tag))
+		follow(&account->unretained, label);
+	if (label.for_all) {
+		follow(&account->for_all, label);
+		return;
+	}
+	CHECK_EQ(label.to, SHORT(w->generation));
+	if (!w->drops)
+		CHECK_EQ(label.number, NUMBER(account->got[FRAMES]++));
 }
 
 /* A frame outlives its publisher, so those of every generation are due. */
-void drain_frames(struct worker *w)
+void audit_frames(struct worker *w)
 {
-	while (take_into(w, 0, SHMBELL_ANY_RANK, 0) != -EAGAIN)
-		;
-	for (int slot = 0; slot < HELD_FRAMES; slot++)
-		release(w, slot);
 	for (int rank = 0; rank < w->ranks && !w->drops; rank++) {
 		for (uint32_t generation = 0; generation < LIVES; generation++) {
 			shmbell_peer peer = peer_of(rank, generation);
@@ -119,12 +119,4 @@ void drain_frames(struct worker *w)
 			CHECK_LE(account_of(w, peer)->got[FRAMES], sent_to_us(w, peer, FRAMES) + 1);
 		}
 	}
-}
-
-void borrow_all(struct worker *w)
-{
-	void *buffer;
-
-	if (lends(w))
-		OK(shmbell_borrow(w->g, ledger->config.loan_bytes, &buffer, 0));
 }

@@ -168,8 +168,8 @@ void round_begin(uint64_t seed, int ranks, bool wrapping, bool lockstep, int vac
 {
 	totals = totals ?: share(sizeof(*totals));
 	ledger = share(sizeof(*ledger));
-	ledger->config = *CONFIG(0, ranks, .loan_bytes = 64 * KIB, .lenders = ranks < 3 ? 2 : 3,
-				 .timeout_ns = 4 * PATIENCE);
+	ledger->config =
+		*CONFIG(0, ranks, .lenders = ranks < 4 ? ranks : 4, .timeout_ns = 4 * PATIENCE);
 	ledger->seed = seed;
 	ledger->wrapping = wrapping;
 	ledger->lockstep = lockstep;
@@ -212,8 +212,11 @@ void round_end(bool by_killing)
 		else if (processes[rank].stopped)
 			worker_stop(rank, false);
 	}
-	for (enum phase phase = GATHERING; phase <= REPAYING; phase++)
+	for (enum phase phase = GATHERING; phase <= SWEEPING; phase++) {
 		run_phase(phase);
+		if (phase == DRAINING)
+			audit_jobs();
+	}
 	if (!by_killing)
 		ledger->phase = LEAVING;
 	for (int rank = 0; rank < ranks; rank++) {
@@ -234,7 +237,11 @@ void report_totals(void)
 	       " ended senders audited; %" PRIu64 " ranks past a wrap\n",
 	       totals->kills, totals->stops, totals->leaves, totals->messages, totals->frames,
 	       totals->collectives, totals->audits, totals->wraps);
+	printf("# %" PRIu64 " published onward; %" PRIu64 " jobs, %" PRIu64 " retried, %" PRIu64
+	       " reported\n",
+	       totals->relays, totals->jobs, totals->retries, totals->reports);
 	fflush(stdout);
+	CHECK(totals->relays && totals->jobs && totals->retries + totals->reports);
 	CHECK(totals->messages && totals->frames && totals->collectives && totals->audits &&
 	      totals->wraps);
 }

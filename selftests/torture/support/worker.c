@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../../lib/support/case.h"
 #include "../../lib/support/proc.h"
 
 #define MEMFD_DESCRIPTORS 8 /* with the background thread's two; and one for each peer */
@@ -87,17 +88,32 @@ static void poll_once(struct worker *w)
 		SYS(ppoll(&readable, 1, &(struct timespec){ .tv_nsec = some_timeout(w) }, NULL));
 }
 
+static void change_choices(struct worker *w)
+{
+	uint32_t choice = below(w, 16);
+
+	if (choice == 0)
+		subscribe(w);
+	else if (choice == 1)
+		choose_topic(w);
+	else if (choice == 2)
+		serve(w, below(w, 2));
+	else if (choice < 5)
+		retain(w);
+	else if (choice < 9)
+		trim_pool(w->g);
+}
+
 static void (*const actions[])(struct worker *w) = {
-	send_blocking, send_blocking, send_blocking, send_requested, send_requested,
-	receive,       receive,	      receive,	     receive,	     receive,
-	audit_ends,    ring,	      answer,	     publish,	     take_frame,
-	take_frame,    collective,    collective,    poll_once,
+	send_blocking, send_blocking,  send_blocking, send_requested, send_requested, receive,
+	receive,       receive,	       receive,	      receive,	      audit_ends,     ring,
+	answer,	       lend,	       lend,	      lend,	      pass_on,	      pass_on,
+	pass_on,       take_frame,     take_frame,    take_frame,     take_frame,     take_frame,
+	take_frame,    change_choices, collective,    collective,     collective,     poll_once,
 };
 
 static void act(struct worker *w)
 {
-	if (!below(w, 256))
-		subscribe(w);
 	actions[below(w, sizeof(actions) / sizeof(*actions))](w);
 	totals->actions++;
 }
@@ -149,11 +165,14 @@ static void wind_down(struct worker *w, int descriptors)
 	drain_bells(w);
 	drain_frames(w);
 	finish_phase(w, DRAINING);
-	borrow_all(w);
+	empty_pool(w);
 	EVENTUALLY((shmbell_progress(w->g), !bytes_in_store(w->g)));
 	EVENTUALLY(count_descriptors() <= descriptors + MEMFD_DESCRIPTORS + w->ranks - 1);
 	totals->wraps += ledger->wrapping && has_wrapped(w->g);
 	finish_phase(w, REPAYING);
+	if (!w->rank && scheme_is("memfd:"))
+		CHECK_EQ(bytes_in_banks(w->g), 0);
+	finish_phase(w, SWEEPING);
 }
 
 static void join(struct worker *w, const char *at, int serial)
@@ -164,11 +183,14 @@ static void join(struct worker *w, const char *at, int serial)
 	config.rank = w->rank;
 	config.flags = below(w, 2) ? SHMBELL_ONE_THREAD : 0;
 	config.store_bytes = below(w, 2) ? 0 : 64 * KIB;
+	config.loan_bytes = w->loan_bytes = below(w, 2) ? 0 : 64 * KIB << below(w, 4);
 	OK(shmbell_join(at, &config, &w->g));
 	if (ledger->wrapping)
 		age_member(w->g);
 	OK(shmbell_peer_inspect(w->g, w->rank, &self));
 	w->generation = self.generation;
+	if (ledger->wrapping && w->generation == ledger->first[w->rank])
+		age_references(w->g);
 	w->life = life_of(w->rank, w->generation);
 	CHECK_EQ(w->life->serial, 0);
 	for (int rank = 0; rank < w->ranks; rank++) {
@@ -195,6 +217,9 @@ void worker_run(const char *at, int rank, int serial, int turns)
 	w->outbox = allocate(LONGEST);
 	join(w, at, serial);
 	subscribe(w);
+	choose_topic(w);
+	serve(w, below(w, 2));
+	retain(w);
 
 	while (turns < 0 || SYS(write(turns, "", 1))) {
 		if (!await_turn(w, turns, serial))

@@ -3,6 +3,7 @@
 #ifndef SELFTESTS_TORTURE_WORKER_H
 #define SELFTESTS_TORTURE_WORKER_H
 
+#include <shmbell/frame.h>
 #include <shmbell/request.h>
 
 #include "../../lib/support/check.h"
@@ -11,26 +12,54 @@
 #include "ledger.h"
 
 #define LONGEST (300 * KIB)
-#define HELD_FRAMES 2
+#define HELD_FRAMES 4
 
-/* A message's or a frame's tag. Its length and its contents follow from that. */
+/* A message's tag. Its length and its contents follow from that. */
 union label {
 	uint64_t tag;
 	struct {
 		uint64_t stream : 2, number : 16;
-		uint64_t
-			order : 16; /* among all messages to that life, or all frames of the lender */
+		uint64_t order : 16; /* among all messages to that life */
 		uint64_t from : 15, to : 15; /* the low bits of the generations */
 	};
 };
 
-#define FOR_ALL STREAMS /* in a label's stream */
 #define LOW_BITS(generation) ((generation)&0x7fff)
+
+#define TOPICS 4
+#define NUMBER_BITS 13
+#define CONTENT_BITS 18
+
+/* A frame's tag. Its length and its contents follow from @content, which a job's tag has too. */
+union frame_label {
+	uint64_t tag;
+	struct {
+		uint64_t topic : 2, for_all : 1;
+		uint64_t number : NUMBER_BITS; /* in its topic, or among those for that life */
+		uint64_t order : 16; /* among all frames of the publisher */
+		uint64_t from : 7, to : 7; /* the low bits of the generations */
+		uint64_t content : CONTENT_BITS;
+	};
+};
+
+#define RETAINED ((union frame_label){ .topic = 1 }) /* the topics with this bit may be */
+
+struct latest {
+	bool begun;
+	union frame_label label;
+};
+
+struct held {
+	struct shmbell_frame frame; /* its data is NULL if there is none */
+	struct job *job; /* if we are its worker */
+	bool spoilt; /* a lost job that its worker may have written to */
+};
 
 /* What a worker has had from one life. */
 struct account {
 	uint32_t got[STREAMS];
-	uint16_t message_order, frame_order; /* the latest */
+	uint16_t message_order; /* the latest */
+	struct latest unretained, for_all, of_topic; /* the first two in subscription 0 */
 	bool closed;
 };
 
@@ -55,11 +84,17 @@ struct worker {
 	char *inbox, *outbox;
 	uint32_t rings_seen[MOST_RANKS];
 
+	uint64_t loan_bytes;
 	uint16_t frame_order;
+	uint32_t published[TOPICS];
 	struct {
-		const void *data;
-		union label label;
-	} held[HELD_FRAMES];
+		int subscription;
+		uint32_t topic;
+		bool drops;
+	} topic;
+	int serving; /* the subscription */
+	uint64_t served_kind, served_mask;
+	struct held held[HELD_FRAMES];
 
 	enum {
 		UNAGREED,
@@ -104,12 +139,29 @@ void ring(struct worker *w);
 void answer(struct worker *w);
 void drain_bells(struct worker *w);
 
-/* loans.c */
-void subscribe(struct worker *w);
-void publish(struct worker *w);
+/* held.c */
+void lend(struct worker *w);
+void pass_on(struct worker *w);
 void take_frame(struct worker *w);
 void drain_frames(struct worker *w);
-void borrow_all(struct worker *w);
+void empty_pool(struct worker *w);
+
+/* loans.c. Publishing gives whether the buffer is no longer ours, and so does dispatching. */
+void subscribe(struct worker *w);
+void choose_topic(struct worker *w);
+void retain(struct worker *w);
+bool publish(struct worker *w, void *data, size_t bytes, uint32_t content);
+void check_frame(struct worker *w, const struct shmbell_frame *frame);
+void audit_frames(struct worker *w);
+
+/* jobs.c. With @mask 1 it serves one kind of job, and with 0 both. A @job may be NULL. */
+void serve(struct worker *w, uint64_t mask);
+bool dispatch(struct worker *w, void *data, size_t bytes, uint32_t content);
+void check_job(struct worker *w, struct held *held);
+void check_lost_job(struct worker *w, struct held *held);
+void job_finishing(struct job *job, bool finishing);
+void job_finished(struct job *job);
+void audit_jobs(void);
 
 /* collectives.c */
 void collective(struct worker *w);
