@@ -7,10 +7,12 @@
 #include <shmbell/atomic.h>
 #include <shmbell/attach.h>
 #include <shmbell/collective.h>
+#include <shmbell/descriptor.h>
 #include <shmbell/device.h>
 #include <shmbell/dmabuf.h>
 #include <shmbell/eventfd.h>
 #include <shmbell/firmware.h>
+#include <shmbell/frame.h>
 #include <shmbell/info.h>
 #include <shmbell/inspect.h>
 #include <shmbell/loan.h>
