@@ -121,8 +121,8 @@ static int check_take(struct endpoint *ep, struct waiter *waiter)
 	    (sub && rankset_has(&sub->ready, wait->from)))
 		return ret;
 	ret = endpoint_resolve(ep, sub ? &peer : &wait->holder);
-	wait->frame->status.peer = !ret ? wait->from : sub ? peer : wait->holder;
-	return ret ?: -EINPROGRESS;
+	wait->frame->status.peer = !is_end(ret) ? wait->from : sub ? peer : wait->holder;
+	return is_end(ret) ? ret : -EINPROGRESS;
 }
 
 /* The publisher that the short path may spin on: the only one that can have a frame, or -1. */
