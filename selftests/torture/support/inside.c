@@ -63,6 +63,9 @@ static void age_frame_queues(struct loans *loans, int publisher, uint32_t margin
 			abort();
 		frames->head = -(margin % 16);
 		stamp_last_lap(frames->frame, loans->frame_mask + 1, frames->head);
+		/* Not for generation 0, which is about to come. */
+		for (uint32_t slot = 0; slot <= loans->frame_mask; slot++)
+			frames->frame[slot].to = GENERATION_MASK / 2;
 		ledger_close_queue(loans, frames);
 	}
 	loans->ep->rank = rank;
