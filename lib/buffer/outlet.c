@@ -32,10 +32,12 @@ static bool recover_frame(const struct loans *loans, struct outlet *outlet, uint
 {
 	const struct shm_frame *frame = &outlet->shared->frame[position & loans->frame_mask];
 	bool for_all = load_once(&frame->buffer) & FRAME_FOR_ALL;
+	uint32_t to = load_once(&frame->to);
 
 	if (load_once(&frame->stamp) != position + 1)
 		return false;
-	if (holder_word(load_once(&frame->to), SHMBELL_HOLDER_HELD) == outlet->holder) {
+	/* A new queue's last slot looks like a frame for generation 0, which follows a wrap. */
+	if (holder_word(to, SHMBELL_HOLDER_HELD) == outlet->holder && (to || position + 1)) {
 		outlet->subscription = load_once(&frame->subscription);
 		outlet->for_all = load_once(&frame->for_all) + for_all;
 		outlet->for_one = load_once(&frame->for_one) + !for_all;
