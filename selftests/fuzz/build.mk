@@ -18,7 +18,7 @@ $(FUZZ)/%.o: %.c
 		-gline-tables-only $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
 
 # These read shared memory, and tell the vandal before each load.
-$(call fuzz_objects,lib/transport/shm/*.c lib/region/region.c lib/region/*/*.c): \
+$(call fuzz_objects,lib/buffer/*.c lib/transport/shm/*.c lib/region/region.c lib/region/*/*.c): \
 	FUZZ_FLAGS += -fsanitize-coverage=trace-loads
 
 # Only the product's coverage guides the search.
@@ -33,6 +33,7 @@ $(foreach target,$(FUZZ_TARGETS), \
 
 $(FUZZ)/region: private WRAP := kernel_region_join kernel_observer clock_gettime \
 	ppoll sched_getcpu sched_yield getrandom syscall private_intact service_start service_schedule \
+	private_map mprotect munmap \
 	$(addprefix __sanitizer_cov_trace_,cmp4 cmp8 const_cmp4 const_cmp8)
 
 $(FUZZ)/text: $(call fuzz_objects,$(addprefix tools/shmbell/,units.c message.c collect/listener.c))
@@ -54,7 +55,7 @@ $(FUZZ)/sockets $(FUZZ)/network: $(FUZZ_SUPPORT)/services.o
 $(FUZZ)/sockets: private WRAP := $(FUZZ_SERIAL) $(FUZZ_SERVICES) socket connect accept4 send recvfrom \
 	open64 fopen64 kernel_module_loaded memfd_listen memfd_connect memory_reserve
 
-$(FUZZ)/region $(FUZZ)/network: $(FUZZ_SUPPORT)/calls.o $(FUZZ_SUPPORT)/collectives.o
+$(FUZZ)/region $(FUZZ)/network: $(addprefix $(FUZZ_SUPPORT)/,calls.o collectives.o frames.o)
 $(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space memory_allocate secure_getenv \
 	$(addprefix library_,open close settings) $(addprefix socket_,listen accept connect) \
 	$(addprefix shmbell_vendor_,open table close) $(FUZZ_SERVICES)

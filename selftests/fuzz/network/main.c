@@ -98,7 +98,8 @@ void call_failed(int error)
 	EXPECT(error != ESTALE && serial_now <= deadline + PAST_TIMEOUT);
 }
 
-void check_loan(const void *buffer UNUSED, uint64_t bytes UNUSED, int lender UNUSED)
+void check_loan(const void *buffer UNUSED, uint64_t bytes UNUSED, int lender UNUSED,
+		bool writable UNUSED)
 {
 	finding("a group without loans has given a buffer");
 }

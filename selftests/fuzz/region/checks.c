@@ -15,18 +15,22 @@ int64_t call_begins(int64_t timeout_ns)
 
 void call_failed(int error)
 {
-	EXPECT(error != EIO && error != ENOMEM);
+	EXPECT(error != EIO);
+	EXPECT(error != ENOMEM || (!world.device && (world.spoilt || world.stingy)));
 	EXPECT(world.spoilt || (error != EPROTO && error != ESTALE));
 	EXPECT(world.device || (error != ESTALE && error != EOPNOTSUPP));
 }
 
-void check_loan(const void *buffer, uint64_t bytes, int lender)
+void check_loan(const void *buffer, uint64_t bytes, int lender, bool writable)
 {
 	const struct shm_layout *layout = &world.layout;
 	uint64_t offset = (uintptr_t)buffer - (uintptr_t)world.memory - layout->arenas -
 			  (uint64_t)lender * layout->arena_stride;
 
-	EXPECT(offset < layout->arena_stride && bytes <= layout->arena_stride - offset);
+	if (world.device)
+		EXPECT(offset < layout->arena_stride && bytes <= layout->arena_stride - offset);
+	else
+		EXPECT(pools_have(buffer, bytes, writable));
 }
 
 void check_inspection(void)

@@ -27,8 +27,8 @@ static void join(struct input *input UNUSED, struct member *member)
 	config.rank = (int)(member - members);
 	stopwatch_start(0);
 	ret = shmbell_join(world.device ? "device:fuzz" : "kernel:fuzz", &config, &member->group);
-	EXPECT(!ret || world.spoilt);
-	expect_result(ret, EBUSY, EINVAL, ENOMEDIUM, EPROTO, ESTALE);
+	EXPECT(!ret || world.spoilt || (ret == -ENOMEM && world.stingy));
+	expect_result(ret, EBUSY, EINVAL, ENOMEDIUM, ENOMEM, EPROTO, ESTALE);
 }
 
 static void run_as(struct member *member, void (*run)(struct input *input, struct member *member))
@@ -119,6 +119,28 @@ static void together(struct member *member UNUSED)
 	vandal_rest();
 }
 
+static void join_and_lend(struct input *input, struct member *member)
+{
+	join(input, member);
+	member_loan(input, member);
+	vandal_rest();
+}
+
+/* A run of calls on loans, since it takes several before a frame has been passed on. */
+static void trade(struct member *member UNUSED)
+{
+	for (uint32_t count = take_below(program, 12) + 1; count; count--) {
+		uint32_t choice = take_below(program, 256);
+
+		if (choice >= 240)
+			vandal_relink(program);
+		else if (choice >= 228)
+			end(&members[choice % member_count]);
+		else
+			run_as(&members[choice % member_count], join_and_lend);
+	}
+}
+
 static void inspect(struct member *member UNUSED)
 {
 	check_inspection();
@@ -166,7 +188,7 @@ static void step(struct member *chosen)
 	static void (*const kinds[])(struct member * member) = {
 		call,	  call,	    call,   call,   call,   call,     call,  call,
 		call,	  call,	    call,   call,   call,   call,     call,  call,
-		call,	  call,	    repeat, repeat, all,    together, end,   inspect,
+		trade,	  trade,    repeat, repeat, all,    together, end,   inspect,
 		scribble, scribble, wipe,   ambush, ambush, ambush,   flood, forge,
 	};
 	void (*run)(struct member * member) = take_among(program, kinds);
@@ -213,6 +235,7 @@ static void choose_sizes(struct input *input)
 	world.device = flags & 8;
 	world.membarrier = flags & 16;
 	world.crowded = flags & 32;
+	world.stingy = flags & 128;
 	member_count = (uint32_t)min_u64(config.ranks, flags & 64 ? MEMBERS : 3);
 }
 

@@ -6,6 +6,7 @@
 #ifndef FUZZ_REGION_H
 #define FUZZ_REGION_H
 
+#include "region/memfd/memfd.h"
 #include "transport/shm/layout.h"
 #include "support/calls.h"
 
@@ -20,10 +21,38 @@ extern struct world {
 	bool crowded; /* all ranks run on one CPU */
 	bool dying; /* whoever leaves dies instead */
 	bool spoilt;
+	bool stingy; /* pools may be refused memory */
+	int pool_fd;
+	char *slots; /* where the library's mappings of the pools go */
+	char *window; /* ours, of the start of their space */
 } world;
 
 void world_create(const struct shmbell_config *config);
 void world_destroy(void);
+
+/* space.c */
+#define MAPPING_SLOTS 4096
+#define SLOT_BYTES ((size_t)1 << 30)
+#define WINDOW_BYTES ((size_t)1 << 36)
+
+void pools_create(void);
+void pools_destroy(void);
+int pools_reserve(struct region *region, uint64_t offset, uint64_t bytes);
+void pools_free(struct region *region, uint64_t offset, uint64_t bytes);
+/* Whether @buffer lies within one of the library's mappings. */
+bool pools_have(const void *buffer, uint64_t bytes, bool writable);
+/* Where the window shows an address in the slots. It and window_at() give NULL for what is beyond. */
+void *window_for(const void *at);
+
+static inline void *window_at(uint64_t offset, uint64_t bytes)
+{
+	return offset <= WINDOW_BYTES - bytes ? world.window + offset : NULL;
+}
+
+static inline bool in_slots(const void *at)
+{
+	return world.bytes && (uintptr_t)at - (uintptr_t)world.slots < MAPPING_SLOTS * SLOT_BYTES;
+}
 
 /* vandal.c */
 void vandal_reset(void);
@@ -35,6 +64,8 @@ void vandal_forge(struct input *input, struct shmbell_group *sender);
 /* Write a vote or a notice as @sender; or spoil what it has put in a stage, or the words near that. */
 void vandal_campaign(struct input *input, struct shmbell_group *sender);
 void vandal_upstage(struct input *input, struct shmbell_group *sender);
+/* Make a link in a ledger lead to another reference, or spoil one of its words or of a pool's. */
+void vandal_relink(struct input *input);
 /* End what lasts for one call. */
 void vandal_rest(void);
 

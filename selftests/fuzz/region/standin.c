@@ -65,6 +65,7 @@ void world_create(const struct shmbell_config *config)
 	EXPECT(shm_layout_init(&world.layout, &request.shape));
 	world.bytes = SHMBELL_HEADER_BYTES + request.shape.bytes;
 	world.spoilt = false;
+	pools_create();
 	map(PROT_READ | PROT_WRITE);
 	madvise(world.header, world.bytes, MADV_NOHUGEPAGE);
 	open_device(&device, 0);
@@ -73,6 +74,7 @@ void world_create(const struct shmbell_config *config)
 
 void world_destroy(void)
 {
+	pools_destroy();
 	map(PROT_NONE);
 	world.bytes = 0;
 }
@@ -157,6 +159,9 @@ static const struct region_ops ram_ops = {
 	.ring = standin_ring,
 	.take_bells = standin_take_bells,
 	.eventfd_out = standin_eventfd_out,
+	.pool_cover = memfd_pool_cover,
+	.pool_reserve = pools_reserve,
+	.pool_free = pools_free,
 	.pid = standin_pid,
 };
 
@@ -196,6 +201,7 @@ int __wrap_kernel_region_join(struct region_request *request, struct region **re
 		.rank = (int)request->rank,
 		.generation = word_generation(holder),
 		.poll_fd = -1,
+		.pool_fd = request->device ? -1 : world.pool_fd,
 		.first_cpu = world.crowded ? 0 : request->rank,
 	};
 	*region = &standin->region;

@@ -10,10 +10,12 @@
 #include "coll/engine.h"
 #include "coll/shrink.h"
 #include "group/group.h"
+#include "transport/shm/pools.h"
 #include "transport/shm/queue.h"
 
 #define RECENT 256
 #define AMBUSHES 4
+#define FIRST_REFS 16 /* of a ledger, which are the first to be used */
 
 struct word {
 	void *at;
@@ -86,19 +88,28 @@ void vandal_rest(void)
 	vandal.flooding_frames = false;
 }
 
+/* The region or the window, whichever has @at. */
+static struct word area_of(const void *at)
+{
+	if ((uintptr_t)at - (uintptr_t)world.window < WINDOW_BYTES)
+		return (struct word){ world.window, WINDOW_BYTES };
+	return (struct word){ world.header, world.bytes };
+}
+
 /* A word that was read lately, or one near it. */
 static struct word take_word(struct input *input)
 {
 	struct word word = vandal.recent[(vandal.count - take_below(input, RECENT)) % RECENT];
 	uint32_t distance = take_below(input, 256);
+	struct word area = area_of(word.at);
 	size_t offset;
 
 	if (!word.at)
 		word = (struct word){ world.header, sizeof(uint32_t) };
-	offset = (size_t)((char *)word.at - (char *)world.header);
+	offset = (size_t)((char *)word.at - (char *)area.at);
 	if (distance >= 128)
 		offset += (distance - 160) * word.bytes;
-	word.at = (char *)world.header + offset % world.bytes;
+	word.at = (char *)area.at + offset % area.bytes;
 	return word;
 }
 
@@ -111,8 +122,8 @@ void vandal_scribble(struct input *input)
 
 void vandal_wipe(struct input *input)
 {
-	struct word word = take_word(input);
-	char *end = (char *)world.header + world.bytes, *at = word.at;
+	struct word word = take_word(input), area = area_of(word.at);
+	char *end = (char *)area.at + area.bytes, *at = word.at;
 	size_t bytes = min_u64((size_t)8 << take_below(input, 10), (size_t)(end - at));
 	struct input rubbish = save_rubbish(input);
 
@@ -211,6 +222,57 @@ void vandal_upstage(struct input *input, struct shmbell_group *sender)
 	      save_rubbish(input));
 }
 
+static struct shm_pool *pool_of(uint32_t rank)
+{
+	return (struct shm_pool *)(world.memory + world.layout.pool_words) + rank;
+}
+
+/* A ledger starts with these. */
+static uint64_t queues_bytes(void)
+{
+	return (uint64_t)MAX_SUBSCRIPTIONS * world.layout.ranks * world.layout.frames_stride;
+}
+
+/* Gives NULL if that rank has no ledger. */
+static struct shm_ref *take_ref(struct input *input, uint64_t *link)
+{
+	uint32_t choice = take_below(input, 256), index = choice % FIRST_REFS;
+	uint32_t rank = choice / FIRST_REFS % (uint32_t)min_u64(world.layout.ranks, 3);
+	uint64_t ledger = pool_of(rank)->ledger / POOL_GRANULE * POOL_GRANULE;
+	struct shm_ref *ref =
+		window_at(ledger + align_up(queues_bytes(), POOL_GRANULE) + index * sizeof(*ref),
+			  sizeof(*ref));
+
+	*link = ref_link(ref ? (uint32_t)(ref->state >> 32) : 0, (int)rank, index);
+	return ledger ? ref : NULL;
+}
+
+void vandal_relink(struct input *input)
+{
+	uint64_t own, other;
+	struct shm_ref *ref = world.device ? NULL : take_ref(input, &own);
+	struct shm_pool *pool;
+	uint32_t choice;
+
+	if (!ref)
+		return;
+	pool = pool_of((uint32_t)link_rank(own));
+	choice = take_below(input, 256);
+	if (choice < 128) {
+		uint64_t *links[] = { &ref->root, &ref->child, &ref->sibling, &pool->jobs,
+				      &pool->in_hand };
+
+		take_ref(input, &other);
+		write_word((struct word){ links[choice % ARRAY_SIZE(links)], sizeof(other) },
+			   choice & 64 ? own : other);
+	} else {
+		uint32_t *words = choice < 224 ? (uint32_t *)ref : (uint32_t *)pool;
+
+		spoil((struct word){ words + choice % (LINE / sizeof(*words)), sizeof(*words) },
+		      save_rubbish(input));
+	}
+}
+
 /* The stamp that completes @slot of a queue whose reader has passed @head. */
 static uint32_t stamp_for(uint64_t slot, uint32_t head, uint32_t slots)
 {
@@ -239,18 +301,36 @@ static void flood_records(uint64_t offset)
 	((struct shm_rank *)(world.memory + layout->rank))[to].any_news = 1;
 }
 
-static void flood_frames(uint64_t offset)
+/* How far @at is into a queue of frames, or 0 if it is in none. */
+static uint64_t within_queue(const char *at)
 {
 	const struct shm_layout *layout = &world.layout;
-	struct shm_frame *frame = (void *)(world.memory + offset);
-	struct input input = vandal.flood;
-	struct shm_frames *frames;
-	uint64_t within;
+	uint64_t offset = (uintptr_t)at - (uintptr_t)world.memory - layout->frames;
 
-	if (offset < layout->frames || offset >= layout->arenas)
-		return;
-	within = (offset - layout->frames) % layout->frames_stride;
-	frames = (void *)((char *)frame - within);
+	if (world.device)
+		return offset < layout->arenas - layout->frames ? offset % layout->frames_stride :
+								  0;
+	if (area_of(at).at != world.window)
+		return 0;
+	for (uint32_t rank = 0; rank < layout->ranks && rank < MEMBERS; rank++) {
+		uint64_t ledger = pool_of(rank)->ledger;
+
+		offset = (uint64_t)(at - world.window) - ledger;
+		if (ledger && ledger < WINDOW_BYTES / 2 && !(ledger % LINE) &&
+		    offset < queues_bytes())
+			return offset % layout->frames_stride;
+	}
+	return 0;
+}
+
+static void flood_frames(void *at)
+{
+	const struct shm_layout *layout = &world.layout;
+	uint64_t within = within_queue(at);
+	struct shm_frames *frames = (void *)((char *)at - within);
+	struct input input = vandal.flood;
+	struct shm_frame *frame = at;
+
 	if (within < sizeof(*frames) || within % LINE)
 		return;
 	frame->stamp = stamp_for(frame - frames->frame, frames->head, layout->frame_slots);
@@ -286,16 +366,18 @@ static void fidget(void)
 
 static NOINLINE void before_shared_load(struct word word)
 {
-	uint64_t offset = (uint64_t)((char *)word.at - world.memory);
+	uint64_t offset = (uintptr_t)word.at - (uintptr_t)world.memory;
 
 	stopwatch_count_load();
+	if (!word.at)
+		return;
 	if (word.at != vandal.recent[vandal.count % RECENT].at)
 		vandal.recent[++vandal.count % RECENT] = word;
 	fidget();
-	if (vandal.flooding_records)
+	if (vandal.flooding_records && offset < world.bytes)
 		flood_records(offset);
 	if (vandal.flooding_frames)
-		flood_frames(offset);
+		flood_frames(word.at);
 	for (struct ambush *ambush = vandal.ambush; ambush < vandal.ambush + AMBUSHES; ambush++)
 		if (ambush->loads && !--ambush->loads)
 			strike(ambush, word);
@@ -305,6 +387,8 @@ static ALWAYS_INLINE void before_load(void *at, size_t bytes)
 {
 	if ((uintptr_t)at - (uintptr_t)world.header < world.bytes)
 		before_shared_load((struct word){ at, bytes });
+	else if (in_slots(at))
+		before_shared_load((struct word){ window_for(at), bytes });
 }
 
 static ALWAYS_INLINE void before_comparison(uint64_t a, uint64_t b)

@@ -21,6 +21,12 @@ struct call {
 
 /* calls.c. Gives @result, which must be a documented one. */
 int check(int result);
+void check_status(const struct call *call, const struct shmbell_status *status, size_t capacity);
+
+/* frames.c */
+void lend(const struct call *call);
+void take_frame(const struct call *call);
+void subscribe(const struct call *call);
 
 /* collectives.c. The first may also make or leave a team. The second uses the call's slot. */
 void collective(const struct call *call);

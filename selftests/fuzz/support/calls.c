@@ -7,7 +7,6 @@
 #include <shmbell/atomic.h>
 #include <shmbell/eventfd.h>
 #include <shmbell/info.h>
-#include <shmbell/loan.h>
 
 #include "base/clock.h"
 
@@ -22,8 +21,7 @@ int check(int result)
 			     EPROTO, ERANGE, ESTALE, ETIMEDOUT);
 }
 
-static void check_status(const struct call *call, const struct shmbell_status *status,
-			 size_t capacity)
+void check_status(const struct call *call, const struct shmbell_status *status, size_t capacity)
 {
 	EXPECT((uint32_t)status->rank < call->ranks);
 	EXPECT((int32_t)status->peer == status->rank);
@@ -172,58 +170,6 @@ static void use_bells(const struct call *call)
 		EXPECT(rung && !(rung & ~bells));
 }
 
-static void lend(const struct call *call)
-{
-	struct slot *slot = call->slot;
-	shmbell_peer to = call->from < 0 ? SHMBELL_ALL_RANKS : call->to;
-	void *buffer;
-	int ret;
-
-	if (!slot->borrowed) {
-		if (check(shmbell_borrow(call->group, call->bytes, &buffer, call->timeout_ns)))
-			return;
-		check_loan(buffer, call->bytes, shmbell_rank(call->group));
-		slot->borrowed = buffer;
-		slot->borrowed_bytes = call->bytes;
-	}
-	if (call->choice % 8 == 7)
-		return;
-	if (call->choice % 8 == 6)
-		ret = shmbell_release(call->group, slot->borrowed);
-	else
-		ret = shmbell_publish(call->group, to, call->tag, slot->borrowed,
-				      slot->borrowed_bytes, call_begins(call->timeout_ns));
-	if (check(ret) >= 0)
-		slot->borrowed = NULL;
-}
-
-/* It may forget a frame, which then stays held. */
-static void take_frame(const struct call *call)
-{
-	struct shmbell_status status;
-	const void *buffer;
-	uint64_t missed;
-
-	if (call->slot->taken && call->choice % 8)
-		check(shmbell_release(call->group, call->slot->taken));
-	call->slot->taken = NULL;
-	if (check(shmbell_take(call->group, (int32_t)call->from, &buffer, &status, &missed,
-			       call->timeout_ns)))
-		return;
-	check_status(call, &status, SIZE_MAX);
-	check_loan(buffer, status.bytes, status.rank);
-	call->slot->taken = buffer;
-}
-
-static void subscribe(const struct call *call)
-{
-	if (call->choice % 4 == 3)
-		check(shmbell_unsubscribe(call->group));
-	else
-		check(shmbell_subscribe(call->group, (uint32_t)call->tag,
-					call->choice % 2 ? SHMBELL_DROP_OLDEST : 0));
-}
-
 static void make_progress(const struct call *call)
 {
 	call_begins(0);
@@ -339,6 +285,14 @@ void member_call(struct input *input, struct member *member)
 void member_collective(struct input *input, struct member *member)
 {
 	make_call(input, member, collective);
+}
+
+void member_loan(struct input *input, struct member *member)
+{
+	static void (*const calls[])(const struct call *call) = { lend, lend, take_frame,
+								  take_frame, subscribe };
+
+	make_call(input, member, take_among(input, calls));
 }
 
 void member_leave(struct member *member)

@@ -3,6 +3,7 @@
 #ifndef FUZZ_CALLS_H
 #define FUZZ_CALLS_H
 
+#include <shmbell/frame.h>
 #include <shmbell/request.h>
 
 #include "support/fuzz.h"
@@ -24,7 +25,7 @@ struct member {
 		size_t capacity; /* SIZE_MAX unless it is a receive */
 		void *borrowed;
 		size_t borrowed_bytes;
-		const void *taken;
+		struct shmbell_frame taken; /* its id is 0 if shmbell_take() gave it */
 	} slot[SLOTS];
 	void *collected; /* a collective resumes only with the same buffer */
 	size_t collected_bytes;
@@ -32,11 +33,12 @@ struct member {
 
 void member_call(struct input *input, struct member *member);
 void member_collective(struct input *input, struct member *member);
+void member_loan(struct input *input, struct member *member);
 void member_leave(struct member *member);
 
 /* The target defines these three. The first comes before each call, and gives @timeout_ns. */
 int64_t call_begins(int64_t timeout_ns);
 void call_failed(int error);
-void check_loan(const void *buffer, uint64_t bytes, int lender);
+void check_loan(const void *buffer, uint64_t bytes, int lender, bool writable);
 
 #endif
