@@ -157,7 +157,8 @@ struct loans {
 	struct shm_pool *pools, *own; /* NULL on a device */
 	uint32_t generation, frame_mask;
 	struct list views;
-	bool sweep_due;
+	bool ends_found; /* the next pass sweeps */
+	bool sweep_due; /* the timer does */
 
 	/* As a taker. */
 	uint64_t subscribed; /* the numbers that are in @subscriptions, but for lost jobs */
@@ -182,6 +183,7 @@ struct loans {
 		kept_bytes; /* the pool's memory; and how much of it is never idle */
 	uint64_t unreclaimed; /* how much has been borrowed since the latest reclaim */
 	uint32_t borrows, shift;
+	uint64_t last_offset; /* of the latest buffer */
 	struct rankset numbers; /* on a device: those that no buffer has */
 	struct arena arena;
 	struct list out; /* buffers and relays that we have given up, the oldest first */
@@ -234,6 +236,8 @@ int loans_init(struct endpoint *ep, const struct shmbell_config *config);
 void loans_destroy(struct endpoint *ep);
 /* From now on subscribers hear of our death. */
 void loans_begin_publishing(struct loans *loans);
+/* Begin or cease to attend to new subscriptions and to releases while no call is made. It nests. */
+void loans_listen(struct loans *loans, bool listens);
 
 /* borrow.c */
 int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns);
@@ -265,6 +269,7 @@ void take_watch(struct endpoint *ep, struct waiter *waiter, struct watch *watch)
 /* hold.c */
 int loan_release(struct loans *loans, const void *data);
 int loan_release_id(struct loans *loans, uint64_t id);
+bool hold_is_at(struct loans *loans, const void *data);
 /* The buffer or frame that has all the @bytes at @data, up to a multiple of @unit; or NULL. */
 struct holding *hold_around(struct loans *loans, const void *data, size_t bytes, size_t unit);
 
