@@ -7,6 +7,8 @@
 
 #define MOST_STEPS (2 * MAX_RANKS * MAX_SUBSCRIPTIONS) /* a longer walk is taken to go in circles */
 
+#define MOST_TRIES 65536 /* of an exchange that fails only when another rank has got its way */
+
 /* space.c */
 int space_take(struct loans *loans, uint64_t bytes, uint64_t align, uint64_t *offset);
 int space_reserve(struct loans *loans, uint64_t offset, uint64_t bytes);

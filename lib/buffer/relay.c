@@ -10,21 +10,27 @@ static int add_relay(struct loans *loans, uint64_t root, struct ref **result)
 	struct shm_ref *line;
 	struct ref *relay;
 	uint64_t first;
+	int tries = MOST_TRIES;
 	int ret = ledger_line(loans, link_rank(root), link_index(root), &line);
 
 	if (ret || !root)
 		return ret && ret != -EPROTO ? ret : fail(EPROTO, "the frame's buffer is nonsense");
-	*result = relay = ref_make(loans, REF_RELAY, 0);
-	relay->root = relay->key.tag = root;
-	keyed_add(&loans->relays, &relay->key, NULL);
-	list_add_tail(&relay->node, &loans->out);
+	relay = ref_make(loans, REF_RELAY, 0);
 	store_once(&relay->shared->root, root);
 	ref_set_state(relay, ref_state(relay->link, REF_ENDED, 0, 0));
 	first = load_once(&line->relays);
 	/* Pairs with ref_read() and in_use(). */
-	do
+	do {
+		if (!tries--) {
+			ref_free(loans, relay);
+			return fail(EPROTO, "the frame's buffer keeps changing");
+		}
 		store_once(&relay->shared->sibling, first);
-	while (!compare_exchange(&line->relays, &first, relay->link));
+	} while (!compare_exchange(&line->relays, &first, relay->link));
+	relay->root = relay->key.tag = root;
+	keyed_add(&loans->relays, &relay->key, NULL);
+	list_add_tail(&relay->node, &loans->out);
+	*result = relay;
 	return 0;
 }
 

@@ -18,8 +18,11 @@ static int cover(struct region *region, uint64_t offset, uint64_t bytes)
 int space_take(struct loans *loans, uint64_t bytes, uint64_t align, uint64_t *offset)
 {
 	uint64_t used = load_once(&loans->common->space);
+	int tries = MOST_TRIES;
 
 	do {
+		if (!tries--)
+			return fail(EPROTO, "the count of the pools' space keeps changing");
 		if (used > POOL_SPACE - bytes - align)
 			return fail(ENOMEM, "the region has used up its space for pools");
 		*offset = align_up(used ?: 1, align);
