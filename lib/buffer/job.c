@@ -114,19 +114,23 @@ static int claim(struct loans *loans, struct subscription *sub, uint64_t link,
 	int publisher = link_rank(link);
 	struct shm_pool *pool = &loans->pools[publisher];
 	uint64_t state = job->state;
+	uint32_t flags = job->flags;
 	struct shm_ref *ref;
 	struct view *view;
 	struct holding *hold;
 	int ret = holds_prepare(loans) ?: ledger_line(loans, publisher, link_index(link), &ref);
 
-	ret = ret ?: view_of_frame(loans, publisher, job->offset, job->bytes, job->flags, &view);
+	/* The copy may be from before its worker's end, and so miss what open_source() did. */
+	if (!ret && !(load_once(&ref->flags) & FRAME_WRITABLE))
+		flags &= ~(uint32_t)FRAME_WRITABLE;
+	ret = ret ?: view_of_frame(loans, publisher, job->offset, job->bytes, flags, &view);
 	if (ret)
 		return ret;
 	/* Decides between workers, and pairs with account_ask(). */
 	if (!compare_exchange(&ref->state, &state, state_held_by_us(loans, link)))
 		return -EAGAIN;
 	hold = hold_add(loans, view, job->offset, job->bytes);
-	hold->writable = job->flags & FRAME_WRITABLE;
+	hold->writable = flags & FRAME_WRITABLE;
 	hold->shared = ref;
 	hold->link = link;
 	hold->root = job->root;

@@ -41,6 +41,9 @@ static ALWAYS_INLINE int open_source(struct loans *loans, struct publishing *cal
 	}
 	if (hold->writable && !source->flags && call->policy != SHMBELL_RETRY)
 		source->flags = FRAME_WRITABLE;
+	/* If we are killed from here on, the job is reported though others may have it. See claim(). */
+	if (unlikely(!hold->buffer && hold->job))
+		fetch_and(&hold->shared->flags, ~(uint32_t)FRAME_WRITABLE);
 	source->flags |= (uint32_t)__builtin_ctzll(hold->view->bytes);
 	return ret || likely(hold->buffer) ?
 		       ret :

@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <sys/socket.h>
 
+#include <shmbell/frame.h>
+
 #include "../lib/suite.h"
 #include "support/fuse.h"
 #include "support/round.h"
@@ -95,6 +97,59 @@ CASE(a_kill_at_any_store_tears_nothing, ALL_CALLS | SHMBELL_FEATURE_POOLS | DEAT
 		CHECK_GE(fatal_store, TURNS);
 	}
 	report_totals();
+}
+
+static _Noreturn void pass_a_job_on(void)
+{
+	struct shmbell_group *g = JOIN(1, RANKS);
+	struct shmbell_frame job;
+
+	OK(shmbell_take_frame(g, shmbell_serve_topic(g, 0, 0), 0, &job, PATIENCE));
+	fuse_light(fatal_store, get_killed);
+	GIVES(1, shmbell_publish(g, SHMBELL_ALL_RANKS, 0, job.data, 1, 0));
+	_exit(0);
+}
+
+static bool has_died(struct shmbell_group *g, int rank, uint64_t generation)
+{
+	struct shmbell_peer_info info;
+
+	OK(shmbell_peer_inspect(g, rank, &info));
+	return info.generation == generation && info.state == SHMBELL_PEER_DIED;
+}
+
+CASE(a_lost_job_that_was_published_onward_is_not_writable, SHMBELL_FEATURE_POOLS | DEATHS | NAMES)
+{
+	struct shmbell_group *publisher = JOIN(0, RANKS), *viewer = JOIN(2, RANKS);
+	int status = SIGKILL, twice = 0;
+
+	OK(shmbell_subscribe(viewer, 0, 0));
+	for (fatal_store = 1; status; fatal_store++) {
+		struct shmbell_frame lost, seen;
+		bool reported;
+		void *buffer;
+		int result;
+
+		OK(shmbell_borrow(publisher, 1, &buffer, 0));
+		OK(shmbell_dispatch(publisher, 0, buffer, 1, SHMBELL_REPORT, 0));
+		if (!SYS(fork()))
+			pass_a_job_on();
+		SYS(wait(&status));
+		CHECK(!status || status == SIGKILL);
+		EVENTUALLY(has_died(publisher, 1, fatal_store) && has_died(viewer, 1, fatal_store));
+		reported = !shmbell_take_frame(publisher, SHMBELL_LOST_JOBS, 0, &lost, 0);
+		result = shmbell_take_frame(viewer, 0, 1, &seen, 0);
+		if (!result) {
+			CHECK(!reported || !(lost.flags & SHMBELL_FRAME_WRITABLE));
+			twice += reported;
+			OK(shmbell_release_frame(viewer, &seen));
+			GIVES(-ECONNRESET, shmbell_take_frame(viewer, 0, 1, &seen, 0));
+		}
+		CHECK(reported || !result);
+		if (reported)
+			OK(shmbell_release_frame(publisher, &lost));
+	}
+	CHECK_GE(twice, 1);
 }
 
 #define TEAM_SIZE 4
