@@ -62,21 +62,12 @@ static void release(struct worker *w, struct held *held)
 	held->frame.data = NULL;
 }
 
-/* A publish names a frame by its address, so it cannot choose between two takes of one buffer. */
-static bool held_twice(const struct worker *w, const struct held *held)
-{
-	for (const struct held *other = w->held; other < w->held + HELD_FRAMES; other++)
-		if (other != held && other->frame.data == held->frame.data)
-			return true;
-	return false;
-}
-
 void pass_on(struct worker *w)
 {
 	struct held *held = &w->held[below(w, HELD_FRAMES)];
 	union frame_label label = { .tag = held->frame.status.tag };
 
-	if (!held->frame.data || held->spoilt || held_twice(w, held))
+	if (!held->frame.data || held->spoilt)
 		return;
 	check_content(held);
 	job_finishing(held->job, true);

@@ -2,6 +2,8 @@
 /* No frame is repeated, reordered, given to another topic, or lost without being counted. */
 #include "worker.h"
 
+#include <inttypes.h>
+
 #define NUMBER(count) ((count) % (1 << NUMBER_BITS))
 #define SHORT(generation) ((generation)&0x7f)
 
@@ -72,6 +74,11 @@ static void follow(struct latest *latest, union frame_label label)
 	*latest = (struct latest){ true, label };
 }
 
+static uint32_t predecessors(shmbell_peer peer)
+{
+	return (generation_of(peer) - ledger->first[(uint32_t)peer]) % LIVES;
+}
+
 /* A borrow may take any retained frame back, so those have gaps that are no drops. */
 static void check_topic(struct worker *w, struct latest *latest, const struct shmbell_frame *frame)
 {
@@ -79,7 +86,13 @@ static void check_topic(struct worker *w, struct latest *latest, const struct sh
 
 	CHECK_EQ(frame->subscription, w->topic.subscription);
 	CHECK(label.for_all && label.topic == w->topic.topic);
-	CHECK(w->topic.drops || !frame->missed);
+	/* Each predecessor may have been killed in a publish, whose frame then counts as dropped. */
+	if (!w->topic.drops &&
+	    frame->missed > (latest->begun ? 0 : predecessors(frame->status.peer)))
+		FAIL("%" PRIu64
+		     " frames of generation %u of rank %d were dropped before number %d, though our queue holds it up",
+		     frame->missed, generation_of(frame->status.peer), frame->status.rank,
+		     label.number);
 	if (latest->begun && !(label.tag & RETAINED.tag))
 		CHECK_EQ(label.number, NUMBER(latest->label.number + 1 + frame->missed));
 	follow(latest, label);
