@@ -31,13 +31,13 @@ int outlet_get(struct loans *loans, int rank, int number, struct outlet **result
 static bool recover_frame(const struct loans *loans, struct outlet *outlet, uint32_t position)
 {
 	const struct shm_frame *frame = &outlet->shared->frame[position & loans->frame_mask];
-	bool for_all = load_once(&frame->buffer) & FRAME_FOR_ALL;
-	uint32_t to = load_once(&frame->to);
+	uint32_t flags = load_once(&frame->buffer), to = load_once(&frame->to);
+	bool for_all = flags & FRAME_FOR_ALL, blank = !to && !flags && position == UINT32_MAX;
 
 	if (load_once(&frame->stamp) != position + 1)
 		return false;
 	/* A new queue's last slot looks like a frame for generation 0, which follows a wrap. */
-	if (holder_word(to, SHMBELL_HOLDER_HELD) == outlet->holder && (to || position + 1)) {
+	if (holder_word(to, SHMBELL_HOLDER_HELD) == outlet->holder && !blank) {
 		outlet->subscription = load_once(&frame->subscription);
 		outlet->for_all = load_once(&frame->for_all) + for_all;
 		outlet->for_one = load_once(&frame->for_one) + !for_all;
