@@ -38,6 +38,14 @@ void *share(size_t bytes)
 
 static _Noreturn void give_up(const char *what)
 {
+	for (int rank = 0; rank < ledger->config.ranks; rank++) {
+		int status;
+
+		if (processes[rank].pid && waitpid(processes[rank].pid, &status, WNOHANG) > 0 &&
+		    WIFSIGNALED(status))
+			dprintf(STDOUT_FILENO, "# rank %d was ended by signal %d\n", rank,
+				WTERMSIG(status));
+	}
 	FAIL("%s, in the round with seed %" PRIu64 ", %d ranks and %d processes so far", what,
 	     ledger->seed, ledger->config.ranks, serials);
 }
