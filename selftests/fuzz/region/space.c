@@ -13,8 +13,6 @@
 #include "base/error.h"
 #include "transport/shm/pools.h"
 
-/* Nonsense can claim millions of references, and a machine that maps them all would be slow. */
-#define MOST_LEDGER_MAPPING (256 * KIB)
 #define STINGY_BYTES MIB
 
 static struct mapping {
@@ -82,8 +80,7 @@ void *__wrap_private_map(int fd, off_t offset, size_t bytes, int protection)
 
 	if (!world.bytes || fd != world.pool_fd)
 		return __real_private_map(fd, offset, bytes, protection);
-	if (next_slot == MAPPING_SLOTS || bytes > SLOT_BYTES / 2 ||
-	    (bytes > MOST_LEDGER_MAPPING && bytes < 1 << LEAST_BANK_ORDER)) {
+	if (next_slot == MAPPING_SLOTS || bytes > SLOT_BYTES / 2) {
 		world.stingy = true;
 		errno = ENOMEM;
 		return NULL;

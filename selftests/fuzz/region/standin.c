@@ -245,6 +245,7 @@ static void standin_close(struct region_view *view UNUSED)
 
 const struct observer __wrap_kernel_observer = {
 	.scheme = "kernel:",
+	.parse = region_name_parse,
 	.open = standin_observe,
 	.close = standin_close,
 };

@@ -97,6 +97,7 @@ void age_region(struct shmbell_group *g, uint32_t margin, bool generations_too, 
 			status->epoch = -(margin % 16);
 		}
 		first[rank] = word_living(status->rank[rank].holder);
+		g->ep->loans->pools[rank].swept = generation_add(first[rank], -1);
 	}
 }
 
