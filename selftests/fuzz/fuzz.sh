@@ -50,7 +50,7 @@ target() {
 }
 
 # The region's comparisons are of values that are not in the input.
-target region 1500 3500 -use_cmp=0
+target region 1000 5500 -use_cmp=0
 target text 50000 200 -max_len=400
 target telemetry 8000 700
 target sockets 8000 1200

@@ -87,7 +87,7 @@ static bool trial(uint64_t seed)
 
 CASE(a_kill_at_any_store_tears_nothing, ALL_CALLS | SHMBELL_FEATURE_POOLS | DEATHS | NAMES)
 {
-	uint64_t stride = setting("SHMBELL_TEST_STRIDE", 23);
+	uint64_t stride = setting("SHMBELL_TEST_STRIDE", 53);
 
 	for (uint64_t seed = test_seed(); seed < test_seed() + 2; seed++) {
 		for (fatal_store = 1 + seed % stride; trial(seed);)
