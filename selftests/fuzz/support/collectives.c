@@ -2,6 +2,8 @@
 /* A rank's collectives and teams. No buffer is longer than its call needs. */
 #include "support/call.h"
 
+#include <errno.h>
+
 #include <shmbell/collective.h>
 #include <shmbell/team.h>
 
@@ -165,7 +167,7 @@ void leave_team(struct member *member)
 
 static void form_team(const struct call *call, enum kind kind)
 {
-	int self = shmbell_rank(call->group);
+	int self = shmbell_rank(call->group), there;
 	struct shmbell_group *team;
 
 	if (kind == SHRINK)
@@ -176,7 +178,9 @@ static void form_team(const struct call *call, enum kind kind)
 				    call->rank ? -self : 0, &team, call->timeout_ns));
 	if (!team)
 		return;
-	EXPECT(shmbell_translate(team, shmbell_rank(team), call->group) == self);
+	/* The vandal may have spoilt a device's header by now. */
+	there = check(shmbell_translate(team, shmbell_rank(team), call->group));
+	EXPECT(there == self || there == -ESTALE);
 	call_begins(0);
 	leave_team(call->member);
 	call->member->team = team;
