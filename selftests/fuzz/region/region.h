@@ -64,7 +64,7 @@ void vandal_forge(struct input *input, struct shmbell_group *sender);
 /* Write a vote or a notice as @sender; or spoil what it has put in a stage, or the words near that. */
 void vandal_campaign(struct input *input, struct shmbell_group *sender);
 void vandal_upstage(struct input *input, struct shmbell_group *sender);
-/* Make a link in a ledger lead to another reference, or spoil one of its words or of a pool's. */
+/* Make a link in a ledger lead to another reference, or spoil a word of a reference, a pool or a frame. */
 void vandal_relink(struct input *input);
 /* End what lasts for one call. */
 void vandal_rest(void);

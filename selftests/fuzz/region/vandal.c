@@ -247,6 +247,26 @@ static struct shm_ref *take_ref(struct input *input, uint64_t *link)
 	return ledger ? ref : NULL;
 }
 
+/* Spoil one word of the first frame in each of @pool's first queues. */
+static void spoil_frames(struct input *input, const struct shm_pool *pool)
+{
+	uint64_t start = pool->ledger / POOL_GRANULE * POOL_GRANULE,
+		 stride = world.layout.frames_stride;
+	uint32_t index = take_below(input, LINE / sizeof(uint64_t));
+	struct input rubbish = save_rubbish(input);
+
+	for (uint32_t queue = 0; queue < 2 * world.layout.ranks && queue < MEMBERS; queue++) {
+		struct shm_frames *frames = window_at(start + queue * stride, stride);
+
+		if (frames)
+			spoil((struct word){ (uint64_t *)&frames->frame[frames->head %
+									world.layout.frame_slots] +
+						     index,
+					     sizeof(uint64_t) },
+			      rubbish);
+	}
+}
+
 void vandal_relink(struct input *input)
 {
 	uint64_t own, other;
@@ -258,7 +278,9 @@ void vandal_relink(struct input *input)
 		return;
 	pool = pool_of((uint32_t)link_rank(own));
 	choice = take_below(input, 256);
-	if (choice < 128) {
+	if (choice / 32 % 4 == 1) {
+		spoil_frames(input, pool);
+	} else if (choice < 128) {
 		uint64_t *links[] = { &ref->root, &ref->child, &ref->sibling, &pool->jobs,
 				      &pool->in_hand };
 
