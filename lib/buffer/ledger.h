@@ -85,6 +85,21 @@ static ALWAYS_INLINE int ledger_line(struct loans *loans, int rank, uint32_t ind
 	return ret;
 }
 
+struct walk {
+	uint64_t mark; /* the link at the latest power of two of steps */
+	uint32_t steps;
+};
+
+/* Count a step to @link. A short circle is found at once, since each buffer's walk may end in it. */
+static inline bool walk_circles(struct walk *walk, uint64_t link)
+{
+	if (link == walk->mark || ++walk->steps > MOST_STEPS)
+		return true;
+	if (!(walk->steps & (walk->steps - 1)))
+		walk->mark = link;
+	return false;
+}
+
 /* ref.c. Copy a reference. -ESTALE: it has been freed, or is nonsense. */
 int ref_read(struct loans *loans, uint64_t link, struct shm_ref *copy);
 /* Whether the buffer @root is in use, or that cannot be told just now. */

@@ -50,7 +50,8 @@ bool tree_alive(struct loans *loans, uint64_t root)
 {
 	struct shm_ref buffer, parent, child;
 	uint64_t parent_link = root, next_parent, moves;
-	int ret = ref_read(loans, root, &buffer), steps = MOST_STEPS;
+	int ret = ref_read(loans, root, &buffer);
+	struct walk walk = { 0 };
 
 	if (ret || ref_alive(loans, root, buffer.state, &buffer))
 		return ret != -ESTALE;
@@ -59,14 +60,14 @@ bool tree_alive(struct loans *loans, uint64_t root)
 		for (uint64_t link = parent.child; link; link = child.sibling) {
 			if (ref_read(loans, link, &child))
 				return ref_read(loans, parent_link, &parent) != -ESTALE;
-			if (child_alive(loans, link, &child) || --steps < 0)
+			if (child_alive(loans, link, &child) || walk_circles(&walk, link))
 				return true;
 		}
 		if (!next_parent)
 			break;
 		parent_link = next_parent;
 		ret = ref_read(loans, parent_link, &parent);
-		if (ret || --steps < 0)
+		if (ret || walk_circles(&walk, parent_link))
 			return ret != -ESTALE;
 	}
 	/* A frame may have gone on from where we had yet to look to where we had looked. */

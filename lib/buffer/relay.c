@@ -70,11 +70,12 @@ bool relays_drop(struct loans *loans, const struct ref *buffer, bool really)
 	/* Pairs with add_relay(). */
 	uint64_t next = buffer->shared ? load_acquire(&buffer->shared->relays) : 0;
 	struct shm_ref relay, child;
-	int steps = MOST_STEPS;
+	struct walk walk = { 0 };
 
-	for (; next && steps-- > 0 && !ref_read(loans, next, &relay); next = relay.sibling)
+	for (; next && !walk_circles(&walk, next) && !ref_read(loans, next, &relay);
+	     next = relay.sibling)
 		for (uint64_t link = relay.child; link; link = child.sibling)
-			if (steps-- <= 0 || ref_read(loans, link, &child) ||
+			if (walk_circles(&walk, link) || ref_read(loans, link, &child) ||
 			    (ref_alive(loans, link, child.state, &child) &&
 			     !drop_frame(loans, link, &child, really)))
 				return false;
