@@ -7,6 +7,8 @@
 
 #define MOST_STEPS (2 * MAX_RANKS * MAX_SUBSCRIPTIONS) /* a longer walk is taken to go in circles */
 
+#define MOST_TRIES 65536 /* of an exchange that fails only when another rank has got its way */
+
 /* space.c */
 int space_take(struct loans *loans, uint64_t bytes, uint64_t align, uint64_t *offset);
 int space_reserve(struct loans *loans, uint64_t offset, uint64_t bytes);
@@ -81,6 +83,21 @@ static ALWAYS_INLINE int ledger_line(struct loans *loans, int rank, uint32_t ind
 	if (likely(!ret))
 		*line = table_at(&loans->partners[rank].refs, index, sizeof(**line));
 	return ret;
+}
+
+struct walk {
+	uint64_t mark; /* the link at the latest power of two of steps */
+	uint32_t steps;
+};
+
+/* Count a step to @link. A short circle is found at once, since each buffer's walk may end in it. */
+static inline bool walk_circles(struct walk *walk, uint64_t link)
+{
+	if (link == walk->mark || ++walk->steps > MOST_STEPS)
+		return true;
+	if (!(walk->steps & (walk->steps - 1)))
+		walk->mark = link;
+	return false;
 }
 
 /* ref.c. Copy a reference. -ESTALE: it has been freed, or is nonsense. */

@@ -10,21 +10,27 @@ static int add_relay(struct loans *loans, uint64_t root, struct ref **result)
 	struct shm_ref *line;
 	struct ref *relay;
 	uint64_t first;
+	int tries = MOST_TRIES;
 	int ret = ledger_line(loans, link_rank(root), link_index(root), &line);
 
 	if (ret || !root)
 		return ret && ret != -EPROTO ? ret : fail(EPROTO, "the frame's buffer is nonsense");
-	*result = relay = ref_make(loans, REF_RELAY, 0);
-	relay->root = relay->key.tag = root;
-	keyed_add(&loans->relays, &relay->key, NULL);
-	list_add_tail(&relay->node, &loans->out);
+	relay = ref_make(loans, REF_RELAY, 0);
 	store_once(&relay->shared->root, root);
 	ref_set_state(relay, ref_state(relay->link, REF_ENDED, 0, 0));
 	first = load_once(&line->relays);
 	/* Pairs with ref_read() and in_use(). */
-	do
+	do {
+		if (!tries--) {
+			ref_free(loans, relay);
+			return fail(EPROTO, "the frame's buffer keeps changing");
+		}
 		store_once(&relay->shared->sibling, first);
-	while (!compare_exchange(&line->relays, &first, relay->link));
+	} while (!compare_exchange(&line->relays, &first, relay->link));
+	relay->root = relay->key.tag = root;
+	keyed_add(&loans->relays, &relay->key, NULL);
+	list_add_tail(&relay->node, &loans->out);
+	*result = relay;
 	return 0;
 }
 
@@ -64,11 +70,12 @@ bool relays_drop(struct loans *loans, const struct ref *buffer, bool really)
 	/* Pairs with add_relay(). */
 	uint64_t next = buffer->shared ? load_acquire(&buffer->shared->relays) : 0;
 	struct shm_ref relay, child;
-	int steps = MOST_STEPS;
+	struct walk walk = { 0 };
 
-	for (; next && steps-- > 0 && !ref_read(loans, next, &relay); next = relay.sibling)
+	for (; next && !walk_circles(&walk, next) && !ref_read(loans, next, &relay);
+	     next = relay.sibling)
 		for (uint64_t link = relay.child; link; link = child.sibling)
-			if (steps-- <= 0 || ref_read(loans, link, &child) ||
+			if (walk_circles(&walk, link) || ref_read(loans, link, &child) ||
 			    (ref_alive(loans, link, child.state, &child) &&
 			     !drop_frame(loans, link, &child, really)))
 				return false;
