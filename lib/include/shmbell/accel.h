@@ -55,7 +55,8 @@ struct shmbell_accel_buffer {
  * still keep a copy, so sync every buffer. The memory must last until the work that uses it is
  * complete.
  *
- * -EBUSY: it overlaps a buffer that is wrapped for the same context, by any accelerator.
+ * -EBUSY: it overlaps a buffer that is wrapped for the same context, by any accelerator; or a stopped
+ * sender may yet write to that part of a borrowed buffer.
  */
 SHMBELL_API int shmbell_accel_wrap(struct shmbell_accel *accel, const void *data, size_t bytes,
 				   uint32_t flags, const struct shmbell_accel_buffer **buffer);
