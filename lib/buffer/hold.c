@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "buffer/account.h"
+#include "buffer/parcel.h"
 
 #define MANY_BYTES (64 * MIB)
 
@@ -144,6 +145,8 @@ void hold_end(struct loans *loans, struct holding *hold)
 		account_retire(loans, hold->buffer);
 	else
 		end_frame(loans, hold);
+	if (unlikely(hold->attachment))
+		parcel_release(loans, hold);
 	if (likely(hold == loans->last_hold))
 		loans->last_hold = NULL;
 	else

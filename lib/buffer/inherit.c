@@ -3,6 +3,7 @@
 #include "buffer/outlet.h"
 
 #include "base/error.h"
+#include "buffer/parcel.h"
 
 static void adopt_buffer(struct loans *loans, struct ref *buffer, uint64_t bytes)
 {
@@ -14,12 +15,16 @@ static void adopt_buffer(struct loans *loans, struct ref *buffer, uint64_t bytes
 static void adopt_frame(struct loans *loans, struct outlet *outlet, struct ref *ref,
 			uint32_t position)
 {
+	struct sent_frame *sent = &outlet->sent[position & loans->frame_mask];
+
 	ref->outlet = outlet;
 	ref->holder = outlet->holder;
 	ref->position = position;
 	ref->withdrawn = !outlet_has(outlet, position);
-	if (!ref->withdrawn)
-		outlet->sent[position & loans->frame_mask].link = ref->link;
+	if (ref->withdrawn)
+		return;
+	sent->link = ref->link;
+	sent->parcel = ref->shared && (load_once(&ref->shared->flags) & FRAME_DESCRIPTORS);
 }
 
 /* On a device there are no shared references, so ours are made from the queues and the held bits. */

@@ -3,6 +3,7 @@
 #include "buffer/inlet.h"
 
 #include "buffer/outlet.h"
+#include "buffer/parcel.h"
 
 int inlet_open(struct loans *loans, struct subscription *sub, int publisher)
 {
@@ -90,21 +91,38 @@ static ALWAYS_INLINE int find_ref(struct loans *loans, const struct front *front
 	return 0;
 }
 
+static ALWAYS_INLINE uint64_t link_of(const struct front *front, uint64_t state)
+{
+	return ref_link((uint32_t)(state >> 32), front->publisher, front->frame.ref);
+}
+
 /* False if the head has moved meanwhile, so that what we read may not have been a frame at all. */
 static bool skip(struct loans *loans, const struct front *front)
 {
 	struct shm_ref *ref;
 	uint64_t state;
 
-	if (loans->pools && !find_ref(loans, front, &ref, &state))
-		ref_end(loans, ref, state);
+	if (loans->pools && !find_ref(loans, front, &ref, &state) && ref_end(loans, ref, state) &&
+	    (front->frame.buffer & FRAME_DESCRIPTORS) &&
+	    (loans->ep->features & SHMBELL_FEATURE_DESCRIPTORS))
+		shm_parcel_discard(loans->shm, front->publisher, parcel_key(link_of(front, state)));
 	return pass_head(loans, front);
+}
+
+/* After this, claiming the frame's parcel cannot fail. It was posted before the frame was queued. */
+static NOINLINE int prepare_parcel(struct loans *loans, uint64_t link,
+				   struct attachment **attachment)
+{
+	int ret = parcel_find(loans, link);
+
+	return ret == -ENOENT ? -EPROTO : ret ?: attachment_create(attachment);
 }
 
 static ALWAYS_INLINE int claim_ref(struct loans *loans, const struct front *front,
 				   struct holding **result)
 {
 	const struct shm_frame *frame = &front->frame;
+	struct attachment *attachment = NULL;
 	struct shm_ref *ref;
 	struct view *view;
 	struct holding *hold;
@@ -116,11 +134,14 @@ static ALWAYS_INLINE int claim_ref(struct loans *loans, const struct front *fron
 		return ret;
 	__builtin_prefetch(view->memory + (frame->offset - view->offset));
 	ret = find_ref(loans, front, &ref, &state);
+	if (unlikely(frame->buffer & FRAME_DESCRIPTORS) && !ret)
+		ret = prepare_parcel(loans, link_of(front, state), &attachment);
 	if (unlikely(ret && ret != -EAGAIN))
 		return ret;
 	/* Decides between this and the publisher's drop. */
 	if (unlikely(ret ||
 		     !compare_exchange(&ref->state, &state, state_held_by_us(loans, state)))) {
+		attachment_put(attachment);
 		pass_head(loans, front);
 		return -EAGAIN;
 	}
@@ -128,8 +149,12 @@ static ALWAYS_INLINE int claim_ref(struct loans *loans, const struct front *fron
 	*result = hold = hold_add(loans, view, frame->offset, frame->bytes);
 	hold->writable = frame->buffer & FRAME_WRITABLE;
 	hold->shared = ref;
-	hold->link = ref_link((uint32_t)(state >> 32), front->publisher, frame->ref);
+	hold->link = link_of(front, state);
 	hold->root = load_once(&ref->root);
+	if (unlikely(attachment)) {
+		attachment_claim(loans, attachment, hold->link);
+		hold->attachment = attachment;
+	}
 	return 0;
 }
 
@@ -214,6 +239,8 @@ void inlet_deliver(struct loans *loans, struct subscription *sub, struct holding
 	frame->id = hold_id(hold);
 	frame->status.bytes = hold->bytes;
 	frame->flags |= hold->writable ? SHMBELL_FRAME_WRITABLE : 0;
+	if (unlikely(hold->attachment) && hold->attachment->count)
+		frame->flags |= SHMBELL_FRAME_DESCRIPTORS;
 	activity_received(loans->ep->activity, hold->bytes);
 }
 

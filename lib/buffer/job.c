@@ -10,6 +10,7 @@
 #include "buffer/inlet.h"
 
 #include "buffer/outlet.h"
+#include "buffer/parcel.h"
 
 #define RESTARTS 64
 
@@ -54,6 +55,8 @@ void job_add(struct loans *loans, const struct source *source, int policy)
 
 	/* Pairs with announce(): a new worker sees the job, or we see the worker. */
 	fetch_add(&loans->own->changes, 1);
+	if (unlikely(source->attachment))
+		offer_add(loans, job, source);
 	if (subscribers_update(loans)) {
 		for (int rank = 0; rank < loans->ep->ranks; rank++)
 			shm_notify(loans->shm, &loans->shm->links[rank]);
@@ -86,16 +89,25 @@ static uint64_t first_job(struct loans *loans, struct inlet *inlet, int publishe
 	return load_acquire(&loans->pools[publisher].jobs);
 }
 
+static bool orphaned(const struct loans *loans, const struct shm_ref *job)
+{
+	return (job->state & REF_STATUS) == REF_HELD &&
+	       !generation_lives(loans, state_rank(job->state), state_generation(job->state));
+}
+
+bool job_waits(const struct loans *loans, const struct shm_ref *job)
+{
+	return (job->state & REF_STATUS) == REF_OPEN ||
+	       ((job->flags & REF_RETRY) && orphaned(loans, job));
+}
+
 static bool claimable(const struct loans *loans, const struct subscription *sub,
 		      const struct shm_ref *job)
 {
-	uint32_t status = job->state & REF_STATUS;
-	bool orphaned = status == REF_HELD && !generation_lives(loans, state_rank(job->state),
-								state_generation(job->state));
-
 	if (sub->number == LOST_JOBS)
-		return orphaned && !(job->flags & REF_RETRY) && job->from == loans->generation;
-	return status == REF_OPEN || (orphaned && (job->flags & REF_RETRY));
+		return orphaned(loans, job) && !(job->flags & REF_RETRY) &&
+		       job->from == loans->generation;
+	return job_waits(loans, job);
 }
 
 /* The generation that had a lost job. The state has only its low bits. */
@@ -114,17 +126,22 @@ static int claim(struct loans *loans, struct subscription *sub, uint64_t link,
 	int publisher = link_rank(link);
 	struct shm_pool *pool = &loans->pools[publisher];
 	uint64_t state = job->state;
+	struct attachment *spare = NULL;
 	struct shm_ref *ref;
 	struct view *view;
 	struct holding *hold;
 	int ret = holds_prepare(loans) ?: ledger_line(loans, publisher, link_index(link), &ref);
 
 	ret = ret ?: view_of_frame(loans, publisher, job->offset, job->bytes, job->flags, &view);
+	if (unlikely(job->flags & FRAME_DESCRIPTORS) && !ret)
+		ret = attachment_create(&spare);
 	if (ret)
 		return ret;
 	/* Decides between workers, and pairs with account_ask(). */
-	if (!compare_exchange(&ref->state, &state, state_held_by_us(loans, link)))
+	if (!compare_exchange(&ref->state, &state, state_held_by_us(loans, link))) {
+		attachment_put(spare);
 		return -EAGAIN;
+	}
 	hold = hold_add(loans, view, job->offset, job->bytes);
 	hold->writable = job->flags & FRAME_WRITABLE;
 	hold->shared = ref;
@@ -138,6 +155,8 @@ static int claim(struct loans *loans, struct subscription *sub, uint64_t link,
 		frame->flags = (state & REF_STATUS) == REF_HELD ? SHMBELL_FRAME_RETRIED : 0;
 		sub->inlets[publisher].publisher = frame->status.peer;
 	}
+	if (unlikely(spare))
+		offer_accept(loans, hold, job->tag, spare, frame);
 	inlet_deliver(loans, sub, hold, frame);
 	if ((state & REF_STATUS) == REF_OPEN)
 		fetch_add(&pool->claimed, 1);
@@ -173,6 +192,7 @@ int job_take(struct loans *loans, struct subscription *sub, int publisher,
 	uint64_t link = first_job(loans, inlet, publisher);
 	/* A longer list goes in circles, or is being added to, of which we will hear. */
 	uint32_t steps = (uint32_t)min_u64(load_once(&loans->pools[publisher].refs), MAX_REFS);
+	bool stays = false; /* we have passed over a job that is to be looked at again */
 
 	for (int restarts = 0; link && link_rank(link) == publisher && steps; steps--) {
 		struct shm_ref job;
@@ -180,12 +200,19 @@ int job_take(struct loans *loans, struct subscription *sub, int publisher,
 		bool ours = !ret && topic_has(sub->tag, sub->mask, job.tag);
 
 		if (ours && claimable(loans, sub, &job)) {
-			ret = frame ? take(loans, sub, link, &job, frame) : 0;
+			if (unlikely(job.flags & FRAME_DESCRIPTORS))
+				ret = offer_find(loans, link, &job);
+			if (unlikely(ret == -ENOENT)) {
+				stays = true;
+				link = job.next_job;
+				continue;
+			}
+			ret = ret || !frame ? ret : take(loans, sub, link, &job, frame);
 			if (ret != -EAGAIN)
 				return ret;
 		} else if (!ret) {
-			inlet->passed = link;
-			inlet->anchor = ours ? inlet->anchor : link;
+			inlet->passed = stays ? inlet->passed : link;
+			inlet->anchor = ours || stays ? inlet->anchor : link;
 			link = job.next_job;
 		} else if (ret != -ESTALE) {
 			return ret;

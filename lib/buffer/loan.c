@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "buffer/outlet.h"
+#include "buffer/parcel.h"
 #include "progress/progress.h"
 
 /* Whether a call waits for what has happened. */
@@ -29,6 +30,7 @@ static uint32_t look(struct shm *shm, int rank)
 
 	if (rank < loans->ep->lenders)
 		news = subscriptions_look(loans, rank);
+	parcels_look(loans);
 	if (unlikely(partner->asked)) {
 		subscribers_update(loans);
 		news += outlets_answered(loans, rank);
@@ -45,8 +47,10 @@ static void advance(struct handler *handler)
 {
 	struct loans *loans = container_of(handler, struct loans, handler);
 
-	if (!list_empty(&loans->topics))
+	if (loans->watchers)
 		subscribers_update(loans);
+	parcels_look(loans);
+	offers_advance(loans);
 	if (loans->asked && load_once(&loans->own->answered) && take_answer(loans))
 		endpoint_event(loans->ep);
 	/* Once for all the ends that a pass has found. */
@@ -54,7 +58,7 @@ static void advance(struct handler *handler)
 		loans->ends_found = false;
 		sweep(loans, false);
 	}
-	if (!loans->trim_waits && list_empty(&loans->topics))
+	if (!loans->trim_waits && !loans->watchers)
 		handler->advance = NULL;
 }
 
@@ -74,6 +78,8 @@ static void changed(struct handler *handler, int rank)
 		return;
 	views_retire(loans, rank);
 	ref_end_in_hand(loans, rank);
+	parcels_doubt(loans, rank);
+	loans->offers_due = true;
 	loans->ends_found = true;
 	handler->advance = advance;
 	trim_soon(loans);
@@ -81,7 +87,11 @@ static void changed(struct handler *handler, int rank)
 
 static void timer(struct handler *handler)
 {
-	trim_now(container_of(handler, struct loans, handler));
+	struct loans *loans = container_of(handler, struct loans, handler);
+
+	trim_now(loans);
+	loans->offers_due |= !rankset_empty(&loans->refused);
+	offers_advance(loans);
 }
 
 void loans_begin_publishing(struct loans *loans)
@@ -156,9 +166,11 @@ static struct loans *loans_create(struct shm *shm)
 	loans->shm = shm;
 	loans->ep = ep;
 	loans->common = shm_at(shm, shm->layout.subscriptions);
+	loans->notes = &loans->no_notes;
 	if (shm->layout.pool_words) {
 		loans->pools = shm_at(shm, shm->layout.pool_words);
 		loans->own = &loans->pools[ep->rank];
+		loans->notes = notes_of(loans, ep->rank);
 	}
 	loans->generation = shm->region->generation;
 	loans->frame_mask = shm->layout.frame_slots - 1;
@@ -172,6 +184,7 @@ static struct loans *loans_create(struct shm *shm)
 	list_init(&loans->topics);
 	list_init(&loans->retained);
 	list_init(&loans->jobs);
+	list_init(&loans->offers);
 	keyed_init(&loans->holds_by_data);
 	keyed_init(&loans->relays);
 	arena_init(&loans->arena);
@@ -225,6 +238,7 @@ void loans_destroy(struct endpoint *ep)
 	snapshot_unregister(loans);
 	if (loans->pools)
 		give_up_memory(loans);
+	parcels_destroy(loans);
 	subscriptions_destroy(loans);
 	for (int rank = 0; rank < ep->ranks; rank++)
 		outlets_destroy(loans, rank);

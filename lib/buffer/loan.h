@@ -75,6 +75,7 @@ struct holding {
 	bool busy; /* it is free, or a publish has it */
 	bool writable;
 	struct ref *buffer; /* if it is borrowed */
+	struct attachment *attachment; /* or NULL */
 
 	/* If it was taken. */
 	struct subscription *subscription;
@@ -90,12 +91,14 @@ struct source {
 	struct ref *parent; /* our buffer or relay */
 	uint64_t offset, bytes, tag;
 	uint32_t flags; /* FRAME_* */
+	struct attachment *attachment; /* or NULL */
 };
 
 struct sent_frame {
 	uint64_t link; /* 0 in a frame that will never be taken */
 	uint32_t subscription;
 	bool for_all;
+	bool parcel; /* it has one, and has not been withdrawn */
 };
 
 /* A publisher's side of one subscription. */
@@ -108,6 +111,7 @@ struct outlet {
 	uint32_t subscription; /* its choices, and their serial number */
 	uint64_t tag, mask;
 	uint32_t for_all, for_one; /* as in the next frame */
+	uint32_t unswept; /* parcels of withdrawn frames that its rank may still have */
 	bool serves;
 	bool broken;
 	uint32_t asked_head,
@@ -164,6 +168,8 @@ struct loans {
 	uint64_t subscribed; /* the numbers that are in @subscriptions, but for lost jobs */
 	struct subscription *subscriptions[MAX_SUBSCRIPTIONS + 1];
 	size_t next_subscription;
+	uint64_t *notes, no_notes; /* see parcel.h; a device has none */
+	struct rankset deferred; /* ended publishers whose jobs we have left to other workers */
 
 	struct table holds;
 	uint32_t hold_count; /* snapshot.c reads it unlocked */
@@ -205,6 +211,12 @@ struct loans {
 	struct list topics, retained; /* see retain.c */
 	struct list jobs;
 	uint32_t open_jobs; /* at most this many wait */
+	uint32_t watchers; /* see subscribers_watch() */
+	struct list offers; /* this and the rest are offer.c's */
+	struct offer *spare_offer;
+	struct rankset crowded,
+		refused; /* workers whose offer found no room; or failed otherwise */
+	bool offers_due;
 
 	struct partner partners[];
 };
@@ -245,6 +257,10 @@ int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_
 /* publish.c. A @policy other than 0 makes it a job. */
 int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag, void *data,
 		 size_t bytes, int64_t timeout_ns);
+
+/* attachment.c */
+int loan_attach_fds(struct loans *loans, const void *data, const int *fds, unsigned int count);
+int loan_frame_fds(struct loans *loans, const void *data, int *fds, unsigned int room);
 
 /* retain.c */
 int loan_retain(struct loans *loans, uint64_t tag, uint64_t mask, uint32_t count);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "buffer/parcel.h"
 
 int outlet_get(struct loans *loans, int rank, int number, struct outlet **result)
 {
@@ -41,7 +42,7 @@ static bool recover_frame(const struct loans *loans, struct outlet *outlet, uint
 		outlet->for_one = load_once(&frame->for_one) + !for_all;
 	}
 	outlet->sent[position & loans->frame_mask] =
-		(struct sent_frame){ 0, outlet->subscription, for_all };
+		(struct sent_frame){ 0, outlet->subscription, for_all, false };
 	return true;
 }
 
@@ -84,24 +85,30 @@ static struct shm_subscription *counts_of(const struct loans *loans, const struc
 }
 
 /* Whether the frame will never be taken because of this. */
-static bool withdraw(struct loans *loans, struct sent_frame *sent)
+static bool withdraw(struct loans *loans, struct outlet *outlet, struct sent_frame *sent)
 {
 	struct ref *ref = ref_of(loans, sent->link);
-	uint64_t state;
+	bool ended = false;
 
 	sent->link = 0;
-	if (!ref)
-		return false;
-	ref->withdrawn = true;
-	state = ref->shared ? load_once(&ref->shared->state) : 0;
-	return (state & REF_STATUS) == REF_QUEUED && ref_end(loans, ref->shared, state);
+	if (ref)
+		ref->withdrawn = true;
+	if (ref && ref->shared) {
+		uint64_t state = load_once(&ref->shared->state);
+
+		ended = (state & REF_STATUS) == REF_QUEUED && ref_end(loans, ref->shared, state);
+	}
+	if (unlikely(sent->parcel))
+		parcel_withdrawn(loans, outlet);
+	sent->parcel = false;
+	return ended;
 }
 
 void outlet_drop(struct loans *loans, struct outlet *outlet)
 {
 	uint32_t head = outlet->head, expected = head;
 
-	if (withdraw(loans, &outlet->sent[head & loans->frame_mask]))
+	if (withdraw(loans, outlet, &outlet->sent[head & loans->frame_mask]))
 		fetch_add(&counts_of(loans, outlet)->dropped, 1);
 	if (compare_exchange(&outlet->shared->head, &expected, head + 1) && loans->pools)
 		fetch_add(&counts_of(loans, outlet)->queued, -1);
@@ -127,14 +134,14 @@ void outlet_withdraw_stale(struct loans *loans, struct outlet *outlet)
 		struct sent_frame *sent = &outlet->sent[position & loans->frame_mask];
 
 		if (sent->for_all && sent->subscription != outlet->subscription)
-			withdraw(loans, sent);
+			withdraw(loans, outlet, sent);
 	}
 }
 
-void outlet_push(struct loans *loans, struct outlet *outlet, const struct source *source)
+static ALWAYS_INLINE void queue(struct loans *loans, struct outlet *outlet,
+				const struct source *source, struct ref *ref, bool parcel)
 {
 	uint32_t slot = outlet->tail & loans->frame_mask, to = word_generation(outlet->holder);
-	struct ref *ref = ref_make_child(loans, source, REF_FRAME);
 	struct shm_frame *frame = &outlet->shared->frame[slot];
 	bool for_all = source->flags & FRAME_FOR_ALL;
 
@@ -161,11 +168,25 @@ void outlet_push(struct loans *loans, struct outlet *outlet, const struct source
 	ref->outlet = outlet;
 	ref->position = outlet->tail++;
 	ref->holder = outlet->holder;
-	outlet->sent[slot] = (struct sent_frame){ ref->link, outlet->subscription, for_all };
+	outlet->sent[slot] =
+		(struct sent_frame){ ref->link, outlet->subscription, for_all, parcel };
 	outlet->for_all += for_all;
 	outlet->for_one += !for_all;
 	if (likely(loans->pools))
 		fetch_add(&counts_of(loans, outlet)->queued, 1);
+}
+
+void outlet_push(struct loans *loans, struct outlet *outlet, const struct source *source)
+{
+	queue(loans, outlet, source, ref_make_child(loans, source, REF_FRAME), false);
+}
+
+void outlet_push_held(struct loans *loans, struct outlet *outlet, const struct source *source,
+		      struct ref *ref)
+{
+	ref->withdrawn = false;
+	store_once(&loans->own->in_hand, ref->link);
+	queue(loans, outlet, source, ref, true);
 }
 
 static struct rankset read_held(const struct outlet *outlet)

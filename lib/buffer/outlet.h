@@ -58,6 +58,9 @@ bool outlet_make_room(struct loans *loans, struct outlet *outlet);
 void outlet_withdraw_stale(struct loans *loans, struct outlet *outlet);
 /* Needs room, and a free reference. */
 void outlet_push(struct loans *loans, struct outlet *outlet, const struct source *source);
+/* The same with a reference that we have made for it, and hold. */
+void outlet_push_held(struct loans *loans, struct outlet *outlet, const struct source *source,
+		      struct ref *ref);
 /* Have its rank tell us of its next take. Whether that is new, and so needs a new look. */
 bool outlet_ask(struct loans *loans, struct outlet *outlet);
 /* Whether @rank has done what it was asked to tell of. */
@@ -69,6 +72,10 @@ void outlets_destroy(struct loans *loans, int rank);
 /* subscribers.c. The first sets the error text. The second reads the choice anew. */
 int subscribers_read(struct loans *loans);
 bool subscriber_drops(const struct loans *loans, int rank, int number);
+/* Whether @rank is a worker for @tag just now. */
+bool rank_serves(const struct loans *loans, int rank, uint64_t tag);
+/* Count one more or one less reason to hear of each new subscription at once. */
+void subscribers_watch(struct loans *loans, bool watches);
 
 static ALWAYS_INLINE int subscribers_update(struct loans *loans)
 {
@@ -90,6 +97,8 @@ void retain_end(struct loans *loans);
 bool jobs_have_room(struct loans *loans);
 void job_add(struct loans *loans, const struct source *source, int policy);
 void job_unlink(struct loans *loans, struct ref *job);
+/* Whether a worker may take it. */
+bool job_waits(const struct loans *loans, const struct shm_ref *job);
 
 /* Say that children were added to a buffer that others may be reading the tree of. */
 static inline void source_close(struct loans *loans, const struct source *source)

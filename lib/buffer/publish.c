@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "buffer/outlet.h"
+#include "buffer/parcel.h"
 
 struct publishing {
 	struct holding *hold;
@@ -12,6 +13,8 @@ struct publishing {
 	int policy;
 	int awaited; /* a rank in the way, or -1 */
 	struct outlet *full; /* its queue */
+	struct list
+		posted; /* with descriptors: references that have a parcel, and are in no queue */
 };
 
 struct publish_waiter {
@@ -42,6 +45,7 @@ static ALWAYS_INLINE int open_source(struct loans *loans, struct publishing *cal
 	if (hold->writable && !source->flags && call->policy != SHMBELL_RETRY)
 		source->flags = FRAME_WRITABLE;
 	source->flags |= (uint32_t)__builtin_ctzll(hold->view->bytes);
+	source->flags |= source->attachment ? FRAME_DESCRIPTORS : 0;
 	return ret || likely(hold->buffer) ?
 		       ret :
 		       account_find_parent(loans, hold->root, &source->parent);
@@ -62,14 +66,20 @@ static ALWAYS_INLINE int check_outlet(struct loans *loans, struct publishing *ca
 }
 
 /* Whether it got the frame. */
-static ALWAYS_INLINE bool push(struct loans *loans, struct outlet *outlet,
-			       const struct source *source)
+static ALWAYS_INLINE bool push(struct loans *loans, struct publishing *call, struct outlet *outlet)
 {
+	if (unlikely(call->source.attachment))
+		return parcel_push(loans, outlet, &call->source, &call->posted);
 	if (unlikely(outlet->broken ||
 		     (outlet_full(loans, outlet) && !outlet_make_room(loans, outlet))))
 		return false;
-	outlet_push(loans, outlet, source);
+	outlet_push(loans, outlet, &call->source);
 	return true;
+}
+
+static bool holds_up(const struct outlet *outlet)
+{
+	return !outlet->broken && !outlet_drops(outlet);
 }
 
 static int publish_to_one(struct loans *loans, struct publishing *call)
@@ -86,12 +96,36 @@ static int publish_to_one(struct loans *loans, struct publishing *call)
 		ret = outlet_get(loans, rank, 0, &outlet);
 	ret = ret ?: check_outlet(loans, call, outlet);
 	ret = ret ?: open_source(loans, call, 1);
-	return ret ?: push(loans, outlet, &call->source) ? 1 : -EPROTO;
+	if (unlikely(call->source.attachment) && !ret && holds_up(outlet))
+		ret = parcel_post(loans, outlet, &call->source, &call->posted);
+	return ret ?: push(loans, call, outlet) ? 1 : -EPROTO;
 }
 
 static ALWAYS_INLINE bool wants(const struct outlet *outlet, uint64_t tag)
 {
 	return !outlet->serves && topic_has(outlet->tag, outlet->mask, tag);
+}
+
+/* None is posted until all have room, or a caller who keeps trying would fill up the others. */
+static NOINLINE int post_to_all(struct loans *loans, struct publishing *call)
+{
+	struct outlet *outlet;
+
+	for (int really = 0; really < 2; really++) {
+		list_for_each_entry(outlet, &loans->subscribers, node) {
+			int ret;
+
+			if (!wants(outlet, call->source.tag) || !holds_up(outlet))
+				continue;
+			ret = really ? parcel_post(loans, outlet, &call->source, &call->posted) :
+				       parcel_room(loans, outlet, &call->posted);
+			if (ret) {
+				call->awaited = outlet->rank;
+				return ret;
+			}
+		}
+	}
+	return 0;
 }
 
 static int publish_to_all(struct loans *loans, struct publishing *call)
@@ -111,11 +145,13 @@ static int publish_to_all(struct loans *loans, struct publishing *call)
 	if (unlikely(retains))
 		ret = retain_prepare(loans, call->source.tag);
 	ret = ret ?: open_source(loans, call, (uint32_t)count);
+	if (unlikely(call->source.attachment) && !ret)
+		ret = post_to_all(loans, call);
 	if (unlikely(ret))
 		return ret;
 	count = 0;
 	list_for_each_entry(outlet, &loans->subscribers, node)
-		count += wants(outlet, call->source.tag) && push(loans, outlet, &call->source);
+		count += wants(outlet, call->source.tag) && push(loans, call, outlet);
 	if (unlikely(retains))
 		retain_keep(loans, &call->source);
 	return count;
@@ -127,6 +163,8 @@ static int publish_job(struct loans *loans, struct publishing *call)
 
 	if (!ret && call->policy == SHMBELL_REPORT)
 		ret = subscription_create(loans, LOST_JOBS);
+	if (unlikely(call->source.attachment) && !ret)
+		ret = offer_prepare(loans);
 	ret = ret ?: open_source(loans, call, 1);
 	if (!ret)
 		job_add(loans, &call->source, call->policy);
@@ -197,7 +235,11 @@ int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
 		 size_t bytes, int64_t timeout_ns)
 {
 	struct publishing call = {
-		hold_find(loans, data), { .bytes = bytes, .tag = tag }, to, policy, -1, NULL
+		.hold = hold_find(loans, data),
+		.source = { .bytes = bytes, .tag = tag },
+		.to = to,
+		.policy = policy,
+		.awaited = -1,
 	};
 	struct endpoint *ep = loans->ep;
 	int ret;
@@ -210,10 +252,16 @@ int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
 			    name_of(&call), ep->address, bytes, (size_t)call.hold->bytes);
 	if (unlikely(!loans->publishes))
 		loans_begin_publishing(loans);
+	if (unlikely(call.hold->attachment) && call.hold->attachment->count) {
+		call.source.attachment = call.hold->attachment;
+		list_init(&call.posted);
+	}
 	shm_refresh(loans->shm);
 	ret = try_publish(loans, &call);
 	if (unlikely(ret == -EINPROGRESS))
 		ret = await_publish(loans, &call, timeout_ns);
+	if (unlikely(call.source.attachment))
+		parcels_abandon(loans, &call.posted);
 	if (unlikely(ret < 0))
 		return set_error(ep, &call, ret, timeout_ns);
 	/* Another thread, or an event loop, may be waiting for the room. */

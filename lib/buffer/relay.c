@@ -3,6 +3,7 @@
 #include "buffer/outlet.h"
 
 #include "base/error.h"
+#include "buffer/parcel.h"
 
 /* One relay serves all our frames of a buffer, so one that goes round in circles takes no more. */
 static int add_relay(struct loans *loans, uint64_t root, struct ref **result)
@@ -52,9 +53,12 @@ static bool drop_frame(struct loans *loans, uint64_t link, const struct shm_ref 
 	    rank >= loans->ep->ranks || number >= MAX_SUBSCRIPTIONS ||
 	    !subscriber_drops(loans, rank, (int)number))
 		return false;
-	if (really && !ledger_line(loans, link_rank(link), link_index(link), &line) &&
-	    ref_end(loans, line, frame->state))
-		fetch_add(&loans->pools[rank].subscription[number].dropped, 1);
+	if (!really || ledger_line(loans, link_rank(link), link_index(link), &line) ||
+	    !ref_end(loans, line, frame->state))
+		return true;
+	fetch_add(&loans->pools[rank].subscription[number].dropped, 1);
+	if (frame->flags & FRAME_DESCRIPTORS)
+		parcels_note(loans, rank, link_rank(link));
 	return true;
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "buffer/parcel.h"
 #include "progress/progress.h"
 
 struct topic {
@@ -44,6 +45,7 @@ static void let_go(struct loans *loans, struct retained *frame)
 	ref->retained = NULL;
 	ref_release(loans, ref->shared, ref->link, frame->source.parent->root);
 	count(loans, frame->topic, -1);
+	attachment_put(frame->source.attachment);
 	list_del(&frame->node);
 	free(frame);
 }
@@ -86,6 +88,7 @@ void retain_keep(struct loans *loans, const struct source *source)
 				    .ref = ref_make_child(loans, source, REF_FRAME),
 				    .source = *source };
 	frame->ref->retained = frame;
+	attachment_get(source->attachment);
 	ref_set_state(frame->ref, state_held_by_us(loans, frame->ref->link));
 	ref_put_down(loans);
 	list_add_tail(&frame->node, &loans->retained);
@@ -93,33 +96,49 @@ void retain_keep(struct loans *loans, const struct source *source)
 	cut(loans, topic);
 }
 
+/* A replay cannot wait, so of the @left frames with descriptors, those before the last few are missed. */
+static void replay_parcel(struct loans *loans, struct outlet *outlet, const struct source *source,
+			  uint32_t left)
+{
+	struct list posted;
+
+	list_init(&posted);
+	if (left > parcels_most(outlet))
+		parcel_miss(loans, outlet, source);
+	else
+		parcel_push(loans, outlet, source, &posted);
+	parcels_abandon(loans, &posted);
+}
+
 /* Without memory for its queue, the subscription gets none, and the next publish says why. */
 void retain_replay(struct loans *loans, struct outlet *outlet)
 {
 	const struct retained *frame;
-	uint32_t left = 0;
+	uint32_t left = 0, parcels = 0;
 
-	list_for_each_entry(frame, &loans->retained, node)
-		left += topic_has(outlet->tag, outlet->mask, frame->source.tag);
+	list_for_each_entry(frame, &loans->retained, node) {
+		if (!topic_has(outlet->tag, outlet->mask, frame->source.tag))
+			continue;
+		left++;
+		parcels += !!frame->source.attachment;
+	}
 	if (!left || (!outlet->shared && outlet_open(loans, outlet)))
 		return;
 	list_for_each_entry(frame, &loans->retained, node) {
-		if (!topic_has(outlet->tag, outlet->mask, frame->source.tag) ||
-		    left-- > outlet_depth(loans, outlet))
+		if (!topic_has(outlet->tag, outlet->mask, frame->source.tag))
+			continue;
+		parcels -= !!frame->source.attachment;
+		if (left-- > outlet_depth(loans, outlet))
 			continue;
 		if (refs_prepare(loans, 1) || !outlet_make_room(loans, outlet))
 			break;
 		account_prune(loans, frame->source.parent);
-		outlet_push(loans, outlet, &frame->source);
+		if (frame->source.attachment)
+			replay_parcel(loans, outlet, &frame->source, parcels + 1);
+		else
+			outlet_push(loans, outlet, &frame->source);
 		source_close(loans, &frame->source);
 	}
-}
-
-static void set_retains(struct loans *loans, bool retains)
-{
-	/* Pairs with announce(): it sees this, or our next look at the subscribers sees it. */
-	store_ordered(&loans->own->retains, retains);
-	loans_listen(loans, retains);
 }
 
 static void remove_topic(struct loans *loans, struct topic *topic)
@@ -130,7 +149,7 @@ static void remove_topic(struct loans *loans, struct topic *topic)
 	free(topic->spare);
 	free(topic);
 	if (list_empty(&loans->topics))
-		set_retains(loans, false);
+		subscribers_watch(loans, false);
 }
 
 int loan_retain(struct loans *loans, uint64_t tag, uint64_t mask, uint32_t most)
@@ -155,7 +174,7 @@ int loan_retain(struct loans *loans, uint64_t tag, uint64_t mask, uint32_t most)
 					    loans->ep->address);
 		*topic = (struct topic){ .tag = tag, .mask = mask };
 		if (list_empty(&loans->topics))
-			set_retains(loans, true);
+			subscribers_watch(loans, true);
 		list_add_tail(&topic->node, &loans->topics);
 	}
 	topic->most = most;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "buffer/outlet.h"
+#include "buffer/parcel.h"
 
 _Static_assert(MAX_SUBSCRIPTIONS == SHMBELL_MAX_SUBSCRIPTIONS, "the public limit");
 
@@ -62,7 +63,7 @@ static void tell_publisher(struct loans *loans, struct subscription *sub, int ra
 	inlet_skip(loans, sub, rank);
 	if (inlet->shared)
 		inlet_tell(loans, inlet, rank);
-	/* These pair with account_ask() and set_retains(). */
+	/* These pair with account_ask() and subscribers_watch(). */
 	if (loans->pools && load_ordered(&loans->pools[rank].asked))
 		pool_answer(loans, rank);
 	else if (loans->pools && load_ordered(&loans->pools[rank].retains))
@@ -152,6 +153,8 @@ int loan_unsubscribe(struct loans *loans, int number)
 				fail(EALREADY, "unsubscribe on %s: the rank is not subscribed",
 				     loans->ep->address);
 	announce(loans, sub, 0);
+	if (loans->pools)
+		parcels_unsubscribed(loans, sub);
 	/* Another thread may be in a take from it. */
 	if (number)
 		endpoint_event(loans->ep);

@@ -2,6 +2,8 @@
 /* A publisher's list of the other ranks' subscriptions. */
 #include "buffer/outlet.h"
 
+#include "buffer/parcel.h"
+
 struct choices {
 	uint32_t word;
 	uint64_t tag, mask;
@@ -34,6 +36,27 @@ bool subscriber_drops(const struct loans *loans, int rank, int number)
 	return read_choices(loans, rank, number).word & SUBSCRIPTION_DROPS;
 }
 
+bool rank_serves(const struct loans *loans, int rank, uint64_t tag)
+{
+	for_each_number(number, load_once(&loans->pools[rank].subscribed))
+	{
+		struct choices choices = read_choices(loans, rank, (int)number);
+
+		if (subscription_active(choices.word) && choices.serves &&
+		    topic_has(choices.tag, choices.mask, tag))
+			return true;
+	}
+	return false;
+}
+
+void subscribers_watch(struct loans *loans, bool watches)
+{
+	loans->watchers += watches ? 1 : -1U;
+	/* Pairs with announce(): it sees this, or our next look at the subscribers sees it. */
+	store_ordered(&loans->own->retains, loans->watchers != 0);
+	loans_listen(loans, watches);
+}
+
 static int read_subscription(struct loans *loans, int rank, int number)
 {
 	struct choices choices = read_choices(loans, rank, number);
@@ -57,7 +80,9 @@ static int read_subscription(struct loans *loans, int rank, int number)
 	if (!subscription_active(choices.word) || (rank == loans->ep->rank && !choices.serves))
 		return 0;
 	list_add_tail(&outlet->node, &loans->subscribers);
-	if (changed && !choices.serves)
+	if (changed && choices.serves)
+		offers_renew(loans, rank);
+	else if (changed)
 		retain_replay(loans, outlet);
 	return 0;
 }

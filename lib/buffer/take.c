@@ -3,6 +3,7 @@
 #include "buffer/inlet.h"
 
 #include "base/error.h"
+#include "buffer/parcel.h"
 #include "progress/progress.h"
 
 struct take_waiter {
@@ -228,7 +229,7 @@ static NOINLINE int set_error(struct endpoint *ep, int error, int from, shmbell_
 		return endpoint_wait_failed(ep, "take", error, timeout_ns,
 					    from < 0 ? "a frame from any rank" :
 						       endpoint_label(ep, from));
-	if (error == -ENOMEM)
+	if (error == -ENOMEM || error == -EMFILE)
 		error_prefix("take on %s: ", ep->address);
 	return error;
 }
@@ -239,6 +240,7 @@ int loan_take(struct loans *loans, int number, int from, struct shmbell_frame *f
 	struct subscription *sub = NULL;
 	int ret = -EINPROGRESS;
 
+	parcels_look(loans);
 	if (likely(number != SHMBELL_ANY_SUBSCRIPTION)) {
 		if (unlikely(number == LOST_JOBS) && subscription_create(loans, number))
 			return set_error(loans->ep, -ENOMEM, from, from, timeout_ns);

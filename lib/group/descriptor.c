@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Sends and receives with descriptors. */
+/* Sends, receives and frames with descriptors. */
 #include "group/descriptor.h"
 
 #include <fcntl.h>
@@ -8,6 +8,7 @@
 #include <shmbell/descriptor.h>
 
 #include "base/eventfd.h"
+#include "buffer/loan.h"
 
 /*
  * One of ours in a queue could keep a region alive, or hide a death. A duplicate has our tag too. So
@@ -109,4 +110,29 @@ int shmbell_recv_claimed_fds(struct shmbell_group *group, struct shmbell_message
 
 	ret = ret ?: group_recv_claimed(group, message, data, capacity, &room, status, timeout_ns);
 	return end_receive(ret, &room, count);
+}
+
+static int check_frame_call(const struct shmbell_group *group, const char *call)
+{
+	return check_call(group, call, SHMBELL_FEATURE_DESCRIPTORS, 0) ?:
+		       check_call(group, call, SHMBELL_FEATURE_POOLS, 0);
+}
+
+int shmbell_attach_fds(struct shmbell_group *group, const void *buffer, const int *fds,
+		       unsigned int count)
+{
+	const char *call = "attaching descriptors";
+	int ret = check_frame_call(group, call) ?: check_fds(group, call, fds, count);
+
+	return ret ?: locked(group, loan_attach_fds(group->ep->loans, buffer, fds, count));
+}
+
+int shmbell_frame_fds(struct shmbell_group *group, const void *data, int *fds, unsigned int room)
+{
+	const char *call = "getting a frame's descriptors";
+	int ret = check_frame_call(group, call);
+
+	if (!ret && room && !fds)
+		return refuse(group, call, "the array of descriptors is NULL");
+	return ret ?: locked(group, loan_frame_fds(group->ep->loans, data, fds, room));
 }

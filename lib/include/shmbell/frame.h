@@ -56,6 +56,8 @@ SHMBELL_API int shmbell_dispatch(struct shmbell_group *group, uint64_t tag, void
 
 #define SHMBELL_FRAME_WRITABLE (1U << 0) /* nobody else has it */
 #define SHMBELL_FRAME_RETRIED (1U << 1) /* an earlier worker ended with this job */
+#define SHMBELL_FRAME_DESCRIPTORS (1U << 2) /* see shmbell_frame_fds() */
+#define SHMBELL_FRAME_DESCRIPTORS_LOST (1U << 3) /* a job's ended with its publisher */
 
 struct shmbell_frame {
 	void *data; /* read-only without SHMBELL_FRAME_WRITABLE */
@@ -70,7 +72,8 @@ struct shmbell_frame {
 /*
  * As shmbell_take(), from one subscription. Each of them reports a publisher's end for itself, and
  * then fills @frame's status and subscription. -EINVAL: there is no such subscription, or it was
- * ended meanwhile. -ENOMEM: the frame cannot be mapped, and stays in its queue.
+ * ended meanwhile. -ENOMEM: the frame cannot be mapped, and stays in its queue. -EMFILE: there
+ * is no room for its descriptors, and it stays likewise.
  */
 SHMBELL_API int shmbell_take_frame(struct shmbell_group *group, int subscription, int from,
 				   struct shmbell_frame *frame, int64_t timeout_ns);
