@@ -167,12 +167,11 @@ static NOINLINE int await_room(struct loans *loans, const struct fit *fit, struc
 	*extent = wait.extent;
 	keeper = wait.waiter.subject.peer;
 	if (wait_ended(ret))
-		return endpoint_wait_failed(ep, "borrow", ret, timeout_ns,
-					    keeper >= 0 ? endpoint_label(ep, keeper) :
-					    list_empty(&loans->out) ?
-							  "this rank's own borrowed buffers" :
-							  "the release of its frames");
-	if (ret)
+		endpoint_wait_failed(ep, "borrow", ret, timeout_ns,
+				     keeper >= 0	     ? endpoint_label(ep, keeper) :
+				     list_empty(&loans->out) ? "this rank's own borrowed buffers" :
+							       "the release of its frames");
+	else if (ret)
 		error_prefix("borrow on %s: ", ep->address);
 	return ret;
 }

@@ -193,6 +193,7 @@ int job_take(struct loans *loans, struct subscription *sub, int publisher,
 	/* A longer list goes in circles, or is being added to, of which we will hear. */
 	uint32_t steps = (uint32_t)min_u64(load_once(&loans->pools[publisher].refs), MAX_REFS);
 	bool stays = false; /* we have passed over a job that is to be looked at again */
+	bool rewound = false;
 
 	for (int restarts = 0; link && link_rank(link) == publisher && steps; steps--) {
 		struct shm_ref job;
@@ -205,6 +206,14 @@ int job_take(struct loans *loans, struct subscription *sub, int publisher,
 			if (unlikely(ret == -ENOENT)) {
 				stays = true;
 				link = job.next_job;
+				continue;
+			}
+			/* Parcels come in order, so those of older jobs may have come since. */
+			if (unlikely(stays) && !rewound && !ret &&
+			    (job.flags & FRAME_DESCRIPTORS)) {
+				rewound = true;
+				link = first_job(loans, inlet, publisher);
+				steps *= 2;
 				continue;
 			}
 			ret = ret || !frame ? ret : take(loans, sub, link, &job, frame);

@@ -74,9 +74,12 @@ static int map_chunk(struct loans *loans, int rank, unsigned int chunk)
 {
 	void **memory = &loans->partners[rank].refs.chunk[chunk];
 	uint64_t offset;
-	int ret = *memory ? 0 : ledger_offset(loans, rank, &offset);
+	int ret;
 
-	if (*memory || ret)
+	if (*memory)
+		return 0;
+	ret = ledger_offset(loans, rank, &offset);
+	if (ret)
 		return ret;
 	return space_map(loans,
 			 offset + refs_start(loans) + chunk_start(chunk) * sizeof(struct shm_ref),

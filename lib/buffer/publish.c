@@ -267,7 +267,7 @@ int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
 	/* Another thread, or an event loop, may be waiting for the room. */
 	if (unlikely(!ret && !policy) || unlikely(loans->ep->sleepers && loans->awaited))
 		endpoint_event(ep);
-	if (unlikely(!call.hold->buffer))
+	if (unlikely(!call.hold->buffer) && call.source.parent)
 		source_close(loans, &call.source);
 	hold_end(loans, call.hold);
 	return ret;
