@@ -123,7 +123,7 @@ static ALWAYS_INLINE int claim_ref(struct loans *loans, const struct front *fron
 {
 	const struct shm_frame *frame = &front->frame;
 	struct attachment *attachment = NULL;
-	struct shm_ref *ref;
+	struct shm_ref *ref = NULL;
 	struct view *view;
 	struct holding *hold;
 	uint64_t state;

@@ -127,7 +127,7 @@ static int claim(struct loans *loans, struct subscription *sub, uint64_t link,
 	struct shm_pool *pool = &loans->pools[publisher];
 	uint64_t state = job->state;
 	struct attachment *spare = NULL;
-	struct shm_ref *ref;
+	struct shm_ref *ref = NULL;
 	struct view *view;
 	struct holding *hold;
 	int ret = holds_prepare(loans) ?: ledger_line(loans, publisher, link_index(link), &ref);
