@@ -14,6 +14,7 @@
 #define fetch_set(word, value) __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST)
 #define fetch_add(word, value) __atomic_fetch_add(word, value, __ATOMIC_SEQ_CST)
 #define fetch_and(word, value) __atomic_fetch_and(word, value, __ATOMIC_SEQ_CST)
+#define fetch_or(word, value) __atomic_fetch_or(word, value, __ATOMIC_SEQ_CST)
 #define compare_exchange(word, expected, value) \
 	__atomic_compare_exchange_n(word, expected, value, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
 

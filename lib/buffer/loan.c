@@ -8,6 +8,7 @@
 #include "buffer/outlet.h"
 #include "buffer/patch.h"
 #include "buffer/range.h"
+#include "buffer/parcel.h"
 #include "progress/progress.h"
 
 /* Whether a call waits for what has happened. */
@@ -31,6 +32,7 @@ static uint32_t look(struct shm *shm, int rank)
 
 	if (rank < loans->ep->lenders)
 		news = subscriptions_look(loans, rank);
+	parcels_look(loans);
 	if (unlikely(partner->asked)) {
 		subscribers_update(loans);
 		news += outlets_answered(loans, rank);
@@ -47,8 +49,10 @@ static void advance(struct handler *handler)
 {
 	struct loans *loans = container_of(handler, struct loans, handler);
 
-	if (!list_empty(&loans->topics))
+	if (loans->watchers)
 		subscribers_update(loans);
+	parcels_look(loans);
+	offers_advance(loans);
 	if (loans->asked && load_once(&loans->own->answered) && take_answer(loans))
 		endpoint_event(loans->ep);
 	/* Once for all the ends that a pass has found. */
@@ -56,7 +60,7 @@ static void advance(struct handler *handler)
 		loans->ends_found = false;
 		sweep(loans, false);
 	}
-	if (!loans->trim_waits && list_empty(&loans->topics))
+	if (!loans->trim_waits && !loans->watchers)
 		handler->advance = NULL;
 }
 
@@ -76,6 +80,8 @@ static void changed(struct handler *handler, int rank)
 		return;
 	views_retire(loans, rank);
 	ref_end_in_hand(loans, rank);
+	parcels_doubt(loans, rank);
+	loans->offers_due = true;
 	loans->ends_found = true;
 	handler->advance = advance;
 	trim_soon(loans);
@@ -83,7 +89,11 @@ static void changed(struct handler *handler, int rank)
 
 static void timer(struct handler *handler)
 {
-	trim_now(container_of(handler, struct loans, handler));
+	struct loans *loans = container_of(handler, struct loans, handler);
+
+	trim_now(loans);
+	loans->offers_due |= !rankset_empty(&loans->refused);
+	offers_advance(loans);
 }
 
 void loans_begin_publishing(struct loans *loans)
@@ -159,9 +169,11 @@ static struct loans *loans_create(struct shm *shm)
 	loans->shm = shm;
 	loans->ep = ep;
 	loans->common = shm_at(shm, shm->layout.subscriptions);
+	loans->notes = &loans->no_notes;
 	if (shm->layout.pool_words) {
 		loans->pools = shm_at(shm, shm->layout.pool_words);
 		loans->own = &loans->pools[ep->rank];
+		loans->notes = &loans->own->notes;
 	}
 	loans->generation = shm->region->generation;
 	loans->frame_mask = shm->layout.frame_slots - 1;
@@ -176,6 +188,7 @@ static struct loans *loans_create(struct shm *shm)
 	list_init(&loans->topics);
 	list_init(&loans->retained);
 	list_init(&loans->jobs);
+	list_init(&loans->offers);
 	keyed_init(&loans->holds_by_data);
 	keyed_init(&loans->relays);
 	arena_init(&loans->arena);
@@ -230,6 +243,7 @@ void loans_destroy(struct endpoint *ep)
 	if (loans->pools)
 		give_up_memory(loans);
 	patches_destroy(loans);
+	parcels_destroy(loans);
 	subscriptions_destroy(loans);
 	for (int rank = 0; rank < ep->ranks; rank++)
 		outlets_destroy(loans, rank);

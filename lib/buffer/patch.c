@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "buffer/hold.h"
+#include "buffer/parcel.h"
 
 #define LOOK_PERIOD (10 * MILLISECOND)
 
@@ -148,6 +149,8 @@ int patch_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag
 		return ret ?: loan_publish(loans, to, policy, tag, hold->data, bytes, timeout_ns);
 	}
 	memcpy(copy, hold->data, bytes);
+	if (hold->attachment)
+		hold_find(loans, copy)->attachment = attachment_get(hold->attachment);
 	ret = loan_publish(loans, to, policy, tag, copy, bytes, timeout_ns);
 	hold->busy = false;
 	hold_end(loans, ret < 0 ? hold_find(loans, copy) : hold);

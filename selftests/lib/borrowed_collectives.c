@@ -7,7 +7,7 @@
 #include "crew.h"
 #include "loans.h"
 
-#define POOLS (COLLECTIVES | SHMBELL_FEATURE_POOLS)
+#define BORROWING (COLLECTIVES | POOLS)
 #define SHORT (4 * KIB)
 #define ONE_PIECE (48 * KIB) /* of a gather, or of any call between two in which both give */
 #define LONG (300 * KIB + 12)
@@ -133,17 +133,17 @@ static void try_all_in_teams(struct shmbell_group *g)
 	shmbell_leave(team);
 }
 
-CASE(two_ranks_get_what_private_buffers_would_give, POOLS)
+CASE(two_ranks_get_what_private_buffers_would_give, BORROWING)
 {
 	ON_ALL_RANKS(try_all_in_the_group, 2);
 }
 
-CASE(four_ranks_get_what_private_buffers_would_give, POOLS)
+CASE(four_ranks_get_what_private_buffers_would_give, BORROWING)
 {
 	ON_ALL_RANKS(try_all_in_the_group, 4);
 }
 
-CASE(teams_use_the_pools_of_their_groups, POOLS | TEAMS)
+CASE(teams_use_the_pools_of_their_groups, BORROWING | TEAMS)
 {
 	ON_ALL_RANKS(try_all_in_teams, 5);
 }
@@ -204,17 +204,17 @@ static void check_staging(int ranks)
 	}
 }
 
-CASE(a_long_borrowed_input_is_not_staged_between_two, POOLS)
+CASE(a_long_borrowed_input_is_not_staged_between_two, BORROWING)
 {
 	check_staging(2);
 }
 
-CASE(a_long_borrowed_input_is_not_staged_among_three, POOLS)
+CASE(a_long_borrowed_input_is_not_staged_among_three, BORROWING)
 {
 	check_staging(3);
 }
 
-CASE(a_taken_frame_is_not_staged, POOLS)
+CASE(a_taken_frame_is_not_staged, BORROWING)
 {
 	struct crew all = JOIN_CREW(2, 2, STEPWISE, .memory_bytes = 64);
 	struct shmbell_request *requests[2];
@@ -239,7 +239,7 @@ CASE(a_taken_frame_is_not_staged, POOLS)
 	free(mine);
 }
 
-CASE(a_rank_that_joins_late_gets_the_data, POOLS)
+CASE(a_rank_that_joins_late_gets_the_data, BORROWING)
 {
 	struct crew all = JOIN_CREW(2, 3, STEPWISE);
 
@@ -253,7 +253,7 @@ CASE(a_rank_that_joins_late_gets_the_data, POOLS)
 		task_finish(give_back(&jobs[i]));
 }
 
-CASE(the_buffer_is_free_once_the_call_is_complete, POOLS)
+CASE(the_buffer_is_free_once_the_call_is_complete, BORROWING)
 {
 	struct shmbell_group *a = JOIN(0, 2, STEPWISE, .loan_bytes = ONE_PIECE);
 	struct shmbell_group *b = JOIN(1, 2, STEPWISE);
@@ -312,17 +312,17 @@ static void desert(bool cancels)
 	}
 }
 
-CASE(a_rank_that_has_timed_out_may_change_its_buffer, POOLS)
+CASE(a_rank_that_has_timed_out_may_change_its_buffer, BORROWING)
 {
 	desert(false);
 }
 
-CASE(a_rank_that_has_cancelled_may_change_its_buffer, POOLS)
+CASE(a_rank_that_has_cancelled_may_change_its_buffer, BORROWING)
 {
 	desert(true);
 }
 
-CASE(all_get_the_same_from_a_rank_that_resumes_with_other_data, POOLS)
+CASE(all_get_the_same_from_a_rank_that_resumes_with_other_data, BORROWING)
 {
 	struct crew all = JOIN_CREW(3, 3, STEPWISE);
 
@@ -341,7 +341,7 @@ CASE(all_get_the_same_from_a_rank_that_resumes_with_other_data, POOLS)
 		task_free(give_back(&jobs[i]));
 }
 
-CASE(disagreement_is_found_and_leaves_nothing_behind, POOLS)
+CASE(disagreement_is_found_and_leaves_nothing_behind, BORROWING)
 {
 	struct crew all = JOIN_CREW(2, 2, STEPWISE, .loan_bytes = 4 * MIB);
 
@@ -414,7 +414,7 @@ static void rank_0_cancels(void)
 	task_free(give_back(&jobs[0]));
 }
 
-CASE(a_reader_that_halts_in_a_piece_reads_it_again, POOLS)
+CASE(a_reader_that_halts_in_a_piece_reads_it_again, BORROWING)
 {
 	crew = JOIN_CREW(2, 2, STEPWISE);
 	for (int placing = APART; placing < PLACINGS; placing++) {
@@ -460,7 +460,7 @@ static void fail_under_a_reader(int result)
 	task_free(&jobs[2].t);
 }
 
-CASE(a_rank_that_has_failed_may_change_its_buffer, POOLS)
+CASE(a_rank_that_has_failed_may_change_its_buffer, BORROWING)
 {
 	crew = JOIN_CREW(3, 3, STEPWISE);
 	jobs[0].owner = crew.at[0];
@@ -468,7 +468,7 @@ CASE(a_rank_that_has_failed_may_change_its_buffer, POOLS)
 }
 
 /* Its outboxes may lie in the seat of the member that has left, so it cannot stage its input. */
-CASE(in_a_team_its_reader_fails_too, POOLS | TEAMS)
+CASE(in_a_team_its_reader_fails_too, BORROWING | TEAMS)
 {
 	struct crew all = JOIN_CREW(3, 3, STEPWISE);
 
@@ -515,7 +515,7 @@ static void begin_with_a_giver(void)
 	GIVES(-EAGAIN, task_wait(&jobs[2].t, 0));
 }
 
-CASE(a_dead_ranks_buffer_lasts_while_it_is_read, POOLS | DEATHS)
+CASE(a_dead_ranks_buffer_lasts_while_it_is_read, BORROWING | DEATHS)
 {
 	begin_with_a_giver();
 	OK(wait_with_a_halt(&jobs[0].t, kill_the_giver));
@@ -524,7 +524,7 @@ CASE(a_dead_ranks_buffer_lasts_while_it_is_read, POOLS | DEATHS)
 	task_free(&jobs[2].t);
 }
 
-CASE(all_fail_if_it_dies_before_one_has_begun_to_read, POOLS | DEATHS)
+CASE(all_fail_if_it_dies_before_one_has_begun_to_read, BORROWING | DEATHS)
 {
 	begin_with_a_giver();
 	kill_the_giver();
@@ -556,7 +556,7 @@ static void lack_address_space(struct shmbell_group *g)
 	task_finish(give_back(&j));
 }
 
-CASE(all_hear_of_a_rank_that_cannot_map_an_input, POOLS)
+CASE(all_hear_of_a_rank_that_cannot_map_an_input, BORROWING)
 {
 	REQUIRE(!SANITIZED, "a sanitizer needs address space");
 	ON_ALL_RANKS(lack_address_space, 3);
@@ -594,7 +594,7 @@ static void work_through_kills(struct shmbell_group *g)
 	}
 }
 
-CASE(ranks_that_are_stopped_or_killed_at_any_point_spoil_no_result, POOLS | DEATHS | LEADERLESS)
+CASE(ranks_that_are_stopped_or_killed_at_any_point_spoil_no_result, BORROWING | DEATHS | LEADERLESS)
 {
 	uint64_t state = now();
 	pid_t pids[3];

@@ -19,6 +19,7 @@
 /* In RAM, these go with FRAME_FOR_ALL in place of a buffer's number. */
 #define FRAME_ORDER 0xff /* of its bank */
 #define FRAME_WRITABLE 0x20000
+#define FRAME_DESCRIPTORS 0x40000
 
 /*
  * A reference is one line of a ledger. A link names one use of it, as serial << 32 | rank << 24 |
@@ -42,6 +43,8 @@ enum ref_kind {
 #define REF_KIND_SHIFT 8
 #define REF_RETRY 0x1000
 #define REF_SHARE 0x2000 /* see buffer/share.h */
+#define JOB_KEPT 0x80000 /* the rank in the top bits has its descriptors; see buffer/offer.c */
+#define JOB_KEEPER_SHIFT 24
 
 enum ref_status {
 	REF_FREE,
@@ -117,6 +120,8 @@ struct shm_pool {
 	uint32_t claimed LINE_ALIGNED; /* by workers: those of the jobs that have been taken */
 
 	uint64_t queues[MAX_RANKS] LINE_ALIGNED; /* by taker: the subscriptions that have one */
+	uint64_t
+		notes; /* by publishers, each at bit rank % 64: there are parcels of theirs to close */
 	uint64_t subscribed; /* those of its own that were ever used */
 	struct shm_subscription subscription[MAX_SUBSCRIPTIONS];
 };
