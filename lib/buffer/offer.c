@@ -48,7 +48,6 @@ static void offer_to(struct loans *loans, struct offer *offer, struct shm_ref *j
 {
 	int ret = shm_parcel_post(loans->shm, rank, parcel_key(offer->link), offer->attachment->fds,
 				  offer->attachment->count);
-	uint32_t flags = load_once(&job->flags) & ((1U << JOB_KEEPER_SHIFT) - 1);
 
 	if (ret) {
 		rankset_add(ret == -EAGAIN ? &loans->crowded : &loans->refused, rank);
@@ -57,7 +56,9 @@ static void offer_to(struct loans *loans, struct offer *offer, struct shm_ref *j
 		return;
 	}
 	rankset_add(&offer->offered, rank);
-	store_once(&job->flags, flags | JOB_KEPT | (uint32_t)rank << JOB_KEEPER_SHIFT);
+	/* Its worker may be changing the other flags. */
+	fetch_and(&job->flags, ((1U << JOB_KEEPER_SHIFT) - 1) & ~JOB_KEPT);
+	fetch_or(&job->flags, JOB_KEPT | (uint32_t)rank << JOB_KEEPER_SHIFT);
 	/* Pairs with subscriptions_look(). */
 	fetch_add(&loans->own->changes, 1);
 	shm_notify(loans->shm, &loans->shm->links[rank]);
