@@ -7,7 +7,7 @@
 #include "progress/progress.h"
 
 /* Reclaiming reads lines that takers have written, so small buffers do it in batches. */
-#define BATCH_BYTES (32 * KIB)
+#define BATCH_BYTES LARGE_BUFFER
 #define BATCH_BUFFERS 32
 #define TIMER_BORROWS 64
 
@@ -176,13 +176,15 @@ static NOINLINE int await_room(struct loans *loans, const struct fit *fit, struc
 	return ret;
 }
 
-static uint64_t shifted(struct loans *loans, const struct fit *fit, uint64_t start)
+static ALWAYS_INLINE uint64_t shifted(struct loans *loans, const struct fit *fit, uint64_t start)
 {
 	uint64_t offset;
 
 	do
-		offset = start + (uint64_t)(loans->shift++ % fit->shifts) * LOAN_PAGE;
-	while (offset == loans->last_offset);
+	{
+		loans->shift = loans->shift + 1 < fit->shifts ? loans->shift + 1 : 0;
+		offset = start + (uint64_t)loans->shift * LOAN_PAGE;
+	} while (offset == loans->last_offset);
 	return offset;
 }
 
@@ -194,6 +196,7 @@ static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, stru
 
 	buffer->extent = extent;
 	buffer->bytes = fit->bytes;
+	buffer->trims = loans->trims;
 	buffer->offset = view->offset + extent->start;
 	if (fit->shifts > 1)
 		buffer->offset = shifted(loans, fit, buffer->offset);
@@ -212,7 +215,37 @@ static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, stru
 	return hold->data;
 }
 
-int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns)
+/*
+ * In a steady flow, the oldest buffer has the size that is wanted and has come back, and its place
+ * need not go through the arena. Of small ones a few take turns, so that the next can be fetched early.
+ */
+static ALWAYS_INLINE struct extent *recycle(struct loans *loans, const struct fit *fit)
+{
+	struct ref *oldest = list_first(&loans->out, struct ref, node), *next;
+	uint32_t count = loans->out_buffers;
+	struct extent *extent;
+
+	if (!oldest || oldest->bytes != fit->bytes || oldest->trims != loans->trims ||
+	    !oldest->extent || !loans->free_holds || loans->out_bytes > loans->limit)
+		return NULL;
+	if (fit->shifts > 1 ? count > 2 :
+			      count < (fit->bytes < LOAN_PAGE ? 8 : 2) || count > BATCH_BUFFERS ||
+				      oldest->offset == loans->last_offset)
+		return NULL;
+	extent = oldest->extent;
+	if (!account_free_plain(loans, oldest))
+		return NULL;
+	next = list_first(&loans->out, struct ref, node);
+	if (fit->shifts == 1 && next && next->extent && next->children) {
+		const struct view *view = next->extent->bank->view;
+
+		prefetch_for_write(next->children->shared);
+		prefetch_for_write(view->memory + next->extent->start);
+	}
+	return extent;
+}
+
+static NOINLINE int borrow_anew(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns)
 {
 	struct extent *extent = NULL;
 	struct fit fit;
@@ -225,8 +258,6 @@ int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_
 			    text_bytes(loans->limit).s);
 	if (unlikely(!loans->publishes))
 		loans_begin_publishing(loans);
-	if (unlikely(!(++loans->borrows % TIMER_BORROWS)))
-		timer_check(loans->ep->progress);
 	fit = fit_for(loans, bytes);
 	loans->unreclaimed += max_u64(bytes, BATCH_BYTES / BATCH_BUFFERS);
 	if (loans->unreclaimed >= BATCH_BYTES) {
@@ -241,6 +272,20 @@ int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_
 		if (ret)
 			return ret;
 	}
+	*data = lend(loans, &fit, extent);
+	return 0;
+}
+
+int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns)
+{
+	struct fit fit = fit_for(loans, bytes);
+	struct extent *extent;
+
+	if (unlikely(!(++loans->borrows % TIMER_BORROWS)))
+		timer_check(loans->ep->progress);
+	extent = recycle(loans, &fit);
+	if (!extent)
+		return borrow_anew(loans, bytes, data, timeout_ns);
 	*data = lend(loans, &fit, extent);
 	return 0;
 }

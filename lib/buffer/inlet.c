@@ -133,6 +133,10 @@ static ALWAYS_INLINE int claim_ref(struct loans *loans, const struct front *fron
 	if (unlikely(ret))
 		return ret;
 	__builtin_prefetch(view->memory + (frame->offset - view->offset));
+	/* If this frame is an answer, the next borrow will find our last one released. */
+	if (loans->latest)
+		prefetch_for_write(loans->latest);
+	loans->latest = NULL;
 	ret = find_ref(loans, front, &ref, &state);
 	if (unlikely(frame->buffer & FRAME_DESCRIPTORS) && !ret)
 		ret = prepare_parcel(loans, link_of(front, state), &attachment);

@@ -22,6 +22,7 @@
 #include "transport/shm/pools.h"
 #include "transport/shm/shm.h"
 
+#define LARGE_BUFFER (32 * KIB) /* from here on, each borrow looks for the memory that was used last */
 #define LOST_JOBS MAX_SUBSCRIPTIONS /* the subscription that SHMBELL_LOST_JOBS stands for */
 
 /* A mapping of one bank, or of a device's arenas. */
@@ -55,6 +56,7 @@ struct ref {
 
 	/* A buffer or a relay. */
 	uint16_t number; /* on a device */
+	uint32_t trims; /* as when it was borrowed; its memory is warm until the next */
 	struct ref *children;
 	struct extent *extent; /* NULL for a relay, and in a predecessor's bank */
 	uint64_t root; /* the buffer's link */
@@ -189,7 +191,7 @@ struct loans {
 	uint64_t reserved_bytes,
 		kept_bytes; /* the pool's memory; and how much of it is never idle */
 	uint64_t unreclaimed; /* how much has been borrowed since the latest reclaim */
-	uint32_t borrows, shift;
+	uint32_t borrows, shift, trims;
 	uint64_t last_offset; /* of the latest buffer */
 	struct rankset numbers; /* on a device: those that no buffer has */
 	struct arena arena;
@@ -209,6 +211,7 @@ struct loans {
 	bool publishes;
 	bool stale; /* a holder has changed since @subscribers was made */
 	uint32_t changes_seen;
+	const struct shm_ref *latest; /* of a large frame, until the next take; or NULL */
 	struct list subscribers;
 	struct list topics, retained; /* see retain.c */
 	struct list jobs;

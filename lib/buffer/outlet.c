@@ -167,6 +167,7 @@ static ALWAYS_INLINE void queue(struct loans *loans, struct outlet *outlet,
 	shm_notify(loans->shm, &loans->shm->links[outlet->rank]);
 	activity_sent(loans->ep->activity, source->bytes);
 
+	loans->latest = source->parent->bytes >= LARGE_BUFFER ? ref->shared : NULL;
 	ref->outlet = outlet;
 	ref->position = outlet->tail++;
 	ref->holder = outlet->holder;

@@ -96,7 +96,6 @@ void retain_end(struct loans *loans);
 /* job.c. Adding needs a free reference. */
 bool jobs_have_room(struct loans *loans);
 void job_add(struct loans *loans, const struct source *source, int policy);
-void job_unlink(struct loans *loans, struct ref *job);
 /* Whether a worker may take it. */
 bool job_waits(const struct loans *loans, const struct shm_ref *job);
 

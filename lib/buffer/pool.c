@@ -138,6 +138,7 @@ bool pool_trim(struct loans *loans, uint64_t keep, bool idle)
 	struct list *banks = &loans->arena.banks;
 	bool warm = false;
 
+	loans->trims++;
 	for (struct list *node = banks->prev; node != banks; node = node->prev) {
 		struct bank *bank = container_of(node, struct bank, node);
 		struct span all = { 0, bank->view->bytes / POOL_GRANULE };

@@ -7,6 +7,7 @@
 #include "progress/progress.h"
 
 #define CHUNK_BYTES (128 * KIB) /* at most, unless that makes too many */
+#define FILL_BYTES (16 * KIB) /* as in a block, for which a filler's timing is made */
 #define BYTES_PER_PASS MIB
 #define CHUNK_WAIT (100 * MICROSECOND) /* a sender that is running finishes its chunk in less */
 
@@ -118,6 +119,17 @@ static uint64_t turn(const struct copy *copy, uint64_t state, bool more)
 	return next;
 }
 
+static void write_chunk(const struct copy *copy, size_t offset, size_t bytes)
+{
+	struct filler *filler = &copy->t->ep->msg->direct.rank[copy->rank].out.filler;
+	struct iovec iov = { (void *)(copy->from + offset), bytes };
+	struct payload payload = { .iov = &iov };
+
+	while (payload.sent < bytes)
+		fill_block(filler, &payload, copy->to + offset + payload.sent,
+			   min_u64(bytes - payload.sent, FILL_BYTES));
+}
+
 /* Copy the chunk that @state gives us, if any, and more. We keep no claim beyond the pass. */
 static uint64_t copy_chunks(const struct copy *copy, uint64_t state)
 {
@@ -128,7 +140,10 @@ static uint64_t copy_chunks(const struct copy *copy, uint64_t state)
 		uint32_t index = copy->side == RECEIVING ? front(state) - 1 : back(state);
 		size_t bytes, offset = chunk_at(copy, index, &bytes);
 
-		memcpy(copy->to + offset, copy->from + offset, bytes);
+		if (copy->side == SENDING)
+			write_chunk(copy, offset, bytes);
+		else
+			memcpy(copy->to + offset, copy->from + offset, bytes);
 		state = turn(copy, state, budget > 1);
 		ep->work++;
 	}
@@ -361,6 +376,20 @@ static void go_on(struct msg *msg, const struct copy *copy)
 		conclude(msg, copy);
 }
 
+/* Gives the state once the sender has begun, or else with a chunk for us. */
+static uint64_t await_sender(const struct copy *copy, uint64_t state)
+{
+	for (uint32_t spins = progress_short_spins(copy->t->ep); spins; spins--) {
+		/* Pairs with turn(). */
+		uint64_t now = load_acquire(copy->word);
+
+		if (now != state)
+			return now;
+		cpu_relax();
+	}
+	return turn(copy, state, true);
+}
+
 bool direct_begin(struct msg *msg, struct shmbell_message *message)
 {
 	const struct shmbell_request *request = message->receiver;
@@ -385,7 +414,10 @@ bool direct_begin(struct msg *msg, struct shmbell_message *message)
 	words = container_of(copy.word, struct direct_words, state);
 	store_once(&words->target.key, in->target.key);
 	store_once(&words->target.offset, in->target.offset);
-	in->state = (uint64_t)copy.id << 32 | RECEIVING | copy.chunks * ONE_BACK | ONE_FRONT;
+	in->leave_to_sender &= in->target.key && progress_short_spins(msg->ep) &&
+			       bytes <= BYTES_PER_PASS;
+	in->state = (uint64_t)copy.id << 32 | copy.chunks * ONE_BACK |
+		    (in->leave_to_sender ? 0 : RECEIVING | ONE_FRONT);
 	/* Pairs with direct_poll(); and, ahead of the open, with direct_retract(). */
 	store_ordered(copy.word, in->state);
 	if (in->target.key)
@@ -397,6 +429,8 @@ bool direct_begin(struct msg *msg, struct shmbell_message *message)
 		memcpy(copy.to, copy.from, copy.start);
 		memcpy(copy.to + copy.end, copy.from + copy.end, bytes - copy.end);
 	}
+	if (in->leave_to_sender && copy.from)
+		in->state = await_sender(&copy, in->state);
 	go_on(msg, &copy);
 	return true;
 }
@@ -411,7 +445,7 @@ void direct_advance(struct msg *msg)
 
 		/* Pairs with turn(). */
 		in->state = load_acquire(copy.word);
-		if (in->source.data)
+		if (in->source.data && !(in->leave_to_sender && (in->state & SENDING)))
 			in->state = turn(&copy, in->state, true);
 		go_on(msg, &copy);
 	}

@@ -6,13 +6,16 @@
  * direct_words, and names its own buffer if the sender may write there. The receiver then claims
  * chunks from the front and the sender from the back, so one that is slow leaves its part to the
  * other. The change of state that finishes the last chunk completes both the send and the receive.
- * Until then either side can stop the copy, which then counts for nothing: the message is cancelled,
+ * Where the cores share no cache, the receiver's half would cost more than the sender's whole, which
+ * it writes past the cache (transport/fill.h). The receiver then claims only while the sender does not.
+ * Until the end either side can stop the copy, which then counts for nothing: the message is cancelled,
  * or flows in fragments after an ordinary CTS.
  */
 #ifndef MSG_DIRECT_H
 #define MSG_DIRECT_H
 
 #include "msg/store.h"
+#include "transport/fill.h"
 #include "transport/transport.h"
 
 #define DIRECT_LEAST (32 * KIB) /* shorter messages are faster without the handshake */
@@ -47,6 +50,7 @@ struct direct_out {
 	uint32_t known; /* see struct rts_offer */
 	uint32_t opened; /* the latest id for which we have tried to open @target */
 	struct open_range target;
+	struct filler filler;
 };
 
 /* A rank's copies to us. */
@@ -57,6 +61,7 @@ struct direct_in {
 	struct open_range source;
 	shmbell_peer sender; /* of the latest copy */
 	uint32_t known; /* as in the latest RTS */
+	bool leave_to_sender; /* likewise */
 };
 
 struct direct {

@@ -128,6 +128,7 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 
 		arrival.source = offer->source;
 		msg->direct.rank[rank].in.known = offer->known;
+		msg->direct.rank[rank].in.leave_to_sender = offer->whole;
 	}
 	ret = has_ended(msg->ep, packet->peer) ? 0 : match_begin(match, &arrival, &announced);
 	if (announced && closed)

@@ -140,8 +140,10 @@ static int emit(struct sender *s, struct shmbell_request *request, enum packet_k
 	int ret;
 
 	if (kind == PACKET_RTS && request->source.key) {
-		offer = (struct rts_offer){ request->source,
-					    s->msg->direct.rank[s->rank].out.known };
+		const struct direct_out *out = &s->msg->direct.rank[s->rank].out;
+
+		offer = (struct rts_offer){ request->source, out->known,
+					    request->blocking && out->filler.past_cache };
 		packet.header = &offer;
 	}
 	ret = s->t->ops->emit(s->t, &packet, kind == PACKET_RTS ? NULL : &request->payload);

@@ -68,6 +68,7 @@ struct shared_range {
 struct rts_offer {
 	struct shared_range source;
 	uint32_t known; /* the id of the latest direct copy that the sender knows to be complete */
+	uint32_t whole; /* not 0: it had better copy all, since it writes past the cache */
 };
 
 /* What a receiver and a sender share for one direct copy at a time. */

@@ -103,6 +103,7 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 			offer.source.key = load_once(&record->message.offer.source.key);
 			offer.source.offset = load_once(&record->message.offer.source.offset);
 			offer.known = load_once(&record->message.offer.known);
+			offer.whole = load_once(&record->message.offer.whole);
 			packet.header = &offer;
 		}
 		break;

@@ -213,6 +213,7 @@ static int emit_envelope(struct shm *shm, struct link *link, struct packet *pack
 		store_once(&record->message.offer.source.key, offer->source.key);
 		store_once(&record->message.offer.source.offset, offer->source.offset);
 		store_once(&record->message.offer.known, offer->known);
+		store_once(&record->message.offer.whole, offer->whole);
 	}
 	push(shm, link, meta(packet->id ? RECORD_OFFER : RECORD_START, 0) | marks, packet->tag);
 	return 0;

@@ -3,7 +3,7 @@
 #ifndef TRANSPORT_SHM_SHM_H
 #define TRANSPORT_SHM_SHM_H
 
-#include "transport/shm/fill.h"
+#include "transport/fill.h"
 #include "transport/shm/join.h"
 #include "transport/shm/layout.h"
 #include "transport/shm/parcel.h"

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
-#include "transport/shm/fill.h"
+#include "transport/fill.h"
 
 #include <string.h>
 
-#include "transport/shm/layout.h"
 #include "base/clock.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
 
+#define LINE 64
 #define TIMED_BYTES (4 * KIB) /* a shorter copy is over before its stores are */
 #define TIME_EVERY 64 /* blocks */
 #define SLOW_NS_PER_KIB 150 /* below this, the reader's trips to memory would outweigh any gain */

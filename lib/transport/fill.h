@@ -5,8 +5,8 @@
  * straight to memory takes half the time. A scheduler or hypervisor may move either core at any
  * moment, so a sender keeps timing both ways.
  */
-#ifndef TRANSPORT_SHM_FILL_H
-#define TRANSPORT_SHM_FILL_H
+#ifndef TRANSPORT_FILL_H
+#define TRANSPORT_FILL_H
 
 #include "transport/packet.h"
 
