@@ -1,8 +1,45 @@
 // SPDX-License-Identifier: MIT
-/* Finding the buffers that are no longer in use. */
+/* Making and freeing our references, and finding the buffers that are no longer in use. */
 #include "buffer/outlet.h"
 
 #define LATEST 32 /* buffers that each reclaim looks at */
+
+struct ref *ref_make(struct loans *loans, enum ref_kind kind, uint32_t flags)
+{
+	struct ref *ref = loans->free_refs;
+
+	loans->free_refs = ref->next;
+	loans->free_count--;
+	ref->kind = kind;
+	ref->used = true;
+	ref->withdrawn = false;
+	ref->outlet = NULL;
+	ref->children = NULL;
+	ref->extent = NULL;
+	ref->root = ref->link;
+	if (ref->shared) {
+		store_once(&ref->shared->root, 0);
+		store_once(&ref->shared->child, 0);
+		store_once(&ref->shared->from, loans->generation);
+		store_once(&ref->shared->flags, flags | kind << REF_KIND_SHIFT);
+	}
+	return ref;
+}
+
+void ref_free(struct loans *loans, struct ref *ref)
+{
+	if (ref->kind == REF_JOB)
+		job_unlink(loans, ref);
+	list_del(&ref->node);
+	ref_renew_link(ref);
+	ref_set_state(ref, ref_state(ref->link, REF_FREE, 0, 0));
+	/* Pairs with ref_read(). */
+	release_fence();
+	ref->used = false;
+	ref->next = loans->free_refs;
+	loans->free_refs = ref;
+	loans->free_count++;
+}
 
 struct ref *ref_of(const struct loans *loans, uint64_t link)
 {
@@ -12,6 +49,23 @@ struct ref *ref_of(const struct loans *loans, uint64_t link)
 		return NULL;
 	ref = table_at(&loans->refs, link_index(link), sizeof(*ref));
 	return ref->link == link && ref->used ? ref : NULL;
+}
+
+struct ref *ref_make_child(struct loans *loans, const struct source *source, enum ref_kind kind)
+{
+	struct ref *parent = source->parent, *child = ref_make(loans, kind, source->flags);
+
+	child->next = parent->children;
+	parent->children = child;
+	if (!child->shared)
+		return child;
+	store_once(&loans->own->in_hand, child->link);
+	store_once(&child->shared->root, parent->root);
+	store_once(&child->shared->sibling, child->next ? child->next->link : 0);
+	ref_set_state(child, ref_state(child->link, REF_ENDED, 0, 0));
+	/* Pairs with ref_read(). */
+	store_release(&parent->shared->child, child->link);
+	return child;
 }
 
 bool child_in_use(struct loans *loans, const struct ref *parent, const struct ref *child)
@@ -56,6 +110,24 @@ void account_prune(struct loans *loans, struct ref *parent)
 		store_release(shared_link, child->next ? child->next->link : 0);
 		ref_free(loans, child);
 	}
+}
+
+void account_count(struct loans *loans, uint64_t bytes, int buffers)
+{
+	loans->out_bytes += bytes;
+	loans->out_buffers += (uint32_t)buffers;
+	if (loans->own) {
+		store_once(&loans->own->out_bytes, loans->out_bytes);
+		store_once(&loans->own->out_buffers, loans->out_buffers);
+	}
+}
+
+void account_retire(struct loans *loans, struct ref *buffer)
+{
+	ref_set_state(buffer, ref_state(buffer->link, REF_ENDED, 0, 0));
+	list_add_tail(&buffer->node, &loans->out);
+	if (unlikely(!loans->trim_due))
+		trim_soon(loans);
 }
 
 static void free_memory(struct loans *loans, struct ref *buffer)

@@ -20,13 +20,18 @@ bool pool_trim(struct loans *loans, uint64_t keep, bool idle);
 void trim_soon(struct loans *loans);
 void trim_now(struct loans *loans);
 
-/* job.c */
-void job_unlink(struct loans *loans, struct ref *job);
-
-/* account.c. Ours, or NULL if it has been freed. */
+/* account.c. Making a reference takes one that is free, and leaves its state to the caller. */
+struct ref *ref_make(struct loans *loans, enum ref_kind kind, uint32_t flags);
+void ref_free(struct loans *loans, struct ref *ref);
+/* Ours, or NULL if it has been freed. */
 struct ref *ref_of(const struct loans *loans, uint64_t link);
+/* A frame or job of @source, which is in hand until the caller says otherwise. */
+struct ref *ref_make_child(struct loans *loans, const struct source *source, enum ref_kind kind);
 bool child_in_use(struct loans *loans, const struct ref *parent, const struct ref *child);
 void account_prune(struct loans *loans, struct ref *parent);
+void account_count(struct loans *loans, uint64_t bytes, int buffers);
+/* The caller has given up @buffer, which it had borrowed. */
+void account_retire(struct loans *loans, struct ref *buffer);
 /* Get back those of the latest buffers that are no longer in use, and try @older others. */
 void account_reclaim(struct loans *loans, uint64_t older);
 /* Get back the oldest buffer that only frames which may be dropped keep. Whether there was one. */
@@ -52,6 +57,12 @@ static inline int refs_prepare(struct loans *loans, uint32_t count)
 	return likely(loans->free_count >= count) ? 0 : ledger_grow(loans, count);
 }
 
+/* No link has the serial 0. */
+static inline void ref_renew_link(struct ref *ref)
+{
+	ref->link += ref->link >> 32 == UINT32_MAX ? 2ULL << 32 : 1ULL << 32;
+}
+
 static inline void ref_set_state(struct ref *ref, uint64_t state)
 {
 	/* Pairs with ref_read(), and with the claims of frames and jobs. */
@@ -65,101 +76,6 @@ static inline void ref_put_down(struct loans *loans)
 	/* Not before that, or a kill between the two would leave it alive and out of reach. */
 	if (loans->own)
 		store_release(&loans->own->in_hand, 0);
-}
-
-/* Takes one that is free, and leaves its state to the caller. */
-static ALWAYS_INLINE struct ref *ref_make(struct loans *loans, enum ref_kind kind, uint32_t flags)
-{
-	struct ref *ref = loans->free_refs;
-
-	loans->free_refs = ref->next;
-	loans->free_count--;
-	ref->kind = kind;
-	ref->used = true;
-	ref->withdrawn = false;
-	ref->outlet = NULL;
-	ref->children = NULL;
-	ref->extent = NULL;
-	ref->root = ref->link;
-	if (ref->shared) {
-		store_once(&ref->shared->root, 0);
-		store_once(&ref->shared->child, 0);
-		store_once(&ref->shared->from, loans->generation);
-		store_once(&ref->shared->flags, flags | kind << REF_KIND_SHIFT);
-	}
-	return ref;
-}
-
-static ALWAYS_INLINE void ref_free(struct loans *loans, struct ref *ref)
-{
-	if (ref->kind == REF_JOB)
-		job_unlink(loans, ref);
-	list_del(&ref->node);
-	/* No link has the serial 0. */
-	ref->link += ref->link >> 32 == UINT32_MAX ? 2ULL << 32 : 1ULL << 32;
-	ref_set_state(ref, ref_state(ref->link, REF_FREE, 0, 0));
-	/* Pairs with ref_read(). */
-	release_fence();
-	ref->used = false;
-	ref->next = loans->free_refs;
-	loans->free_refs = ref;
-	loans->free_count++;
-}
-
-/* A frame or job of @source, which is in hand until the caller says otherwise. */
-static ALWAYS_INLINE struct ref *ref_make_child(struct loans *loans, const struct source *source, enum ref_kind kind)
-{
-	struct ref *parent = source->parent, *child = ref_make(loans, kind, source->flags);
-
-	child->next = parent->children;
-	parent->children = child;
-	if (!child->shared)
-		return child;
-	store_once(&loans->own->in_hand, child->link);
-	store_once(&child->shared->root, parent->root);
-	store_once(&child->shared->sibling, child->next ? child->next->link : 0);
-	ref_set_state(child, ref_state(child->link, REF_ENDED, 0, 0));
-	/* Pairs with ref_read(). */
-	store_release(&parent->shared->child, child->link);
-	return child;
-}
-
-static ALWAYS_INLINE void account_count(struct loans *loans, uint64_t bytes, int buffers)
-{
-	loans->out_bytes += bytes;
-	loans->out_buffers += (uint32_t)buffers;
-	if (loans->own) {
-		store_once(&loans->own->out_bytes, loans->out_bytes);
-		store_once(&loans->own->out_buffers, loans->out_buffers);
-	}
-}
-
-/* The caller has given up @buffer, which it had borrowed. */
-static ALWAYS_INLINE void account_retire(struct loans *loans, struct ref *buffer)
-{
-	ref_set_state(buffer, ref_state(buffer->link, REF_ENDED, 0, 0));
-	list_add_tail(&buffer->node, &loans->out);
-	if (unlikely(!loans->trim_due))
-		trim_soon(loans);
-}
-
-/* Free @buffer, but for its place, if it was one frame and that has been released. Whether it was. */
-static ALWAYS_INLINE bool account_free_plain(struct loans *loans, struct ref *buffer)
-{
-	struct ref *child = buffer->children;
-
-	/* As in child_in_use() and in_use(). */
-	if (!child || child->next || !child->shared ||
-	    (load_ordered(&child->shared->state) & REF_STATUS) != REF_ENDED ||
-	    load_once(&buffer->shared->relays))
-		return false;
-	account_count(loans, -buffer->bytes, -1);
-	if (unlikely(loans->rover == &buffer->node))
-		loans->rover = buffer->node.next;
-	/* No relay walks this tree, so the child may go first, and each keeps its line for the next use. */
-	ref_free(loans, child);
-	ref_free(loans, buffer);
-	return true;
 }
 
 #endif

@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Borrowing a buffer: from warm memory if there is any, else from new memory, else after a wait. */
-#include "buffer/hold.h"
+#include "buffer/short.h"
 
 #include "base/error.h"
 #include "buffer/outlet.h"
-#include "progress/progress.h"
 
 /* Reclaiming reads lines that takers have written, so small buffers do it in batches. */
 #define BATCH_BYTES LARGE_BUFFER
-#define BATCH_BUFFERS 32
-#define TIMER_BORROWS 64
 
 /* Where a buffer of @bytes goes: at one of @shifts places in its extent, in turn. */
 struct fit {
@@ -176,18 +173,6 @@ static NOINLINE int await_room(struct loans *loans, const struct fit *fit, struc
 	return ret;
 }
 
-static ALWAYS_INLINE uint64_t shifted(struct loans *loans, const struct fit *fit, uint64_t start)
-{
-	uint64_t offset;
-
-	do
-	{
-		loans->shift = loans->shift + 1 < fit->shifts ? loans->shift + 1 : 0;
-		offset = start + (uint64_t)loans->shift * LOAN_PAGE;
-	} while (offset == loans->last_offset);
-	return offset;
-}
-
 static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, struct extent *extent)
 {
 	struct ref *buffer = ref_make(loans, REF_BUFFER, 0);
@@ -196,10 +181,11 @@ static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, stru
 
 	buffer->extent = extent;
 	buffer->bytes = fit->bytes;
+	buffer->shifts = (uint8_t)fit->shifts;
 	buffer->trims = loans->trims;
 	buffer->offset = view->offset + extent->start;
 	if (fit->shifts > 1)
-		buffer->offset = shifted(loans, fit, buffer->offset);
+		buffer->offset = shifted(loans, fit->shifts, buffer->offset);
 	loans->last_offset = buffer->offset;
 	account_count(loans, fit->bytes, 1);
 	if (likely(buffer->shared)) {
@@ -212,40 +198,11 @@ static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, stru
 	hold = hold_add(loans, view, buffer->offset, fit->bytes);
 	hold->buffer = buffer;
 	hold->writable = true;
+	hold->renewed = 0;
 	return hold->data;
 }
 
-/*
- * In a steady flow, the oldest buffer has the size that is wanted and has come back, and its place
- * need not go through the arena. Of small ones a few take turns, so that the next can be fetched early.
- */
-static ALWAYS_INLINE struct extent *recycle(struct loans *loans, const struct fit *fit)
-{
-	struct ref *oldest = list_first(&loans->out, struct ref, node), *next;
-	uint32_t count = loans->out_buffers;
-	struct extent *extent;
-
-	if (!oldest || oldest->bytes != fit->bytes || oldest->trims != loans->trims ||
-	    !oldest->extent || !loans->free_holds || loans->out_bytes > loans->limit)
-		return NULL;
-	if (fit->shifts > 1 ? count > 2 :
-			      count < (fit->bytes < LOAN_PAGE ? 8 : 2) || count > BATCH_BUFFERS ||
-				      oldest->offset == loans->last_offset)
-		return NULL;
-	extent = oldest->extent;
-	if (!account_free_plain(loans, oldest))
-		return NULL;
-	next = list_first(&loans->out, struct ref, node);
-	if (fit->shifts == 1 && next && next->extent && next->children) {
-		const struct view *view = next->extent->bank->view;
-
-		prefetch_for_write(next->children->shared);
-		prefetch_for_write(view->memory + next->extent->start);
-	}
-	return extent;
-}
-
-static NOINLINE int borrow_anew(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns)
+int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns)
 {
 	struct extent *extent = NULL;
 	struct fit fit;
@@ -258,6 +215,7 @@ static NOINLINE int borrow_anew(struct loans *loans, size_t bytes, void **data, 
 			    text_bytes(loans->limit).s);
 	if (unlikely(!loans->publishes))
 		loans_begin_publishing(loans);
+	count_borrow(loans);
 	fit = fit_for(loans, bytes);
 	loans->unreclaimed += max_u64(bytes, BATCH_BYTES / BATCH_BUFFERS);
 	if (loans->unreclaimed >= BATCH_BYTES) {
@@ -272,20 +230,6 @@ static NOINLINE int borrow_anew(struct loans *loans, size_t bytes, void **data, 
 		if (ret)
 			return ret;
 	}
-	*data = lend(loans, &fit, extent);
-	return 0;
-}
-
-int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns)
-{
-	struct fit fit = fit_for(loans, bytes);
-	struct extent *extent;
-
-	if (unlikely(!(++loans->borrows % TIMER_BORROWS)))
-		timer_check(loans->ep->progress);
-	extent = recycle(loans, &fit);
-	if (!extent)
-		return borrow_anew(loans, bytes, data, timeout_ns);
 	*data = lend(loans, &fit, extent);
 	return 0;
 }

@@ -8,8 +8,6 @@
 #include "buffer/patch.h"
 #include "buffer/parcel.h"
 
-#define MANY_BYTES (64 * MIB)
-
 int holds_grow(struct loans *loans)
 {
 	uint32_t index = loans->hold_count;
@@ -27,41 +25,6 @@ int holds_grow(struct loans *loans)
 	/* Pairs with copy_frames(). */
 	store_release(&loans->hold_count, index + 1);
 	return 0;
-}
-
-/* Most holds end before the next begins, so the latest is kept out of the table. */
-struct holding *hold_add(struct loans *loans, struct view *view, uint64_t offset, uint64_t bytes)
-{
-	struct holding *hold = loans->free_holds, *last = loans->last_hold;
-
-	loans->free_holds = hold->next;
-	/* Each release pairs with read_frame(): who sees it also sees that the serial has changed. */
-	store_release(&hold->data, view->memory + (offset - view->offset));
-	store_release(&hold->bytes, bytes);
-	store_release(&hold->view, view);
-	hold->busy = false;
-	hold->pinned = false;
-	hold->buffer = NULL;
-	view->holds++;
-	if (last) {
-		last->key.tag = (uintptr_t)last->data;
-		keyed_add(&loans->holds_by_data, &last->key, NULL);
-	}
-	loans->last_hold = hold;
-	return hold;
-}
-
-void hold_begin_frame(struct loans *loans, struct holding *hold)
-{
-	struct shm_subscription *counts = hold->subscription->counts;
-
-	/* Pairs with read_frame(). */
-	store_release(&hold->serial, hold->serial + 1);
-	if (counts)
-		store_once(&counts->held, load_once(&counts->held) + 1);
-	loans->held_bytes += hold->bytes;
-	if (unlikely(loans->held_bytes > MANY_BYTES && loans->held_bytes > hold->bytes))
-		snapshot_share(loans);
 }
 
 struct holding *hold_find(struct loans *loans, const void *data)
@@ -126,21 +89,6 @@ void device_unhold(struct loans *loans, int publisher, int number)
 	inlet_tell(loans, inlet, publisher);
 }
 
-static void end_frame(struct loans *loans, struct holding *hold)
-{
-	struct shm_subscription *counts = hold->subscription->counts;
-
-	store_once(&hold->serial, hold->serial + 1);
-	loans->held_bytes -= hold->bytes;
-	if (counts)
-		store_once(&counts->held, load_once(&counts->held) - 1);
-	if (unlikely(!loans->pools)) {
-		device_unhold(loans, hold->publisher, hold->number);
-		return;
-	}
-	ref_release(loans, hold->shared, hold->link, hold->root);
-}
-
 void hold_end(struct loans *loans, struct holding *hold)
 {
 	if (unlikely(!list_empty(&loans->patches)))
@@ -148,17 +96,10 @@ void hold_end(struct loans *loans, struct holding *hold)
 	if (hold->buffer)
 		account_retire(loans, hold->buffer);
 	else
-		end_frame(loans, hold);
+		hold_end_frame(loans, hold);
 	if (unlikely(hold->attachment))
 		parcel_release(loans, hold);
-	if (likely(hold == loans->last_hold))
-		loans->last_hold = NULL;
-	else
-		keyed_del(&loans->holds_by_data, &hold->key);
-	hold->busy = true;
-	hold->next = loans->free_holds;
-	loans->free_holds = hold;
-	view_put(loans, hold->view);
+	hold_remove(loans, hold);
 }
 
 void holds_end_all(struct loans *loans)

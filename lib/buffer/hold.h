@@ -5,11 +5,10 @@
 
 #include "buffer/ledger.h"
 
-/* hold.c. The first sets the error text, and must come before the second. */
+#define MANY_BYTES (64 * MIB) /* see snapshot_share() */
+
+/* hold.c. Sets the error text. */
 int holds_grow(struct loans *loans);
-struct holding *hold_add(struct loans *loans, struct view *view, uint64_t offset, uint64_t bytes);
-/* That hold is a frame, and its other members have been set. */
-void hold_begin_frame(struct loans *loans, struct holding *hold);
 /* One that is not busy, or NULL. */
 struct holding *hold_find(struct loans *loans, const void *data);
 /* Give up the buffer or frame. */
@@ -51,5 +50,69 @@ void snapshot_share(struct loans *loans);
 void snapshot_lock(void);
 void snapshot_unlock(void);
 void snapshot_drop(struct view *view);
+
+/* Needs holds_prepare(). Most holds end before the next begins, so the latest is kept out of the table. */
+static ALWAYS_INLINE struct holding *hold_add(struct loans *loans, struct view *view,
+					      uint64_t offset, uint64_t bytes)
+{
+	struct holding *hold = loans->free_holds, *last = loans->last_hold;
+
+	loans->free_holds = hold->next;
+	/* Each release pairs with read_frame(): who sees it also sees that the serial has changed. */
+	store_release(&hold->data, view->memory + (offset - view->offset));
+	store_release(&hold->bytes, bytes);
+	store_release(&hold->view, view);
+	hold->busy = false;
+	hold->pinned = false;
+	hold->buffer = NULL;
+	view->holds++;
+	if (last) {
+		last->key.tag = (uintptr_t)last->data;
+		keyed_add(&loans->holds_by_data, &last->key, NULL);
+	}
+	loans->last_hold = hold;
+	return hold;
+}
+
+/* That hold is a frame, and its other members have been set. */
+static ALWAYS_INLINE void hold_begin_frame(struct loans *loans, struct holding *hold)
+{
+	struct shm_subscription *counts = hold->subscription->counts;
+
+	/* Pairs with read_frame(). */
+	store_release(&hold->serial, hold->serial + 1);
+	if (counts)
+		store_once(&counts->held, load_once(&counts->held) + 1);
+	loans->held_bytes += hold->bytes;
+	if (unlikely(loans->held_bytes > MANY_BYTES && loans->held_bytes > hold->bytes))
+		snapshot_share(loans);
+}
+
+static ALWAYS_INLINE void hold_end_frame(struct loans *loans, struct holding *hold)
+{
+	struct shm_subscription *counts = hold->subscription->counts;
+
+	store_once(&hold->serial, hold->serial + 1);
+	loans->held_bytes -= hold->bytes;
+	if (counts)
+		store_once(&counts->held, load_once(&counts->held) - 1);
+	if (unlikely(!loans->pools)) {
+		device_unhold(loans, hold->publisher, hold->number);
+		return;
+	}
+	ref_release(loans, hold->shared, hold->link, hold->root);
+}
+
+static ALWAYS_INLINE void hold_remove(struct loans *loans, struct holding *hold)
+{
+	if (likely(hold == loans->last_hold))
+		loans->last_hold = NULL;
+	else
+		keyed_del(&loans->holds_by_data, &hold->key);
+	hold->busy = true;
+	hold->next = loans->free_holds;
+	loans->free_holds = hold;
+	view_put(loans, hold->view);
+}
 
 #endif

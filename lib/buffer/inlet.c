@@ -54,23 +54,6 @@ static ALWAYS_INLINE bool unwanted(const struct loans *loans, const struct front
 		front->frame.subscription != front->sub->word);
 }
 
-/* False if the publisher has moved the head meanwhile. */
-static ALWAYS_INLINE bool pass_head(struct loans *loans, const struct front *front)
-{
-	struct shm_subscription *counts = front->sub->counts;
-	struct inlet *inlet = front->inlet;
-	uint32_t head = front->head;
-	bool passed = compare_exchange(&inlet->shared->head, &head, head + 1);
-
-	if (counts)
-		store_once(&counts->passed, load_once(&counts->passed) + passed);
-	/* Left behind for a whole lap, it would count new frames as seen. */
-	if (!after(inlet->seen, front->head))
-		inlet->seen = front->head + 1;
-	inlet_tell(loans, inlet, front->publisher);
-	return passed;
-}
-
 /* The frame's reference and its state, if that is still queued for us. Else -EAGAIN, or why not. */
 static ALWAYS_INLINE int find_ref(struct loans *loans, const struct front *front,
 				  struct shm_ref **ref, uint64_t *state)
@@ -80,15 +63,9 @@ static ALWAYS_INLINE int find_ref(struct loans *loans, const struct front *front
 	if (unlikely(ret))
 		return ret;
 	prefetch_for_write(*ref);
-	/* Pairs with ref_set_state(), and with outlet_drop() for the frame that we have read. */
-	*state = load_acquire(&(*ref)->state);
-	acquire_fence();
-	if (unlikely(*state != ref_state(*state, REF_QUEUED, loans->ep->rank, loans->generation) ||
-		     load_once(&(*ref)->place) !=
-			     ((uint64_t)front->sub->number << 32 | front->head) ||
-		     load_once(&front->inlet->shared->head) != front->head))
-		return -EAGAIN;
-	return 0;
+	return frame_queued_for_us(loans, front->sub, front->inlet, front->head, *ref, state) ?
+		       0 :
+		       -EAGAIN;
 }
 
 static ALWAYS_INLINE uint64_t link_of(const struct front *front, uint64_t state)
@@ -106,7 +83,7 @@ static bool skip(struct loans *loans, const struct front *front)
 	    (front->frame.buffer & FRAME_DESCRIPTORS) &&
 	    (loans->ep->features & SHMBELL_FEATURE_DESCRIPTORS))
 		shm_parcel_discard(loans->shm, front->publisher, parcel_key(link_of(front, state)));
-	return pass_head(loans, front);
+	return pass_head(loans, front->sub, front->publisher, front->head);
 }
 
 /* After this, claiming the frame's parcel cannot fail. It was posted before the frame was queued. */
@@ -133,10 +110,6 @@ static ALWAYS_INLINE int claim_ref(struct loans *loans, const struct front *fron
 	if (unlikely(ret))
 		return ret;
 	__builtin_prefetch(view->memory + (frame->offset - view->offset));
-	/* If this frame is an answer, the next borrow will find our last one released. */
-	if (loans->latest)
-		prefetch_for_write(loans->latest);
-	loans->latest = NULL;
 	ret = find_ref(loans, front, &ref, &state);
 	if (unlikely(frame->buffer & FRAME_DESCRIPTORS) && !ret)
 		ret = prepare_parcel(loans, link_of(front, state), &attachment);
@@ -146,10 +119,10 @@ static ALWAYS_INLINE int claim_ref(struct loans *loans, const struct front *fron
 	if (unlikely(ret ||
 		     !compare_exchange(&ref->state, &state, state_held_by_us(loans, state)))) {
 		attachment_put(attachment);
-		pass_head(loans, front);
+		pass_head(loans, front->sub, front->publisher, front->head);
 		return -EAGAIN;
 	}
-	pass_head(loans, front);
+	pass_head(loans, front->sub, front->publisher, front->head);
 	*result = hold = hold_add(loans, view, frame->offset, frame->bytes);
 	hold->writable = frame->buffer & FRAME_WRITABLE;
 	hold->shared = ref;
@@ -175,7 +148,7 @@ static int claim_on_device(struct loans *loans, const struct front *front, struc
 	rankset_add(held, number);
 	/* Ordered before the head moves by that exchange. */
 	store_once(&front->inlet->shared->held[number / 64], held->word[number / 64]);
-	if (!pass_head(loans, front)) {
+	if (!pass_head(loans, front->sub, front->publisher, front->head)) {
 		device_unhold(loans, front->publisher, number);
 		return -EAGAIN;
 	}
@@ -231,21 +204,6 @@ static ALWAYS_INLINE uint64_t count_missed(const struct front *front)
 	inlet->for_all = frame->for_all + !!(frame->buffer & FRAME_FOR_ALL);
 	inlet->for_one = frame->for_one + !(frame->buffer & FRAME_FOR_ALL);
 	return missed;
-}
-
-void inlet_deliver(struct loans *loans, struct subscription *sub, struct holding *hold,
-		   struct shmbell_frame *frame)
-{
-	hold->subscription = sub;
-	hold->job = sub->serves;
-	hold_begin_frame(loans, hold);
-	frame->data = hold->data;
-	frame->id = hold_id(hold);
-	frame->status.bytes = hold->bytes;
-	frame->flags |= hold->writable ? SHMBELL_FRAME_WRITABLE : 0;
-	if (unlikely(hold->attachment) && hold->attachment->count)
-		frame->flags |= SHMBELL_FRAME_DESCRIPTORS;
-	activity_received(loans->ep->activity, hold->bytes);
 }
 
 static ALWAYS_INLINE int take_front(struct loans *loans, const struct front *front,

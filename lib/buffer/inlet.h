@@ -4,6 +4,7 @@
 #define BUFFER_INLET_H
 
 #include "buffer/hold.h"
+#include "buffer/parcel.h"
 
 /*
  * The calls that get a frame give -EINPROGRESS if there is none, and -EAGAIN if none could be caught
@@ -24,6 +25,53 @@ static inline bool subscription_takes(const struct subscription *sub)
 	return subscription_active(sub->word) || !sub->number || sub->number == LOST_JOBS;
 }
 
+/* Whether @ref is that of the frame at @head, which has been read and is still there. Gives its state. */
+static ALWAYS_INLINE bool frame_queued_for_us(const struct loans *loans,
+					      const struct subscription *sub,
+					      const struct inlet *inlet, uint32_t head,
+					      const struct shm_ref *ref, uint64_t *state)
+{
+	/* Pairs with ref_set_state(), and with outlet_drop() for the frame that we have read. */
+	*state = load_acquire(&ref->state);
+	acquire_fence();
+	return *state == ref_state(*state, REF_QUEUED, loans->ep->rank, loans->generation) &&
+	       load_once(&ref->place) == ((uint64_t)sub->number << 32 | head) &&
+	       load_once(&inlet->shared->head) == head;
+}
+
+/* False if the publisher has moved the head meanwhile. */
+static ALWAYS_INLINE bool pass_head(struct loans *loans, struct subscription *sub, int publisher,
+				    uint32_t head)
+{
+	struct inlet *inlet = &sub->inlets[publisher];
+	uint32_t expected = head;
+	bool passed = compare_exchange(&inlet->shared->head, &expected, head + 1);
+
+	if (sub->counts)
+		store_once(&sub->counts->passed, load_once(&sub->counts->passed) + passed);
+	/* Left behind for a whole lap, it would count new frames as seen. */
+	if (!after(inlet->seen, head))
+		inlet->seen = head + 1;
+	inlet_tell(loans, inlet, publisher);
+	return passed;
+}
+
+/* Hand @hold to the caller. */
+static ALWAYS_INLINE void inlet_deliver(struct loans *loans, struct subscription *sub,
+					struct holding *hold, struct shmbell_frame *frame)
+{
+	hold->subscription = sub;
+	hold->job = sub->serves;
+	hold_begin_frame(loans, hold);
+	frame->data = hold->data;
+	frame->id = hold_id(hold);
+	frame->status.bytes = hold->bytes;
+	frame->flags |= hold->writable ? SHMBELL_FRAME_WRITABLE : 0;
+	if (unlikely(hold->attachment) && hold->attachment->count)
+		frame->flags |= SHMBELL_FRAME_DESCRIPTORS;
+	activity_received(loans->ep->activity, hold->bytes);
+}
+
 /* inlet.c. Opening does nothing while the publisher has no such queue. */
 int inlet_open(struct loans *loans, struct subscription *sub, int publisher);
 int inlet_take(struct loans *loans, struct subscription *sub, int publisher,
@@ -36,9 +84,6 @@ uint32_t inlet_look(struct loans *loans, struct subscription *sub, int publisher
 int inlet_end(struct loans *loans, struct inlet *inlet, shmbell_peer next, shmbell_peer *peer);
 int inlet_report_end(struct loans *loans, struct inlet *inlet, shmbell_peer next,
 		     struct shmbell_frame *frame);
-/* Hand @hold to the caller. */
-void inlet_deliver(struct loans *loans, struct subscription *sub, struct holding *hold,
-		   struct shmbell_frame *frame);
 
 /* job.c. With @frame NULL it takes nothing, and gives 0 if it could. */
 int job_take(struct loans *loans, struct subscription *sub, int publisher,

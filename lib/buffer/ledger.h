@@ -118,7 +118,7 @@ void sweep_buffer(struct loans *loans, uint64_t root);
 static inline uint32_t present_holder(const struct loans *loans, int rank)
 {
 	/* Pairs with the release of an end: all that the generation wrote is visible. */
-	return load_acquire(&loans->shm->region->status->rank[rank].holder);
+	return load_acquire(&loans->holders[rank].holder);
 }
 
 static inline bool generation_lives(const struct loans *loans, int rank, uint32_t generation)

@@ -168,6 +168,7 @@ static struct loans *loans_create(struct shm *shm)
 		return NULL;
 	loans->shm = shm;
 	loans->ep = ep;
+	loans->holders = shm->region->status->rank;
 	loans->common = shm_at(shm, shm->layout.subscriptions);
 	loans->notes = &loans->no_notes;
 	if (shm->layout.pool_words) {

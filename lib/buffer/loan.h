@@ -22,7 +22,8 @@
 #include "transport/shm/pools.h"
 #include "transport/shm/shm.h"
 
-#define LARGE_BUFFER (32 * KIB) /* from here on, each borrow looks for the memory that was used last */
+#define LARGE_BUFFER \
+	(32 * KIB) /* from here on, each borrow looks for the memory that was used last */
 #define LOST_JOBS MAX_SUBSCRIPTIONS /* the subscription that SHMBELL_LOST_JOBS stands for */
 
 /* A mapping of one bank, or of a device's arenas. */
@@ -56,6 +57,7 @@ struct ref {
 
 	/* A buffer or a relay. */
 	uint16_t number; /* on a device */
+	uint8_t shifts; /* see struct fit */
 	uint32_t trims; /* as when it was borrowed; its memory is warm until the next */
 	struct ref *children;
 	struct extent *extent; /* NULL for a relay, and in a predecessor's bank */
@@ -78,6 +80,7 @@ struct holding {
 	bool writable;
 	bool pinned; /* a device may use its pages; see loan_pin() */
 	struct ref *buffer; /* if it is borrowed */
+	uint64_t renewed; /* a reference of that buffer's that is ready for its next frame, or 0 */
 	struct attachment *attachment; /* or NULL */
 
 	/* If it was taken. */
@@ -161,6 +164,7 @@ struct loans {
 	struct endpoint *ep;
 	struct handler handler;
 	struct shm_loans *common;
+	const struct shmbell_rank_status *holders;
 	struct shm_pool *pools, *own; /* NULL on a device */
 	uint32_t generation, frame_mask;
 	struct list views;
@@ -211,8 +215,9 @@ struct loans {
 	bool publishes;
 	bool stale; /* a holder has changed since @subscribers was made */
 	uint32_t changes_seen;
-	const struct shm_ref *latest; /* of a large frame, until the next take; or NULL */
+	const struct shm_ref *latest; /* see short.h; or NULL */
 	struct list subscribers;
+	struct outlet *only; /* the subscriber, if there is just one */
 	struct list topics, retained; /* see retain.c */
 	struct list jobs;
 	uint32_t open_jobs; /* at most this many wait */

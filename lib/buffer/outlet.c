@@ -81,11 +81,6 @@ void outlet_read_head(struct outlet *outlet)
 		outlet->head = head;
 }
 
-static struct shm_subscription *counts_of(const struct loans *loans, const struct outlet *outlet)
-{
-	return &loans->pools[outlet->rank].subscription[outlet->number];
-}
-
 /* Whether the frame will never be taken because of this. */
 static bool withdraw(struct loans *loans, struct outlet *outlet, struct sent_frame *sent)
 {
@@ -114,7 +109,7 @@ void outlet_drop(struct loans *loans, struct outlet *outlet)
 		fetch_add(&counts_of(loans, outlet)->dropped, 1);
 	if (compare_exchange(&outlet->shared->head, &expected, head + 1) && loans->pools)
 		fetch_add(&counts_of(loans, outlet)->queued, -1);
-	/* Pairs with claim_ref(): a taker that sees the slot being filled anew sees the head move. */
+	/* Pairs with frame_queued_for_us(): a taker that sees the slot being filled anew sees the head move. */
 	release_fence();
 	outlet_read_head(outlet);
 	outlet->broken |= outlet->head == head;
@@ -140,48 +135,9 @@ void outlet_withdraw_stale(struct loans *loans, struct outlet *outlet)
 	}
 }
 
-static ALWAYS_INLINE void queue(struct loans *loans, struct outlet *outlet,
-				const struct source *source, struct ref *ref, bool parcel)
-{
-	uint32_t slot = outlet->tail & loans->frame_mask, to = word_generation(outlet->holder);
-	struct shm_frame *frame = &outlet->shared->frame[slot];
-	bool for_all = source->flags & FRAME_FOR_ALL;
-
-	if (likely(ref->shared)) {
-		store_once(&ref->shared->place, (uint64_t)outlet->number << 32 | outlet->tail);
-		ref_set_state(ref, ref_state(ref->link, REF_QUEUED, outlet->rank, to));
-	}
-	store_once(&frame->buffer, source->flags);
-	store_once(&frame->from, loans->generation);
-	store_once(&frame->to, to);
-	store_once(&frame->subscription, outlet->subscription);
-	store_once(&frame->for_all, outlet->for_all);
-	store_once(&frame->for_one, outlet->for_one);
-	store_once(&frame->ref, ref->shared ? link_index(ref->link) : 0);
-	store_once(&frame->offset, source->offset);
-	store_once(&frame->bytes, source->bytes);
-	store_once(&frame->tag, source->tag);
-	/* Pairs with frame_at(). */
-	store_release(&frame->stamp, outlet->tail + 1);
-	ref_put_down(loans);
-	shm_notify(loans->shm, &loans->shm->links[outlet->rank]);
-	activity_sent(loans->ep->activity, source->bytes);
-
-	loans->latest = source->parent->bytes >= LARGE_BUFFER ? ref->shared : NULL;
-	ref->outlet = outlet;
-	ref->position = outlet->tail++;
-	ref->holder = outlet->holder;
-	outlet->sent[slot] =
-		(struct sent_frame){ ref->link, outlet->subscription, for_all, parcel };
-	outlet->for_all += for_all;
-	outlet->for_one += !for_all;
-	if (likely(loans->pools))
-		fetch_add(&counts_of(loans, outlet)->queued, 1);
-}
-
 void outlet_push(struct loans *loans, struct outlet *outlet, const struct source *source)
 {
-	queue(loans, outlet, source, ref_make_child(loans, source, REF_FRAME), false);
+	outlet_queue(loans, outlet, source, ref_make_child(loans, source, REF_FRAME), false);
 }
 
 void outlet_push_held(struct loans *loans, struct outlet *outlet, const struct source *source,
@@ -189,7 +145,7 @@ void outlet_push_held(struct loans *loans, struct outlet *outlet, const struct s
 {
 	ref->withdrawn = false;
 	store_once(&loans->own->in_hand, ref->link);
-	queue(loans, outlet, source, ref, true);
+	outlet_queue(loans, outlet, source, ref, true);
 }
 
 static struct rankset read_held(const struct outlet *outlet)

@@ -96,6 +96,7 @@ void retain_end(struct loans *loans);
 /* job.c. Adding needs a free reference. */
 bool jobs_have_room(struct loans *loans);
 void job_add(struct loans *loans, const struct source *source, int policy);
+void job_unlink(struct loans *loans, struct ref *job);
 /* Whether a worker may take it. */
 bool job_waits(const struct loans *loans, const struct shm_ref *job);
 
@@ -108,6 +109,51 @@ static inline void source_close(struct loans *loans, const struct source *source
 	/* Pairs with ref_read(). The reference that the caller has keeps the line in use. */
 	if (!ledger_line(loans, link_rank(root), link_index(root), &line))
 		fetch_add(&line->moves, 1);
+}
+
+static inline struct shm_subscription *counts_of(const struct loans *loans,
+						 const struct outlet *outlet)
+{
+	return &loans->pools[outlet->rank].subscription[outlet->number];
+}
+
+/* Put @ref, which is in hand, in the queue. */
+static ALWAYS_INLINE void outlet_queue(struct loans *loans, struct outlet *outlet,
+				       const struct source *source, struct ref *ref, bool parcel)
+{
+	uint32_t slot = outlet->tail & loans->frame_mask, to = word_generation(outlet->holder);
+	struct shm_frame *frame = &outlet->shared->frame[slot];
+	bool for_all = source->flags & FRAME_FOR_ALL;
+
+	if (likely(ref->shared)) {
+		store_once(&ref->shared->place, (uint64_t)outlet->number << 32 | outlet->tail);
+		ref_set_state(ref, ref_state(ref->link, REF_QUEUED, outlet->rank, to));
+	}
+	store_once(&frame->buffer, source->flags);
+	store_once(&frame->from, loans->generation);
+	store_once(&frame->to, to);
+	store_once(&frame->subscription, outlet->subscription);
+	store_once(&frame->for_all, outlet->for_all);
+	store_once(&frame->for_one, outlet->for_one);
+	store_once(&frame->ref, ref->shared ? link_index(ref->link) : 0);
+	store_once(&frame->offset, source->offset);
+	store_once(&frame->bytes, source->bytes);
+	store_once(&frame->tag, source->tag);
+	/* Pairs with frame_at(). */
+	store_release(&frame->stamp, outlet->tail + 1);
+	ref_put_down(loans);
+	shm_notify(loans->shm, &loans->shm->links[outlet->rank]);
+	activity_sent(loans->ep->activity, source->bytes);
+
+	ref->outlet = outlet;
+	ref->position = outlet->tail++;
+	ref->holder = outlet->holder;
+	outlet->sent[slot] =
+		(struct sent_frame){ ref->link, outlet->subscription, for_all, parcel };
+	outlet->for_all += for_all;
+	outlet->for_one += !for_all;
+	if (likely(loans->pools))
+		fetch_add(&counts_of(loans, outlet)->queued, 1);
 }
 
 #endif

@@ -61,7 +61,6 @@ static ALWAYS_INLINE int check_outlet(struct loans *loans, struct publishing *ca
 {
 	if (unlikely(!outlet->shared))
 		return outlet_open(loans, outlet);
-	prefetch_for_write(&outlet->shared->frame[outlet->tail & loans->frame_mask]);
 	if (likely(!outlet_full(loans, outlet)) || outlet_drops(outlet) ||
 	    outlet_make_room(loans, outlet) || outlet->broken)
 		return 0;
@@ -239,16 +238,16 @@ static NOINLINE int set_error(struct endpoint *ep, const struct publishing *call
 int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag, void *data,
 		 size_t bytes, int64_t timeout_ns)
 {
-	struct publishing call;
+	struct publishing call = {
+		.hold = hold_find(loans, data),
+		.source = { .bytes = bytes, .tag = tag },
+		.to = to,
+		.policy = policy,
+		.awaited = -1,
+	};
 	struct endpoint *ep = loans->ep;
 	int ret;
 
-	/* Member by member: a full clear shows in the latency. */
-	call.hold = hold_find(loans, data);
-	call.source = (struct source){ .bytes = bytes, .tag = tag };
-	call.to = to;
-	call.policy = policy;
-	call.awaited = -1;
 	if (unlikely(!call.hold || !(call.hold->buffer || loans->pools)))
 		return fail(EINVAL, "%s on %s: %p is not borrowed%s", name_of(&call), ep->address,
 			    data, loans->pools ? " or taken" : "");

@@ -101,6 +101,9 @@ int subscribers_read(struct loans *loans)
 		for_each_number(number,
 				1 | (loans->pools ? load_once(&loans->pools[rank].subscribed) : 0))
 			ret = ret ?: read_subscription(loans, rank, (int)number);
+	loans->only = NULL;
+	if (loans->subscribers.next == loans->subscribers.prev)
+		loans->only = list_first(&loans->subscribers, struct outlet, node);
 	loans->stale = ret;
 	return ret;
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Taking a frame: which subscription and publisher have their turn, ends, and the wait. */
-#include "buffer/inlet.h"
+#include "buffer/short.h"
 
 #include "base/error.h"
 #include "buffer/parcel.h"
@@ -156,6 +156,8 @@ static ALWAYS_INLINE int take_now(struct loans *loans, struct subscription *sub,
 	while (from != SHMBELL_ANY_RANK ||
 	       (shm_current(shm) && !load_once(&shm->shared->any_news))) {
 		if (frame_at(loans, inlet, head)) {
+			if (likely(take_plain(loans, sub, publisher, head, frame)))
+				return 0;
 			ret = inlet_take(loans, sub, publisher, frame);
 			return ret == -EAGAIN ? -EINPROGRESS : ret;
 		}

@@ -2,6 +2,7 @@
 /* The calls on loans. */
 #include <shmbell/loan.h>
 
+#include "buffer/short.h"
 #include "group/loan.h"
 
 static ALWAYS_INLINE int check(const struct shmbell_group *group, const char *call,
@@ -34,7 +35,11 @@ int shmbell_borrow(struct shmbell_group *group, size_t bytes, void **buffer, int
 	if (unlikely(!ret && !group->ep->loans->lends))
 		ret = refuse(group, "borrow", "this rank is not among config.lenders");
 	ret = ret ?: check_place(group, "borrow", buffer);
-	return ret ?: locked(group, loan_borrow(group->ep->loans, bytes, buffer, timeout_ns));
+	return ret   ?:
+		       locked(group,
+			      borrow_now(group->ep->loans, bytes, buffer) ?
+				      0 :
+				      loan_borrow(group->ep->loans, bytes, buffer, timeout_ns));
 }
 
 int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, void *buffer,
@@ -46,8 +51,10 @@ int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, 
 	ret = ret ?: check_peer(group, "publish", to, SHMBELL_ALL_RANKS);
 	ret = ret ?: check_tag(group, "publish", tag);
 	return ret   ?:
-		       locked(group, loan_publish(group->ep->loans, to, 0, tag, buffer, bytes,
-						  timeout_ns));
+		       locked(group, publish_now(group->ep->loans, to, tag, buffer, bytes) ?
+					     1 :
+					     loan_publish(group->ep->loans, to, 0, tag, buffer,
+							  bytes, timeout_ns));
 }
 
 int group_subscribe(struct shmbell_group *group, int number, struct topic_request request)
@@ -94,5 +101,8 @@ int shmbell_take(struct shmbell_group *group, int from, const void **buffer,
 
 int shmbell_release(struct shmbell_group *group, const void *buffer)
 {
-	return check(group, "release", 0) ?: locked(group, loan_release(group->ep->loans, buffer));
+	return check(group, "release", 0) ?:
+					    locked(group, release_now(group->ep->loans, buffer) ?
+								  0 :
+								  loan_release(group->ep->loans, buffer));
 }

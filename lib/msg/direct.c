@@ -414,8 +414,8 @@ bool direct_begin(struct msg *msg, struct shmbell_message *message)
 	words = container_of(copy.word, struct direct_words, state);
 	store_once(&words->target.key, in->target.key);
 	store_once(&words->target.offset, in->target.offset);
-	in->leave_to_sender &= in->target.key && progress_short_spins(msg->ep) &&
-			       bytes <= BYTES_PER_PASS;
+	in->leave_to_sender &=
+		in->target.key && progress_short_spins(msg->ep) && bytes <= BYTES_PER_PASS;
 	in->state = (uint64_t)copy.id << 32 | copy.chunks * ONE_BACK |
 		    (in->leave_to_sender ? 0 : RECEIVING | ONE_FRONT);
 	/* Pairs with direct_poll(); and, ahead of the open, with direct_retract(). */

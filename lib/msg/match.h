@@ -68,6 +68,16 @@ void match_complete(struct match *match, struct shmbell_request *request, int re
 
 int match_address_anew(struct match *match, shmbell_peer *to);
 
+/* Whether @to means the generation of the latest send to its rank, which still holds it. */
+static inline bool match_addressed(const struct match *match, shmbell_peer to)
+{
+	shmbell_peer addressed = match->ends.rank[peer_rank(to)].addressed;
+
+	return addressed && peer_covers(to, addressed) &&
+	       endpoint_holder(match->ep, peer_rank(to)) ==
+		       holder_word(peer_generation(addressed), SHMBELL_HOLDER_HELD);
+}
+
 /*
  * As peer_resolve(), for a message or frame that is about to be sent. A plain rank does not lead to a
  * successor while the caller may be awaiting an answer from the predecessor: until a call has told
@@ -75,13 +85,9 @@ int match_address_anew(struct match *match, shmbell_peer *to);
  */
 static inline int match_address(struct match *match, shmbell_peer *to)
 {
-	shmbell_peer addressed = match->ends.rank[peer_rank(*to)].addressed;
-
-	if (unlikely(!addressed || !peer_covers(*to, addressed) ||
-		     endpoint_holder(match->ep, peer_rank(*to)) !=
-			     holder_word(peer_generation(addressed), SHMBELL_HOLDER_HELD)))
+	if (unlikely(!match_addressed(match, *to)))
 		return match_address_anew(match, to);
-	*to = addressed;
+	*to = match->ends.rank[peer_rank(*to)].addressed;
 	return 0;
 }
 

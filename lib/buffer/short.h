@@ -1,0 +1,232 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The short paths of a steady flow in RAM: frames of one size, to one subscription. A buffer that has
+ * come back is borrowed again as it stands, with its place and both its references. Each of these
+ * gives false, having done nothing, if the call is any less plain.
+ */
+#ifndef BUFFER_SHORT_H
+#define BUFFER_SHORT_H
+
+#include "buffer/inlet.h"
+#include "buffer/outlet.h"
+#include "progress/progress.h"
+
+#define BATCH_BUFFERS 32 /* see borrow.c */
+#define SMALL_TURNS 8 /* small buffers that take turns, so that the next is long since released */
+
+/* A publisher that never waits has to look at the timer now and then. */
+static ALWAYS_INLINE void count_borrow(struct loans *loans)
+{
+	if (unlikely(!(++loans->borrows % 64)))
+		timer_check(loans->ep->progress);
+}
+
+/* The offset of a large buffer whose extent begins at @start. */
+static ALWAYS_INLINE uint64_t shifted(struct loans *loans, uint32_t shifts, uint64_t start)
+{
+	uint64_t offset;
+
+	do {
+		loans->shift = loans->shift + 1 < shifts ? loans->shift + 1 : 0;
+		offset = start + (uint64_t)loans->shift * LOAN_PAGE;
+	} while (offset == loans->last_offset);
+	return offset;
+}
+
+/* The buffer's only reference, if that is a frame which has ended. */
+static ALWAYS_INLINE struct ref *spent_frame(const struct ref *buffer)
+{
+	struct ref *child = buffer->children;
+
+	/* As in child_in_use(). */
+	if (!child || child->next || child->kind != REF_FRAME || !child->shared ||
+	    (load_ordered(&child->shared->state) & REF_STATUS) != REF_ENDED)
+		return NULL;
+	return child;
+}
+
+/* With more buffers out than the flow needs, a reclaim has to choose the warm ones. */
+static ALWAYS_INLINE bool has_its_turn(const struct loans *loans, const struct ref *buffer)
+{
+	if (buffer->shifts > 1)
+		return loans->out_buffers <= 2;
+	return loans->out_buffers >= (buffer->bytes < LOAN_PAGE ? SMALL_TURNS : 2) &&
+	       loans->out_buffers <= BATCH_BUFFERS && buffer->offset != loans->last_offset;
+}
+
+static ALWAYS_INLINE bool borrow_now(struct loans *loans, size_t bytes, void **data)
+{
+	struct ref *buffer = list_first(&loans->out, struct ref, node), *child;
+	struct holding *hold;
+	struct view *view;
+
+	if (!buffer || buffer->bytes != bytes || !buffer->extent || buffer->trims != loans->trims ||
+	    !has_its_turn(loans, buffer) || !loans->free_holds || loans->rover == &buffer->node ||
+	    loans->out_bytes > loans->limit)
+		return false;
+	child = spent_frame(buffer);
+	/* As in in_use(). Without relays, nobody else walks the tree. */
+	if (!child || load_once(&buffer->shared->relays))
+		return false;
+	list_del(&buffer->node);
+	view = buffer->extent->bank->view;
+	if (buffer->shifts > 1)
+		buffer->offset =
+			shifted(loans, buffer->shifts, view->offset + buffer->extent->start);
+	loans->last_offset = buffer->offset;
+	store_once(&buffer->shared->offset, buffer->offset);
+	ref_set_state(buffer, state_held_by_us(loans, buffer->link));
+	/* A link that does not match would keep the buffer for good, if we were killed just here. */
+	store_once(&buffer->shared->child, 0);
+	ref_renew_link(child);
+	ref_set_state(child, ref_state(child->link, REF_ENDED, 0, 0));
+	store_release(&buffer->shared->child, child->link);
+
+	hold = hold_add(loans, view, buffer->offset, bytes);
+	hold->buffer = buffer;
+	hold->writable = true;
+	hold->renewed = child->link;
+	*data = hold->data;
+	return true;
+}
+
+static ALWAYS_INLINE struct outlet *only_outlet(struct loans *loans, shmbell_peer to, uint64_t tag)
+{
+	struct outlet *outlet = loans->only;
+
+	/* As in subscribers_update(). */
+	if (!shm_current(loans->shm) || loans->stale ||
+	    load_ordered(&loans->common->changes) != loans->changes_seen)
+		return NULL;
+	if (to == SHMBELL_ALL_RANKS)
+		return outlet && !outlet->serves && topic_has(outlet->tag, outlet->mask, tag) &&
+				       list_empty(&loans->topics) ?
+			       outlet :
+			       NULL;
+	return match_addressed(&loans->ep->msg->match, to) ? outlet_of(loans, peer_rank(to), 0) :
+							     NULL;
+}
+
+/* Have the lines ready that the next borrow and its caller will write, and the next publish. */
+static ALWAYS_INLINE void prefetch_next(struct loans *loans, const struct ref *buffer)
+{
+	const struct ref *next = list_first(&loans->out, struct ref, node);
+
+	if (buffer->shifts > 1) {
+		loans->latest = buffer->children->shared;
+	} else if (next != buffer && next->extent && next->children) {
+		prefetch_for_write(next->children->shared);
+		prefetch_for_write(next->extent->bank->view->memory + next->extent->start);
+	}
+}
+
+static ALWAYS_INLINE bool publish_now(struct loans *loans, shmbell_peer to, uint64_t tag,
+				      const void *data, size_t bytes)
+{
+	struct holding *hold = loans->last_hold;
+	struct outlet *outlet;
+	struct source source;
+	struct ref *child;
+
+	if (!hold || hold->data != data || hold->busy || !hold->buffer || bytes > hold->bytes ||
+	    hold->attachment || !list_empty(&loans->patches) || loans->awaited)
+		return false;
+	child = hold->buffer->children;
+	outlet = only_outlet(loans, to, tag);
+	if (!child || child->link != hold->renewed || !outlet || !outlet->shared)
+		return false;
+	prefetch_for_write(&outlet->shared->frame[outlet->tail & loans->frame_mask]);
+	if (outlet_full(loans, outlet))
+		outlet_read_head(outlet);
+	if (outlet_full(loans, outlet) || outlet->broken)
+		return false;
+	source = (struct source){
+		.parent = hold->buffer,
+		.offset = hold->buffer->offset,
+		.bytes = bytes,
+		.tag = tag,
+		.flags = (to == SHMBELL_ALL_RANKS ? FRAME_FOR_ALL : FRAME_WRITABLE) |
+			 (uint32_t)__builtin_ctzll(hold->view->bytes),
+	};
+	child->withdrawn = false;
+	store_once(&loans->own->in_hand, child->link);
+	store_once(&child->shared->flags, source.flags | REF_FRAME << REF_KIND_SHIFT);
+	outlet_queue(loans, outlet, &source, child, false);
+	account_retire(loans, source.parent);
+	hold_remove(loans, hold);
+	prefetch_next(loans, source.parent);
+	count_borrow(loans);
+	return true;
+}
+
+/* Whether the frame follows the last one with no gap and no change, and lies in the same view. */
+static ALWAYS_INLINE bool follows(const struct loans *loans, const struct subscription *sub,
+				  const struct inlet *inlet, const struct shm_frame *frame)
+{
+	return inlet->publisher && inlet->subscription == sub->word &&
+	       !((load_once(&frame->from) ^ peer_generation(inlet->publisher)) |
+		 (load_once(&frame->to) ^ loans->generation) |
+		 (load_once(&frame->subscription) ^ sub->word) |
+		 (load_once(&frame->for_all) ^ inlet->for_all) |
+		 (load_once(&frame->for_one) ^ inlet->for_one));
+}
+
+/* The frame at @head is complete. inlet.c gives the reasons for these steps. */
+static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *sub, int publisher,
+				     uint32_t head, struct shmbell_frame *frame)
+{
+	struct partner *partner = &loans->partners[publisher];
+	struct view *view = list_first(&partner->views, struct view, peer);
+	struct inlet *inlet = &sub->inlets[publisher];
+	const struct shm_frame *shared = &inlet->shared->frame[head & loans->frame_mask];
+	uint32_t index = load_once(&shared->ref), flags = load_once(&shared->buffer);
+	uint64_t offset = load_once(&shared->offset), bytes = load_once(&shared->bytes);
+	uint64_t tag = load_once(&shared->tag), within, state;
+	struct shm_ref *ref = partner->refs.chunk[0];
+	struct holding *hold;
+
+	if (!view || !ref || index >= TABLE_FIRST || offset - view->offset >= view->bytes)
+		return false;
+	within = offset - view->offset;
+	ref += index;
+	__builtin_prefetch(view->memory + within);
+	prefetch_for_write(ref);
+	/* If this frame is an answer, the next borrow will find our last one released. */
+	if (loans->latest)
+		prefetch_for_write(loans->latest);
+	loans->latest = NULL;
+	if ((flags & ~FRAME_FOR_ALL) != ((uint32_t)__builtin_ctzll(view->bytes) |
+					 (view->writable ? FRAME_WRITABLE : 0)) ||
+	    bytes > view->bytes - within || !follows(loans, sub, inlet, shared) ||
+	    !loans->free_holds || (view->holds && hold_is_at(loans, view->memory + within)))
+		return false;
+	if (!frame_queued_for_us(loans, sub, inlet, head, ref, &state) ||
+	    !compare_exchange(&ref->state, &state, state_held_by_us(loans, state)))
+		return false;
+	pass_head(loans, sub, publisher, head);
+	inlet->for_all += !!(flags & FRAME_FOR_ALL);
+	inlet->for_one += !(flags & FRAME_FOR_ALL);
+
+	hold = hold_add(loans, view, offset, bytes);
+	hold->writable = view->writable;
+	hold->shared = ref;
+	hold->link = ref_link((uint32_t)(state >> 32), publisher, index);
+	hold->root = load_once(&ref->root);
+	frame->status.peer = inlet->publisher;
+	frame->status.tag = tag;
+	inlet_deliver(loans, sub, hold, frame);
+	return true;
+}
+
+static ALWAYS_INLINE bool release_now(struct loans *loans, const void *data)
+{
+	struct holding *hold = loans->last_hold;
+
+	if (!hold || hold->data != data || hold->busy || hold->buffer || hold->attachment)
+		return false;
+	hold_end_frame(loans, hold);
+	hold_remove(loans, hold);
+	return true;
+}
+
+#endif
