@@ -63,9 +63,11 @@ static ALWAYS_INLINE int find_ref(struct loans *loans, const struct front *front
 	if (unlikely(ret))
 		return ret;
 	prefetch_for_write(*ref);
-	return frame_queued_for_us(loans, front->sub, front->inlet, front->head, *ref, state) ?
-		       0 :
-		       -EAGAIN;
+	if (unlikely(!ref_queued_for_us(loans, front->sub, front->head, *ref, state)))
+		return -EAGAIN;
+	/* Pairs with outlet_drop(): while the head stands, the frame that we have read is whole. */
+	acquire_fence();
+	return load_once(&front->inlet->shared->head) == front->head ? 0 : -EAGAIN;
 }
 
 static ALWAYS_INLINE uint64_t link_of(const struct front *front, uint64_t state)

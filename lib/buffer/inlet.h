@@ -25,18 +25,15 @@ static inline bool subscription_takes(const struct subscription *sub)
 	return subscription_active(sub->word) || !sub->number || sub->number == LOST_JOBS;
 }
 
-/* Whether @ref is that of the frame at @head, which has been read and is still there. Gives its state. */
-static ALWAYS_INLINE bool frame_queued_for_us(const struct loans *loans,
-					      const struct subscription *sub,
-					      const struct inlet *inlet, uint32_t head,
-					      const struct shm_ref *ref, uint64_t *state)
+/* Whether @ref is that of the frame at @position, and has yet to be taken or dropped. Gives its state. */
+static ALWAYS_INLINE bool ref_queued_for_us(const struct loans *loans,
+					    const struct subscription *sub, uint32_t position,
+					    const struct shm_ref *ref, uint64_t *state)
 {
-	/* Pairs with ref_set_state(), and with outlet_drop() for the frame that we have read. */
+	/* Pairs with ref_set_state(). */
 	*state = load_acquire(&ref->state);
-	acquire_fence();
 	return *state == ref_state(*state, REF_QUEUED, loans->ep->rank, loans->generation) &&
-	       load_once(&ref->place) == ((uint64_t)sub->number << 32 | head) &&
-	       load_once(&inlet->shared->head) == head;
+	       load_once(&ref->place) == ((uint64_t)sub->number << 32 | position);
 }
 
 /* False if the publisher has moved the head meanwhile. */

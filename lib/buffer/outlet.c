@@ -109,7 +109,7 @@ void outlet_drop(struct loans *loans, struct outlet *outlet)
 		fetch_add(&counts_of(loans, outlet)->dropped, 1);
 	if (compare_exchange(&outlet->shared->head, &expected, head + 1) && loans->pools)
 		fetch_add(&counts_of(loans, outlet)->queued, -1);
-	/* Pairs with frame_queued_for_us(): a taker that sees the slot being filled anew sees the head move. */
+	/* Pairs with find_ref(): a taker that sees the slot being filled anew sees the head move. */
 	release_fence();
 	outlet_read_head(outlet);
 	outlet->broken |= outlet->head == head;

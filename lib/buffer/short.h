@@ -2,7 +2,7 @@
 /*
  * The short paths of a steady flow in RAM: frames of one size, to one subscription. A buffer that has
  * come back is borrowed again as it stands, with its place and both its references. Each of these
- * gives false, having done nothing, if the call is any less plain.
+ * gives false, having done nothing that a caller could see, if the call is any less plain.
  */
 #ifndef BUFFER_SHORT_H
 #define BUFFER_SHORT_H
@@ -200,16 +200,20 @@ static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *s
 	    bytes > view->bytes - within || !follows(loans, sub, inlet, shared) ||
 	    !loans->free_holds || (view->holds && hold_is_at(loans, view->memory + within)))
 		return false;
-	if (!frame_queued_for_us(loans, sub, inlet, head, ref, &state) ||
-	    !compare_exchange(&ref->state, &state, state_held_by_us(loans, state)))
+	/* The head goes first, while those lines are on their way. It vouches for what we have read. */
+	if (!pass_head(loans, sub, publisher, head))
 		return false;
-	pass_head(loans, sub, publisher, head);
-	inlet->for_all += !!(flags & FRAME_FOR_ALL);
-	inlet->for_one += !(flags & FRAME_FOR_ALL);
-
 	hold = hold_add(loans, view, offset, bytes);
 	hold->writable = view->writable;
 	hold->shared = ref;
+	if (unlikely(!ref_queued_for_us(loans, sub, head, ref, &state) ||
+		     !compare_exchange(&ref->state, &state, state_held_by_us(loans, state)))) {
+		/* It has been dropped, and the next frame will count it as missed. */
+		hold_remove(loans, hold);
+		return false;
+	}
+	inlet->for_all += !!(flags & FRAME_FOR_ALL);
+	inlet->for_one += !(flags & FRAME_FOR_ALL);
 	hold->link = ref_link((uint32_t)(state >> 32), publisher, index);
 	hold->root = load_once(&ref->root);
 	frame->status.peer = inlet->publisher;

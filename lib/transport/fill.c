@@ -11,7 +11,7 @@
 #define LINE 64
 #define TIMED_BYTES (4 * KIB) /* a shorter copy is over before its stores are */
 #define TIME_EVERY 64 /* blocks */
-#define SLOW_NS_PER_KIB 150 /* below this, the reader's trips to memory would outweigh any gain */
+#define SLOW_NS_PER_KIB 120 /* below this, the reader's trips to memory would outweigh any gain */
 
 /* mempcpy() with non-temporal stores. */
 static void *copy_past_cache(void *to, const void *from, size_t bytes)
