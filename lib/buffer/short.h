@@ -68,6 +68,10 @@ static ALWAYS_INLINE bool borrow_now(struct loans *loans, size_t bytes, void **d
 	/* As in in_use(). Without relays, nobody else walks the tree. */
 	if (!child || load_once(&buffer->shared->relays))
 		return false;
+	/* Its frame will most likely go where the last one went. */
+	if (child->outlet)
+		prefetch_for_write(
+			&child->outlet->shared->frame[child->outlet->tail & loans->frame_mask]);
 	list_del(&buffer->node);
 	view = buffer->extent->bank->view;
 	if (buffer->shifts > 1)
@@ -107,7 +111,7 @@ static ALWAYS_INLINE struct outlet *only_outlet(struct loans *loans, shmbell_pee
 							     NULL;
 }
 
-/* Have the lines ready that the next borrow and its caller will write, and the next publish. */
+/* Have the lines ready that the next borrow and its caller will write. */
 static ALWAYS_INLINE void prefetch_next(struct loans *loans, const struct ref *buffer)
 {
 	const struct ref *next = list_first(&loans->out, struct ref, node);
@@ -135,7 +139,6 @@ static ALWAYS_INLINE bool publish_now(struct loans *loans, shmbell_peer to, uint
 	outlet = only_outlet(loans, to, tag);
 	if (!child || child->link != hold->renewed || !outlet || !outlet->shared)
 		return false;
-	prefetch_for_write(&outlet->shared->frame[outlet->tail & loans->frame_mask]);
 	if (outlet_full(loans, outlet))
 		outlet_read_head(outlet);
 	if (outlet_full(loans, outlet) || outlet->broken)
