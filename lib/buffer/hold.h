@@ -66,7 +66,7 @@ static ALWAYS_INLINE struct holding *hold_add(struct loans *loans, struct view *
 	hold->pinned = false;
 	hold->buffer = NULL;
 	view->holds++;
-	if (last) {
+	if (unlikely(last)) {
 		last->key.tag = (uintptr_t)last->data;
 		keyed_add(&loans->holds_by_data, &last->key, NULL);
 	}

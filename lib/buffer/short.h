@@ -39,8 +39,8 @@ static ALWAYS_INLINE struct ref *spent_frame(const struct ref *buffer)
 	struct ref *child = buffer->children;
 
 	/* As in child_in_use(). */
-	if (!child || child->next || child->kind != REF_FRAME || !child->shared ||
-	    (load_ordered(&child->shared->state) & REF_STATUS) != REF_ENDED)
+	if (unlikely(!child || child->next || child->kind != REF_FRAME || !child->shared ||
+		     (load_ordered(&child->shared->state) & REF_STATUS) != REF_ENDED))
 		return NULL;
 	return child;
 }
@@ -60,13 +60,14 @@ static ALWAYS_INLINE bool borrow_now(struct loans *loans, size_t bytes, void **d
 	struct holding *hold;
 	struct view *view;
 
-	if (!buffer || buffer->bytes != bytes || !buffer->extent || buffer->trims != loans->trims ||
-	    !has_its_turn(loans, buffer) || !loans->free_holds || loans->rover == &buffer->node ||
-	    loans->out_bytes > loans->limit)
+	if (unlikely(!buffer || buffer->bytes != bytes || !buffer->extent ||
+		     buffer->trims != loans->trims || !has_its_turn(loans, buffer) ||
+		     !loans->free_holds || loans->rover == &buffer->node ||
+		     loans->out_bytes > loans->limit))
 		return false;
 	child = spent_frame(buffer);
 	/* As in in_use(). Without relays, nobody else walks the tree. */
-	if (!child || load_once(&buffer->shared->relays))
+	if (unlikely(!child || load_once(&buffer->shared->relays)))
 		return false;
 	/* Its frame will most likely go where the last one went. */
 	if (child->outlet)
@@ -99,8 +100,8 @@ static ALWAYS_INLINE struct outlet *only_outlet(struct loans *loans, shmbell_pee
 	struct outlet *outlet = loans->only;
 
 	/* As in subscribers_update(). */
-	if (!shm_current(loans->shm) || loans->stale ||
-	    load_ordered(&loans->common->changes) != loans->changes_seen)
+	if (unlikely(!shm_current(loans->shm) || loans->stale ||
+		     load_ordered(&loans->common->changes) != loans->changes_seen))
 		return NULL;
 	if (to == SHMBELL_ALL_RANKS)
 		return outlet && !outlet->serves && topic_has(outlet->tag, outlet->mask, tag) &&
@@ -132,16 +133,17 @@ static ALWAYS_INLINE bool publish_now(struct loans *loans, shmbell_peer to, uint
 	struct source source;
 	struct ref *child;
 
-	if (!hold || hold->data != data || hold->busy || !hold->buffer || bytes > hold->bytes ||
-	    hold->attachment || !list_empty(&loans->patches) || loans->awaited)
+	if (unlikely(!hold || hold->data != data || hold->busy || !hold->buffer ||
+		     bytes > hold->bytes || hold->attachment || !list_empty(&loans->patches) ||
+		     loans->awaited))
 		return false;
 	child = hold->buffer->children;
 	outlet = only_outlet(loans, to, tag);
-	if (!child || child->link != hold->renewed || !outlet || !outlet->shared)
+	if (unlikely(!child || child->link != hold->renewed || !outlet || !outlet->shared))
 		return false;
-	if (outlet_full(loans, outlet))
+	if (unlikely(outlet_full(loans, outlet)))
 		outlet_read_head(outlet);
-	if (outlet_full(loans, outlet) || outlet->broken)
+	if (unlikely(outlet_full(loans, outlet) || outlet->broken))
 		return false;
 	source = (struct source){
 		.parent = hold->buffer,
@@ -188,7 +190,7 @@ static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *s
 	struct shm_ref *ref = partner->refs.chunk[0];
 	struct holding *hold;
 
-	if (!view || !ref || index >= TABLE_FIRST || offset - view->offset >= view->bytes)
+	if (unlikely(!view || !ref || index >= TABLE_FIRST || offset - view->offset >= view->bytes))
 		return false;
 	within = offset - view->offset;
 	ref += index;
@@ -198,13 +200,14 @@ static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *s
 	if (loans->latest)
 		prefetch_for_write(loans->latest);
 	loans->latest = NULL;
-	if ((flags & ~FRAME_FOR_ALL) != ((uint32_t)__builtin_ctzll(view->bytes) |
-					 (view->writable ? FRAME_WRITABLE : 0)) ||
-	    bytes > view->bytes - within || !follows(loans, sub, inlet, shared) ||
-	    !loans->free_holds || (view->holds && hold_is_at(loans, view->memory + within)))
+	if (unlikely((flags & ~FRAME_FOR_ALL) != ((uint32_t)__builtin_ctzll(view->bytes) |
+						  (view->writable ? FRAME_WRITABLE : 0)) ||
+		     bytes > view->bytes - within || !follows(loans, sub, inlet, shared) ||
+		     !loans->free_holds ||
+		     (view->holds && hold_is_at(loans, view->memory + within))))
 		return false;
 	/* The head goes first, while those lines are on their way. It vouches for what we have read. */
-	if (!pass_head(loans, sub, publisher, head))
+	if (unlikely(!pass_head(loans, sub, publisher, head)))
 		return false;
 	hold = hold_add(loans, view, offset, bytes);
 	hold->writable = view->writable;
@@ -229,7 +232,7 @@ static ALWAYS_INLINE bool release_now(struct loans *loans, const void *data)
 {
 	struct holding *hold = loans->last_hold;
 
-	if (!hold || hold->data != data || hold->busy || hold->buffer || hold->attachment)
+	if (unlikely(!hold || hold->data != data || hold->busy || hold->buffer || hold->attachment))
 		return false;
 	hold_end_frame(loans, hold);
 	hold_remove(loans, hold);

@@ -37,7 +37,7 @@ int shmbell_borrow(struct shmbell_group *group, size_t bytes, void **buffer, int
 	ret = ret ?: check_place(group, "borrow", buffer);
 	return ret   ?:
 		       locked(group,
-			      borrow_now(group->ep->loans, bytes, buffer) ?
+			      likely(borrow_now(group->ep->loans, bytes, buffer)) ?
 				      0 :
 				      loan_borrow(group->ep->loans, bytes, buffer, timeout_ns));
 }
@@ -51,7 +51,7 @@ int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, 
 	ret = ret ?: check_peer(group, "publish", to, SHMBELL_ALL_RANKS);
 	ret = ret ?: check_tag(group, "publish", tag);
 	return ret   ?:
-		       locked(group, publish_now(group->ep->loans, to, tag, buffer, bytes) ?
+		       locked(group, likely(publish_now(group->ep->loans, to, tag, buffer, bytes)) ?
 					     1 :
 					     loan_publish(group->ep->loans, to, 0, tag, buffer,
 							  bytes, timeout_ns));
@@ -102,7 +102,7 @@ int shmbell_take(struct shmbell_group *group, int from, const void **buffer,
 int shmbell_release(struct shmbell_group *group, const void *buffer)
 {
 	return check(group, "release", 0) ?:
-					    locked(group, release_now(group->ep->loans, buffer) ?
-								  0 :
-								  loan_release(group->ep->loans, buffer));
+		       locked(group, likely(release_now(group->ep->loans, buffer)) ?
+					     0 :
+					     loan_release(group->ep->loans, buffer));
 }
