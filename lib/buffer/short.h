@@ -176,6 +176,30 @@ static ALWAYS_INLINE bool follows(const struct loans *loans, const struct subscr
 		 (load_once(&frame->for_one) ^ inlet->for_one));
 }
 
+/*
+ * Whether the frame at @head is complete. If so, its data and its reference are on their way. That
+ * takes no branch, since the one that ends a spin is always mispredicted. Any address may be prefetched.
+ */
+static ALWAYS_INLINE bool frame_arrives(const struct loans *loans, const struct inlet *inlet,
+					int publisher, uint32_t head)
+{
+	const struct shm_frame *frame = &inlet->shared->frame[head & loans->frame_mask];
+	const struct partner *partner = &loans->partners[publisher];
+	const struct view *view = list_first(&partner->views, struct view, peer);
+	uintptr_t space = view ? (uintptr_t)view->memory - (uintptr_t)view->offset : 0;
+	uintptr_t refs = (uintptr_t)partner->refs.chunk[0], idle = (uintptr_t)inlet;
+	/* As in frame_at(). */
+	uintptr_t complete = -(uintptr_t)(load_acquire(&frame->stamp) == head + 1);
+	uintptr_t ref = refs + load_once(&frame->ref) % TABLE_FIRST * sizeof(struct shm_ref);
+	uintptr_t data = space + (uintptr_t)load_once(&frame->offset);
+
+	/* NOLINTBEGIN(performance-no-int-to-ptr) */
+	prefetch_for_write((const void *)(idle + ((ref - idle) & complete)));
+	__builtin_prefetch((const void *)(idle + ((data - idle) & complete)));
+	/* NOLINTEND(performance-no-int-to-ptr) */
+	return complete;
+}
+
 /* The frame at @head is complete. inlet.c gives the reasons for these steps. */
 static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *sub, int publisher,
 				     uint32_t head, struct shmbell_frame *frame)
@@ -194,8 +218,6 @@ static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *s
 		return false;
 	within = offset - view->offset;
 	ref += index;
-	__builtin_prefetch(view->memory + within);
-	prefetch_for_write(ref);
 	/* If this frame is an answer, the next borrow will find our last one released. */
 	if (loans->latest)
 		prefetch_for_write(loans->latest);

@@ -155,7 +155,7 @@ static ALWAYS_INLINE int take_now(struct loans *loans, struct subscription *sub,
 	head = load_once(&inlet->shared->head);
 	while (from != SHMBELL_ANY_RANK ||
 	       (shm_current(shm) && !load_once(&shm->shared->any_news))) {
-		if (frame_at(loans, inlet, head)) {
+		if (frame_arrives(loans, inlet, publisher, head)) {
 			if (likely(take_plain(loans, sub, publisher, head, frame)))
 				return 0;
 			ret = inlet_take(loans, sub, publisher, frame);
