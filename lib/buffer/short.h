@@ -21,13 +21,18 @@ static ALWAYS_INLINE void count_borrow(struct loans *loans)
 		timer_check(loans->ep->progress);
 }
 
+static ALWAYS_INLINE uint32_t next_shift(const struct loans *loans, uint32_t shifts)
+{
+	return loans->shift + 1 < shifts ? loans->shift + 1 : 0;
+}
+
 /* The offset of a large buffer whose extent begins at @start. */
 static ALWAYS_INLINE uint64_t shifted(struct loans *loans, uint32_t shifts, uint64_t start)
 {
 	uint64_t offset;
 
 	do {
-		loans->shift = loans->shift + 1 < shifts ? loans->shift + 1 : 0;
+		loans->shift = next_shift(loans, shifts);
 		offset = start + (uint64_t)loans->shift * LOAN_PAGE;
 	} while (offset == loans->last_offset);
 	return offset;
@@ -116,13 +121,16 @@ static ALWAYS_INLINE struct outlet *only_outlet(struct loans *loans, shmbell_pee
 static ALWAYS_INLINE void prefetch_next(struct loans *loans, const struct ref *buffer)
 {
 	const struct ref *next = list_first(&loans->out, struct ref, node);
+	uint64_t shift = 0;
 
 	if (buffer->shifts > 1) {
 		loans->latest = buffer->children->shared;
-	} else if (next != buffer && next->extent && next->children) {
+		shift = (uint64_t)next_shift(loans, buffer->shifts) * LOAN_PAGE;
+	} else if (next->children) {
 		prefetch_for_write(next->children->shared);
-		prefetch_for_write(next->extent->bank->view->memory + next->extent->start);
 	}
+	if (next->extent)
+		prefetch_for_write(next->extent->bank->view->memory + next->extent->start + shift);
 }
 
 static ALWAYS_INLINE bool publish_now(struct loans *loans, shmbell_peer to, uint64_t tag,
@@ -192,10 +200,13 @@ static ALWAYS_INLINE bool frame_arrives(const struct loans *loans, const struct 
 	uintptr_t complete = -(uintptr_t)(load_acquire(&frame->stamp) == head + 1);
 	uintptr_t ref = refs + load_once(&frame->ref) % TABLE_FIRST * sizeof(struct shm_ref);
 	uintptr_t data = space + (uintptr_t)load_once(&frame->offset);
+	/* If this frame is an answer, the next borrow will find our last one released. */
+	uintptr_t latest = (uintptr_t)loans->latest ?: idle;
 
 	/* NOLINTBEGIN(performance-no-int-to-ptr) */
 	prefetch_for_write((const void *)(idle + ((ref - idle) & complete)));
 	__builtin_prefetch((const void *)(idle + ((data - idle) & complete)));
+	prefetch_for_write((const void *)(idle + ((latest - idle) & complete)));
 	/* NOLINTEND(performance-no-int-to-ptr) */
 	return complete;
 }
@@ -218,9 +229,6 @@ static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *s
 		return false;
 	within = offset - view->offset;
 	ref += index;
-	/* If this frame is an answer, the next borrow will find our last one released. */
-	if (loans->latest)
-		prefetch_for_write(loans->latest);
 	loans->latest = NULL;
 	if (unlikely((flags & ~FRAME_FOR_ALL) != ((uint32_t)__builtin_ctzll(view->bytes) |
 						  (view->writable ? FRAME_WRITABLE : 0)) ||
