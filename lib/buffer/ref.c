@@ -74,7 +74,26 @@ bool tree_alive(struct loans *loans, uint64_t root)
 	return !ref_read(loans, root, &buffer) && buffer.moves != moves;
 }
 
-/* Its publish had not returned, so it is right both that it gets taken and that it does not. */
+/* Whether the frame has reached its queue, or that cannot be told. A successor may have gone on there. */
+static bool was_queued(struct loans *loans, int publisher, const struct shm_ref *frame)
+{
+	uint64_t number = frame->place >> 32;
+	uint32_t position = (uint32_t)frame->place, stamp;
+	int taker = state_rank(frame->state);
+	struct shm_frames *queue;
+
+	if ((frame->flags & REF_SHARE) || taker >= loans->ep->ranks ||
+	    number >= MAX_SUBSCRIPTIONS ||
+	    !(load_once(&loans->pools[publisher].queues[taker]) >> number & 1))
+		return false;
+	if (ledger_open_queue(loans, publisher, taker, (int)number, &queue))
+		return true;
+	stamp = load_once(&queue->frame[position & loans->frame_mask].stamp);
+	ledger_close_queue(loans, queue);
+	return after(stamp, position);
+}
+
+/* A job may be in the list. Its dispatch had not returned, so it is right both that it is taken and not. */
 void ref_end_in_hand(struct loans *loans, int rank)
 {
 	uint64_t link = load_once(&loans->pools[rank].in_hand);
@@ -87,7 +106,7 @@ void ref_end_in_hand(struct loans *loans, int rank)
 		return;
 	status = copy.state & REF_STATUS;
 	/* The first look may have been at a publisher that has since finished, and then ended. */
-	if ((status == REF_QUEUED || status == REF_OPEN) &&
+	if ((status == REF_OPEN || (status == REF_QUEUED && !was_queued(loans, rank, &copy))) &&
 	    load_once(&loans->pools[rank].in_hand) == link)
 		ref_end(loans, ref, copy.state);
 }

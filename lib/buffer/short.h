@@ -211,6 +211,19 @@ static ALWAYS_INLINE bool frame_arrives(const struct loans *loans, const struct 
 	return complete;
 }
 
+/*
+ * Nobody else ends a frame that is in the queue of a present subscription which drops none. If we change
+ * the subscription, announce() makes this visible first.
+ */
+static ALWAYS_INLINE bool claim_plain(const struct loans *loans, const struct subscription *sub,
+				      struct shm_ref *ref, uint64_t state)
+{
+	if (sub->word & SUBSCRIPTION_DROPS)
+		return compare_exchange(&ref->state, &state, state_held_by_us(loans, state));
+	store_once(&ref->state, state_held_by_us(loans, state));
+	return true;
+}
+
 /* The frame at @head is complete. inlet.c gives the reasons for these steps. */
 static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *sub, int publisher,
 				     uint32_t head, struct shmbell_frame *frame)
@@ -243,7 +256,7 @@ static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *s
 	hold->writable = view->writable;
 	hold->shared = ref;
 	if (unlikely(!ref_queued_for_us(loans, sub, head, ref, &state) ||
-		     !compare_exchange(&ref->state, &state, state_held_by_us(loans, state)))) {
+		     !claim_plain(loans, sub, ref, state))) {
 		/* It has been dropped, and the next frame will count it as missed. */
 		hold_remove(loans, hold);
 		return false;
