@@ -240,7 +240,7 @@ static void link_inherit(struct shm *shm, struct link *link)
 }
 
 /*
- * The queues, pools and stages stay where they are. Each has its writer and its reader in different
+ * The queues, blocks and stages stay where they are. Each has its writer and its reader in different
  * ranks, and moving them would slow down every join.
  */
 static void move_own_areas(const struct shm *shm)

@@ -93,7 +93,7 @@ enum record_kind {
 	RECORD_OFFER, /* a message whose data follows once its id is granted */
 	RECORD_WITHDRAW, /* the rest of an offer will not come */
 	RECORD_DATA, /* part of a message, in the queue */
-	RECORD_BLOCK, /* part of a message, in a block of the sender's pool */
+	RECORD_BLOCK, /* part of a message, in one of the sender's blocks */
 };
 
 #define RECORD_FDS_SHIFT 27 /* only in RAM: how many descriptors go with a message */
@@ -183,7 +183,7 @@ struct shm_layout {
 	uint32_t ranks;
 	uint32_t slots; /* in each queue; a power of two */
 	uint32_t record_bytes; /* the most data in one record */
-	uint32_t blocks, quota; /* in each pool, and the most that one receiver may hold */
+	uint32_t blocks, quota; /* of each rank, and the most that one receiver may hold */
 	uint32_t
 		own_blocks; /* those that we use for messages; on a device the rest hold the seats */
 	uint32_t stage_bytes, team_stage_bytes; /* the second is that of the largest seats */
