@@ -13,6 +13,7 @@
 	(sizeof(long) < 8 ? (1ULL << 44) - POOL_GRANULE - SHMBELL_OFFSET_POOLS : SHMBELL_POOL_SPACE)
 
 _Static_assert(POOL_GRANULE == SHMBELL_POOL_GRANULE, "the module has the same granule");
+/* NOLINTNEXTLINE(misc-redundant-expression): two headers define them */
 _Static_assert(POOL_SPACE <= SHMBELL_POOL_SPACE, "the module has the whole space");
 
 /* All of the space is there from the start, so this only says why a range cannot be used. */

@@ -170,8 +170,7 @@ static void make_huge_page(const struct reservation *r)
 	uint64_t at = r->start + r->done;
 	uint64_t seed = at + at / HUGE_PAGE * SEED_STRIDE * 4 * KIB % HUGE_PAGE;
 
-	if (at % HUGE_PAGE || r->done + HUGE_PAGE <= r->sparse ||
-	    r->done + HUGE_PAGE > r->bytes)
+	if (at % HUGE_PAGE || r->done + HUGE_PAGE <= r->sparse || r->done + HUGE_PAGE > r->bytes)
 		return;
 	/* It needs room beside the claim: what we let go of for it, a rival could take. */
 	if (r->socket >= 0) {

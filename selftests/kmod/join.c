@@ -205,7 +205,9 @@ TEST(the_node_is_private)
 
 	OK(fstat(device, &node));
 	SAME(S_IFCHR | 0660, node.st_mode);
-	SAME(SHMBELL_INFO_RAM | SHMBELL_INFO_DMABUF | SHMBELL_INFO_IVSHMEM, info().features);
+	SAME(SHMBELL_INFO_RAM | SHMBELL_INFO_DMABUF | SHMBELL_INFO_IVSHMEM | SHMBELL_INFO_POOLS |
+		     SHMBELL_INFO_PARCELS,
+	     info().features);
 }
 
 TEST(longest_name_and_exclusive_create)

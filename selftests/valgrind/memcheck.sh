@@ -39,6 +39,10 @@ memfd: lib/attach activity_tells_of_requests_frames_and_collectives
 memfd: lib/collective_errors bad_and_overflowing_arguments_enter_nothing
 memfd: lib/info the_version_is_the_headers
 memfd: lib/inspect a_group_that_is_all_stopped_shows_in_full
+memfd: lib/loan_descriptors late_joiners_get_those_of_retained_frames
+memfd: lib/loan_jobs a_job_that_is_published_onward_is_done
+memfd: lib/loan_topics a_late_subscription_gets_the_last_frames_first
+memfd: lib/loan_topics bad_arguments_are_refused
 memfd: lib/loop_timers a_one_shot_expires_once_and_never_early
 memfd: lib/monitor it_holds_no_region_and_rests_while_nothing_happens
 memfd: lib/probes a_discarded_message_is_gone_and_its_send_succeeds
