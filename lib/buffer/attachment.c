@@ -29,12 +29,7 @@ void attachment_put(struct attachment *attachment)
 {
 	if (!attachment || --attachment->users)
 		return;
-	fork_hold();
-	for (unsigned int i = 0; i < attachment->count; i++) {
-		private_hand_over(attachment->fds[i]);
-		close(attachment->fds[i]);
-	}
-	fork_release();
+	shm_close_kept(attachment->fds, attachment->count);
 	free(attachment);
 }
 
@@ -78,13 +73,7 @@ static int duplicate(int *copies, const int *fds, unsigned int count)
 static int cannot_copy(const struct loans *loans, const char *call, int error)
 {
 	return fail(-error, "%s on %s: the descriptors cannot be copied: %s", call,
-		    loans->ep->address, strerror(-error));
-}
-
-static int not_held(const struct loans *loans, const char *call, const void *data)
-{
-	return fail(EINVAL, "%s on %s: %p is neither taken nor borrowed", call, loans->ep->address,
-		    data);
+		    loans->ep->address, text_errno(-error).s);
 }
 
 int loan_attach_fds(struct loans *loans, const void *data, const int *fds, unsigned int count)
@@ -95,7 +84,7 @@ int loan_attach_fds(struct loans *loans, const void *data, const int *fds, unsig
 	int ret;
 
 	if (!hold)
-		return not_held(loans, call, data);
+		return hold_missing(loans, call, data);
 	if (attachment_create(&attachment))
 		return cannot_copy(loans, call, -ENOMEM);
 	fork_hold();
@@ -119,7 +108,7 @@ int loan_frame_fds(struct loans *loans, const void *data, int *fds, unsigned int
 	int ret;
 
 	if (!hold)
-		return not_held(loans, call, data);
+		return hold_missing(loans, call, data);
 	if (!count)
 		return 0;
 	if (count > room)

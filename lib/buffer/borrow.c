@@ -5,9 +5,6 @@
 #include "base/error.h"
 #include "buffer/outlet.h"
 
-/* Reclaiming reads lines that takers have written, so small buffers do it in batches. */
-#define BATCH_BYTES LARGE_BUFFER
-
 /* Where a buffer of @bytes goes: at one of @shifts places in its extent, in turn. */
 struct fit {
 	uint64_t bytes, extent_bytes, align;
@@ -28,7 +25,7 @@ static ALWAYS_INLINE struct fit fit_for(const struct loans *loans, uint64_t byte
 {
 	struct fit fit = { bytes, 0, bytes < LOAN_PAGE ? LINE : LOAN_PAGE, 1 };
 
-	if (bytes >= BATCH_BYTES && loans->pools)
+	if (bytes >= LARGE_BUFFER && loans->pools)
 		fit.shifts = bytes >= MIB ? 17 : bytes >= 256 * KIB ? 7 : 3;
 	fit.extent_bytes = (((bytes ?: 1) + fit.align - 1) & -fit.align) +
 			   (uint64_t)(fit.shifts - 1) * LOAN_PAGE;
@@ -217,10 +214,11 @@ int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_
 		loans_begin_publishing(loans);
 	count_borrow(loans);
 	fit = fit_for(loans, bytes);
-	loans->unreclaimed += max_u64(bytes, BATCH_BYTES / BATCH_BUFFERS);
-	if (loans->unreclaimed >= BATCH_BYTES) {
+	/* Reclaiming reads lines that takers have written, so small buffers do it in batches. */
+	loans->unreclaimed += max_u64(bytes, LARGE_BUFFER / BATCH_BUFFERS);
+	if (loans->unreclaimed >= LARGE_BUFFER) {
 		loans->unreclaimed = 0;
-		account_reclaim(loans, bytes < BATCH_BYTES ? BATCH_BUFFERS : 2);
+		account_reclaim(loans, bytes < LARGE_BUFFER ? BATCH_BUFFERS : 2);
 	}
 	if (likely(loans->free_count && loans->free_holds && arena_prepare(&loans->arena)))
 		extent = find_backed(loans, &fit);

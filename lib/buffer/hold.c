@@ -42,6 +42,12 @@ struct holding *hold_find(struct loans *loans, const void *data)
 	return NULL;
 }
 
+int hold_missing(const struct loans *loans, const char *call, const void *data)
+{
+	return fail(EINVAL, "%s on %s: %p is neither taken nor borrowed", call, loans->ep->address,
+		    data);
+}
+
 bool hold_is_at(struct loans *loans, const void *data)
 {
 	return (loans->last_hold && loans->last_hold->data == data) ||
@@ -117,8 +123,7 @@ int loan_release(struct loans *loans, const void *data)
 	struct holding *hold = hold_find(loans, data);
 
 	if (unlikely(!hold))
-		return fail(EINVAL, "release on %s: %p is neither taken nor borrowed",
-			    loans->ep->address, data);
+		return hold_missing(loans, "release", data);
 	/* Another thread, or an event loop, may be waiting for the room. */
 	if (hold->buffer)
 		endpoint_event(loans->ep);

@@ -11,6 +11,8 @@
 int holds_grow(struct loans *loans);
 /* One that is not busy, or NULL. */
 struct holding *hold_find(struct loans *loans, const void *data);
+/* Say that there is none, and give -EINVAL. */
+int hold_missing(const struct loans *loans, const char *call, const void *data);
 /* Give up the buffer or frame. */
 void hold_end(struct loans *loans, struct holding *hold);
 /* All but jobs, whose end by a leave is not their release. */

@@ -299,9 +299,16 @@ bool hold_is_at(struct loans *loans, const void *data);
 /* The buffer or frame that has all the @bytes at @data, up to a multiple of @unit; or NULL. */
 struct holding *hold_around(struct loans *loans, const void *data, size_t bytes, size_t unit);
 
-static inline uint64_t hold_offset(const struct holding *hold)
+/* Where @data, an address in @view, lies in the pools' space or a device's arenas. */
+static inline uint64_t view_offset(const struct view *view, const void *data)
 {
-	return hold->view->offset + (uint64_t)(hold->data - hold->view->memory);
+	return view->offset + (uint64_t)((const char *)data - view->memory);
+}
+
+/* The FRAME_ORDER of its bank. */
+static inline uint32_t view_order(const struct view *view)
+{
+	return (uint32_t)__builtin_ctzll(view->bytes);
 }
 
 #endif

@@ -77,12 +77,15 @@ bool rank_serves(const struct loans *loans, int rank, uint64_t tag);
 /* Count one more or one less reason to hear of each new subscription at once. */
 void subscribers_watch(struct loans *loans, bool watches);
 
-static ALWAYS_INLINE int subscribers_update(struct loans *loans)
+static ALWAYS_INLINE bool subscribers_current(const struct loans *loans)
 {
 	/* Pairs with announce(). */
-	if (likely(!loans->stale && load_ordered(&loans->common->changes) == loans->changes_seen))
-		return 0;
-	return subscribers_read(loans);
+	return !loans->stale && load_ordered(&loans->common->changes) == loans->changes_seen;
+}
+
+static ALWAYS_INLINE int subscribers_update(struct loans *loans)
+{
+	return likely(subscribers_current(loans)) ? 0 : subscribers_read(loans);
 }
 
 /* retain.c. Preparing sets the error text, and must come before keeping, which needs a free reference. */

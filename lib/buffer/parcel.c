@@ -115,7 +115,7 @@ int parcel_post(struct loans *loans, struct outlet *outlet, const struct source 
 	if (!ret || ret == -EAGAIN)
 		return ret ? -EINPROGRESS : 0;
 	return fail(-ret, "the descriptors cannot be sent to rank %d: %s", outlet->rank,
-		    strerror(-ret));
+		    text_errno(-ret).s);
 }
 
 void parcel_miss(struct loans *loans, struct outlet *outlet, const struct source *source)
@@ -169,7 +169,7 @@ int parcel_find(struct loans *loans, uint64_t link)
 		ret = shm_parcel_find(loans->shm, link_rank(link), parcel_key(link));
 	if (ret >= 0 || ret == -ENOENT)
 		return ret < 0 ? ret : 0;
-	return fail(-ret, "there is no room for a frame's descriptors: %s", strerror(-ret));
+	return fail(-ret, "there is no room for a frame's descriptors: %s", text_errno(-ret).s);
 }
 
 struct sweeping {

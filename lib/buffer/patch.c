@@ -46,7 +46,7 @@ bool patch_add(struct loans *loans, const struct share *share, void *data, size_
 	patch->share = *share;
 	patch->data = data;
 	patch->bytes = bytes;
-	patch->offset = hold_offset(hold) + (uint64_t)(patch->data - hold->data);
+	patch->offset = view_offset(hold->view, data);
 	list_add_tail(&patch->node, &loans->patches);
 	return true;
 }

@@ -31,7 +31,7 @@ static ALWAYS_INLINE int open_source(struct loans *loans, struct publishing *cal
 	int ret = refs_prepare(loans, count + 2);
 
 	source->parent = hold->buffer;
-	source->offset = hold_offset(hold);
+	source->offset = view_offset(hold->view, hold->data);
 	source->flags = call->to == SHMBELL_ALL_RANKS ? FRAME_FOR_ALL : 0;
 	if (unlikely(!loans->pools)) {
 		struct shm_buffer *place = device_place(loans->shm, hold->buffer->number);
@@ -48,7 +48,7 @@ static ALWAYS_INLINE int open_source(struct loans *loans, struct publishing *cal
 	/* If we are killed from here on, the job is reported though others may have it. See claim(). */
 	if (unlikely(!hold->buffer && hold->job))
 		fetch_and(&hold->shared->flags, ~(uint32_t)FRAME_WRITABLE);
-	source->flags |= (uint32_t)__builtin_ctzll(hold->view->bytes);
+	source->flags |= view_order(hold->view);
 	source->flags |= source->attachment ? FRAME_DESCRIPTORS : 0;
 	return ret || likely(hold->buffer) ?
 		       ret :

@@ -16,17 +16,14 @@ int share_make(struct loans *loans, struct holding *hold, const void *data, shmb
 		ret = account_find_parent(loans, hold->root, &source.parent);
 	if (ret)
 		return ret;
-	source.flags = REF_SHARE | (writable ? FRAME_WRITABLE : 0) |
-		       (uint32_t)__builtin_ctzll(hold->view->bytes);
+	source.flags = REF_SHARE | (writable ? FRAME_WRITABLE : 0) | view_order(hold->view);
 	ref = ref_make_child(loans, &source, REF_FRAME);
 	ref_set_state(ref,
 		      ref_state(ref->link, REF_QUEUED, peer_rank(peer), peer_generation(peer)));
 	ref_put_down(loans);
 	if (!hold->buffer)
 		source_close(loans, &source);
-	*share = (struct share){ ref->link,
-				 hold_offset(hold) + (uint64_t)((const char *)data - hold->data),
-				 source.flags };
+	*share = (struct share){ ref->link, view_offset(hold->view, data), source.flags };
 	return 0;
 }
 

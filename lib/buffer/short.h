@@ -104,9 +104,7 @@ static ALWAYS_INLINE struct outlet *only_outlet(struct loans *loans, shmbell_pee
 {
 	struct outlet *outlet = loans->only;
 
-	/* As in subscribers_update(). */
-	if (unlikely(!shm_current(loans->shm) || loans->stale ||
-		     load_ordered(&loans->common->changes) != loans->changes_seen))
+	if (unlikely(!shm_current(loans->shm) || !subscribers_current(loans)))
 		return NULL;
 	if (to == SHMBELL_ALL_RANKS)
 		return outlet && !outlet->serves && topic_has(outlet->tag, outlet->mask, tag) &&
@@ -159,7 +157,7 @@ static ALWAYS_INLINE bool publish_now(struct loans *loans, shmbell_peer to, uint
 		.bytes = bytes,
 		.tag = tag,
 		.flags = (to == SHMBELL_ALL_RANKS ? FRAME_FOR_ALL : FRAME_WRITABLE) |
-			 (uint32_t)__builtin_ctzll(hold->view->bytes),
+			 view_order(hold->view),
 	};
 	child->withdrawn = false;
 	store_once(&loans->own->in_hand, child->link);
@@ -172,7 +170,7 @@ static ALWAYS_INLINE bool publish_now(struct loans *loans, shmbell_peer to, uint
 	return true;
 }
 
-/* Whether the frame follows the last one with no gap and no change, and lies in the same view. */
+/* Whether the frame follows the last one with no gap and no change. */
 static ALWAYS_INLINE bool follows(const struct loans *loans, const struct subscription *sub,
 				  const struct inlet *inlet, const struct shm_frame *frame)
 {
@@ -243,8 +241,8 @@ static ALWAYS_INLINE bool take_plain(struct loans *loans, struct subscription *s
 	within = offset - view->offset;
 	ref += index;
 	loans->latest = NULL;
-	if (unlikely((flags & ~FRAME_FOR_ALL) != ((uint32_t)__builtin_ctzll(view->bytes) |
-						  (view->writable ? FRAME_WRITABLE : 0)) ||
+	if (unlikely((flags & ~FRAME_FOR_ALL) !=
+			     (view_order(view) | (view->writable ? FRAME_WRITABLE : 0)) ||
 		     bytes > view->bytes - within || !follows(loans, sub, inlet, shared) ||
 		     !loans->free_holds ||
 		     (view->holds && hold_is_at(loans, view->memory + within))))

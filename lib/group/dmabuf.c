@@ -15,7 +15,7 @@ static uint64_t pool_offset(struct endpoint *ep, const char *data, size_t bytes)
 
 	endpoint_lock(ep);
 	hold = hold_around(ep->loans, data, bytes, (size_t)getpagesize());
-	offset = hold ? hold_offset(hold) + (uint64_t)(data - hold->data) : 0;
+	offset = hold ? view_offset(hold->view, data) : 0;
 	endpoint_unlock(ep);
 	return offset;
 }

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The promise of no wake-ups when idle, and no system calls when busy. */
-#include <linux/seccomp.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
@@ -155,12 +154,6 @@ CASE(nor_do_those_that_wait_in_one_group, ALL_CALLS | POLL)
 	check_quiet(pids, 4);
 }
 
-static void on_system_call(int number, siginfo_t *info, void *context)
-{
-	board->value[0] = info->si_syscall + 1;
-	syscall(SYS_exit_group, 0);
-}
-
 static void use_the_data_path(struct shmbell_group *a, struct shmbell_group *b)
 {
 	static const size_t sizes[] = { 0, 8, 200, KIB, 4 * KIB };
@@ -188,15 +181,6 @@ static void use_the_data_path(struct shmbell_group *a, struct shmbell_group *b)
 
 static void work_without_the_kernel(int flags)
 {
-	/* Not every machine's clock works in the vDSO. The memory calls are a sanitizer's. */
-	static const int allowed[] = { SYS_exit_group,
-				       SYS_clock_gettime,
-				       SYS_rt_sigprocmask,
-				       SANITIZED ? SYS_mmap : -1,
-				       SYS_munmap,
-				       SYS_madvise,
-				       -1 };
-	struct sigaction action = { .sa_sigaction = on_system_call, .sa_flags = SA_SIGINFO };
 	struct shmbell_group *a = JOIN(0, 2, .flags = flags, .memory_bytes = 16);
 	struct shmbell_group *b = JOIN(1, 2, .flags = flags, .memory_bytes = 16);
 
@@ -204,8 +188,7 @@ static void work_without_the_kernel(int flags)
 	GIVES(-ETIMEDOUT, wait_nothing(b, BRIEF));
 	settle(b);
 	use_the_data_path(a, b);
-	SYS(sigaction(SIGSYS, &action, NULL));
-	filter_calls(allowed, SECCOMP_RET_ALLOW, SECCOMP_RET_TRAP);
+	forbid_system_calls();
 	for (int round = 0; round < 1000; round++)
 		use_the_data_path(a, b);
 	syscall(SYS_exit_group, 0);

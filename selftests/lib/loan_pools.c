@@ -169,12 +169,6 @@ CASE(a_stream_keeps_to_the_same_memory_however_large_the_room, POOLS)
 	}
 }
 
-static void on_system_call(int number, siginfo_t *info, void *context)
-{
-	board->value[0] = info->si_syscall + 1;
-	syscall(SYS_exit_group, 0);
-}
-
 static void stream_all_sizes(struct shmbell_group *a, struct shmbell_group *b)
 {
 	for (size_t bytes = 1; bytes <= ROOM; bytes *= 8)
@@ -183,22 +177,12 @@ static void stream_all_sizes(struct shmbell_group *a, struct shmbell_group *b)
 
 static void stream_without_the_kernel(int variant)
 {
-	/* Not every machine's clock works in the vDSO. The memory calls are a sanitizer's. */
-	static const int allowed[] = { SYS_exit_group,
-				       SYS_clock_gettime,
-				       SYS_rt_sigprocmask,
-				       SANITIZED ? SYS_mmap : -1,
-				       SYS_munmap,
-				       SYS_madvise,
-				       -1 };
-	struct sigaction action = { .sa_sigaction = on_system_call, .sa_flags = SA_SIGINFO };
 	struct shmbell_group *a = JOIN(0, 2, STEPWISE, .loan_bytes = variant ? 4 * ROOM : 0);
 	struct shmbell_group *b = JOIN(1, 2, STEPWISE);
 
 	stream_all_sizes(a, b);
 	stream_all_sizes(a, b);
-	SYS(sigaction(SIGSYS, &action, NULL));
-	filter_calls(allowed, SECCOMP_RET_ALLOW, SECCOMP_RET_TRAP);
+	forbid_system_calls();
 	for (int round = 0; round < 3; round++)
 		stream_all_sizes(a, b);
 	syscall(SYS_exit_group, 0);

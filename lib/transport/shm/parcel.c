@@ -140,12 +140,12 @@ static void unlist(struct held_parcel **place)
 	free(held);
 }
 
-static void close_fds(const struct parcel *parcel)
+void shm_close_kept(const int *fds, unsigned int count)
 {
 	fork_hold();
-	for (unsigned int i = 0; i < parcel->count; i++) {
-		private_hand_over(parcel->fds[i]);
-		close(parcel->fds[i]);
+	for (unsigned int i = 0; i < count; i++) {
+		private_hand_over(fds[i]);
+		close(fds[i]);
 	}
 	fork_release();
 }
@@ -162,7 +162,7 @@ static void settle(struct shm *shm, struct link *link, struct held_parcel **plac
 
 static void drop(struct shm *shm, struct link *link, struct held_parcel **place)
 {
-	close_fds(&(*place)->parcel);
+	shm_close_kept((*place)->parcel.fds, (*place)->parcel.count);
 	settle(shm, link, place);
 }
 
@@ -351,7 +351,7 @@ void shm_parcels_close(struct shm *shm)
 		struct link_parcels *parcels = &shm->links[rank].parcels;
 
 		for (; parcels->held; unlist(&parcels->held))
-			close_fds(&parcels->held->parcel);
+			shm_close_kept(parcels->held->parcel.fds, parcels->held->parcel.count);
 		while (parcels->unwanted)
 			unlist(&parcels->unwanted);
 	}

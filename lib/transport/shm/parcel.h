@@ -66,6 +66,9 @@ void shm_parcel_discard(struct shm *shm, int rank, uint64_t key);
 typedef bool parcel_keep_fn(void *context, uint64_t key, uint32_t sender_generation);
 int shm_parcel_sweep(struct shm *shm, int rank, parcel_keep_fn *keep, void *context);
 
+/* Close descriptors that private_keep() has kept. This one needs neither the feature nor the lock. */
+void shm_close_kept(const int *fds, unsigned int count);
+
 /* Part of reading a rank, while link->parcels_due. */
 void shm_parcels_look(struct shm *shm, struct link *link);
 /* Close all that is held. This one needs no feature. */

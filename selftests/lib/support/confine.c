@@ -3,12 +3,15 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stddef.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "case.h"
 #include "check.h"
 #include "confine.h"
 #include "ranks.h"
@@ -80,6 +83,28 @@ void filter_calls(const int *calls, uint32_t listed_action, uint32_t other_actio
 	code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, other_action);
 	SYS(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	SYS(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+}
+
+static void on_system_call(int number, siginfo_t *info, void *context)
+{
+	board->value[0] = info->si_syscall + 1;
+	syscall(SYS_exit_group, 0);
+}
+
+void forbid_system_calls(void)
+{
+	/* Not every machine's clock works in the vDSO. The memory calls are a sanitizer's. */
+	static const int allowed[] = { SYS_exit_group,
+				       SYS_clock_gettime,
+				       SYS_rt_sigprocmask,
+				       SANITIZED ? SYS_mmap : -1,
+				       SYS_munmap,
+				       SYS_madvise,
+				       -1 };
+	struct sigaction action = { .sa_sigaction = on_system_call, .sa_flags = SA_SIGINFO };
+
+	SYS(sigaction(SIGSYS, &action, NULL));
+	filter_calls(allowed, SECCOMP_RET_ALLOW, SECCOMP_RET_TRAP);
 }
 
 void use_one_cpu(void)

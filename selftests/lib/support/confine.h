@@ -28,6 +28,9 @@ void become(uid_t uid, gid_t gid, gid_t extra_gid);
 /* Give the calling thread's system calls in @calls, ended by -1, one action and the rest another. */
 void filter_calls(const int *calls, uint32_t listed_action, uint32_t other_action);
 
+/* The calling thread's next system call ends the process, and leaves its number plus 1 in board->value[0]. */
+void forbid_system_calls(void);
+
 /* Let the caller and its later threads and children run on one CPU only. */
 void use_one_cpu(void);
 
