@@ -34,7 +34,7 @@ $(O)/%.o: %.c
 	@mkdir -p $(@D)
 	$(Q)$(COMPILE) -MMD -MP -c -o $@ $<
 
-include lib/build.mk
+include lib/build.mk lib/python/build.mk
 include $(sort $(wildcard kmod/build.mk tools/*/build.mk selftests/build.mk))
 include $(sort $(wildcard selftests/*/build.mk docs/man/build.mk dts/build.mk))
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 
-LIB_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard lib/*/*.c lib/*/*/*.c)))
+LIB_SOURCES := $(filter-out lib/python/%,$(sort $(wildcard lib/*/*.c lib/*/*/*.c)))
+LIB_OBJECTS := $(LIB_SOURCES:%.c=$(O)/%.o)
 LIB_SONAME := libshmbell.so.$(firstword $(subst ., ,$(VERSION)))
 LIB_STATIC := $(O)/libshmbell.a
 LIB_SHARED := $(O)/libshmbell.so

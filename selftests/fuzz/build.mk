@@ -9,7 +9,7 @@ FUZZ_INCLUDES := -Ilib -Iuapi -Itools -Iselftests/fuzz
 FUZZ_FLAGS = $(FUZZ_SANITIZERS) -fsanitize=fuzzer-no-link
 
 fuzz_objects = $(patsubst %.c,$(FUZZ)/%.o,$(sort $(wildcard $(1))))
-FUZZ_LIB := $(call fuzz_objects,lib/*/*.c lib/*/*/*.c)
+FUZZ_LIB := $(call fuzz_objects,$(LIB_SOURCES))
 
 $(FUZZ)/%.o: %.c
 	$(call say,CC)

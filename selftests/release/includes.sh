@@ -15,6 +15,8 @@ verdict() {
 check verdict 0 lib/group/a.c '"transport/shm/join.h"'
 check verdict 0 lib/transport/ucx/a.c '"bootstrap/roster.h"'
 check verdict 0 tools/bench/a.c '"../shmbell/cli.h"'
+check verdict 0 lib/python/a.c '"group/group.h"'
+check verdict 1 lib/group/a.c '"python/ext.h"'
 check verdict 1 lib/base/a.c '"loop/loop.h"'
 check verdict 1 lib/region/memfd/a.c '<vendor/ucp.h>'
 check verdict 1 lib/loop/a.c '"../group/check.h"'

@@ -143,7 +143,7 @@ the_readme_links_every_page() {
 
 the_map_has_every_folder() {
 	(cd "$source" && find lib tools -mindepth 1 -maxdepth 2 -type d) |
-		grep -vE '^(lib/include|tools/[a-z]+)/' | while read -r folder; do
+		grep -vE '^(lib/include|lib/python|tools/[a-z]+)/' | while read -r folder; do
 		says "$source/docs/internals/architecture.md" "\`$folder/\`"
 	done
 }

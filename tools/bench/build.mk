@@ -126,3 +126,9 @@ bench-scale: ## measure 256 ranks, 1,000 regions and 8 GiB, here and in a guest;
 	$(Q)O=$(O) tools/vm/run --no-debug --memory 9216 --add $(BENCH_SCALE) sh -c \
 		'echo 9000000000 >/sys/module/shmbell/parameters/max_user_bytes && \
 		ulimit -n 4096 && $(BENCH_SCALE) kernel:'
+
+.PHONY: bench-python
+bench-python: ## compare the Python package with mpi4py, multiprocessing and PyTorch (ROWS, RUNS)
+	$(Q)tools/packaging/install-packages bench
+	$(Q)$(MAKE) python-installed
+	$(Q)PYTHONPATH=$(PYTHON_OUT)/installed tools/bench/python/run --runs $(RUNS) $(call quote,$(ROWS))

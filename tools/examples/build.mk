@@ -17,12 +17,15 @@ DEMO_FILE ?= $(O)/shmbell
 
 # On memfd:, which works whether or not the module is loaded, and whoever may use it.
 .PHONY: demo
-demo: ## run the scheduler example and a short benchmark; needs no module
+demo: ## run an example in C, one in Python and a short benchmark; needs no module
 	$(Q)tools/packaging/install-packages demo
-	$(Q)$(MAKE) all
+	$(Q)$(MAKE) all python-linked
 	@echo
 	@echo 'A scheduler, three workers and a SIGKILL (tools/examples/scheduler.c):'
 	$(Q)$(O)/shmbell run -n 4 --restart --address memfd:demo-$$$$ -- \
 		$(O)/tools/examples/scheduler "$(DEMO_FILE)"
+	@echo
+	@echo 'Python, NumPy and another SIGKILL (tools/examples/arrays.py):'
+	$(Q)PYTHONPATH=$(PYTHON_LINKED) $(SYSTEM_PYTHON) tools/examples/arrays.py
 	@echo
 	$(Q)$(O)/shmbell bench --quick --address memfd:demo-$$$$

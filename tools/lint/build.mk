@@ -9,6 +9,7 @@ LINT_SCRIPTS = $(shell grep -rlE '^(.!/bin/(busybox )?sh|. shellcheck )' .ci $(L
 LINT_WARNINGS := -Wall -Wextra -Werror
 
 $(O)/lint/lib/%: LINT_FLAGS = -Ilib -Iuapi
+$(O)/lint/lib/python/%: LINT_FLAGS = $(PYTHON_FLAGS)
 $(O)/lint/tools/bench/peers/%: LINT_FLAGS = $(BENCH_LINT_FLAGS)
 $(O)/lint/selftests/%: LINT_FLAGS = $(TEST_LINT_FLAGS)
 
@@ -33,15 +34,27 @@ $(O)/lint/%.ok: %.c .clang-tidy
 		-fno-caret-diagnostics
 	@touch $@
 
-.PHONY: lint lint-text lint-sources
+.PHONY: lint lint-python lint-text lint-sources
 lint: ## check format, warnings and style of all code
 	$(Q)tools/packaging/install-packages lint
-	$(Q)$(MAKE) -j$$(nproc) --output-sync --keep-going lint-text lint-sources lint-module
+	$(Q)$(MAKE) -j$$(nproc) --output-sync --keep-going lint-python lint-text lint-sources lint-module
 
 lint-text:
 	$(Q)clang-format --dry-run --Werror $(LINT_FORMATTED)
 	$(Q)tools/lint/includes
 	$(Q)shellcheck --external-sources $(LINT_SCRIPTS)
+
+# Tests need no types. Those of NumPy and PyTorch come from the pinned version, whatever is present.
+LINT_PYTHON := setup.py $(LINT_FOLDERS)
+LINT_TYPED := lib/python/shmbell $(wildcard tools/examples/*.py) tools/bench/python
+
+lint-python:
+	$(Q)tools=$$(tools/packaging/fetch-python tools) && \
+		torch=$$(PYTHON= tools/packaging/fetch-python torch-2.14) && \
+		"$$tools" -m ruff check --quiet --no-cache $(LINT_PYTHON) && \
+		"$$tools" -m ruff format --quiet --no-cache --diff $(LINT_PYTHON) && \
+		"$$tools" -m mypy --no-error-summary --cache-dir $(O)/lint/mypy \
+			--python-executable "$$torch" --python-version 3.13 $(LINT_TYPED)
 
 ifneq ($(filter lint-sources,$(MAKECMDGOALS)),)
 lint-sources: $(patsubst %.c,$(O)/lint/%.ok,$(LINT_SOURCES))

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: MIT
+"""With --tap, pytest reports each case in the way that selftests/runner/tally.awk reads."""
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--tap", action="store_true", help="report in TAP, for selftests/run")
+
+
+def pytest_configure(config):
+    if config.getoption("--tap"):
+        config.pluginmanager.register(Tap())
+
+
+def say(text):
+    # A case may have left a line of its own unfinished.
+    print(f"\n{text}", flush=True)
+
+
+def skip_reason(report):
+    if hasattr(report, "wasxfail"):
+        return f"known to fail: {report.wasxfail}"
+    return " ".join(report.longrepr[2].removeprefix("Skipped: ").split())
+
+
+class Tap:
+    def __init__(self):
+        self.count = 0
+        self.reports = []  # of the running case: its set-up, its call, its subtests, its clean-up
+
+    def verdict(self, name, reports):
+        self.count += 1
+        failed = [report for report in reports if report.failed]
+        skipped = [report for report in reports if report.skipped]
+        for report in failed:
+            say("\n".join(f"# {line}" for line in report.longreprtext.splitlines()))
+        if failed:
+            say(f"not ok {self.count} {name}")
+        elif skipped:
+            say(f"ok {self.count} {name} # SKIP {skip_reason(skipped[0])}")
+        else:
+            say(f"ok {self.count} {name}")
+
+    def pytest_collectreport(self, report):
+        if not report.passed:
+            self.verdict("all", [report])
+
+    def pytest_collection_finish(self, session):
+        say(f"1..{self.count + len(session.items)}")
+
+    def pytest_runtest_logstart(self, nodeid):
+        # The tally drops the first line, and shows the second if the case fails or never ends.
+        say(f"#  RUN  \n# {nodeid}")
+        self.reports = []
+
+    def pytest_runtest_logreport(self, report):
+        self.reports.append(report)
+
+    def pytest_runtest_logfinish(self, nodeid):
+        self.verdict(nodeid.partition("::")[2], self.reports)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report):
+        """No dots."""
+        return report.outcome if report.when == "call" else "", "", ""
+
+    def pytest_sessionfinish(self, session):
+        """A file that is skipped as a whole has not failed."""
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self.count:
+            session.exitstatus = pytest.ExitCode.OK
