@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 
-LIB_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard lib/*/*.c lib/*/*/*.c)))
+LIB_OBJECTS := $(patsubst %.c,$(O)/%.o,$(filter-out lib/python/%,$(sort $(wildcard lib/*/*.c lib/*/*/*.c))))
 LIB_SONAME := libshmbell.so.$(firstword $(subst ., ,$(VERSION)))
 LIB_STATIC := $(O)/libshmbell.a
 LIB_SHARED := $(O)/libshmbell.so

@@ -10,6 +10,7 @@
 #include "base/memlock.h"
 
 static __thread char sentence[SENTENCE_BYTES];
+__thread int64_t error_peer;
 
 static void compose(const char *format, va_list arguments, const char *rest)
 {

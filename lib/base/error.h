@@ -10,6 +10,9 @@
 /* Room for a path and every symbol that a vendor library lacks. */
 #define SENTENCE_BYTES 4096
 
+/* The peer that the sentence says has ended, by its rank in the region. For the Python package. */
+extern __thread int64_t error_peer;
+
 void error_set(const char *format, ...) PRINTF(1, 2);
 
 /* Put words in front of the present sentence. */

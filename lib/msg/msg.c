@@ -90,6 +90,7 @@ int msg_peer_failed(struct endpoint *ep, const char *call, int error, shmbell_pe
 		what = ep->features & SHMBELL_FEATURE_MEMORY ? "put nonsense in shared memory" :
 							       "sent nonsense";
 	}
+	error_peer = peer;
 	error_set("%s on %s: %s %s", call, ep->address, endpoint_peer_text(ep, peer).s, what);
 	if (error == -EPROTO)
 		log_at(SHMBELL_LOG_ERROR, "%s", shmbell_last_error());

@@ -222,10 +222,20 @@ class Group:
     # Frames
     def borrow(self, nbytes: int, timeout: _Timeout = None) -> Frame: ...
     def publish(
-        self, data: _Data, to: int | None = None, tag: int = 0, timeout: _Timeout = None
+        self,
+        data: _Data,
+        to: int | None = None,
+        tag: int = 0,
+        timeout: _Timeout = None,
+        nbytes: int | None = None,
     ) -> int: ...
     def dispatch(
-        self, data: _Data, tag: int = 0, retry: bool = True, timeout: _Timeout = None
+        self,
+        data: _Data,
+        tag: int = 0,
+        retry: bool = True,
+        timeout: _Timeout = None,
+        nbytes: int | None = None,
     ) -> None: ...
     def subscribe(
         self,

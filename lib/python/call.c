@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Blocking calls, which release the GIL and which signals end.
+ *
+ * Python's handler for a signal only sets a flag, which the main thread must look at. The library's
+ * -EINTR mostly makes it look, but not if the handler ran during a spin or on another thread. So a call
+ * first waits only briefly. For the rest, the main thread puts a handler in front of Python's that also
+ * interrupts the group. Short calls then cost no system call, and long ones have no wake-ups.
+ */
+#include "python/binding.h"
+
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+#define FIRST_WAIT (10 * MILLISECOND)
+
+static const int caught[] = {
+	SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGALRM, SIGCHLD, SIGUSR1, SIGUSR2
+};
+
+/* The main thread writes these three, and handlers on any thread use all but the depth. */
+static void (*pythons[NSIG])(int);
+static unsigned int depth; /* a Python handler may wait too */
+static struct shmbell_group *target;
+static uint32_t signals, handlers_running;
+
+static void on_signal(int number)
+{
+	load_ordered (&pythons[number])(number);
+	/* These pair with attempt_guarded(): it sees the count, or we see the target. */
+	fetch_add(&handlers_running, 1);
+	fetch_add(&signals, 1);
+	shmbell_interrupt(load_ordered(&target));
+	fetch_add(&handlers_running, -1);
+}
+
+static void set_handlers(bool ours)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(caught); i++) {
+		struct sigaction action;
+
+		if (sigaction(caught[i], NULL, &action) || (action.sa_flags & SA_SIGINFO) ||
+		    action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
+		    (action.sa_handler == on_signal) == ours)
+			continue;
+		if (ours)
+			store_ordered(&pythons[caught[i]], action.sa_handler);
+		action.sa_handler = ours ? on_signal : pythons[caught[i]];
+		sigaction(caught[i], &action, NULL);
+	}
+}
+
+static int attempt_once(struct py_group *group, attempt_fn *attempt, void *context,
+			int64_t timeout_ns)
+{
+	PyThreadState *thread;
+	int ret;
+
+	if (unlikely(!py_group_open(group)) && !py_group_check(group))
+		return RAISED;
+	fetch_add(&group->calls, 1);
+	thread = PyEval_SaveThread();
+	ret = attempt(group->handle, context, timeout_ns);
+	/* Pairs with await_calls(), after which the handle is freed. */
+	fetch_add(&group->calls, -1);
+	PyEval_RestoreThread(thread);
+	return ret;
+}
+
+struct guard {
+	attempt_fn *attempt;
+	void *context;
+	uint32_t signals; /* from before Python's flag was looked at */
+};
+
+static int attempt_guarded(struct shmbell_group *handle, void *context, int64_t timeout_ns)
+{
+	const struct guard *guard = context;
+	int ret = -EINPROGRESS;
+
+	store_ordered(&target, handle);
+	if (load_ordered(&signals) == guard->signals)
+		ret = guard->attempt(handle, guard->context, timeout_ns);
+	store_ordered(&target, NULL);
+	while (load_ordered(&handlers_running))
+		sched_yield();
+	return ret;
+}
+
+static int attempt_long(struct py_group *group, attempt_fn *attempt, void *context,
+			int64_t timeout_ns)
+{
+	struct guard guard = { attempt, context, 0 };
+	struct py_group *root = group->root;
+	int ret = RAISED;
+
+	if (syscall(SYS_gettid) != getpid())
+		return attempt_once(group, attempt, context, timeout_ns);
+	if (!depth++)
+		set_handlers(true);
+	guard.signals = load_ordered(&signals);
+	if (!PyErr_CheckSignals())
+		ret = attempt_once(group, attempt_guarded, &guard, timeout_ns);
+	if (!--depth)
+		set_handlers(false);
+	if (load_ordered(&signals) != guard.signals && py_group_open(root) && !root->interrupters)
+		shmbell_clear_interrupt(root->handle);
+	return ret;
+}
+
+/* The library has named the time of the last attempt alone. */
+static void name_whole_timeout(int64_t last_ns, int64_t whole_ns)
+{
+	const char *text = shmbell_last_error(), *at = strstr(text, " after ");
+	struct text last = text_time(last_ns);
+
+	at = at ? strstr(at, last.s) : NULL;
+	if (at)
+		error_set("%.*s%s%s", (int)(at - text), text, text_time(whole_ns).s,
+			  at + strlen(last.s));
+}
+
+static int call(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns,
+		bool brief)
+{
+	bool timed = timeout_ns && timeout_ns != SHMBELL_FOREVER;
+	int64_t deadline = timed ? clock_deadline(clock_now(), timeout_ns) : NEVER,
+		left = timeout_ns;
+
+	for (;;) {
+		int64_t given = brief && left > FIRST_WAIT ? FIRST_WAIT : left;
+		int ret = (brief ? attempt_once : attempt_long)(group, attempt, context, given);
+
+		if (ret == -ETIMEDOUT && given == left) {
+			name_whole_timeout(given, timeout_ns);
+			return ret;
+		}
+		if (likely(ret != -ETIMEDOUT && ret != -EINTR && ret != -ECANCELED &&
+			   ret != -EINPROGRESS))
+			return ret;
+		if (PyErr_CheckSignals())
+			return RAISED;
+		brief &= ret == -EINPROGRESS;
+		if (timed) {
+			left = deadline - clock_now();
+			left = left > 0 ? left : 1;
+		}
+	}
+}
+
+int py_call(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns)
+{
+	return call(group, attempt, context, timeout_ns, true);
+}
+
+int py_call_unbroken(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns)
+{
+	return call(group, attempt, context, timeout_ns, timeout_ns <= FIRST_WAIT);
+}

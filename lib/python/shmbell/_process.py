@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: MIT
+"""Living in a Python process: Ctrl-C during calls that signals do not end, and the exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from . import _ext
+
+T = TypeVar("T")
+
+_finalizer: Any = None
+
+
+def interruptibly(call: Callable[..., T], *arguments: Any) -> T:
+    """Make the call on another thread. After a signal's exception it goes on, and its result is dropped."""
+    if threading.current_thread() is not threading.main_thread():
+        return call(*arguments)
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def run(results: list[T]) -> None:
+        try:
+            results.append(call(*arguments))
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run, args=(results,), name="shmbell", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # the interpreter is exiting, or has too many threads
+        return call(*arguments)
+    try:
+        thread.join()
+        if errors:
+            raise errors.pop()
+        return results.pop()
+    finally:
+        del results  # or a traceback would keep a result that comes late
+
+
+def _other_threads() -> list[threading.Thread]:
+    own = threading.main_thread(), threading.current_thread()
+    return [thread for thread in threading.enumerate() if not thread.daemon and thread not in own]
+
+
+def _leave_after_threads() -> None:
+    while threads := _other_threads():
+        threads[0].join()
+    _ext.leave_all()
+
+
+def _leave_in_child() -> None:
+    """multiprocessing runs this before it waits for the child's threads, which may use a group."""
+    if _other_threads():
+        threading.Thread(target=_leave_after_threads, name="shmbell", daemon=False).start()
+    else:
+        _ext.leave_all()
+
+
+def leave_at_exit() -> None:
+    """A forked child of multiprocessing skips atexit, and clears its parent's finalizers."""
+    global _finalizer
+    util = sys.modules.get("multiprocessing.util")
+    if util and sys.modules["multiprocessing"].parent_process():
+        if not (_finalizer and _finalizer[0] == os.getpid() and _finalizer[1].still_active()):
+            _finalizer = os.getpid(), util.Finalize(None, _leave_in_child, exitpriority=-100)
+
+
+atexit.register(_ext.leave_all)
