@@ -10,7 +10,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-# Looking at groups from outside is the command's job, and all that needs libmnl.
+# Python has no calls for observing regions, which alone need libmnl.
 LEFT_OUT = {
     "lib/group/inspect.c",
     "lib/region/kernel_observe.c",
@@ -40,6 +40,8 @@ def files(*patterns):
 
 
 header = Path("lib/include/shmbell/shmbell.h").read_text(encoding="utf-8")
+# In a new setuptools, any CFLAGS replace all of Python's own flags.
+optimise = [] if re.search(r"(^|\s)-O", os.environ.get("CFLAGS", "")) else ["-O2"]
 
 setup(
     version=re.search(r'#define SHMBELL_VERSION "(.*)"', header)[1],
@@ -52,13 +54,13 @@ setup(
             sources=files("lib/**/*.c"),
             depends=[*files("lib/**/*.h", "uapi/**/*.h"), EXPORTS],
             include_dirs=["lib/include", "lib", "uapi"],
-            define_macros=[
-                ("_GNU_SOURCE", "1"),
-                ("_FILE_OFFSET_BITS", "64"),
-                ("Py_LIMITED_API", "0x030b0000"),
+            define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
+            extra_compile_args=["-std=gnu11", "-pthread", "-fvisibility=hidden", *optimise],
+            extra_link_args=[
+                "-pthread",
+                "-Wl,--wrap=munmap",  # see lib/python/pin.c
+                f"-Wl,--version-script={EXPORTS}",
             ],
-            extra_compile_args=["-std=gnu11", "-pthread", "-fvisibility=hidden"],
-            extra_link_args=["-pthread", f"-Wl,--version-script={EXPORTS}"],
             py_limited_api=True,
         )
     ],

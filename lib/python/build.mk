@@ -5,7 +5,7 @@
 SYSTEM_PYTHON ?= /usr/bin/python3
 PYTHON_INCLUDE = -isystem $(shell $(SYSTEM_PYTHON) -c \
 	'import sysconfig; print(sysconfig.get_path("include"))')
-PYTHON_FLAGS = -Ilib -Iuapi $(PYTHON_INCLUDE) -DPy_LIMITED_API=0x030b0000
+PYTHON_FLAGS = -Ilib -Iuapi $(PYTHON_INCLUDE)
 PYTHON_FILES := $(shell find lib/python/shmbell -name '*.py' -o -name '*.pyi' -o -name py.typed)
 PYTHON_OBJECTS := $(patsubst %.c,$(O)/%.o,$(sort $(wildcard lib/python/*.c)))
 
@@ -43,7 +43,8 @@ $(PYTHON_OBJECTS): PART_FLAGS = $(PYTHON_FLAGS) -fPIC -fvisibility=hidden
 $(PYTHON_LINKED)/shmbell/_ext.abi3.so: $(PYTHON_OBJECTS) $(LIB_OBJECTS)
 	$(call say,LD)
 	@mkdir -p $(@D)
-	$(Q)$(LINK) -shared -Wl,--version-script=lib/python/exports.map -o $@ $^ $(LIB_LIBS)
+	$(Q)$(LINK) -shared -Wl,--wrap=munmap,--version-script=lib/python/exports.map \
+		-o $@ $^ $(LIB_LIBS)
 
 $(PYTHON_LINKED)/%: lib/python/%
 	@mkdir -p $(@D)
