@@ -8,7 +8,9 @@ export PYTHONPATH="$O/python/installed"
 
 the_stubs_match_the_extension() {
 	needs_tools
-	"$tools" -m mypy.stubtest shmbell._ext
+	# Type checkers know the buffer protocol by a method that exists only from Python 3.12.
+	echo shmbell._ext.Frame.__buffer__ >allowed
+	"$tools" -m mypy.stubtest --allowlist allowed --ignore-unused-allowlist shmbell._ext
 }
 
 a_users_mistake_is_found() {
