@@ -8,6 +8,7 @@ import math
 import operator
 import os
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from . import _ext, _objects, _process
@@ -17,6 +18,8 @@ LOST_JOBS = -2
 
 _ATTACH, _EXCLUSIVE, _SET_GID, _BUSY_POLL = 1, 2, 8, 16
 _MAY_PASS = errno.ENOENT, errno.ENOMEDIUM, errno.EBUSY, errno.EUSERS
+
+after_leave: list[Callable[[], None]] = []
 
 
 class Group(_ext.Group):
@@ -48,6 +51,8 @@ class Group(_ext.Group):
             _process.interruptibly(super().leave)
         else:
             super().leave()
+        for callback in after_leave:
+            callback()
 
     def __enter__(self) -> Self:
         return self
