@@ -60,7 +60,6 @@ an_interrupted_fetch_starts_again() {
 
 # tally PART COUNTS [CASE]: run ./test_it.py in that part. COUNTS are passes, failures and skips.
 tally() {
-	cp "$source/selftests/python/conftest.py" .
 	printf 'it\tmemfd:\t%s\t%s\n' "$PWD/test_it.py" "${3-}" >plan
 	"$source/selftests/python/support/with-python" "$1" plan >log
 	COUNTS=counts awk -f "$source/selftests/runner/tally.awk" -v part="$1" -v programs=1 log >out
