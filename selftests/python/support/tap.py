@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A plug-in with which pytest reports each case in the way that selftests/runner/tally.awk reads."""
+"""A plug-in with which pytest reports each case in TAP, for selftests/runner/tally.awk."""
 
 import pytest
 

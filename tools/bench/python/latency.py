@@ -51,10 +51,10 @@ def measure(subject: str, seconds: float) -> float:
     limit = seconds + LIMIT
     if subject in MPIS:
         python = interpreter(subject)
-        launcher = python.with_name("mpiexec"), *MPIS[subject], "-n", "2"
+        launcher = [str(python.with_name("mpiexec")), *MPIS[subject], "-n", "2"]
         return float(output(*launcher, python, __file__, "mpi", str(seconds), timeout=limit))
     # On the peers' interpreter.
-    rank = interpreter("openmpi"), __file__, f"bench-latency-{os.getpid()}", str(seconds)
+    rank = [str(interpreter("openmpi")), __file__, f"bench-latency-{os.getpid()}", str(seconds)]
     with subprocess.Popen([*rank, "1"]) as echo:
         try:
             return float(output(*rank, "0", timeout=limit))

@@ -13,12 +13,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import shmbell.torch
 import torch
 import torch.distributed as dist
 import torch.utils.data
 
 import shmbell
+import shmbell.torch
 from timing import LEAST, LIMIT, mean_time
 
 FORK = multiprocessing.get_context("fork")
