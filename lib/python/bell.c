@@ -37,7 +37,14 @@ METHOD(group, wait, ", bells=0xFFFFFFFF, timeout=None",
 	    !py_to_timeout(args->timeout, &timeout_ns))
 		return NULL;
 	ret = py_call(group, attempt_wait, &bells, timeout_ns);
-	return ret ? py_fail(group, ret) : PyLong_FromUnsignedLong(bells.rung);
+	if (ret)
+		return py_fail(group, ret);
+	if (!PyErr_CheckSignals())
+		return PyLong_FromUnsignedLong(bells.rung);
+	/* They are for the next wait, as kept.h explains. */
+	if (py_group_open(group))
+		shmbell_ring(group->handle, group->rank, bells.rung);
+	return NULL;
 }
 
 METHOD(group, fileno, "", "A descriptor to poll for reading after arm(). Do not read or close it.")

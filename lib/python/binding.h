@@ -35,6 +35,7 @@ struct py_group {
 	struct py_group *root; /* the group that joined. A team has a reference to it */
 	struct list node;
 	struct list orphans; /* requests that the program dropped unfinished */
+	struct list kept; /* see kept.h */
 	uint64_t features;
 	int rank, ranks;
 	unsigned int forks; /* py_forks, when it was made */
@@ -72,11 +73,18 @@ PyTypeObject *py_group_make_type(void);
  */
 typedef int attempt_fn(struct shmbell_group *handle, void *context, int64_t timeout_ns);
 
-/* Try until there is a result, and run signals' handlers in between. Raises only for RAISED. */
-int py_call(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns);
-/* The same for a call that has more work if it is stopped half way, so only signals stop it. */
-int py_call_unbroken(struct py_group *group, attempt_fn *attempt, void *context,
-		     int64_t timeout_ns);
+/*
+ * Try until there is a result, and run signals' handlers in between. Raises only for RAISED. The first
+ * try has time to copy @bytes, for a call that has more work if it is stopped half way.
+ */
+int py_call_copying(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns,
+		    size_t bytes);
+
+static inline int py_call(struct py_group *group, attempt_fn *attempt, void *context,
+			  int64_t timeout_ns)
+{
+	return py_call_copying(group, attempt, context, timeout_ns, 0);
+}
 
 /* error.c */
 struct py_failure {
@@ -126,9 +134,11 @@ void py_pending_free(struct py_pending *pending);
 /* Run @start, which is to fill @pending's handle, and give a Request. It takes over @pending. */
 PyObject *py_request_start(struct py_group *group, struct py_pending *pending, attempt_fn *start,
 			   void *context, bool has_status);
+/* A receive that is complete already. */
+PyObject *py_request_received(struct py_group *group, const struct shmbell_status *status);
 PyTypeObject *py_request_make_type(void);
 
-/* message.c */
+/* receive.c */
 PyObject *py_status(const struct shmbell_status *status);
 PyTypeObject *py_status_make_type(void);
 

@@ -2,10 +2,10 @@
 /*
  * Blocking calls, which release the GIL and which signals end.
  *
- * Python's handler for a signal only sets a flag, which the main thread must look at. The library's
- * -EINTR mostly makes it look, but not if the handler ran during a spin or on another thread. So a call
- * first waits only briefly. For the rest, the main thread puts a handler in front of Python's that also
+ * Python's handler for a signal only sets a flag, which the main thread must look at. So a call first
+ * waits only briefly. For the rest, the main thread puts a handler in front of Python's that also
  * interrupts the group. Short calls then cost no system call, and long ones have no wake-ups.
+ * SHMBELL_INTERRUPTIBLE would not do: it misses a handler that runs in a spin or on another thread.
  */
 #include "python/binding.h"
 
@@ -17,13 +17,14 @@
 
 #define FIRST_WAIT (10 * MILLISECOND)
 
-static const int caught[] = {
-	SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGALRM, SIGCHLD, SIGUSR1, SIGUSR2
-};
+/* Sets of the signals from 1 to 64. */
+#define SIGNAL(number) (1ULL << ((number)-1))
+#define FAULTS                                                                                  \
+	(SIGNAL(SIGSEGV) | SIGNAL(SIGBUS) | SIGNAL(SIGFPE) | SIGNAL(SIGILL) | SIGNAL(SIGABRT) | \
+	 SIGNAL(SIGTRAP) | SIGNAL(SIGSYS))
 
-/* The main thread writes these three, and handlers on any thread use all but the depth. */
+/* The main thread writes the first two, and handlers on any thread the others. */
 static void (*pythons[NSIG])(int);
-static unsigned int depth; /* a Python handler may wait too */
 static struct shmbell_group *target;
 static uint32_t signals, handlers_running;
 
@@ -37,20 +38,26 @@ static void on_signal(int number)
 	fetch_add(&handlers_running, -1);
 }
 
-static void set_handlers(bool ours)
+/* Put @ours in front of the handlers of @set, or take it away. Gives those that it changed. */
+static uint64_t set_handlers(uint64_t set, bool ours)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(caught); i++) {
+	uint64_t changed = 0;
+
+	for (; set; set &= set - 1) {
+		int number = __builtin_ctzll(set) + 1;
 		struct sigaction action;
 
-		if (sigaction(caught[i], NULL, &action) || (action.sa_flags & SA_SIGINFO) ||
+		if (sigaction(number, NULL, &action) || (action.sa_flags & SA_SIGINFO) ||
 		    action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
 		    (action.sa_handler == on_signal) == ours)
 			continue;
 		if (ours)
-			store_ordered(&pythons[caught[i]], action.sa_handler);
-		action.sa_handler = ours ? on_signal : pythons[caught[i]];
-		sigaction(caught[i], &action, NULL);
+			store_ordered(&pythons[number], action.sa_handler);
+		action.sa_handler = ours ? on_signal : pythons[number];
+		sigaction(number, &action, NULL);
+		changed |= SIGNAL(number);
 	}
+	return changed;
 }
 
 static int attempt_once(struct py_group *group, attempt_fn *attempt, void *context,
@@ -90,8 +97,9 @@ static int attempt_guarded(struct shmbell_group *handle, void *context, int64_t 
 	return ret;
 }
 
+/* An attempt that any signal of @set ends. */
 static int attempt_long(struct py_group *group, attempt_fn *attempt, void *context,
-			int64_t timeout_ns)
+			int64_t timeout_ns, uint64_t set)
 {
 	struct guard guard = { attempt, context, 0 };
 	struct py_group *root = group->root;
@@ -99,13 +107,11 @@ static int attempt_long(struct py_group *group, attempt_fn *attempt, void *conte
 
 	if (syscall(SYS_gettid) != getpid())
 		return attempt_once(group, attempt, context, timeout_ns);
-	if (!depth++)
-		set_handlers(true);
+	set = set_handlers(set, true);
 	guard.signals = load_ordered(&signals);
 	if (!PyErr_CheckSignals())
 		ret = attempt_once(group, attempt_guarded, &guard, timeout_ns);
-	if (!--depth)
-		set_handlers(false);
+	set_handlers(set, false);
 	if (load_ordered(&signals) != guard.signals && py_group_open(root) && !root->interrupters)
 		shmbell_clear_interrupt(root->handle);
 	return ret;
@@ -123,16 +129,19 @@ static void name_whole_timeout(int64_t last_ns, int64_t whole_ns)
 			  at + strlen(last.s));
 }
 
-static int call(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns,
-		bool brief)
+int py_call_copying(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns,
+		    size_t bytes)
 {
 	bool timed = timeout_ns && timeout_ns != SHMBELL_FOREVER;
-	int64_t deadline = timed ? clock_deadline(clock_now(), timeout_ns) : NEVER,
-		left = timeout_ns;
+	int64_t deadline = timed ? clock_deadline(clock_now(), timeout_ns) : NEVER;
+	/* A nanosecond for each byte is ample. If that makes the first wait long, Ctrl-C must end it. */
+	int64_t left = timeout_ns, most = FIRST_WAIT + (int64_t)min_u64(bytes, INT32_MAX);
+	uint64_t set = timeout_ns && most > 2 * FIRST_WAIT ? SIGNAL(SIGINT) : 0;
 
 	for (;;) {
-		int64_t given = brief && left > FIRST_WAIT ? FIRST_WAIT : left;
-		int ret = (brief ? attempt_once : attempt_long)(group, attempt, context, given);
+		int64_t given = left < most ? left : most;
+		int ret = likely(!set) ? attempt_once(group, attempt, context, given) :
+					 attempt_long(group, attempt, context, given, set);
 
 		if (ret == -ETIMEDOUT && given == left) {
 			name_whole_timeout(given, timeout_ns);
@@ -143,20 +152,13 @@ static int call(struct py_group *group, attempt_fn *attempt, void *context, int6
 			return ret;
 		if (PyErr_CheckSignals())
 			return RAISED;
-		brief &= ret == -EINPROGRESS;
+		if (ret != -EINPROGRESS) {
+			most = SHMBELL_FOREVER;
+			set = ~FAULTS;
+		}
 		if (timed) {
 			left = deadline - clock_now();
 			left = left > 0 ? left : 1;
 		}
 	}
-}
-
-int py_call(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns)
-{
-	return call(group, attempt, context, timeout_ns, true);
-}
-
-int py_call_unbroken(struct py_group *group, attempt_fn *attempt, void *context, int64_t timeout_ns)
-{
-	return call(group, attempt, context, timeout_ns, timeout_ns <= FIRST_WAIT);
 }

@@ -4,6 +4,7 @@
 
 #include <shmbell/team.h>
 
+#include "python/kept.h"
 #include "python/pin.h"
 
 PyTypeObject *py_group_type;
@@ -31,6 +32,7 @@ static struct py_group *new_group(PyTypeObject *type, struct py_group *root)
 	group->forks = py_forks;
 	group->closed = true;
 	list_init(&group->orphans);
+	list_init(&group->kept);
 	list_add_tail(&group->node, &groups);
 	pthread_mutex_init(&group->leaving, NULL);
 	return group;
@@ -64,7 +66,7 @@ static PyObject *join(PyTypeObject *type, PyObject *arguments)
 			      &config.gid, &timeout) ||
 	    !py_to_timeout(timeout, &config.timeout_ns))
 		return NULL;
-	config.flags = (config.flags & ~SHMBELL_ONE_THREAD) | SHMBELL_INTERRUPTIBLE;
+	config.flags &= ~SHMBELL_ONE_THREAD;
 	config.timeout_ns = config.timeout_ns ?: 1; /* to the library, 0 is the default */
 	config.memory_bytes = memory;
 	config.common_bytes = common;
@@ -158,6 +160,8 @@ void py_group_leave(struct py_group *group)
 	/* This can run any Python code, so it comes after the lock. */
 	list_for_each_entry_safe(pending, next, &orphans, node)
 		py_pending_free(pending);
+	while (!list_empty(&group->kept))
+		Py_DecRef(py_kept_take(container_of(group->kept.next, struct py_kept, node)));
 }
 
 static struct py_group *find_joined(void)

@@ -3,6 +3,7 @@
 #include "python/method.h"
 
 #include "python/frame.h"
+#include "python/kept.h"
 
 /* Give @frame if @result says that it has its memory. */
 static PyObject *frame_or_fail(struct py_frame *frame, int result)
@@ -223,18 +224,28 @@ METHOD(group, take, ", source=None, subscription=None, timeout=None",
        "Take the oldest frame of a rank and subscription, or of any.")
 {
 	struct take take = { .from = SHMBELL_ANY_RANK, .subscription = SHMBELL_ANY_SUBSCRIPTION };
+	struct py_kept *kept;
 	int64_t timeout_ns;
 
 	if (!py_to_int(args->source, "source", &take.from) ||
 	    !py_to_timeout(args->timeout, &timeout_ns) ||
 	    (args->subscription && !PyArg_Parse(args->subscription, "i", &take.subscription)))
 		return NULL;
+	if (take.subscription < SHMBELL_LOST_JOBS)
+		return PyErr_Format(PyExc_ValueError, "there is no subscription %d",
+				    take.subscription);
 	take.pools = (group->features & SHMBELL_FEATURE_POOLS) ||
 		     (args->subscription && take.subscription);
-	take.frame = py_frame_new(group);
-	return take.frame ?
-		       frame_or_fail(take.frame, py_call(group, attempt_take, &take, timeout_ns)) :
-		       NULL;
+	kept = py_kept_find(group, take.from, SHMBELL_ANY_TAG, take.subscription);
+	take.frame = kept ? (void *)py_kept_take(kept) : py_frame_new(group);
+	if (!take.frame ||
+	    (!kept && !frame_or_fail(take.frame, py_call(group, attempt_take, &take, timeout_ns))))
+		return NULL;
+	if (!PyErr_CheckSignals())
+		return (PyObject *)take.frame;
+	py_keep(group, (PyObject *)take.frame, &take.frame->frame.status,
+		take.frame->frame.subscription);
+	return NULL;
 }
 
 struct topic {

@@ -49,6 +49,17 @@ static void drop(struct py_group *group, struct py_pending *pending)
 		list_add_tail(&pending->node, &group->orphans);
 }
 
+static struct py_request *new_request(struct py_group *group, bool has_status)
+{
+	struct py_request *request = (void *)PyType_GenericAlloc(request_type, 0);
+
+	if (request) {
+		request->group = (void *)Py_NewRef((PyObject *)group);
+		request->has_status = has_status;
+	}
+	return request;
+}
+
 PyObject *py_request_start(struct py_group *group, struct py_pending *pending, attempt_fn *start,
 			   void *context, bool has_status)
 {
@@ -61,20 +72,27 @@ PyObject *py_request_start(struct py_group *group, struct py_pending *pending, a
 		list_del(&orphan->node);
 		drop(group, orphan);
 	}
-	request = (void *)PyType_GenericAlloc(request_type, 0);
+	request = new_request(group, has_status);
 	if (!request) {
 		py_pending_free(pending);
 		return NULL;
 	}
-	request->group = (void *)Py_NewRef((PyObject *)group);
 	request->pending = pending;
-	request->has_status = has_status;
 	ret = py_call(group, start, context, 0);
 	if (!ret)
 		return (PyObject *)request;
 	py_fail(group, ret);
 	Py_DECREF((PyObject *)request);
 	return NULL;
+}
+
+PyObject *py_request_received(struct py_group *group, const struct shmbell_status *status)
+{
+	struct py_request *request = new_request(group, true);
+
+	if (request)
+		request->status = *status;
+	return (PyObject *)request;
 }
 
 static void request_free(struct py_request *request)

@@ -3,9 +3,11 @@
 
 import contextlib
 import os
+import pickle
 import random
 import resource
 import signal
+import sys
 import threading
 import time
 
@@ -120,23 +122,27 @@ def test_long_calls_finish_under_a_hail_of_signals(size):
 
 
 def test_an_interrupted_receive_keeps_its_message():
-    data = np.arange(12 << 20)
+    data = np.arange(32 << 20)
 
     def work(group):
         if group.rank == 0:
             return group.send(1, data)
-        into = np.zeros_like(data)
+        into, sender = np.zeros_like(data), group.inspect(0)[1]
 
-        def ring(*_):
-            if not into[-1]:
-                raise Alarm
+        def interrupt_half_way():
+            while not into[1]:
+                pass
+            os.kill(sender, signal.SIGSTOP)
+            os.kill(os.getpid(), signal.SIGINT)
 
-        group.probe()
-        with handler(signal.SIGALRM, ring), pytest.raises(Alarm):
-            signal.setitimer(signal.ITIMER_REAL, 0.002)
-            group.recv_into(into)
-        into[:] = 0
-        group.recv_into(into)
+        got = []
+        with pytest.raises(KeyboardInterrupt), soon(interrupt_half_way, seconds=0):
+            got.extend(map(group.recv_into, [into]))  # Python runs no handler between these two
+            time.sleep(60)
+        os.kill(sender, signal.SIGCONT)
+        if not got:
+            into[:] = 0
+            group.recv_into(into, timeout=60)
         assert (into == data).all()
 
     run_group(2, work)
@@ -254,3 +260,59 @@ def test_threads_that_use_drop_and_leave_at_random():
             thread.join()
         assert not errors and all(group.closed for group in groups)
         assert all(thing.sum() >= 0 for thing in kept if isinstance(thing, np.ndarray))
+
+
+class Interrupts:
+    """Sends Ctrl-C to whoever unpickles it first."""
+
+    armed = False
+
+    def __reduce__(self):
+        return self.load, ()
+
+    @staticmethod
+    def load():
+        if Interrupts.armed:
+            Interrupts.armed = False
+            raise KeyboardInterrupt
+        return "loaded"
+
+
+def test_ctrl_c_while_an_object_is_loaded_keeps_it(pair):
+    pair[0].send_object(1, Interrupts(), tag=1)
+    pair[0].send(1, b"other", tag=2)
+    for _ in range(2):
+        Interrupts.armed = True
+        with pytest.raises(KeyboardInterrupt):
+            pair[1].recv_object()
+    assert pair[1].probe().tag == 1 and pair[1].recv(tag=2) == b"other"
+    with pytest.raises(OSError, match="the buffer 1"):
+        pair[1].recv_into(bytearray(1))
+    data = bytearray(1000)
+    assert pair[1].irecv(data, 0).wait().tag == 1
+    assert pickle.loads(data) == "loaded"
+
+
+@pytest.mark.parametrize(
+    ("give", "get"),
+    [
+        (lambda group: group.send(1, b"x"), lambda group: group.recv(timeout=20) == b"x"),
+        (lambda group: group.send(1, b"x"), lambda group: group.recv_into(bytearray(1), timeout=20)),
+        (lambda group: group.publish(b"x", 1), lambda group: bytes(group.take(timeout=20)) == b"x"),
+        (lambda group: group.ring(1, 4), lambda group: group.wait(timeout=20) == 4),
+    ],
+)
+def test_what_arrives_just_after_ctrl_c_is_kept(pair, give, get):
+    def interrupt_and_give():
+        signal.raise_signal(signal.SIGINT)
+        give(pair[0])
+
+    # The thread gets the GIL only once the call has released it.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    try:
+        with pytest.raises(KeyboardInterrupt), soon(interrupt_and_give, seconds=0.002):
+            get(pair[1])
+    finally:
+        sys.setswitchinterval(interval)
+    assert get(pair[1])

@@ -35,14 +35,18 @@ class Group(_ext.Group):
         self, source: int | None = None, tag: int | None = None, timeout: float | None = None
     ) -> Any:
         """Receive what send_object() sent. As with any pickle, the sender can run code here."""
-        return _objects.load(self.recv(source, tag, timeout))
+        return self.recvfrom_object(source, tag, timeout)[0]
 
     def recvfrom_object(
         self, source: int | None = None, tag: int | None = None, timeout: float | None = None
     ) -> tuple[Any, _ext.Status]:
         """As recv_object(), with the message's Status."""
         data, status = self.recvfrom(source, tag, timeout)
-        return _objects.load(data), status
+        try:
+            return _objects.load(data), status
+        except KeyboardInterrupt:
+            self._keep(data, status.rank, status.tag, status.peer)
+            raise
 
     def leave(self) -> None:
         """Give up the rank, with its teams. Other threads' waits on them end."""
