@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import errno
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -115,24 +114,12 @@ class AsyncGroup:
         return await self._retry(self.group.recv_into, buffer, source, tag)
 
     async def recv(self, source: int | None = None, tag: int | None = None) -> bytearray:
-        return (await self.recvfrom(source, tag))[0]
+        return await self._retry(self.group.recv, source, tag)
 
     async def recvfrom(
         self, source: int | None = None, tag: int | None = None
     ) -> tuple[bytearray, Status]:
-        # Not the group's own, which would allocate anew at each try while a long message arrives.
-        status = await self._retry(self.group.probe, source, tag)
-        while True:
-            data = bytearray(status.nbytes)
-            try:
-                status = await self.recv_into(data, source, tag)
-            except OSError as error:
-                if error.errno != errno.EMSGSIZE:
-                    raise
-                status = await self._retry(self.group.probe, source, tag)
-            else:
-                del data[status.nbytes :]
-                return data, status
+        return await self._retry(self.group.recvfrom, source, tag)
 
     async def recv_object(self, source: int | None = None, tag: int | None = None) -> Any:
         return _objects.load(await self.recv(source, tag))
