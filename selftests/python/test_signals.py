@@ -297,7 +297,10 @@ def test_ctrl_c_while_an_object_is_loaded_keeps_it(pair):
     ("give", "get"),
     [
         (lambda group: group.send(1, b"x"), lambda group: group.recv(timeout=20) == b"x"),
-        (lambda group: group.send(1, b"x"), lambda group: group.recv_into(bytearray(1), timeout=20)),
+        (
+            lambda group: group.send(1, b"x"),
+            lambda group: group.recv_into(bytearray(1), timeout=20),
+        ),
         (lambda group: group.publish(b"x", 1), lambda group: bytes(group.take(timeout=20)) == b"x"),
         (lambda group: group.ring(1, 4), lambda group: group.wait(timeout=20) == 4),
     ],

@@ -18,7 +18,7 @@ _finalizer: Any = None
 
 
 def interruptibly(call: Callable[..., T], *arguments: Any) -> T:
-    """Make the call on another thread. After a signal's exception it goes on, and its result is dropped."""
+    """Call on another thread, which goes on after Ctrl-C. Its result is then dropped."""
     if threading.current_thread() is not threading.main_thread():
         return call(*arguments)
     results: list[T] = []
