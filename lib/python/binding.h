@@ -45,6 +45,7 @@ struct py_group {
 
 	/* Only in a root. */
 	unsigned int interrupters; /* the leaves that need the interrupt to stay set */
+	unsigned long exiting; /* the thread that left it at the exit, or 0 */
 	pthread_mutex_t leaving; /* held to leave it or a team of it. Taken without the GIL */
 };
 

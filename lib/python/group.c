@@ -18,7 +18,14 @@ bool py_group_check(const struct py_group *group)
 		return PyErr_Format(
 			PyExc_ChildProcessError,
 			"the group was inherited through fork(), and is the parent's; join anew");
-	return !group->closed || PyErr_Format(PyExc_ValueError, "the group was left");
+	if (!group->closed)
+		return true;
+	/* Daemon threads are to end without a word. */
+	if (group->root->exiting && group->root->exiting != PyThread_get_thread_ident())
+		PyErr_SetNone(PyExc_SystemExit);
+	else
+		PyErr_SetString(PyExc_ValueError, "the group was left");
+	return false;
 }
 
 /* It has no handle yet. @root is NULL for one that is to join. */
@@ -180,6 +187,7 @@ PyObject *py_leave_all(PyObject *module UNUSED, PyObject *unused UNUSED)
 
 	while ((group = find_joined())) {
 		Py_INCREF((PyObject *)group);
+		group->exiting = PyThread_get_thread_ident();
 		py_group_leave(group);
 		Py_DECREF((PyObject *)group);
 	}

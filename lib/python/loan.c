@@ -52,7 +52,7 @@ METHOD(group, memory, ", rank=None", "A view of a rank's memory, or of the commo
 	struct py_frame *frame;
 	int rank = SHMBELL_COMMON;
 	PyObject *view = NULL;
-	size_t bytes;
+	size_t bytes = 0;
 
 	if (!py_to_int(args->rank, "rank", &rank))
 		return NULL;

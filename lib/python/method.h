@@ -5,13 +5,14 @@
 
 #include "python/binding.h"
 
-#define PARAMETERS(X)                                                                              \
-	X(bells)                                                                                   \
-	X(buffer)                                                                                  \
-	X(color)                                                                                   \
-	X(count) X(counts) X(data) X(depth) X(drop_oldest) X(key) X(mask) X(nbytes) X(op) X(other) \
-		X(out) X(out_counts) X(parts) X(peer) X(rank) X(requests) X(retry) X(root)         \
-			X(source) X(subscription) X(tag) X(timeout) X(to)
+#define PARAMETERS(X)                                                                            \
+	X(bells)                                                                                 \
+	X(buffer)                                                                                \
+	X(color)                                                                                 \
+	X(count)                                                                                 \
+	X(counts) X(data) X(depth) X(drop_oldest) X(key) X(mask) X(nbytes) X(op) X(other) X(out) \
+		X(out_counts) X(parts) X(peer) X(rank) X(requests) X(retry) X(root) X(source)    \
+			X(subscription) X(tag) X(timeout) X(to)
 
 /* A call's arguments by name. One that is None, or was not given, is NULL. */
 struct args {
@@ -43,7 +44,7 @@ PyMethodDef *py_method_table(const struct method *list);
  * as in Python, with a comma first, and serves both help() and the parsing.
  */
 #define METHOD(type, name, parameters, text)                                                     \
-	static PyObject *do_##name(struct py_##type *type, const struct args *args);             \
+	static PyObject *do_##name(struct py_##type *(type), const struct args *args);           \
 	static struct method method_##name;                                                      \
 	static PyObject *enter_##name(PyObject *self, PyObject *const *values, Py_ssize_t count, \
 				      PyObject *keywords)                                        \
@@ -62,7 +63,7 @@ PyMethodDef *py_method_table(const struct method *list);
 				       #name "($self" parameters ")\n--\n\n" text };             \
 		py_method_register(&py_##type##_methods, &method_##name);                        \
 	}                                                                                        \
-	static PyObject *do_##name(struct py_##type *type, const struct args *args UNUSED)
+	static PyObject *do_##name(struct py_##type *(type), const struct args *args UNUSED)
 
 /* These leave *@value as it is if @object is NULL. */
 bool py_to_number(PyObject *object, const char *name, uint64_t most, uint64_t *value);

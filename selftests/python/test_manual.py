@@ -76,7 +76,7 @@ def test_over_ucx(monkeypatch):
             group.send_object(1 - rank, np.full(100_000, rank + 1))
             data = group.recv_object()
             group.allreduce(data)
-            with pytest.raises(OSError, match="loans"):
+            with pytest.raises(OSError, match="cannot do that"):
                 group.borrow(1)
             return set(data)
 

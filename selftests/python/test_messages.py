@@ -2,8 +2,10 @@
 """Joining, messages, objects, requests and bells."""
 
 import array
+import copy
 import errno
 import gc
+import operator
 import os
 import pickle
 import signal
@@ -282,7 +284,7 @@ def _join_and_return(rank, address, late):
         threading.Timer(0.2, kept.send, (0, b"last")).start()
     else:
         kept.send(0, b"last")
-    threading.Thread(target=kept.inspect, args=(0,), daemon=True).start()
+    threading.Thread(target=kept.wait, daemon=True).start()
 
 
 @pytest.mark.parametrize("late", [False, True])
@@ -301,18 +303,14 @@ def test_an_exit_is_a_leave_even_while_a_daemon_thread_waits():
     program = """if True:
         import shmbell, sys, threading, time
         group = shmbell.join(sys.argv[1], 1, 2)
-        def serve():
-            try:
-                group.recv()
-            except ValueError:
-                pass
-        threading.Thread(target=serve, daemon=True).start()
+        threading.Thread(target=group.recv, daemon=True).start()
         time.sleep(0.05)
         assert "numpy" not in sys.modules and "torch" not in sys.modules
     """
     address = new_address()
     with shmbell.join(address, 0, 2) as group:
-        subprocess.run([sys.executable, "-c", program, address], check=True)
+        done = subprocess.run([sys.executable, "-c", program, address], capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
         assert group.inspect(1)[0] == "left"
 
 
@@ -321,3 +319,12 @@ def test_dropping_a_group_leaves():
     with shmbell.join(address, 0, 2) as group:
         shmbell.join(address, 1, 2)
         assert group.inspect(1)[0] == "left"
+
+
+def test_objects_come_only_from_the_calls(pair):
+    for value in pair[0], pair[0].borrow(1), pair[0].ibarrier():
+        for make in operator.call, object.__new__:
+            with pytest.raises(TypeError):
+                make(type(value))
+        with pytest.raises(TypeError):
+            copy.copy(value)
