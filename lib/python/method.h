@@ -5,14 +5,12 @@
 
 #include "python/binding.h"
 
-#define PARAMETERS(X)                                                                            \
-	X(bells)                                                                                 \
-	X(buffer)                                                                                \
-	X(color)                                                                                 \
-	X(count)                                                                                 \
-	X(counts) X(data) X(depth) X(drop_oldest) X(key) X(mask) X(nbytes) X(op) X(other) X(out) \
-		X(out_counts) X(parts) X(peer) X(rank) X(requests) X(retry) X(root) X(source)    \
-			X(subscription) X(tag) X(timeout) X(to)
+/* clang-format off */
+#define PARAMETERS(X) \
+	X(bells) X(buffer) X(color) X(count) X(counts) X(data) X(depth) X(drop_oldest) X(key) \
+	X(mask) X(nbytes) X(op) X(other) X(out) X(out_counts) X(parts) X(peer) X(rank) X(requests) \
+	X(retry) X(root) X(source) X(subscription) X(tag) X(timeout) X(to)
+/* clang-format on */
 
 /* A call's arguments by name. One that is None, or was not given, is NULL. */
 struct args {

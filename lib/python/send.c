@@ -108,7 +108,9 @@ static struct py_pending *get_parts(struct send *send, PyObject *tuple)
 		return NULL;
 	send->count = (size_t)PyTuple_Size(tuple);
 	send->iov = calloc(send->count ?: 1, sizeof(*send->iov));
-	pending = send->iov ? py_pending_new(send->count) : (void *)PyErr_NoMemory();
+	pending = send->iov ? py_pending_new(send->count) : NULL;
+	if (!send->iov)
+		PyErr_NoMemory();
 	good = pending;
 	for (size_t i = 0; good && i < send->count; i++) {
 		struct py_data *data = &pending->data[i];
