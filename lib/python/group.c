@@ -4,6 +4,7 @@
 
 #include <shmbell/team.h>
 
+#include "python/kept.h"
 #include "python/pin.h"
 
 PyTypeObject *py_group_type;
@@ -17,7 +18,14 @@ bool py_group_check(const struct py_group *group)
 		return PyErr_Format(
 			PyExc_ChildProcessError,
 			"the group was inherited through fork(), and is the parent's; join anew");
-	return !group->closed || PyErr_Format(PyExc_ValueError, "the group was left");
+	if (!group->closed)
+		return true;
+	/* Daemon threads are to end without a word. */
+	if (group->root->exiting && group->root->exiting != PyThread_get_thread_ident())
+		PyErr_SetNone(PyExc_SystemExit);
+	else
+		PyErr_SetString(PyExc_ValueError, "the group was left");
+	return false;
 }
 
 /* It has no handle yet. @root is NULL for one that is to join. */
@@ -31,6 +39,7 @@ static struct py_group *new_group(PyTypeObject *type, struct py_group *root)
 	group->forks = py_forks;
 	group->closed = true;
 	list_init(&group->orphans);
+	list_init(&group->kept);
 	list_add_tail(&group->node, &groups);
 	pthread_mutex_init(&group->leaving, NULL);
 	return group;
@@ -64,7 +73,7 @@ static PyObject *join(PyTypeObject *type, PyObject *arguments)
 			      &config.gid, &timeout) ||
 	    !py_to_timeout(timeout, &config.timeout_ns))
 		return NULL;
-	config.flags = (config.flags & ~SHMBELL_ONE_THREAD) | SHMBELL_INTERRUPTIBLE;
+	config.flags &= ~SHMBELL_ONE_THREAD;
 	config.timeout_ns = config.timeout_ns ?: 1; /* to the library, 0 is the default */
 	config.memory_bytes = memory;
 	config.common_bytes = common;
@@ -158,6 +167,8 @@ void py_group_leave(struct py_group *group)
 	/* This can run any Python code, so it comes after the lock. */
 	list_for_each_entry_safe(pending, next, &orphans, node)
 		py_pending_free(pending);
+	while (!list_empty(&group->kept))
+		Py_DecRef(py_kept_take(container_of(group->kept.next, struct py_kept, node)));
 }
 
 static struct py_group *find_joined(void)
@@ -176,6 +187,7 @@ PyObject *py_leave_all(PyObject *module UNUSED, PyObject *unused UNUSED)
 
 	while ((group = find_joined())) {
 		Py_INCREF((PyObject *)group);
+		group->exiting = PyThread_get_thread_ident();
 		py_group_leave(group);
 		Py_DECREF((PyObject *)group);
 	}
