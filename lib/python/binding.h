@@ -132,8 +132,9 @@ PyTypeObject *py_request_make_type(void);
 PyObject *py_status(const struct shmbell_status *status);
 PyTypeObject *py_status_make_type(void);
 
-/* frame.c, counter.c */
+/* frame.c, queue.c, counter.c */
 PyTypeObject *py_frame_make_type(void);
+PyTypeObject *py_queue_make_type(void);
 PyTypeObject *py_counter_make_type(void);
 extern PyMethodDef py_telemetry_functions[];
 

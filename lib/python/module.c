@@ -26,7 +26,8 @@ PyMODINIT_FUNC PyInit__ext(void)
 	    !PyModule_AddFunctions(module, py_telemetry_functions) && py_add_exceptions(module) &&
 	    py_view_make_type() && add_type(module, py_status_make_type()) &&
 	    add_type(module, py_group_make_type()) && add_type(module, py_request_make_type()) &&
-	    add_type(module, py_frame_make_type()) && add_type(module, py_counter_make_type()))
+	    add_type(module, py_frame_make_type()) && add_type(module, py_counter_make_type()) &&
+	    add_type(module, py_queue_make_type()))
 		return module;
 	Py_XDECREF(module);
 	return NULL;

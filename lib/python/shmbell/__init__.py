@@ -4,6 +4,7 @@
 from . import telemetry
 from ._ext import Counter, Frame, PeerDied, PeerLeft, Request, Status, __version__
 from ._group import ANY_RANK, LOST_JOBS, Group, join
+from ._queue import Queue
 
 __all__ = [
     "ANY_RANK",
@@ -13,6 +14,7 @@ __all__ = [
     "Group",
     "PeerDied",
     "PeerLeft",
+    "Queue",
     "Request",
     "Status",
     "__version__",
