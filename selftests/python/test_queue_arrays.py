@@ -28,6 +28,8 @@ KINDS = {
     "read-only and transposed": lambda array: read_only(array.T),
     "broadcast": lambda array: np.broadcast_to(array[0], array.shape),
     "records": lambda array: read_only(array.view([("a", "<i4"), ("b", ">i4")])),
+    "big-endian": lambda array: array.astype(">f4"),
+    "long complex": lambda array: array.astype("clongdouble"),
     "dates": lambda array: read_only(array.view("datetime64[s]")),
     "objects": lambda array: read_only(array[:2].astype(object)),
     "empty": lambda array: read_only(array[:0]),
@@ -40,11 +42,11 @@ KINDS = {
 def test_an_array_arrives_equal_and_writable(kind, side):
     queue = shmbell.Queue()
     array = KINDS[kind](np.arange(side * side, dtype="int64").reshape(side, side))
-    queue.put({"array": array})
-    got = queue.get()["array"]
-    assert got.dtype == array.dtype and np.array_equal(got, array)
-    assert got.flags.writeable and got.flags.aligned
-    assert not np.shares_memory(got, array)
+    put_all(queue, [array, {"array": array}])
+    for got in (queue.get(), queue.get()["array"]):
+        assert got.dtype == array.dtype and np.array_equal(got, array)
+        assert got.flags.writeable and got.flags.aligned
+        assert not np.shares_memory(got, array)
 
 
 @pytest.mark.parametrize("kind", ["plain", "transposed", "read-only"])
@@ -52,12 +54,12 @@ def test_the_only_copy_is_the_one_into_the_queue(kind):
     queue, array = shmbell.Queue(), KINDS[kind](np.ones((1024, 1024)))
     tracemalloc.start()
     try:
-        queue.put(array)
-        got = queue.get()
+        put_all(queue, [array, [array]])
+        got = [queue.get(), *queue.get()]
         assert tracemalloc.get_traced_memory()[1] < MIB
     finally:
         tracemalloc.stop()
-    assert got.sum() == array.size
+    assert np.sum(got) == 2 * array.size
 
 
 def test_a_change_after_the_put_does_not_cross():

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import pickle
+import struct
 import sys
 from multiprocessing import context, reduction
 from types import SimpleNamespace
@@ -11,6 +13,9 @@ from typing import Any, Generic, TypeVar
 from . import _ext, _objects
 
 _T = TypeVar("_T")
+
+_ARRAY_END = struct.Struct("<HB")
+_ARRAY_MARK = 1  # what _objects.dump gives ends in a zero or a full stop
 
 # What was registered with multiprocessing: connections, sockets, and all of PyTorch's tensors.
 _reducers: dict[type, Any] = reduction.ForkingPickler._extra_reducers  # type: ignore[attr-defined]
@@ -58,7 +63,26 @@ class _Pickler(_objects.Pickler):
 
 
 def _dump(value: Any) -> list[Any]:
+    """As _objects.dump. Pickling a small array would take longer than all else, so a plain one is
+    its data, then its type and shape, and last the length of those and a mark.
+    """
+    if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+        dtype = value.dtype
+        if dtype.isbuiltin == 1 and dtype.kind in "biufc" and value.flags.c_contiguous:
+            form = pickle.dumps((dtype.char, value.shape))
+            return [value, form + _ARRAY_END.pack(len(form), _ARRAY_MARK)]
     return _objects.dump(value, _Pickler)
+
+
+def _load(data: Any) -> Any:
+    view = memoryview(data)
+    if view[-1] != _ARRAY_MARK:
+        return _objects.load(view)
+    import numpy
+
+    length, _ = _ARRAY_END.unpack(view[-_ARRAY_END.size :])
+    dtype, shape = pickle.loads(view[-_ARRAY_END.size - length :])
+    return numpy.ndarray(shape, dtype, data)
 
 
 class Queue(Generic[_T]):
@@ -73,7 +97,7 @@ class Queue(Generic[_T]):
 
     def _open(self, fd: int, maxsize: int) -> None:
         self._maxsize = maxsize
-        self._queue = _ext.Queue(fd, maxsize, _dump, _objects.load)
+        self._queue = _ext.Queue(fd, maxsize, _dump, _load)
 
     def __getstate__(self) -> dict[str, Any]:
         context.assert_spawning(self)
