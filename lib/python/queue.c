@@ -94,7 +94,7 @@ static int put_long(struct queue *queue, const struct queue_parts *parts, struct
 	if (thread)
 		PyEval_RestoreThread(thread);
 	ret = ret ?: lock_for_put(queue, wait);
-	ret = ret ?: queue_unlock(file, queue_push_long(file, &item, parts->raw, !wait));
+	ret = ret ?: queue_unlock(file, queue_push_long(file, &item, parts->kind, !wait));
 	if (ret)
 		queue_release(queue, item.block);
 	return ret;
@@ -115,7 +115,8 @@ static int put_parts(struct queue *queue, const struct queue_parts *parts, struc
 	return ret;
 }
 
-static int put_buffer(struct queue *queue, PyObject *data, bool raw, struct queue_wait *wait)
+static int put_buffer(struct queue *queue, PyObject *data, enum queue_kind kind,
+		      struct queue_wait *wait)
 {
 	struct iovec part;
 	Py_buffer buffer;
@@ -124,7 +125,7 @@ static int put_buffer(struct queue *queue, PyObject *data, bool raw, struct queu
 	if (PyObject_GetBuffer(data, &buffer, PyBUF_SIMPLE))
 		return RAISED;
 	part = (struct iovec){ buffer.buf, (size_t)buffer.len };
-	ret = put_parts(queue, &(struct queue_parts){ &part, 1, part.iov_len, raw }, wait);
+	ret = put_parts(queue, &(struct queue_parts){ &part, 1, part.iov_len, kind }, wait);
 	PyBuffer_Release(&buffer);
 	return ret;
 }
@@ -161,8 +162,12 @@ static int put_object(struct queue *queue, PyObject *object, struct queue_wait *
 	Py_ssize_t count;
 	int ret;
 
+	if (PyBytes_CheckExact(object))
+		return put_buffer(queue, object, QUEUE_BYTES, wait);
+	if (PyByteArray_CheckExact(object))
+		return put_buffer(queue, object, QUEUE_BYTEARRAY, wait);
 	/* Pickle nothing for a full queue: that takes time, and may duplicate descriptors. */
-	if (queue->maxsize && !queue_is_ready(queue, true)) {
+	if (wait && queue->maxsize && !queue_is_ready(queue, true)) {
 		ret = queue_lock_ready(queue, wait) ?: queue_unlock(&queue->file, 0);
 		if (ret)
 			return ret;
@@ -170,7 +175,7 @@ static int put_object(struct queue *queue, PyObject *object, struct queue_wait *
 	list = PyObject_CallFunctionObjArgs(queue->dump, object, NULL);
 	count = list ? PyList_Size(list) : -1;
 	if (count == 1)
-		ret = put_buffer(queue, PyList_GetItem(list, 0), false, wait);
+		ret = put_buffer(queue, PyList_GetItem(list, 0), QUEUE_ENCODED, wait);
 	else
 		ret = count < 0 ? RAISED : put_buffers(queue, list, count, wait);
 	Py_XDECREF(list);
@@ -185,10 +190,7 @@ static PyObject *queue_put(PyObject *self, PyObject *const *args, Py_ssize_t cou
 
 	if (!begin_call(queue, args, count, 3, &wait))
 		return NULL;
-	if (PyBytes_CheckExact(args[0]))
-		ret = put_buffer(queue, args[0], true, &wait);
-	else
-		ret = put_object(queue, args[0], &wait);
+	ret = put_object(queue, args[0], &wait);
 	queue_wait_end(queue, &wait);
 	queue_end_use(queue);
 	return ret ? fail_with(ret, full_error) : Py_NewRef(Py_None);
@@ -204,7 +206,7 @@ static int take(struct queue *queue, struct queue_item *item, PyObject **data)
 	/* None of these runs Python code, and the collector knows none of these types. */
 	if (item->bytes > QUEUE_SHORT)
 		*data = queue_view_new(queue, item);
-	else if (item->raw)
+	else if (item->kind == QUEUE_BYTES)
 		*data = PyBytes_FromStringAndSize(item->data, (Py_ssize_t)item->bytes);
 	else
 		*data = PyByteArray_FromStringAndSize(item->data, (Py_ssize_t)item->bytes);
@@ -217,15 +219,17 @@ static int take(struct queue *queue, struct queue_item *item, PyObject **data)
 	return 0;
 }
 
-static PyObject *copy_to_bytes(const struct queue_item *item)
+static PyObject *copy_long(const struct queue_item *item)
 {
-	PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)item->bytes);
+	bool frozen = item->kind == QUEUE_BYTES;
+	PyObject *bytes = frozen ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)item->bytes) :
+				   PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)item->bytes);
 	PyThreadState *thread = NULL;
 	char *to;
 
 	if (!bytes)
 		return NULL;
-	to = PyBytes_AsString(bytes);
+	to = frozen ? PyBytes_AsString(bytes) : PyByteArray_AsString(bytes);
 	if (item->bytes > COPY_WITH_GIL)
 		thread = PyEval_SaveThread();
 	/* Memory of this size is new, and its page faults would take longer than the copy. */
@@ -240,13 +244,14 @@ static PyObject *copy_to_bytes(const struct queue_item *item)
 	return bytes;
 }
 
-static void put_back(struct queue *queue, PyObject *data, bool raw)
+/* For an item that a get has removed and cannot give. It is @object, or else the bytes in @data. */
+static void put_back(struct queue *queue, PyObject *object, PyObject *data, enum queue_kind kind)
 {
 	PyObject *type, *value, *traceback;
 	int ret;
 
 	PyErr_Fetch(&type, &value, &traceback);
-	ret = put_buffer(queue, data, raw, NULL);
+	ret = object ? put_object(queue, object, NULL) : put_buffer(queue, data, kind, NULL);
 	if (ret) {
 		fail_with(ret, full_error);
 		PyErr_WriteUnraisable((PyObject *)queue);
@@ -254,22 +259,35 @@ static void put_back(struct queue *queue, PyObject *data, bool raw)
 	PyErr_Restore(type, value, traceback);
 }
 
-/* The object in @data. Making it may take long, so a Ctrl-C meanwhile puts the item back. */
+static bool is_interruption(void)
+{
+	return PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) ||
+	       PyErr_ExceptionMatches(PyExc_SystemExit);
+}
+
+/*
+ * The object in @data, which this consumes. Making it may take long, and so may freeing a long item.
+ * A signal meanwhile would raise as the get returns, so it is handled here, where the item can go back.
+ */
 static PyObject *decode(struct queue *queue, const struct queue_item *item, PyObject *data)
 {
+	bool encoded = item->kind == QUEUE_ENCODED;
 	PyObject *object;
 
-	if (!item->raw)
+	if (encoded)
 		object = PyObject_CallFunctionObjArgs(queue->load, data, NULL);
 	else
-		object = item->bytes > QUEUE_SHORT ? copy_to_bytes(item) : Py_NewRef(data);
-	if (object && !PyErr_CheckSignals())
-		return object;
-	if (object || item->raw || PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) ||
-	    PyErr_ExceptionMatches(PyExc_SystemExit))
-		put_back(queue, data, item->raw);
-	Py_XDECREF(object);
-	return NULL;
+		object = item->bytes > QUEUE_SHORT ? copy_long(item) : Py_NewRef(data);
+	if (object ? PyErr_CheckSignals() : !encoded || is_interruption()) {
+		put_back(queue, NULL, data, item->kind);
+		Py_CLEAR(object);
+	}
+	Py_DECREF(data);
+	if (object && item->block && PyErr_CheckSignals()) {
+		put_back(queue, object, NULL, item->kind);
+		Py_CLEAR(object);
+	}
+	return object;
 }
 
 static PyObject *queue_get(PyObject *self, PyObject *const *args, Py_ssize_t count)
@@ -284,8 +302,7 @@ static PyObject *queue_get(PyObject *self, PyObject *const *args, Py_ssize_t cou
 		return NULL;
 	ret = queue_lock_ready(queue, &wait) ?: take(queue, &item, &data);
 	queue_wait_end(queue, &wait);
-	object = ret ? fail_with(ret, empty_error) : decode(queue, &item, data);
-	Py_XDECREF(data);
+	object = data ? decode(queue, &item, data) : fail_with(ret, empty_error);
 	queue_end_use(queue);
 	return object;
 }
@@ -315,18 +332,26 @@ static PyObject *queue_fileno(PyObject *self, PyObject *unused UNUSED)
 	return is_open(queue) ? PyLong_FromLong(queue->file.fd) : NULL;
 }
 
-static PyObject *queue_close_method(PyObject *self, PyObject *unused UNUSED)
+/* Arrays that outlive the queue keep its file, but need not keep its free memory. */
+static PyObject *trim(struct queue *queue, bool close)
 {
-	struct queue *queue = (struct queue *)self;
-
 	if (!queue->closed) {
-		queue->closed = true;
-		/* Arrays that outlive the queue keep its file, but need not keep its free memory. */
+		queue->closed = close;
 		if (queue->users++)
 			queue_sweep(queue, UINT64_MAX);
 		queue_end_use(queue);
 	}
 	return Py_NewRef(Py_None);
+}
+
+static PyObject *queue_trim(PyObject *self, PyObject *unused UNUSED)
+{
+	return trim((struct queue *)self, false);
+}
+
+static PyObject *queue_close_method(PyObject *self, PyObject *unused UNUSED)
+{
+	return trim((struct queue *)self, true);
 }
 
 static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *keywords UNUSED)
@@ -373,6 +398,7 @@ PyTypeObject *py_queue_make_type(void)
 		  "get($self, block, timeout, /)\n--\n\n" },
 		{ "qsize", queue_qsize, METH_NOARGS, "qsize($self, /)\n--\n\n" },
 		{ "fileno", queue_fileno, METH_NOARGS, "fileno($self, /)\n--\n\n" },
+		{ "trim", queue_trim, METH_NOARGS, "trim($self, /)\n--\n\n" },
 		{ "close", queue_close_method, METH_NOARGS, "close($self, /)\n--\n\n" },
 		{ 0 },
 	};

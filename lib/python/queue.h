@@ -15,7 +15,7 @@ struct queue {
 	struct queue_file file;
 	uint64_t maxsize; /* or 0 */
 	PyObject *dump, *load;
-	struct queue_backoff backoffs[2]; /* for an item, and for room */
+	struct queue_backoff backoffs[2][2]; /* by whether it is for room, and follows a wake-up */
 	size_t users; /* calls under way and views, which keep the file open past a close */
 	bool closed;
 	uint64_t items_at_close;

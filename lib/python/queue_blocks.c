@@ -11,7 +11,7 @@
 #define WARM_BLOCKS 4
 #define ABANDONED UINT64_MAX /* as an owner, a seat that nobody has */
 
-/* An item is a word, which is twice its length plus 1 if it is raw, and then its data. */
+/* An item is a word, which is its length times QUEUE_KINDS plus its kind, and then its data. */
 #define WORD sizeof(uint64_t)
 #define LONG_DATA 64 /* where a long item's data starts in its block */
 
@@ -164,7 +164,7 @@ int queue_push_short(struct queue_file *file, const struct queue_parts *parts, b
 	word = b ? queue_map(file, b->offset + b->end, bytes) : NULL;
 	if (!word)
 		return -errno;
-	*word = 2 * (uint64_t)parts->bytes + parts->raw;
+	*word = QUEUE_KINDS * (uint64_t)parts->bytes + parts->kind;
 	gather((char *)(word + 1), parts);
 	queue_set(file, &b->end, b->end + bytes);
 	queue_set(file, &header->items, header->items + 1);
@@ -220,7 +220,8 @@ int queue_fill(const struct queue_file *file, const struct queue_item *item,
 	return 0;
 }
 
-int queue_push_long(struct queue_file *file, const struct queue_item *item, bool raw, bool front)
+int queue_push_long(struct queue_file *file, const struct queue_item *item, enum queue_kind kind,
+		    bool front)
 {
 	struct queue_block *b = find_owned(file, item->block, file->seat);
 	uint64_t *word = b ? queue_map(file, item->offset - WORD, WORD) : NULL;
@@ -229,7 +230,7 @@ int queue_push_long(struct queue_file *file, const struct queue_item *item, bool
 
 	if (!word)
 		return -errno;
-	*word = 2 * (uint64_t)item->bytes + raw;
+	*word = QUEUE_KINDS * (uint64_t)item->bytes + kind;
 	queue_set(file, &b->backed, max_u64(b->backed, align_up(end, QUEUE_PAGE)));
 	queue_set(file, &b->start, LONG_DATA - WORD);
 	queue_set(file, &b->end, end);
@@ -241,7 +242,7 @@ int queue_push_long(struct queue_file *file, const struct queue_item *item, bool
 int queue_pop(struct queue_file *file, struct queue_item *item)
 {
 	struct queue_header *header = file->header;
-	uint64_t block = load_once(&header->first), start, end, length, offset;
+	uint64_t block = load_once(&header->first), start, end, value, length, offset;
 	struct queue_block *b = find(file, block);
 	uint64_t *word;
 
@@ -255,14 +256,15 @@ int queue_pop(struct queue_file *file, struct queue_item *item)
 	word = queue_map(file, offset, end - start);
 	if (!word)
 		return -errno;
-	length = load_once(word);
+	value = load_once(word);
+	length = value / QUEUE_KINDS;
 	/* A fork replaces the bank of a long item, which must not be that of the header. */
-	if (length / 2 > end - start - WORD || (length / 2 > QUEUE_SHORT && !queue_bank_of(offset)))
+	if (length > end - start - WORD || (length > QUEUE_SHORT && !queue_bank_of(offset)))
 		return -EBADMSG;
 	*item = (struct queue_item){ .offset = offset + WORD,
 				     .data = (char *)(word + 1),
-				     .bytes = (size_t)(length / 2),
-				     .raw = length % 2 };
+				     .bytes = (size_t)length,
+				     .kind = value % QUEUE_KINDS };
 	queue_set(file, &header->items, header->items - 1);
 	start += WORD + align_up(item->bytes, WORD);
 	if (item->bytes <= QUEUE_SHORT && start < end) {

@@ -17,11 +17,19 @@
 
 #define QUEUE_SHORT (16 * KIB - 8) /* the longest short item */
 
+/* What an item's bytes are. */
+enum queue_kind {
+	QUEUE_ENCODED,
+	QUEUE_BYTES,
+	QUEUE_BYTEARRAY,
+	QUEUE_KINDS
+};
+
 /* An item on its way in. */
 struct queue_parts {
 	const struct iovec *part;
 	size_t count, bytes;
-	bool raw; /* the contents of a bytes object, and no pickle */
+	enum queue_kind kind;
 };
 
 /* An item on its way out, or the room for one on its way in. */
@@ -30,7 +38,7 @@ struct queue_item {
 	uint64_t offset; /* of @data in the file */
 	char *data;
 	size_t bytes;
-	bool raw;
+	enum queue_kind kind;
 	bool warm; /* @data has its memory already */
 };
 
@@ -40,7 +48,8 @@ int queue_push_short(struct queue_file *file, const struct queue_parts *parts, b
 int queue_borrow(struct queue_file *file, size_t bytes, struct queue_item *item);
 int queue_fill(const struct queue_file *file, const struct queue_item *item,
 	       const struct queue_parts *parts);
-int queue_push_long(struct queue_file *file, const struct queue_item *item, bool raw, bool front);
+int queue_push_long(struct queue_file *file, const struct queue_item *item, enum queue_kind kind,
+		    bool front);
 
 /* Remove the first item. If it is short, its data stays valid only until the unlock. */
 int queue_pop(struct queue_file *file, struct queue_item *item);

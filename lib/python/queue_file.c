@@ -8,6 +8,7 @@
 
 #include "base/futex.h"
 #include "base/stdfd.h"
+#include "transport/endpoint.h"
 
 #define FIRST_BANK_ORDER 16
 
@@ -268,8 +269,9 @@ void queue_bell_ring(struct queue_bell *bell)
 	/* Pairs with queue_bell_sleep(): that sees this ring, or this sees its flag. */
 	fetch_add(&bell->rings, 1);
 	/* Clearing the flag spares the next ringers a system call until the sleeper has run. */
-	if (load_ordered(&bell->sleepers) && fetch_set(&bell->sleepers, 0))
-		syscall(SYS_futex, &bell->sleepers, FUTEX_WAKE, 1, NULL, NULL, 0);
+	if (load_ordered(&bell->sleepers) && fetch_set(&bell->sleepers, 0) &&
+	    syscall(SYS_futex, &bell->sleepers, FUTEX_WAKE, 1, NULL, NULL, 0) > 0)
+		thread_woke_peer = true;
 }
 
 void queue_bell_sleep(struct queue_bell *bell, uint32_t seen, int64_t deadline)

@@ -4,12 +4,15 @@
 
 #include <sched.h>
 
+#include "transport/endpoint.h"
+
 #define LOCK_SPINS 8 /* of a microsecond each */
 #define LOCK_NAP (10 * MILLISECOND) /* between two looks at whether the holder lives */
 #define LOCK_PATIENCE SECOND /* even with no timeout left: the holder may only lack a CPU */
 
 #define SPIN_ALONE (2 * MICROSECOND) /* before yielding, in case the peer needs this CPU */
-#define SPIN_MOST (100 * MICROSECOND) /* enough for a peer that had to be woken */
+#define SPIN_WORTH (30 * MICROSECOND) /* about what a sleep and a wake-up cost */
+#define SPIN_WAKE_UP (200 * MICROSECOND) /* how long a peer that we woke may take */
 #define SLOW_YIELD (500 * MICROSECOND) /* the CPU went to somebody who does not yield it back */
 #define MOST_LOSSES 10
 
@@ -72,12 +75,16 @@ int queue_lock_briefly(struct queue *queue)
 	return lock(queue, 0, LOCK_NAP, false);
 }
 
-static void spin(struct queue_backoff *backoff, const struct queue_bell *bell, uint32_t seen,
+/* The longer spin gets two processes out of waking each other in turn, as in progress/spin.c. */
+static void spin(struct queue_backoff backoffs[2], const struct queue_bell *bell, uint32_t seen,
 		 int64_t start, int64_t deadline)
 {
-	int64_t now, until = (int64_t)min_u64(start + SPIN_MOST, deadline);
+	struct queue_backoff *backoff = &backoffs[thread_woke_peer];
+	int64_t limit = thread_woke_peer ? SPIN_WAKE_UP : SPIN_WORTH;
+	int64_t now, until = (int64_t)min_u64(start + limit, deadline);
 	PyThreadState *thread;
 
+	thread_woke_peer = false;
 	if (backoff->skips) {
 		backoff->skips--;
 		return;
@@ -87,7 +94,7 @@ static void spin(struct queue_backoff *backoff, const struct queue_bell *bell, u
 	for (; now < until && load_once(&bell->rings) == seen; now = clock_now())
 		sched_yield();
 	PyEval_RestoreThread(thread);
-	if (now < until) {
+	if (now - start < SPIN_WORTH) {
 		backoff->losses -= !!backoff->losses;
 		return;
 	}
@@ -128,7 +135,7 @@ int queue_lock_ready(struct queue *queue, struct queue_wait *wait)
 		if (now >= wait->deadline)
 			return -ETIMEDOUT;
 		if (first)
-			spin(&queue->backoffs[wait->for_room], bell, seen, now, wait->deadline);
+			spin(queue->backoffs[wait->for_room], bell, seen, now, wait->deadline);
 		if (PyErr_CheckSignals())
 			return RAISED;
 		if (load_once(&bell->rings) != seen)

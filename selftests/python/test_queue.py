@@ -15,6 +15,8 @@ from collections import deque
 from queue import Empty, Full
 
 import pytest
+
+import shmbell
 from queues import (
     KIB,
     METHODS,
@@ -30,8 +32,6 @@ from queues import (
     running,
     until,
 )
-
-import shmbell
 
 
 @pytest.fixture(params=[shmbell.Queue, multiprocessing.Queue], ids=["ours", "stock"])
@@ -143,11 +143,12 @@ def test_every_length_in_any_mix():
     queue, model = shmbell.Queue(), deque()
     for _ in range(6000):
         if model and chance.random() < 0.5:
-            assert queue.get_nowait() == model.popleft()
+            got, expected = queue.get_nowait(), model.popleft()
+            assert type(got) is type(expected) and got == expected
         else:
             start, length = chance.randrange(100), chance.choice(edges) + chance.randrange(-99, 99)
             data = source[start : start + abs(length)]
-            model.append(chance.choice([data, [data]]))
+            model.append(chance.choice([data, bytearray(data), [data]]))
             queue.put(model[-1])
         assert queue.qsize() == len(model)
 
@@ -415,6 +416,33 @@ def test_ctrl_c_while_unpickling_puts_the_item_back_in_front(length, others):
     run(interrupted)
     queue.put(None)
     assert list(iter(queue.get_nowait, None)) == [data, *others]
+
+
+def test_a_signal_during_a_long_copy_puts_the_item_back():
+    def interrupted():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            queue.get()
+
+    queue, data = shmbell.Queue(1), os.urandom(MIB) * 128
+    queue.put(data)
+    run(interrupted)
+    assert queue.get_nowait() == data
+
+
+def test_a_finalizer_may_use_a_queue_that_is_collected_with_it():
+    class Owner:
+        def __del__(self):
+            self.queue.put("last")
+            got.append(self.queue.get())
+
+    got, queue = [], shmbell.Queue()
+    owner = Owner()
+    owner.queue, owner.cycle = queue, owner
+    del queue, owner
+    gc.collect()
+    assert got == ["last"]
 
 
 def test_a_signal_handler_may_use_the_queue_that_is_waited_for():

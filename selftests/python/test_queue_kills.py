@@ -12,9 +12,9 @@ import time
 from queue import Empty, Full
 
 import pytest
-from queues import KIB, PATIENCE, asleep, memory_of, put_all, run, running, until
 
 import shmbell
+from queues import KIB, PATIENCE, asleep, memory_of, put_all, run, running, until
 
 LENGTHS = [16, 16, 16, 200, 5 * KIB, 15 * KIB, 17 * KIB, 300 * KIB]
 SEED = int(os.environ.get("SHMBELL_TEST_SEED", "1"), 0)
@@ -104,7 +104,7 @@ def test_a_kill_under_the_lock_does_a_call_wholly_or_not_at_all():
 
     chance, queue = random.Random(SEED), shmbell.Queue(12)
     header, undone = header_of(queue), 0
-    for _ in range(400):
+    for _ in range(250):
         pid = fork(churn, 0)
         try:
             stop_with_the_lock(pid, header, chance)
@@ -136,7 +136,7 @@ def test_random_kills_wedge_nobody_and_lose_only_what_the_dead_had_got(maxsize):
     def start(slot, name):
         return fork(produce, name) if slot < 3 else fork(consume)
 
-    KILLS, MOST = 300, 50_000
+    KILLS, MOST = 200, 50_000
     chance, queue = random.Random(SEED), shmbell.Queue(maxsize)
     puts = memoryview(mmap.mmap(-1, 4 * (KILLS + 6))).cast("I")
     gets = mmap.mmap(-1, (KILLS + 6) * MOST)

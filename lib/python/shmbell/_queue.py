@@ -109,8 +109,9 @@ class Queue(Generic[_T]):
         self._open(fd, self._maxsize)
 
     def __del__(self) -> None:
+        # No close: the collector may call this before other finalizers, which still use the queue.
         if hasattr(self, "_queue"):
-            self._queue.close()
+            self._queue.trim()
 
     def put(self, obj: _T, block: bool = True, timeout: float | None = None) -> None:
         """Copy obj into the queue. Raises queue.Full if there was no room in time."""
