@@ -10,7 +10,6 @@
 #define LOCK_NAP (10 * MILLISECOND) /* between two looks at whether the holder lives */
 #define LOCK_PATIENCE SECOND /* even with no timeout left: the holder may only lack a CPU */
 
-#define SPIN_ALONE (2 * MICROSECOND) /* before yielding, in case the peer needs this CPU */
 #define SPIN_WORTH (30 * MICROSECOND) /* about what a sleep and a wake-up cost */
 #define SPIN_WAKE_UP (200 * MICROSECOND) /* how long a peer that we woke may take */
 #define SLOW_YIELD (500 * MICROSECOND) /* the CPU went to somebody who does not yield it back */
@@ -18,17 +17,6 @@
 
 /* A wake-up is lost if its ringer or the sleeper that it woke is killed just then. */
 #define LONGEST_SLEEP (500 * MILLISECOND)
-
-/* Gives the time at which @bell was rung, or @until passed. */
-static int64_t spin_on(const struct queue_bell *bell, uint32_t seen, int64_t now, int64_t until)
-{
-	for (unsigned int i = 1; now < until && load_once(&bell->rings) == seen; i++) {
-		cpu_relax();
-		if (!(i % 16))
-			now = clock_now();
-	}
-	return now;
-}
 
 static void sleep_on(struct queue_bell *bell, uint32_t seen, int64_t until)
 {
@@ -53,7 +41,8 @@ static int lock(struct queue *queue, int64_t deadline, int64_t patience, bool in
 		if (ret != -EBUSY)
 			break;
 		if (tries < LOCK_SPINS) {
-			spin_on(bell, seen, now, now + MICROSECOND);
+			while (load_once(&bell->rings) == seen && clock_now() < now + MICROSECOND)
+				cpu_relax();
 			continue;
 		}
 		if (now >= deadline)
@@ -90,8 +79,8 @@ static void spin(struct queue_backoff backoffs[2], const struct queue_bell *bell
 		return;
 	}
 	thread = PyEval_SaveThread();
-	now = spin_on(bell, seen, start, start + SPIN_ALONE);
-	for (; now < until && load_once(&bell->rings) == seen; now = clock_now())
+	/* The peer may need this CPU, and where it does not a yield is short. */
+	for (now = start; now < until && load_once(&bell->rings) == seen; now = clock_now())
 		sched_yield();
 	PyEval_RestoreThread(thread);
 	if (now - start < SPIN_WORTH) {
