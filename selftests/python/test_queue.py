@@ -9,14 +9,13 @@ import pickle
 import random
 import resource
 import signal
+import sys
 import threading
 import time
 from collections import deque
 from queue import Empty, Full
 
 import pytest
-
-import shmbell
 from queues import (
     KIB,
     METHODS,
@@ -32,6 +31,8 @@ from queues import (
     running,
     until,
 )
+
+import shmbell
 
 
 @pytest.fixture(params=[shmbell.Queue, multiprocessing.Queue], ids=["ours", "stock"])
@@ -208,11 +209,16 @@ def test_many_producers_and_consumers_with_threads(maxsize):
 
 
 def test_a_get_that_is_under_way_outlasts_a_close():
+    def in_the_extension():
+        frame = sys._current_frames()[thread.ident]
+        return (
+            frame.f_code.co_qualname == "Queue.get" and frame.f_lineno > frame.f_code.co_firstlineno
+        )
+
     queue, got = shmbell.Queue(), []
     thread = threading.Thread(target=lambda: got.append(queue.get(timeout=PATIENCE)))
     thread.start()
-    until(lambda: asleep(thread.native_id))
-    time.sleep(0.05)  # it may have been waiting for the GIL
+    until(in_the_extension)
     queue.put("last")
     queue.close()
     thread.join()

@@ -10,9 +10,9 @@ from queue import Empty
 
 import numpy as np
 import pytest
+from queues import MIB, PATIENCE, finish, memory_of, put_all, queue_files, run, running, until
 
 import shmbell
-from queues import MIB, PATIENCE, finish, memory_of, put_all, queue_files, run, running, until
 
 
 def read_only(array):

@@ -12,9 +12,9 @@ import time
 from queue import Empty, Full
 
 import pytest
+from queues import KIB, PATIENCE, asleep, memory_of, put_all, run, running, until
 
 import shmbell
-from queues import KIB, PATIENCE, asleep, memory_of, put_all, run, running, until
 
 LENGTHS = [16, 16, 16, 200, 5 * KIB, 15 * KIB, 17 * KIB, 300 * KIB]
 SEED = int(os.environ.get("SHMBELL_TEST_SEED", "1"), 0)

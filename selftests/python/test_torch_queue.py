@@ -6,9 +6,9 @@ import signal
 
 import pytest
 import torch
+from queues import PATIENCE, echo, finish, run, running
 
 import shmbell
-from queues import PATIENCE, echo, finish, run, running
 
 
 def labelled(tensor):
