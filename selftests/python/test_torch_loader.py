@@ -448,6 +448,18 @@ def test_batch_for_which_there_is_no_memory(monkeypatch):
     assert [int(batch[1][0, 0]) for batch in iterator] == [2, 3]
 
 
+def test_batch_lost_to_an_interrupt_does_not_leak_into_the_next(monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    iterator = iter(ours(Samples(large), num_workers=1, in_order=False))
+    monkeypatch.setattr(_loader_queues._Inbox, "load", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        next(iterator)
+    assert torch.equal(next(iterator)[0], large(1))
+
+
 @pytest.mark.parametrize("pin", [False, True])
 @pytest.mark.parametrize("at", [1, 5], ids=["first batch", "later"])
 @pytest.mark.parametrize("end", ["kill", "_exit", "exit"])

@@ -29,7 +29,7 @@ import shmbell
 from ._loader_pickle import LEAST_PART, as_storage, dump
 
 MAIN = 0
-PICKLE = 0  # the tag of a batch's last frame
+PICKLE = 1 << 62  # the tag of a batch's last frame is this plus the number of its parts
 
 # A worker's pool lends 4 GiB at a time. These add up to less, so a worker that waits for room
 # waits only for frames that the main process has yet to take.
@@ -144,7 +144,7 @@ class _Inbox:
     def __init__(self, kept_bytes: int, kept_batches: int) -> None:
         self._kept_bytes = kept_bytes
         self._kept_batches = kept_batches
-        self._held: weakref.WeakValueDictionary[int, memoryview] = weakref.WeakValueDictionary()
+        self._held: dict[int, int] = {}  # the lengths of live views of frames, by their ids
         self._largest = 0  # the bytes of the largest batch so far
         self._parts: list[memoryview] = []  # of the batch that is arriving
         self._bytes = 0  # of those
@@ -153,8 +153,7 @@ class _Inbox:
     def _may_hold(self, nbytes: int) -> bool:
         """Beyond what a training loop needs, frames would fill the pool, and slow every fork."""
         limit = min(max(self._kept_bytes, self._kept_batches * self._largest), MOST_HELD)
-        held = sum(len(view) for ref in self._held.valuerefs() if (view := ref()) is not None)
-        return held + nbytes <= limit
+        return sum(self._held.values()) + nbytes <= limit
 
     def add_part(self, frame: shmbell.Frame) -> None:
         piece, nbytes = memoryview(frame), frame.tag
@@ -162,7 +161,8 @@ class _Inbox:
             self._bytes += nbytes
             self._largest = max(self._largest, self._bytes)
             if len(piece) == nbytes and self._may_hold(nbytes):
-                self._held[id(piece)] = piece
+                weakref.finalize(piece, self._held.pop, id(piece), None)
+                self._held[id(piece)] = nbytes
                 self._parts.append(piece)
                 return
             self._parts.append(_private(nbytes))
@@ -172,6 +172,8 @@ class _Inbox:
 
     def load(self, frame: shmbell.Frame) -> Any:
         parts, self._parts, self._bytes, self._missing = self._parts, [], 0, 0
+        # Earlier parts are of a batch that failed, or whose pickle was lost to a signal's exception.
+        del parts[: max(len(parts) - (frame.tag - PICKLE), 0)]
         return pickle.loads(memoryview(frame), buffers=parts)
 
 
@@ -218,7 +220,7 @@ class Batches(_Queue):
                 return frame, None
             worker = frame.rank - 1
             self._silent.pop(worker, None)
-            if frame.tag == PICKLE:
+            if frame.tag >= PICKLE:
                 return self._inboxes[worker].load(frame)
             self._inboxes[worker].add_part(frame)
             del frame  # the worker may be waiting for its room
@@ -279,11 +281,12 @@ class Outbox(_Queue):
         if self._unsent is None or self._group is None:
             return
         (index, pickled, parts), self._unsent = self._unsent, None
+        tag = PICKLE + len(parts)
         try:
             try:
                 while parts:
                     self._publish(self._group, parts.pop(0))
-                self._group.publish(pickled, MAIN, PICKLE)
+                self._group.publish(pickled, MAIN, tag)
             except (OSError, MemoryError):
                 parts.clear()
                 self._group.publish(self._failure(index), MAIN, PICKLE)
