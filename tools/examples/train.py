@@ -18,13 +18,13 @@ CLASSES = 4
 EPOCHS = 3
 
 
-class Squares(Dataset):
+class Squares(Dataset[tuple[torch.Tensor, int]]):
     """Noisy pictures in which one quarter is a little brighter. The label says which."""
 
-    def __len__(self):
+    def __len__(self) -> int:
         return 1024
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         picture = torch.randn(3, 32, 32, generator=torch.Generator().manual_seed(index))
         label = index % CLASSES
         top, left = 16 * (label // 2), 16 * (label % 2)
@@ -32,10 +32,10 @@ class Squares(Dataset):
         return picture, label
 
 
-def main():
+def main() -> None:
     dist.init_process_group("shmbell")  # shmbell
     dataset = Squares()
-    sampler = DistributedSampler(dataset)
+    sampler: DistributedSampler[int] = DistributedSampler(dataset)
     loader = shmbell.torch.DataLoader(  # shmbell
         dataset, batch_size=32, sampler=sampler, num_workers=1, persistent_workers=True
     )
@@ -43,6 +43,7 @@ def main():
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
     model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers, nn.Linear(32, CLASSES)))
+    criterion = nn.CrossEntropyLoss()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
 
     for epoch in range(EPOCHS):
@@ -50,7 +51,7 @@ def main():
         totals = torch.zeros(2)
         for pictures, labels in loader:
             scores = model(pictures)
-            loss = nn.functional.cross_entropy(scores, labels)
+            loss = criterion(scores, labels)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -27,7 +27,7 @@ def _work(link: Link, worker: int, loop: Callable[..., None], arguments: list[An
     outbox = Outbox(link, worker)
     arguments[2:5] = outbox, outbox, outbox
     # Here default_collate, and the many collate functions modelled on it, get what they stack into.
-    torch.UntypedStorage._new_shared = outbox.new_storage  # type: ignore[method-assign, assignment]
+    torch.UntypedStorage._new_shared = outbox.new_storage  # type: ignore[method-assign]
     loop(*arguments)
 
 

@@ -18,7 +18,6 @@ from multiprocessing import reduction
 from typing import Any
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from .. import _ext
 
@@ -37,7 +36,7 @@ _CPU = torch.device("cpu")
 def as_storage(data: Any) -> torch.UntypedStorage:
     """A storage over a writable buffer, which it keeps alive."""
     if not len(data):
-        return torch.UntypedStorage(0, device=_CPU)
+        return torch.UntypedStorage(0, device=_CPU)  # type: ignore[no-untyped-call]
     return torch.frombuffer(data, dtype=torch.uint8).untyped_storage()
 
 
@@ -46,7 +45,8 @@ def _tensor(storage: Any, dtype: torch.dtype, offset: int, shape: Any, strides: 
 
 
 def _bytes_of(storage: torch.UntypedStorage) -> memoryview:
-    return _ext.view(to_dlpack(torch.empty(0, dtype=torch.uint8, device=_CPU).set_(storage)))
+    flat = torch.empty(0, dtype=torch.uint8, device=_CPU).set_(storage)
+    return _ext.view(torch._C._to_dlpack(flat))
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
@@ -109,7 +109,7 @@ class _BatchPickler(_Pickler):
                 return NotImplemented
             excerpt = tensor.clone().as_subclass(kind)
         excerpt.__dict__.update(tensor.__dict__)
-        return excerpt.__reduce_ex__(5)
+        return excerpt.__reduce_ex__(5)  # type: ignore[no-untyped-call]
 
 
 def dump(

@@ -172,7 +172,7 @@ class _Inbox:
 
     def load(self, frame: shmbell.Frame) -> Any:
         parts, self._parts, self._bytes, self._missing = self._parts, [], 0, 0
-        # Earlier parts are of a batch that failed, or whose pickle was lost to a signal's exception.
+        # Earlier parts are of a batch that failed, or whose pickle was lost to an interrupt.
         del parts[: max(len(parts) - (frame.tag - PICKLE), 0)]
         return pickle.loads(memoryview(frame), buffers=parts)
 
@@ -261,7 +261,7 @@ class Outbox(_Queue):
                     storage = as_storage(view)
                     self._stacked[storage._cdata] = view
                     return storage
-        return torch.UntypedStorage(size, device=device)
+        return torch.UntypedStorage(size, device=device)  # type: ignore[no-untyped-call]
 
     def put(self, item: tuple[Any, Any]) -> None:
         parts: list[Any] = []
@@ -275,7 +275,8 @@ class Outbox(_Queue):
 
     def _failure(self, index: Any) -> bytes:
         """The exception that is being handled, in place of a batch."""
-        return dump((index, ExceptionWrapper(where=f"in DataLoader worker process {self._worker}")))
+        where = f"in DataLoader worker process {self._worker}"
+        return dump((index, ExceptionWrapper(where=where)))  # type: ignore[no-untyped-call]
 
     def _flush(self) -> None:
         if self._unsent is None or self._group is None:
