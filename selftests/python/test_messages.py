@@ -165,6 +165,7 @@ def test_a_send_that_times_out_delivers_nothing(pair):
 def test_objects_keep_their_large_parts_out_of_the_pickle():
     large = np.arange(4 << 20, dtype=np.float32).reshape(2048, 2048)
     values = [None, "text", b"\0", {"a": large, "b": large.T, "c": np.arange(3), "d": large[::7]}]
+    values[3]["e"] = large.tobytes()
 
     def work(group):
         if group.rank == 0:
@@ -177,6 +178,7 @@ def test_objects_keep_their_large_parts_out_of_the_pickle():
         assert [group.recv_object() for _ in range(3)] == values[:3]
         got, status = group.recvfrom_object(0)
         assert status.tag == 4
+        assert got["e"] == values[3].pop("e")
         for name, value in values[3].items():
             assert (got[name] == value).all()
             assert got[name].flags.writeable and got[name].flags.aligned

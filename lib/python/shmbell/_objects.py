@@ -8,16 +8,16 @@ a full stop where the count would have a zero.
 
 from __future__ import annotations
 
-import io
 import pickle
 import struct
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 ALIGNMENT = 64
 LEAST_PART = 2048  # bytes; a shorter one goes into the pickle
 
-_PLAIN = (bytes, str, int, float, bool, type(None))
+_PLAIN = (str, int, float, bool, type(None))
 _PADDING = bytes(ALIGNMENT)
 
 
@@ -73,15 +73,16 @@ def dump(value: Any, pickler: type[Pickler] = Pickler) -> list[Any]:
             large.append(part)
         return part.nbytes < LEAST_PART
 
-    file = io.BytesIO()
-    pickler(file, 5, buffer_callback=in_band).dump(value)
-    if not large:
-        return [file.getvalue()]
+    # The pickler hands long bytes and bytearrays to write() as they are.
     pieces: list[Any] = []
-    lengths = []
-    for part in (file.getvalue(), *large):
-        pieces += part, _PADDING[: -len(part) % ALIGNMENT]
+    pickler(SimpleNamespace(write=pieces.append), 5, buffer_callback=in_band).dump(value)
+    if not large:
+        return pieces
+    lengths = [sum(map(len, pieces))]
+    for part in large:
+        pieces += _PADDING[: -lengths[-1] % ALIGNMENT], part
         lengths.append(len(part))
+    pieces.append(_PADDING[: -lengths[-1] % ALIGNMENT])
     pieces.append(struct.pack(f"<{len(lengths)}QI", *lengths, len(lengths)))
     return pieces
 
