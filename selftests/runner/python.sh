@@ -118,4 +118,5 @@ check file_gives '0 1 0' ModuleNotFoundError 'import absent'
 check file_gives '0 0 1' 'no moon' 'pytest.skip("no moon", allow_module_level=True)'
 check file_gives '0 1 0' 'ran no test'
 check file_gives '1 1 0' 'test_it.py::test_b' 'def test_a(): pass' 'def test_b(): os._exit(0)'
+check file_gives '0 1 0' 'line 2 in test_a' 'def test_a(): os.kill(os.getpid(), 15)'
 finish

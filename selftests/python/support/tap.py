@@ -1,11 +1,18 @@
 # SPDX-License-Identifier: MIT
 """A plug-in with which pytest reports each case in TAP, for selftests/runner/tally.awk."""
 
+import faulthandler
+import os
+import signal
+
 import pytest
 
 
 def pytest_configure(config):
     config.pluginmanager.register(Tap())
+    # The runner ends a file that is out of time by SIGTERM. Show where its threads are then.
+    faulthandler.register(signal.SIGTERM, chain=True)
+    os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGTERM))
 
 
 def say(text):
