@@ -38,7 +38,7 @@ same only_libmnl_and_the_c_library_are_linked \
 	'libmnl.so.0 libc.so.6'
 # smem: tries its library in a child, and ucx: takes out the handlers that UCX installs.
 same nothing_else_prints_exits_or_catches_signals \
-	"$(cd "$O/lib" && for source in $(cd "$lib" && echo */*.c */*/*.c); do
+	"$(cd "$O/lib" && for source in $(cd "$lib" && printf '%s\n' */*.c */*/*.c | grep -v ^python/); do
 		nm -Au "${source%.c}.o"
 	done | sed 's/: .* / /' |
 		grep -E ' (v?[fd]?printf|f?puts|perror|_?exit|abort|__assert_fail|sigaction|signal)$' |

@@ -52,7 +52,7 @@ lint-python:
 	$(Q)tools=$$(tools/packaging/fetch-python tools) && \
 		torch=$$(PYTHON= tools/packaging/fetch-python torch-2.14) && \
 		"$$tools" -m ruff check --quiet --no-cache $(LINT_PYTHON) && \
-		"$$tools" -m ruff format --no-cache --diff $(LINT_PYTHON) && \
+		"$$tools" -m ruff format --quiet --no-cache --diff $(LINT_PYTHON) && \
 		"$$tools" -m mypy --no-error-summary --cache-dir $(O)/lint/mypy \
 			--python-executable "$$torch" --python-version 3.13 $(LINT_TYPED)
 
