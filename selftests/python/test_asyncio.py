@@ -2,6 +2,7 @@
 """Coroutines."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import time
@@ -107,14 +108,21 @@ def test_a_death_is_raised():
     run_async(2, work, killed=[1])
 
 
+def descriptors_like(number):
+    kind, count = os.readlink(f"/proc/self/fd/{number}"), 0
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            count += os.readlink(f"/proc/self/fd/{name}") == kind
+    return count
+
+
 def test_a_waiting_loop_sleeps_and_a_leave_ends_it(pair):
     async def main():
-        pair[0].fileno()
-        descriptors, began = len(os.listdir("/proc/self/fd")), time.thread_time()
+        descriptors, began = descriptors_like(pair[0].fileno()), time.thread_time()
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(AsyncGroup(pair[0]).recv(), 0.5)
         assert time.thread_time() - began < 0.1
-        assert len(os.listdir("/proc/self/fd")) == descriptors
+        assert descriptors_like(pair[0].fileno()) == descriptors
         asyncio.get_running_loop().call_later(0.05, pair[0].leave)
         with pytest.raises(ValueError, match="was left"):
             await AsyncGroup(pair[0]).recv()

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import os
 import sys
@@ -23,20 +24,26 @@ def interruptibly(call: Callable[..., T], *arguments: Any) -> T:
         return call(*arguments)
     results: list[T] = []
     errors: list[BaseException] = []
+    running = threading.Lock()
 
     def run(results: list[T]) -> None:
         try:
             results.append(call(*arguments))
         except BaseException as error:
             errors.append(error)
+        finally:
+            running.release()
 
-    thread = threading.Thread(target=run, args=(results,), name="shmbell", daemon=True)
+    running.acquire()
     try:
-        thread.start()
+        # No threading.Thread, whose finalizer would swallow a KeyboardInterrupt.
+        _thread.start_new_thread(run, (results,))
     except RuntimeError:  # the interpreter is exiting, or has too many threads
         return call(*arguments)
     try:
-        thread.join()
+        # A handler that runs on another thread does not end a wait for a lock.
+        while not running.acquire(timeout=0.05):
+            pass
         if errors:
             raise errors.pop()
         return results.pop()
