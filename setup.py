@@ -3,6 +3,7 @@
 
 import os
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
@@ -42,6 +43,8 @@ def files(*patterns):
 header = Path("lib/include/shmbell/shmbell.h").read_text(encoding="utf-8")
 # In a new setuptools, any CFLAGS replace all of Python's own flags.
 optimise = [] if re.search(r"(^|\s)-O", os.environ.get("CFLAGS", "")) else ["-O2"]
+# A conda environment's flags put GNU libiconv's header, if it has that, in front of libc's.
+iconv = ["iconv"] if Path(sys.base_prefix, "lib/libiconv.so").exists() else []
 
 setup(
     version=re.search(r'#define SHMBELL_VERSION "(.*)"', header)[1],
@@ -54,6 +57,7 @@ setup(
             sources=files("lib/**/*.c"),
             depends=[*files("lib/**/*.h", "uapi/**/*.h"), EXPORTS],
             include_dirs=["lib/include", "lib", "uapi"],
+            libraries=iconv,
             define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
             extra_compile_args=["-std=gnu11", "-pthread", "-fvisibility=hidden", *optimise],
             extra_link_args=[

@@ -139,7 +139,7 @@ PyObject *py_request_start(struct py_group *group, struct py_pending *pending, a
 PyObject *py_request_received(struct py_group *group, const struct shmbell_status *status);
 PyTypeObject *py_request_make_type(void);
 
-/* receive.c */
+/* status.c */
 PyObject *py_status(const struct shmbell_status *status);
 PyTypeObject *py_status_make_type(void);
 

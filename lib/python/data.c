@@ -73,7 +73,7 @@ static enum dl_kind kind_of(const char *format)
 		return DL_COMPLEX;
 	if (!*format || format[1])
 		return DL_OPAQUE;
-	if (strchr("BHILQN", *format))
+	if (*format == 'B' || strchr("HILQN", *format))
 		return DL_UINT;
 	if (strchr("bhilqn", *format))
 		return DL_INT;

@@ -9,42 +9,6 @@
 
 #define FIRST_GUESS 512 /* at the length of a message that is to be allocated */
 
-static PyTypeObject *status_type;
-
-PyObject *py_status(const struct shmbell_status *status)
-{
-	const uint64_t fields[] = { (uint64_t)status->rank, status->tag, status->bytes,
-				    (uint64_t)status->peer };
-	PyObject *result = PyStructSequence_New(status_type);
-
-	for (size_t i = 0; result && i < ARRAY_SIZE(fields); i++) {
-		PyObject *number = PyLong_FromUnsignedLongLong(fields[i]);
-
-		if (number)
-			PyStructSequence_SetItem(result, (Py_ssize_t)i, number);
-		else
-			Py_CLEAR(result);
-	}
-	return result;
-}
-
-PyTypeObject *py_status_make_type(void)
-{
-	static PyStructSequence_Field fields[] = {
-		{ "rank", "the sender" },
-		{ "tag", NULL },
-		{ "nbytes", "the message's length" },
-		{ "peer", "this holder of the rank, so that a reply cannot reach a successor" },
-		{ 0 },
-	};
-	static PyStructSequence_Desc description = { "shmbell.Status",
-						     "What was received, and from whom.", fields,
-						     ARRAY_SIZE(fields) - 1 };
-
-	status_type = PyStructSequence_NewType(&description);
-	return status_type;
-}
-
 struct receive {
 	shmbell_peer from;
 	uint64_t tag;

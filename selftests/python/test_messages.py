@@ -23,6 +23,9 @@ from ranks import new_address, run_group, run_processes
 import shmbell
 
 
+fields = operator.attrgetter("rank", "tag", "nbytes")
+
+
 def test_a_program_without_a_launcher_is_alone():
     with shmbell.join() as group:
         assert (group.rank, group.ranks, group.closed) == (0, 1, False)
@@ -75,9 +78,9 @@ def test_messages_of_any_size(size):
             group.send(1, data, tag=7)
             group.sendv(1, [data[:3], b"", memoryview(data)[3:]], tag=8)
             return
-        assert group.probe(tag=7)[:3] == (0, 7, size)
+        assert fields(group.probe(tag=7)) == (0, 7, size)
         buffer = bytearray(size + 10)
-        assert group.recv_into(buffer, 0)[:3] == (0, 7, size)
+        assert fields(group.recv_into(buffer, 0)) == (0, 7, size)
         assert buffer == data + bytes(10)
         got, status = group.recvfrom()
         assert got == data and status.tag == 8
@@ -208,7 +211,7 @@ def test_requests(pair):
         first.clear()
     sent = pair[0].isendv(1, [b"x" * 1000, b"y" * 500_000], 2)
     assert pair[1].wait_any(requests) == 1
-    assert requests[1].wait() == requests[1].wait() and requests[1].wait().nbytes == 501_000
+    assert fields(requests[1].wait()) == fields(requests[1].wait()) == (0, 2, 501_000)
     assert sent.wait() is None and not sent.cancel()
     assert second[999:1001] == b"xy"
     assert requests[0].cancel()

@@ -3,7 +3,6 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, Final, Literal, Self, TypeAlias, final
 
-from _typeshed import structseq
 from typing_extensions import disjoint_base
 
 # An object with the buffer protocol or __dlpack__, or a DLPack capsule, in the CPU's memory.
@@ -23,8 +22,7 @@ class PeerLeft(BrokenPipeError):
     pid: int | None
 
 @final
-class Status(structseq[int], tuple[int, int, int, int]):
-    __match_args__: Final = ("rank", "tag", "nbytes", "peer")
+class Status:
     @property
     def rank(self) -> int: ...
     @property
