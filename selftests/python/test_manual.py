@@ -36,6 +36,13 @@ def test_the_guide(name, lines, monkeypatch):
     assert launch(program, "-n", "3") == lines
 
 
+def test_the_readme(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    program = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    lines = [f'rank {rank} got "hello from rank {1 - rank}"' for rank in range(2)]
+    assert launch(program, "-n", "2") == lines
+
+
 def test_counters_reach_a_trace(tmp_path):
     program = """if True:
         import shmbell
