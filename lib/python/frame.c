@@ -3,7 +3,18 @@
 
 #include <structmember.h>
 
+/*
+ * The owner of one buffer of a frame. PyTorch and NumPy may release a buffer at once, and keep only a
+ * reference to its owner. So a view lasts for as long as this does.
+ */
+struct export
+{
+	PyObject ob_base;
+	struct py_frame *frame;
+};
+
 PyTypeObject *py_frame_type;
+static PyTypeObject *export_type;
 
 struct py_frame *py_frame_new(struct py_group *group)
 {
@@ -52,34 +63,57 @@ bool py_frame_check(const struct py_frame *frame)
 	       PyErr_Format(PyExc_ValueError, "the frame was released or published");
 }
 
-static int begin_view(struct py_frame *frame, Py_buffer *view, int flags)
+static void give_back_if_unused(struct py_frame *frame)
 {
-	view->obj = NULL;
-	if (!py_frame_check(frame) ||
-	    PyBuffer_FillInfo(view, (PyObject *)frame, frame->frame.data ?: "",
-			      (Py_ssize_t)frame->frame.status.bytes,
-			      !(frame->frame.flags & SHMBELL_FRAME_WRITABLE), flags))
-		return -1;
-	frame->views++;
-	return 0;
-}
-
-void py_frame_end_view(struct py_frame *frame)
-{
-	if (!--frame->views && frame->released)
+	if (frame->released && !frame->views && !frame->untracked)
 		give_back(frame);
 }
 
-static void end_view(struct py_frame *frame, Py_buffer *view UNUSED)
+static int fill_view(struct export *export, Py_buffer *view, int flags)
 {
-	py_frame_end_view(frame);
+	const struct shmbell_frame *frame = &export->frame->frame;
+
+	return PyBuffer_FillInfo(view, (PyObject *)export, frame->data ?: "",
+				 (Py_ssize_t)frame->status.bytes,
+				 !(frame->flags & SHMBELL_FRAME_WRITABLE), flags);
+}
+
+static void export_free(struct export *export)
+{
+	export->frame->views--;
+	give_back_if_unused(export->frame);
+	Py_DECREF((PyObject *)export->frame);
+	PyObject_Free(export);
+	Py_DECREF(export_type);
+}
+
+static int begin_view(struct py_frame *frame, Py_buffer *view, int flags)
+{
+	struct export *export =
+		py_frame_check(frame) ? PyObject_New(struct export, export_type) : NULL;
+	int ret;
+
+	view->obj = NULL;
+	if (!export)
+		return -1;
+	export->frame = (void *)Py_NewRef((PyObject *)frame);
+	frame->views++;
+	/* This is how numpy.ndarray(buffer=frame) asks, which keeps the frame and not the owner. */
+	frame->untracked |= (flags & PyBUF_ANY_CONTIGUOUS) == PyBUF_ANY_CONTIGUOUS;
+	ret = fill_view(export, view, flags);
+	Py_DECREF((PyObject *)export);
+	return ret;
+}
+
+/* Without this, numpy.frombuffer() too would keep only the frame. */
+static void end_view(struct py_frame *frame UNUSED, Py_buffer *view UNUSED)
+{
 }
 
 static PyObject *release(struct py_frame *frame, PyObject *unused UNUSED)
 {
 	frame->released = true;
-	if (!frame->views)
-		give_back(frame);
+	give_back_if_unused(frame);
 	Py_RETURN_NONE;
 }
 
@@ -121,6 +155,21 @@ static Py_ssize_t length(struct py_frame *frame)
 static PyObject *get_flag(struct py_frame *frame, void *flag)
 {
 	return PyBool_FromLong(frame->frame.flags & *(uint32_t *)flag);
+}
+
+static PyTypeObject *export_make_type(void)
+{
+	static PyMemberDef members[] = {
+		{ "frame", T_OBJECT, offsetof(struct export, frame), READONLY, NULL },
+		{ 0 },
+	};
+	PyType_Slot slots[] = { { Py_tp_members, members },
+				{ Py_tp_dealloc, export_free },
+				{ Py_bf_getbuffer, fill_view },
+				{ 0 } };
+	PyType_Spec spec = { "shmbell._ext._Export", sizeof(struct export), 0, CLOSED_TYPE, slots };
+
+	return (void *)PyType_FromSpec(&spec);
 }
 
 #define MEMBER(name, type, field, text)                                            \
@@ -172,6 +221,7 @@ PyTypeObject *py_frame_make_type(void)
 	};
 	PyType_Spec spec = { "shmbell.Frame", sizeof(struct py_frame), 0, CLOSED_TYPE, slots };
 
-	py_frame_type = (void *)PyType_FromSpec(&spec);
+	export_type = export_make_type();
+	py_frame_type = export_type ? (void *)PyType_FromSpec(&spec) : NULL;
 	return py_frame_type;
 }

@@ -12,8 +12,9 @@ struct py_frame {
 	struct py_group *group;
 	struct shmbell_frame frame; /* its id is 0 unless a pool's take gave it */
 	struct pin pin;
-	size_t views; /* buffers that are exported, and a publish that is under way */
+	size_t views; /* its struct exports, and a publish that is under way */
 	bool held; /* the library is to get it back */
+	bool untracked; /* it may have views that only refer to it, so it goes back when it is freed */
 	bool released; /* no new views. It goes back with the last */
 };
 
@@ -24,6 +25,5 @@ struct py_frame *py_frame_new(struct py_group *group);
 /* Call in the attempt that has filled @frame->frame, before a leave could take the memory away. */
 void py_frame_pin(struct py_frame *frame, struct shmbell_group *owner, bool inherited);
 bool py_frame_check(const struct py_frame *frame);
-void py_frame_end_view(struct py_frame *frame);
 
 #endif

@@ -160,7 +160,7 @@ static int hand_on(struct py_group *group, struct publish *p, const struct args 
 	if (!py_to_tag(args->tag, &p->tag) || !py_to_timeout(args->timeout, &p->timeout_ns))
 		return RAISED;
 	if (frame && Py_IS_TYPE(args->data, py_frame_type) && frame->group == group &&
-	    frame->held) {
+	    frame->held && !frame->untracked) {
 		p->frame = frame;
 		p->bytes = frame->frame.status.bytes;
 		return py_to_number(args->nbytes, "nbytes", p->bytes, &p->bytes) ?

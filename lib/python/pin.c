@@ -71,13 +71,30 @@ static void move(void *pages, char *start, const char *end)
 		__real_munmap(pages, bytes);
 }
 
-static void before_fork(void)
+static void sort_pins(void)
 {
 	struct pin *pin;
 
-	pthread_mutex_lock(&lock);
 	list_for_each_entry(pin, &pins, node)
-		pin->for_child = pin->inherited ? NULL : duplicate(first_page(pin), end_page(pin));
+		pin->order = (uintptr_t)pin->data;
+	list_sort(&pins, list_distance(struct pin, node, order));
+}
+
+/* A pin needs no copy of its own if its pages are all in an earlier one's. */
+static void before_fork(void)
+{
+	const char *copied_to = NULL;
+	struct pin *pin;
+
+	pthread_mutex_lock(&lock);
+	sort_pins();
+	list_for_each_entry(pin, &pins, node) {
+		pin->for_child = NULL;
+		if (pin->inherited || end_page(pin) <= copied_to)
+			continue;
+		copied_to = end_page(pin);
+		pin->for_child = duplicate(first_page(pin), copied_to);
+	}
 }
 
 static void in_parent(void)
@@ -141,9 +158,7 @@ static bool plan_copies(const struct shmbell_group *owner, struct copy **first)
 	struct copy **place = first, *last = NULL;
 	struct pin *pin, *next;
 
-	list_for_each_entry(pin, &pins, node)
-		pin->order = (uintptr_t)pin->data;
-	list_sort(&pins, list_distance(struct pin, node, order));
+	sort_pins();
 	list_for_each_entry_safe(pin, next, &pins, node) {
 		if (pin->owner != owner)
 			continue;

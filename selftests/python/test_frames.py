@@ -2,6 +2,7 @@
 """Frames, topics and jobs, and how long their memory lives."""
 
 import os
+import resource
 import signal
 import threading
 
@@ -93,6 +94,36 @@ def test_a_frame_goes_back_with_its_last_view():
         assert len(a.borrow(1 << 20, timeout=20)) == 1 << 20
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda frame: np.ndarray(len(frame), np.uint8, frame),
+        lambda frame: np.ndarray(len(frame), np.uint8, memoryview(frame)),
+        lambda frame: np.frombuffer(frame, np.uint8),
+    ],
+)
+def test_an_array_that_keeps_no_buffer_keeps_its_frame(pair, view):
+    a, b = pair
+    a.publish(b"\1" * 100_000, 1)
+    with b.take() as frame:
+        array = view(frame)
+    for _ in range(20):
+        a.publish(b"\2" * 100_000, 1)
+        b.take()
+    assert (array == 1).all()
+    b.leave()
+    assert (array == 1).all()
+
+
+def test_a_frame_that_may_have_an_unseen_array_is_published_as_a_copy(pair):
+    frame = pair[0].borrow(100)
+    array = np.ndarray(100, np.uint8, frame)
+    array[:] = 1
+    pair[0].publish(frame, 1)
+    array[:] = 2
+    assert bytes(pair[1].take()) == b"\1" * 100
+
+
 def test_topics(pair):
     pair[0].retain(1, tag=5)
     pair[0].publish(b"kept", tag=5)
@@ -179,6 +210,18 @@ def test_a_thread_reads_a_frame_throughout_a_leave():
         b.leave()
         reader.join()
         assert set(seen) == {len(arrays) - 3}
+
+
+def test_a_fork_copies_memory_once_for_all_its_views():
+    def work(_):
+        group = shmbell.join(memory_bytes=8 << 20)
+        views = [group.memory(0) for _ in range(50)]
+        views[0][-1] = 7
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        assert run_processes(1, lambda _: {view[-1] for view in views}) == [{7}]
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 100 << 10
+
+    run_processes(1, work)
 
 
 def test_views_live_across_a_fork():

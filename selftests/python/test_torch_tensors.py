@@ -60,3 +60,12 @@ def test_a_frame_as_a_tensor(pair):
     shared = pair[1].take().tensor(torch.float32)
     pair[1].leave()
     assert own.add_(1).tolist() == [3] * 32 and shared.add_(1).tolist() == [2] * 4
+
+
+def test_a_tensor_from_a_frame_s_buffer_keeps_the_frame(pair):
+    with pair[0].borrow(100_000) as frame:
+        tensor = torch.frombuffer(frame, dtype=torch.uint8).fill_(1)
+    for _ in range(20):
+        pair[0].borrow(100_000).array()[:] = 2
+    pair[0].leave()
+    assert (tensor == 1).all()

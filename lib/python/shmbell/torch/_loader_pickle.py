@@ -77,7 +77,7 @@ class _BatchPickler(_Pickler):
             view = self.stacked.get(value._cdata)
             buffer = pickle.PickleBuffer(_bytes_of(value) if view is None else view)
             if view is not None:
-                self.frames[id(buffer)] = view.obj
+                self.frames[id(buffer)] = view.obj.frame  # type: ignore[attr-defined]
             return as_storage, (buffer,)
         if issubclass(kind, torch.Tensor):
             return self._reduce_subclass(value)
