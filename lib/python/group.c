@@ -147,20 +147,29 @@ static void leave_locked(struct py_group *group, struct list *orphans)
 	leave_one(group, orphans);
 }
 
+/* Once the interpreter is ending, a daemon thread that has the lock never gets the GIL again. */
+static bool lock_leaving(struct py_group *root)
+{
+	PyThreadState *thread;
+
+	if (!Py_IsInitialized())
+		return !pthread_mutex_trylock(&root->leaving);
+	thread = PyEval_SaveThread();
+	pthread_mutex_lock(&root->leaving);
+	PyEval_RestoreThread(thread);
+	return true;
+}
+
 void py_group_leave(struct py_group *group)
 {
 	struct py_pending *pending, *next;
 	struct py_group *member;
-	PyThreadState *thread;
 	struct list orphans;
 
 	list_for_each_entry(member, &groups, node)
 		member->closed |= goes_with(member, group);
 	list_init(&orphans);
-	if (group->forks == py_forks) {
-		thread = PyEval_SaveThread();
-		pthread_mutex_lock(&group->root->leaving);
-		PyEval_RestoreThread(thread);
+	if (group->forks == py_forks && lock_leaving(group->root)) {
 		leave_locked(group, &orphans);
 		pthread_mutex_unlock(&group->root->leaving);
 	}

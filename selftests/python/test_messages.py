@@ -22,7 +22,6 @@ from ranks import new_address, run_group, run_processes
 
 import shmbell
 
-
 fields = operator.attrgetter("rank", "tag", "nbytes")
 
 
@@ -317,6 +316,20 @@ def test_an_exit_is_a_leave_even_while_a_daemon_thread_waits():
         done = subprocess.run([sys.executable, "-c", program, address], capture_output=True)
         assert (done.returncode, done.stderr) == (0, b"")
         assert group.inspect(1)[0] == "left"
+
+
+def test_an_exit_does_not_wait_for_a_daemon_thread_s_leave():
+    program = """if True:
+        import shmbell, threading, time
+        group = shmbell.join()
+        team = group.split(0)
+        frame = group.borrow(200 << 20)  # which the leave takes long to copy
+        threading.Thread(target=group.leave, daemon=True).start()
+        while not group.closed:
+            time.sleep(0.001)
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_dropping_a_group_leaves():
