@@ -16,6 +16,7 @@ import pytest
 from ranks import new_address, run_group
 
 import shmbell
+from shmbell.aio import AsyncGroup
 
 
 def full_queue(group):
@@ -263,9 +264,9 @@ def test_threads_that_use_drop_and_leave_at_random():
 
 
 class Interrupts:
-    """Sends Ctrl-C to whoever unpickles it first."""
+    """Interrupts whoever unpickles it first."""
 
-    armed = False
+    armed = None
 
     def __reduce__(self):
         return self.load, ()
@@ -273,18 +274,21 @@ class Interrupts:
     @staticmethod
     def load():
         if Interrupts.armed:
-            Interrupts.armed = False
-            raise KeyboardInterrupt
+            error, Interrupts.armed = Interrupts.armed, None
+            raise error
         return "loaded"
 
 
-def test_ctrl_c_while_an_object_is_loaded_keeps_it(pair):
+@pytest.mark.parametrize(
+    "receive", [shmbell.Group.recv_object, lambda group: AsyncGroup(group).recv_object().send(None)]
+)
+def test_ctrl_c_while_an_object_is_loaded_keeps_it(pair, receive):
     pair[0].send_object(1, Interrupts(), tag=1)
     pair[0].send(1, b"other", tag=2)
-    for _ in range(2):
-        Interrupts.armed = True
-        with pytest.raises(KeyboardInterrupt):
-            pair[1].recv_object()
+    for error in KeyboardInterrupt, SystemExit:
+        Interrupts.armed = error
+        with pytest.raises(error):
+            receive(pair[1])
     assert pair[1].probe().tag == 1 and pair[1].recv(tag=2) == b"other"
     with pytest.raises(OSError, match="the buffer 1"):
         pair[1].recv_into(bytearray(1))

@@ -41,11 +41,14 @@ class Group(_ext.Group):
         self, source: int | None = None, tag: int | None = None, timeout: float | None = None
     ) -> tuple[Any, _ext.Status]:
         """As recv_object(), with the message's Status."""
-        data, status = self.recvfrom(source, tag, timeout)
+        got: list[tuple[bytearray, _ext.Status]] = []
         try:
-            return _objects.load(data), status
-        except KeyboardInterrupt:
-            self._keep(data, status.rank, status.tag, status.peer)
+            # Unlike an assignment, this lets no signal's handler run before the result is stored.
+            got.extend(map(self.recvfrom, [source], [tag], [timeout]))
+            return _objects.load(got[0][0]), got[0][1]
+        except (KeyboardInterrupt, SystemExit):
+            for data, status in got:
+                self._keep(data, status.rank, status.tag, status.peer)
             raise
 
     def leave(self) -> None:

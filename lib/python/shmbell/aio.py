@@ -122,13 +122,12 @@ class AsyncGroup:
         return await self._retry(self.group.recvfrom, source, tag)
 
     async def recv_object(self, source: int | None = None, tag: int | None = None) -> Any:
-        return _objects.load(await self.recv(source, tag))
+        return (await self.recvfrom_object(source, tag))[0]
 
     async def recvfrom_object(
         self, source: int | None = None, tag: int | None = None
     ) -> tuple[Any, Status]:
-        data, status = await self.recvfrom(source, tag)
-        return _objects.load(data), status
+        return await self._retry(self.group.recvfrom_object, source, tag)
 
     async def wait(self, bells: int = 0xFFFFFFFF) -> int:
         return await self._retry(self.group.wait, bells)
