@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch_ranks import run_job, same
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -198,6 +199,55 @@ def test_overlapping_operands(rank):
     whole = data(rank)
     dist.all_to_all_single(whole, whole)
     same(whole, torch.cat([tensor.chunk(RANKS)[rank] for tensor in everyone]))
+
+
+@in_each_rank
+def test_parts_of_a_coalesced_call_that_overlap(rank):
+    """Each reads what the call was given, though an earlier part may be complete by then."""
+    group, everyone = dist.group.WORLD, [data(other) for other in ALL]
+    for lay in LAYOUTS.values():
+        tied = lay(data(rank))
+        dist.all_reduce_coalesced([tied, tied[:4] if rank else tied[:4].clone(), tied[2:]])
+        same(tied, add_up(everyone))
+
+    first, second = data(rank), torch.zeros(6, 5)
+    group.allgather_into_tensor_coalesced([first, second], [first[:2], first[4:]]).wait()
+    same(first, torch.cat([tensor[:2] for tensor in everyone]))
+    same(second, torch.cat([tensor[4:] for tensor in everyone]))
+
+    first, second = data(rank), torch.zeros(2, 5)
+    options = dist.ReduceScatterOptions()
+    group.reduce_scatter_tensor_coalesced([first[:2], second], [first, first], options).wait()
+    same([first[:2], second], [add_up(everyone).chunk(RANKS)[rank]] * 2)
+
+
+@in_each_rank
+def test_a_call_between_forward_and_backward(rank):
+    for lay in LAYOUTS.values():
+        weight = lay(data(rank)).requires_grad_()
+        loss = weight.square().sum()
+        dist.broadcast(weight, 0)
+        loss.backward()
+        same(weight.grad, 2 * data(0))
+
+
+def test_a_call_keeps_the_memory_that_its_tensor_lets_go_of():
+    dropped = multiprocessing.Event()
+
+    def member(rank):
+        assert rank == 0 or dropped.wait(30)
+        reduced, sent = torch.ones(1 << 20), torch.full((1 << 20,), float(rank))
+        works = [dist.all_reduce(reduced, async_op=True), dist.broadcast(sent, 0, async_op=True)]
+        if rank == 0:
+            memory = [StorageWeakRef(tensor.untyped_storage()) for tensor in (reduced, sent)]
+            reduced.data = sent.data = torch.empty(0)
+            assert not any(storage.expired() for storage in memory)
+            dropped.set()
+        for work in works:
+            work.wait()
+        assert (reduced == 2).all() and (sent == 0).all()
+
+    run_job(2, member)
 
 
 @in_each_rank

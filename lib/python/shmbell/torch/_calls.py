@@ -19,7 +19,19 @@ from torch.distributed import ReduceOp
 
 from .. import Group
 from .._ext import Request
-from ._tensors import apart, assign, check, check_alike, dense, pack, raw, typed, unpacker, writable
+from ._tensors import (
+    all_apart,
+    apart,
+    assign,
+    check,
+    check_alike,
+    dense,
+    pack,
+    raw,
+    typed,
+    unpacker,
+    writable,
+)
 from ._work import Link
 
 Finish: TypeAlias = Callable[[], None] | None
@@ -196,7 +208,11 @@ def _all_reduce_sparse(link: Link, tensors: Tensors, operation: str) -> Started:
 
 def all_reduce_coalesced(link: Link, tensors: Tensors, opts: Any) -> Started:
     check_alike(tensors, _first(tensors), sizes=False)
-    return _together(all_reduce(link, [tensor], opts) for tensor in tensors)
+    operation = _operation(opts, tensors[0])
+    return _together(
+        ([link.group.iallreduce(typed(data), None, operation)], [tensor], _to_all([tensor], data))
+        for tensor, data in zip(tensors, all_apart(tensors))
+    )
 
 
 def reduce(link: Link, tensors: Tensors, opts: Any) -> Started:
@@ -260,7 +276,8 @@ def all_gather_single_coalesced(
     _check_count(outputs, len(tensors))
     for output, tensor in zip(outputs, tensors):
         _check_whole(link.group, output, tensor)
-    return _together(all_gather_single(link, *pair, opts) for pair in zip(outputs, tensors))
+    pairs = zip(outputs, all_apart(tensors, outputs))
+    return _together(all_gather_single(link, *pair, opts) for pair in pairs)
 
 
 def gather(link: Link, lists: Sequence[Tensors], tensors: Tensors, opts: Any) -> Started:
@@ -307,14 +324,14 @@ def reduce_scatter(link: Link, outputs: Tensors, lists: Sequence[Tensors], opts:
         check_alike(tensors, output, sizes=False)
         check_alike([output], tensors[group.rank])
 
-    def start(output: Tensor, tensors: Tensors) -> Started:
+    def start(output: Tensor, tensors: Tensors, data: Tensor) -> Started:
         mine, finish = writable(output)
         parts = 2 if mine.dtype is torch.complex32 else 1
         counts = _uneven([parts * tensor.numel() for tensor in tensors])
-        request = group.ireduce_scatter(typed(pack(tensors)), typed(mine), operation, counts)
+        request = group.ireduce_scatter(typed(data), typed(mine), operation, counts)
         return [request], [output], finish
 
-    return _together(map(start, outputs, lists))
+    return _together(map(start, outputs, lists, [pack(tensors) for tensors in lists]))
 
 
 def reduce_scatter_single(link: Link, output: Tensor, tensor: Tensor, opts: Any) -> Started:
@@ -332,7 +349,8 @@ def reduce_scatter_single_coalesced(
     _check_count(outputs, len(tensors))
     for output, tensor in zip(outputs, tensors):
         _check_whole(link.group, tensor, output)
-    return _together(reduce_scatter_single(link, *pair, opts) for pair in zip(outputs, tensors))
+    pairs = zip(outputs, all_apart(tensors, outputs))
+    return _together(reduce_scatter_single(link, *pair, opts) for pair in pairs)
 
 
 def _split_bytes(tensor: Tensor, rows: Sequence[int], ranks: int) -> list[int]:

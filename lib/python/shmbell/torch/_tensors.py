@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,9 +35,13 @@ def check_alike(tensors: Sequence[Tensor], model: Tensor, sizes: bool = True) ->
 
 
 def assign(target: Tensor, source: Tensor) -> None:
-    """Copies in any thread and any autograd mode."""
+    """Copies in any thread and any autograd mode.
+
+    Autograd does not see the library's writes, nor Gloo's, so it must not see those to a dense
+    tensor here: a later backward() would fail only if the tensor was not contiguous.
+    """
     with torch.inference_mode(target.is_inference()), torch.no_grad():
-        target.copy_(source)
+        (target if target.is_sparse else target.data).copy_(source)
 
 
 def dense(tensor: Tensor) -> Tensor:
@@ -62,6 +67,16 @@ def apart(source: Tensor, target: Tensor, place: int | None = None) -> Tensor:
     if offset != place and -source.nbytes < offset < target.nbytes:
         return source.detach().clone()
     return source
+
+
+def all_apart(tensors: Sequence[Tensor], outputs: Sequence[Tensor] = ()) -> list[Tensor]:
+    """dense() of each, and copies if any of those and of outputs overlap."""
+    sources = [dense(tensor) for tensor in tensors]
+    plain = [tensor for tensor in (*sources, *outputs) if type(tensor) in _PLAIN]
+    spans = sorted((tensor.data_ptr(), tensor.nbytes) for tensor in plain)
+    if any(start + size > later for (start, size), (later, _) in itertools.pairwise(spans)):
+        return [source.detach().clone() for source in sources]
+    return sources
 
 
 def side_by_side(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -91,11 +106,16 @@ def unpacker(tensors: Sequence[Tensor]) -> tuple[Tensor, Callable[[], None]]:
     return flat, unpack
 
 
+def _capsule(tensor: Tensor) -> Any:
+    """Of an alias, which keeps the memory even if the program assigns to the tensor's data."""
+    return to_dlpack(tensor.detach())
+
+
 def raw(tensor: Tensor) -> memoryview:
     """The bytes of a dense tensor."""
-    return view(to_dlpack(tensor))
+    return view(_capsule(tensor))
 
 
 def typed(tensor: Tensor) -> Any:
     """A dense tensor, for a reduction."""
-    return to_dlpack(torch.view_as_real(tensor) if tensor.dtype is torch.complex32 else tensor)
+    return _capsule(torch.view_as_real(tensor) if tensor.dtype is torch.complex32 else tensor)
