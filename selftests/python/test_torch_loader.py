@@ -179,6 +179,17 @@ def test_custom_collation_of_every_kind_of_tensor():
     compare(Samples(large, 4), batch_size=2, collate_fn=collate)
 
 
+def test_conjugate_and_negative_views_keep_their_values():
+    """The stock loader's workers lose both marks."""
+
+    def sample(index):
+        view = torch.full((LARGE,), index + 1j).conj()
+        return [view, view.imag, view[:2]]
+
+    for index, batch in enumerate(ours(Samples(sample, 2), batch_size=None)):
+        torch.testing.assert_close(batch, sample(index), rtol=0, atol=0)
+
+
 def test_views_of_one_tensor_stay_aliases():
     def collate(samples):
         batch = data.default_collate(samples)

@@ -90,6 +90,7 @@ class _BatchPickler(_Pickler):
         return storage.nbytes() > most and storage._cdata not in self.stacked
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
+        tensor = tensor.resolve_conj().resolve_neg()  # the storage does not hold these marks
         storage = tensor.untyped_storage()
         if self._is_excerpt(tensor, storage):
             tensor = tensor.clone()
