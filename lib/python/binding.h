@@ -112,7 +112,7 @@ struct py_data {
 	int type; /* such as SHMBELL_FLOAT32, also for pairs of them; 0 if it cannot be reduced */
 	bool complex;
 	Py_buffer view;
-	PyObject *capsule;
+	PyObject *capsule, *storage;
 	void *copy;
 };
 

@@ -194,6 +194,10 @@ static bool get_dlpack(struct py_data *data, PyObject *object, bool writable)
 	data->capsule = PyCapsule_CheckExact(object) ? Py_NewRef(object) : export_tensor(object);
 	if (!data->capsule)
 		return false;
+	/* PyTorch's capsule keeps only the tensor, whose memory goes if its .data is assigned. */
+	if (data->capsule != object && PyObject_HasAttrString(object, "untyped_storage") &&
+	    !(data->storage = PyObject_CallMethod(object, "untyped_storage", NULL)))
+		return false;
 	if (PyCapsule_IsValid(data->capsule, "dltensor"))
 		return get_tensor(data, PyCapsule_GetPointer(data->capsule, "dltensor"), false,
 				  writable);
@@ -209,7 +213,7 @@ static bool get_dlpack(struct py_data *data, PyObject *object, bool writable)
 
 bool py_data_get(struct py_data *data, PyObject *object, bool writable)
 {
-	data->view.obj = data->capsule = NULL;
+	data->view.obj = data->capsule = data->storage = NULL;
 	data->copy = NULL;
 	object = object ?: Py_None;
 	if (likely(PyObject_CheckBuffer(object)))
@@ -221,6 +225,7 @@ void py_data_release(struct py_data *data)
 {
 	PyBuffer_Release(&data->view);
 	Py_XDECREF(data->capsule);
+	Py_XDECREF(data->storage);
 	if (data->copy)
 		free(data->copy);
 }

@@ -69,3 +69,11 @@ def test_a_tensor_from_a_frame_s_buffer_keeps_the_frame(pair):
         pair[0].borrow(100_000).array()[:] = 2
     pair[0].leave()
     assert (tensor == 1).all()
+
+
+def test_a_request_keeps_the_memory_of_a_tensor_that_is_rebound(pair):
+    tensor = torch.full((80 << 20,), 7, dtype=torch.uint8)
+    request = pair[0].isend(1, tensor)
+    tensor.data = torch.empty(0, dtype=torch.uint8)
+    assert pair[1].recv() == b"\7" * (80 << 20)
+    request.wait()
