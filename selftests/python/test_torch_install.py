@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Building the package in PyTorch's own environment, among all the headers that it brings."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -15,8 +16,10 @@ FLAGS = f"{sysconfig.get_config_var('CFLAGS')} -O0 -g0"
 
 
 def test_pip_builds_a_package_that_works(tmp_path):
-    for module in "pip", "setuptools.command.bdist_wheel":
-        pytest.importorskip(module)
+    pytest.importorskip("setuptools.command.bdist_wheel")
+    # Not imported: on Python 3.11 that would break later imports of setuptools.
+    if not importlib.util.find_spec("pip"):
+        pytest.skip("this interpreter has no pip")
     tree = tmp_path / "tree"
     for name in "lib", "uapi", "LICENSES":
         shutil.copytree(ROOT / name, tree / name)
