@@ -24,6 +24,17 @@ static inline int64_t clock_deadline(int64_t now, int64_t timeout_ns)
 	return timeout_ns > NEVER - now ? NEVER : now + timeout_ns;
 }
 
+/* What is left of @timeout_ns, which ends at @deadline. It is 0, to only try, only if the whole was. */
+static inline int64_t clock_left(int64_t timeout_ns, int64_t deadline)
+{
+	int64_t left;
+
+	if (timeout_ns <= 0 || timeout_ns == NEVER)
+		return timeout_ns;
+	left = deadline - clock_now();
+	return left > 0 ? left : 1;
+}
+
 /* Cut to what a 32-bit time_t holds: whoever waits checks the deadline again. */
 static inline struct timespec clock_timespec(int64_t ns)
 {

@@ -108,14 +108,6 @@ void patches_destroy(struct loans *loans)
 		free(patch);
 }
 
-/* What is left of a timeout. It only tries if the whole did. */
-static int64_t time_left(int64_t timeout_ns, int64_t deadline)
-{
-	int64_t left = deadline - clock_now();
-
-	return timeout_ns <= 0 ? timeout_ns : left > 0 ? left : 1;
-}
-
 /* The pool may never have room for a second buffer, so leave *@copy NULL if @hold gets clear first. */
 static int borrow_second(struct loans *loans, const struct holding *hold, size_t bytes, void **copy,
 			 int64_t timeout_ns, int64_t deadline)
@@ -124,7 +116,7 @@ static int borrow_second(struct loans *loans, const struct holding *hold, size_t
 
 	do {
 		ret = loan_borrow(loans, bytes, copy,
-				  (int64_t)min_u64(time_left(timeout_ns, deadline), LOOK_PERIOD));
+				  (int64_t)min_u64(clock_left(timeout_ns, deadline), LOOK_PERIOD));
 		if (ret && patches_clear(loans, hold->data, hold->bytes))
 			return 0;
 	} while (ret == -ETIMEDOUT && clock_now() < deadline);
@@ -143,7 +135,7 @@ int patch_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag
 
 	hold->busy = true;
 	ret = borrow_second(loans, hold, bytes, &copy, timeout_ns, deadline);
-	timeout_ns = time_left(timeout_ns, deadline);
+	timeout_ns = clock_left(timeout_ns, deadline);
 	if (!copy) {
 		hold->busy = false;
 		return ret ?: loan_publish(loans, to, policy, tag, hold->data, bytes, timeout_ns);

@@ -156,9 +156,6 @@ int py_call_copying(struct py_group *group, attempt_fn *attempt, void *context, 
 			most = SHMBELL_FOREVER;
 			set = ~FAULTS;
 		}
-		if (timed) {
-			left = deadline - clock_now();
-			left = left > 0 ? left : 1;
-		}
+		left = clock_left(timeout_ns, deadline);
 	}
 }

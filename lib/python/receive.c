@@ -137,11 +137,7 @@ static PyObject *receive_new(struct py_group *group, struct receive *receive)
 		bytes = new_bytes(length);
 		if (!bytes)
 			return NULL;
-		if (deadline != NEVER && receive->timeout_ns) {
-			int64_t left = deadline - clock_now();
-
-			receive->timeout_ns = left > 0 ? left : 1;
-		}
+		receive->timeout_ns = clock_left(receive->timeout_ns, deadline);
 		ret = receive_at(group, receive, PyByteArray_AsString(bytes), (size_t)length);
 	}
 	if (!ret && !PyByteArray_Resize(bytes, (Py_ssize_t)receive->status.bytes))
