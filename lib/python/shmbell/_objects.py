@@ -14,6 +14,8 @@ import sys
 from types import SimpleNamespace
 from typing import Any
 
+from . import _ext
+
 ALIGNMENT = 64
 LEAST_PART = 2048  # bytes; a shorter one goes into the pickle
 
@@ -31,8 +33,6 @@ def _tensor(data: Any, dtype: Any, shape: Any, strides: Any, requires_grad: bool
 
 def _reduce_tensor(torch: Any, tensor: Any) -> Any:
     """PyTorch's own pickle copies a view's whole storage, and several times."""
-    from . import _ext
-
     if (
         not tensor.is_cpu
         or tensor.layout is not torch.strided
