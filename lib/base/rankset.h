@@ -5,21 +5,33 @@
 
 #include "base/macros.h"
 
-#define MAX_RANKS 256
-#define RANKSET_WORDS (MAX_RANKS / 64)
+#define MAX_RANKS 256 /* of a region, and so of a machine */
+#define MAX_GROUP_RANKS 4096 /* of a group that spans machines */
 
+/* Large, so paths that are hot neither clear nor copy a whole one. */
 struct rankset {
-	uint64_t word[RANKSET_WORDS];
+	uint64_t used; /* bit N is set if word N is not 0 */
+	uint64_t word[MAX_GROUP_RANKS / 64];
 };
+
+/* Make @word the members from rank 64 * @index on. */
+static inline void rankset_set_word(struct rankset *set, unsigned int index, uint64_t word)
+{
+	set->word[index] = word;
+	set->used = (set->used & ~(1ULL << index)) | (uint64_t)(word != 0) << index;
+}
 
 static inline void rankset_add(struct rankset *set, int rank)
 {
 	set->word[(unsigned int)rank / 64] |= 1ULL << (rank & 63);
+	set->used |= 1ULL << (unsigned int)rank / 64;
 }
 
 static inline void rankset_remove(struct rankset *set, int rank)
 {
-	set->word[(unsigned int)rank / 64] &= ~(1ULL << (rank & 63));
+	unsigned int index = (unsigned int)rank / 64;
+
+	rankset_set_word(set, index, set->word[index] & ~(1ULL << (rank & 63)));
 }
 
 static inline void rankset_assign(struct rankset *set, int rank, bool member)
@@ -37,18 +49,42 @@ static inline bool rankset_has(const struct rankset *set, int rank)
 
 static inline bool rankset_empty(const struct rankset *set)
 {
-	return !(set->word[0] | set->word[1] | set->word[2] | set->word[3]);
+	return !set->used;
 }
 
 /* The lowest member that is at least @rank, or -1. */
 static inline int rankset_next(const struct rankset *set, int rank)
 {
-	uint64_t mask = ~0ULL << (rank & 63);
+	unsigned int index = (unsigned int)rank / 64;
+	uint64_t word, later;
 
-	for (unsigned int i = (unsigned int)rank / 64; i < RANKSET_WORDS; i++, mask = ~0ULL)
-		if (set->word[i] & mask)
-			return (int)i * 64 + __builtin_ctzll(set->word[i] & mask);
-	return -1;
+	if (unlikely(index >= ARRAY_SIZE(set->word)))
+		return -1;
+	word = set->word[index] & ~0ULL << (rank & 63);
+	if (word)
+		return (int)index * 64 + __builtin_ctzll(word);
+	later = set->used & ~1ULL << index;
+	if (!later)
+		return -1;
+	index = (unsigned int)__builtin_ctzll(later);
+	return (int)index * 64 + __builtin_ctzll(set->word[index]);
+}
+
+/* Add the members of @more. */
+static inline void rankset_merge(struct rankset *set, const struct rankset *more)
+{
+	set->used |= more->used;
+	for (uint64_t left = more->used; left; left &= left - 1)
+		set->word[__builtin_ctzll(left)] |= more->word[__builtin_ctzll(left)];
+}
+
+/* Whether @other has all members of @set. */
+static inline bool rankset_within(const struct rankset *set, const struct rankset *other)
+{
+	for (uint64_t left = set->used; left; left &= left - 1)
+		if (set->word[__builtin_ctzll(left)] & ~other->word[__builtin_ctzll(left)])
+			return false;
+	return true;
 }
 
 /* Remove and give the first member from @rank on, going round. The set is not empty. */

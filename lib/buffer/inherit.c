@@ -61,8 +61,8 @@ static int inherit_device_queue(struct loans *loans, struct ref **buffers, struc
 
 	if (!word_held(outlet->holder))
 		return 0;
-	for (size_t i = 0; i < RANKSET_WORDS; i++)
-		held.word[i] = load_ordered(&outlet->shared->held[i]);
+	for (unsigned int i = 0; i < ARRAY_SIZE(outlet->shared->held); i++)
+		rankset_set_word(&held, i, load_ordered(&outlet->shared->held[i]));
 	for_each_rank(number, &held)
 		ret = ret ?: inherit_use(loans, buffers, number, outlet, outlet->head - 1);
 	for (uint32_t at = outlet->head; !ret && at != outlet->tail; at++) {

@@ -121,7 +121,7 @@ static int start_on_device(struct loans *loans)
 		if (!loans->shm->inherited)
 			continue;
 		/* A lender that joins now cannot tell our predecessor's bits from ours. */
-		for (size_t i = 0; i < RANKSET_WORDS; i++)
+		for (size_t i = 0; i < LOAN_BUFFERS / 64; i++)
 			fetch_and(&sub->inlets[lender].shared->held[i], 0);
 		inlet_tell(loans, &sub->inlets[lender], lender);
 	}

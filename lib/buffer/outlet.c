@@ -150,10 +150,10 @@ void outlet_push_held(struct loans *loans, struct outlet *outlet, const struct s
 
 static struct rankset read_held(const struct outlet *outlet)
 {
-	struct rankset held;
+	struct rankset held = { 0 };
 
-	for (size_t i = 0; i < RANKSET_WORDS; i++)
-		held.word[i] = load_once(&outlet->shared->held[i]);
+	for (unsigned int i = 0; i < ARRAY_SIZE(outlet->shared->held); i++)
+		rankset_set_word(&held, i, load_once(&outlet->shared->held[i]));
 	return held;
 }
 

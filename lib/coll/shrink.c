@@ -6,7 +6,7 @@
 
 #define LATE_VOTES 4 /* for a call that only tries, that many for each rank */
 
-_Static_assert(sizeof(struct vote) <= EAGER_LEAST, "a vote never waits for its receiver");
+_Static_assert(offsetof(struct vote, generation) <= EAGER_LEAST, "a vote never waits for its receiver");
 
 static shmbell_peer member(const struct agreement *a, int rank)
 {
@@ -147,8 +147,8 @@ static void count(struct agreement *a, int rank, const struct vote *vote)
 		rankset_add(&a->decided, rank);
 	} else if (rankset_empty(&a->decided)) {
 		a->unanimous &= !memcmp(&vote->alive, &a->ours.alive, sizeof(vote->alive));
-		for (size_t i = 0; i < RANKSET_WORDS; i++)
-			a->next.word[i] &= vote->alive.word[i];
+		for (unsigned int i = 0; i < ARRAY_SIZE(a->next.word); i++)
+			rankset_set_word(&a->next, i, a->next.word[i] & vote->alive.word[i]);
 	}
 }
 

@@ -46,7 +46,7 @@ static int start(struct endpoint *ep, const struct join_request *request,
 	*ep->activity = (struct activity){ 0 };
 	msg_begin(ep->msg);
 	for (int rank = 0; rank < ep->ranks; rank++) {
-		context.map[rank] = (uint8_t)rank;
+		context.map[rank] = (uint16_t)rank;
 		context.generation[rank] = 1;
 	}
 	*group = group_create(&context);

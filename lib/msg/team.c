@@ -98,12 +98,10 @@ void teams_holder_changed(struct msg *msg, int rank)
 
 int team_next_death(const struct team *team, enum team_report report, int rank)
 {
-	struct rankset due;
-
-	for (size_t i = 0; i < RANKSET_WORDS; i++)
-		due.word[i] =
-			team->died.word[i] & ~(team->left.word[i] | team->reported[report].word[i]);
-	return rankset_next(&due, rank);
+	for (; (rank = rankset_next(&team->died, rank)) >= 0; rank++)
+		if (!rankset_has(&team->left, rank) && !rankset_has(&team->reported[report], rank))
+			break;
+	return rank;
 }
 
 void team_confirm_owed(struct msg *msg, struct team *team)

@@ -24,7 +24,7 @@ struct context {
 	struct team *team; /* NULL for the group that joined, whose ranks are the endpoint's */
 	int rank, ranks;
 	uint8_t id;
-	uint8_t map[MAX_RANKS]; /* the endpoint's rank for each of the group's */
+	uint16_t map[MAX_RANKS]; /* the endpoint's rank for each of the group's */
 	struct epoch epoch; /* of the latest regroup that we have finished */
 	uint32_t generation[MAX_RANKS]; /* its members. A team's never change */
 };
@@ -56,9 +56,12 @@ static inline shmbell_peer context_to_endpoint(const struct context *context, sh
 /* The group's rank for the endpoint's @rank, or -1. */
 static inline int context_rank(const struct context *context, int rank)
 {
-	const uint8_t *entry = memchr(context->map, rank, (size_t)context->ranks);
-
-	return entry ? (int)(entry - context->map) : -1;
+	if (!context->id)
+		return rank;
+	for (int i = 0; i < context->ranks; i++)
+		if (context->map[i] == rank)
+			return i;
+	return -1;
 }
 
 #endif

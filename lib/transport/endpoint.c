@@ -168,7 +168,7 @@ void endpoint_set_holder(struct endpoint *ep, int rank, const struct holder *hol
 bool endpoint_takes_now(const struct endpoint *ep)
 {
 	return ep->matching && !endpoint_satisfied(ep) &&
-	       !memcmp(&ep->readable, &ep->blocked, sizeof(ep->readable));
+	       rankset_within(&ep->readable, &ep->blocked);
 }
 
 void endpoint_break(struct endpoint *ep, int rank, const char *why)

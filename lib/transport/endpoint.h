@@ -25,6 +25,12 @@ struct remote {
 	shmbell_peer direct; /* the generation that a send may reach by the short path, or 0 */
 	struct holder holder; /* as of the transport's latest look */
 	uint32_t last_rts; /* the latest id; a transport sets it if a predecessor's may be in use */
+	int local; /* its rank in ep->shared's region, which it keeps; -1 if it was never there */
+	/*
+	 * Where its latest holder is. Holders have the same number if they share a region, and all ranks
+	 * see the same numbers. 0 if the rank was never held, or the endpoint has only one transport.
+	 */
+	uint64_t machine;
 };
 
 /* A layer's part in each pass and each change of holder. Any of the functions may be NULL. */
@@ -48,6 +54,7 @@ struct endpoint {
 	struct fork_mark mark;
 	struct activity *activity; /* where observers see it; may be read until the leave begins */
 	struct transport *transport; /* the first */
+	struct transport *shared; /* the one that has a region, or NULL; the second in a mixed group */
 	uint64_t features;
 	int rank, ranks, lenders;
 	bool locking; /* false with SHMBELL_ONE_THREAD, unless the transport's join sets it */
@@ -99,7 +106,7 @@ struct endpoint {
 	struct rankset unwaited; /* ranks whose death shmbell_wait() has yet to report */
 	struct rankset unwaited_until; /* and shmbell_wait_until() for any rank */
 
-	struct remote peers[MAX_RANKS];
+	struct remote peers[MAX_GROUP_RANKS];
 	struct {
 		uint32_t word; /* the holder that @text describes */
 		struct text text;

@@ -221,10 +221,13 @@ static void link_init(struct shm *shm, int rank)
 		.theirs = pair_of(shm, rank, shm->region->rank),
 		.shared = &shared[rank],
 		.rank = rank,
+		.local = rank,
+		.holder = holder,
 	};
 	link->out.slots = (struct shm_record *)(link->ours + 1);
 	link->in.slots = (const struct shm_record *)(link->theirs + 1);
 	shm->transport.ep->peers[rank].holder = holder;
+	shm->transport.ep->peers[rank].local = rank;
 	if (holder.word)
 		rankset_add(&shm->transport.ep->readable, rank);
 }
@@ -280,6 +283,7 @@ static int set_up(struct shm *shm)
 		ep->features |= SHMBELL_FEATURE_DMABUF;
 	if (region->ops->send_parcel)
 		ep->features |= SHMBELL_FEATURE_DESCRIPTORS;
+	ep->shared = &shm->transport;
 	ep->rank = region->rank;
 	ep->ranks = (int)region->shape.ranks;
 	ep->lenders = in_ram ? ep->ranks : (int)region->shape.params[PARAM_LENDERS];

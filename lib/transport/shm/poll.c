@@ -76,6 +76,7 @@ void shm_refresh_changed(struct shm *shm)
 		link->out.short_until = link->out.tail;
 		link->woken = 0;
 		holder = region_holder(shm->region, rank);
+		link->holder = holder;
 		endpoint_set_holder(ep, rank, &holder);
 	}
 }
@@ -106,8 +107,8 @@ void shm_poll(struct transport *t, enum poll_mode mode UNUSED)
 		shm_poll_receivers(shm);
 	if (load_once(&shm->shared->any_news))
 		shm_collect_news(shm);
-	for (size_t i = 0; i < RANKSET_WORDS; i++)
-		ep->readable.word[i] |= shm->hot_ranks.word[i] | shm->unsure.word[i];
+	rankset_merge(&ep->readable, &shm->hot_ranks);
+	rankset_merge(&ep->readable, &shm->unsure);
 	if (load_once(shm->region->bells))
 		ep->work += shm_collect_region_bells(shm);
 }

@@ -45,7 +45,9 @@ struct link {
 	struct shm_pair *ours; /* what we write for the rank */
 	const struct shm_pair *theirs;
 	struct shm_rank *shared;
-	int rank;
+	int rank; /* the endpoint's; -1 while no holder has shown which that is */
+	int local; /* the region's */
+	struct holder holder; /* in the region, as of the latest refresh */
 	uint32_t woken; /* the sleep word for which we last woke it */
 	uint32_t ring; /* its ring word as last read */
 	bool parcels_due; /* shm_parcels_look() may have something to do */
@@ -63,7 +65,7 @@ struct shm {
 	uint32_t slot_mask;
 	uint32_t unfenced; /* the poll word that lets us skip a fence, or an impossible one */
 	struct shm_rank *shared;
-	struct link *links;
+	struct link *links; /* by local rank */
 
 	struct link *hot[HOT_LINKS];
 	unsigned int hot_count;
@@ -98,6 +100,12 @@ static inline struct shm *to_shm(struct transport *t)
 /* NULL if @t is of another kind. */
 struct shm *shm_of(struct transport *t);
 
+/* The link to the endpoint's @rank, which has been in the region. */
+static inline struct link *shm_link(const struct shm *shm, int rank)
+{
+	return &shm->links[shm->transport.ep->peers[rank].local];
+}
+
 static inline void *shm_at(const struct shm *shm, uint64_t offset)
 {
 	return (char *)shm->region->memory + offset;
@@ -121,11 +129,7 @@ static inline void watch_stamp(struct watch *watch, const uint32_t *stamp, uint3
 /* Whether a short path that polls the hot links leaves no other rank waiting. */
 static ALWAYS_INLINE bool shm_only_hot_readable(const struct shm *shm)
 {
-	uint64_t others = 0;
-
-	for (size_t i = 0; i < RANKSET_WORDS; i++)
-		others |= shm->transport.ep->readable.word[i] & ~shm->hot_ranks.word[i];
-	return !others;
+	return rankset_within(&shm->transport.ep->readable, &shm->hot_ranks);
 }
 
 /* Copy at most RECORD_DATA_BYTES, without a call. */
