@@ -2,8 +2,6 @@
 /* Bells that come from eventfds or go to them. The thread carries them across. */
 #include "region/memfd/memfd.h"
 
-#include <string.h>
-
 #define RING_TRIES 4096 /* bounded, since a peer may be writing rubbish */
 
 _Static_assert(TRIGGERS == SHMBELL_MAX_EVENTFDS, "the limit is the same as with the module");
@@ -44,9 +42,10 @@ uint32_t memfd_take_bells(struct region *region)
 
 static void ring(struct memfd_region *m, const struct shmbell_target *target)
 {
-	struct rankset ranks;
+	struct rankset ranks = { 0 };
 
-	memcpy(ranks.word, target->ranks, sizeof(ranks.word));
+	for (unsigned int i = 0; i < ARRAY_SIZE(target->ranks); i++)
+		rankset_set_word(&ranks, i, target->ranks[i]);
 	for_each_rank(rank, &ranks) {
 		uint32_t word = region_holder(&m->region, rank).word;
 
