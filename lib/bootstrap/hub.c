@@ -22,6 +22,7 @@
 enum stage {
 	STAGE_STRANGER,
 	STAGE_ASKED,
+	STAGE_CLAIMED,
 	STAGE_MEMBER,
 };
 
@@ -30,6 +31,7 @@ struct client {
 	enum stage stage;
 	int rank; /* what it asked for, and then what it holds */
 	uint64_t arrival, job;
+	struct record *claim; /* from the claim until its record has come */
 	struct rankset news; /* ranks whose latest record it lacks */
 	struct rankset senders; /* those of them that had sent it something, and have left */
 	struct rankset receivers; /* what it has said in leaving */
@@ -99,7 +101,8 @@ int hub_send(struct roster *roster, int rank, const struct control *control)
 {
 	struct client *client = roster->hub->holders[rank];
 
-	if (!client || !private_intact(client->connection.fd))
+	if (!client || !private_intact(client->connection.fd) ||
+	    (client->claim && control->kind == CONTROL_MESSAGE))
 		return -ENOTCONN;
 	connection_flush(&client->connection);
 	if (client->connection.queued < QUEUE_MAX)
@@ -112,7 +115,7 @@ static void publish(struct roster *roster, int rank, const struct rankset *recei
 	for (int other = 1; other < (int)roster->sizes.ranks; other++) {
 		struct client *client = roster->hub->holders[other];
 
-		if (!client)
+		if (!client || client->claim)
 			continue;
 		if (rankset_has(receivers, other))
 			rankset_add(&client->senders, rank);
@@ -132,8 +135,10 @@ static void drop(struct roster *roster, struct client *client)
 	roster_watch(roster, EPOLL_CTL_DEL, client->connection.fd, 0, NULL);
 	connection_close(&client->connection);
 	*client = (struct client){ .connection.fd = -1 };
-	if (was.stage != STAGE_MEMBER)
+	if (was.stage < STAGE_CLAIMED)
 		return;
+	if (was.claim)
+		roster_keep(roster, was.claim);
 	roster->hub->holders[was.rank] = NULL;
 	record = roster->records[was.rank];
 	record->holder.word = holder_word(word_generation(record->holder.word),
@@ -167,8 +172,16 @@ static int answer(struct roster *roster, struct client *client, enum verdict ver
 	if (verdict != VERDICT_VERSION && verdict != VERDICT_SCHEME && verdict != VERDICT_KEY)
 		answer.sizes = roster->sizes;
 	if (verdict == VERDICT_HELD) {
-		answer.pid = roster->records[rank]->pid;
-		answer.pid_space = roster->records[rank]->pid_space;
+		const struct client *holder = roster->hub->holders[rank];
+		const struct record *record =
+			holder && holder->claim ? holder->claim : roster->records[rank];
+
+		answer.pid = record->pid;
+		answer.pid_space = record->pid_space;
+	}
+	if (client->claim) {
+		answer.holder = client->claim->holder;
+		answer.nonce = roster->nonce;
 	}
 	if (refused)
 		log_refusal(roster, client, reasons[verdict]);
@@ -176,17 +189,41 @@ static int answer(struct roster *roster, struct client *client, enum verdict ver
 	return connection_send(&client->connection, &answer.control) || refused ? -EACCES : 0;
 }
 
-/* Whether a member may say @control. */
-static bool take_control(struct roster *roster, struct client *client,
-			 const struct control *control)
+/* Takes *@control over if it is a record that makes sense. */
+static bool take_record(struct roster *roster, struct client *client, struct control **control)
 {
-	const struct leaving *leaving = leaving_check(control);
+	struct record *record = record_check(*control);
 
-	if (!leaving || client->leaves)
-		return roster_take_message(roster, client->rank, control);
-	client->leaves = true;
-	client->receivers = leaving->receivers;
+	if (!record || record_data_bytes(record) < roster->least_data)
+		return false;
+	*control = NULL;
+	client->claim->control = record->control;
+	*record = *client->claim;
+	record->order = ++roster->hub->arrivals;
+	roster_keep(roster, record);
+	free(client->claim);
+	client->claim = NULL;
+	client->stage = STAGE_MEMBER;
+	client->owed_ready = true;
+	for (int other = 0; other < (int)roster->sizes.ranks; other++)
+		if (roster->records[other])
+			rankset_add(&client->news, other);
+	publish(roster, client->rank, &client->receivers);
 	return true;
+}
+
+/* Whether a rank's holder may say *@control. */
+static bool take_control(struct roster *roster, struct client *client, struct control **control)
+{
+	const struct leaving *leaving = leaving_check(*control);
+
+	if (leaving && !client->leaves) {
+		client->leaves = true;
+		client->receivers = leaving->receivers;
+		return true;
+	}
+	return client->claim ? take_record(roster, client, control) :
+			       roster_take_message(roster, client->rank, *control);
 }
 
 static void serve_member(struct roster *roster, struct client *client)
@@ -196,8 +233,9 @@ static void serve_member(struct roster *roster, struct client *client)
 	for (int i = 0; !ret && i < READS_PER_TURN; i++) {
 		struct control *control = NULL;
 
-		ret = connection_read(&client->connection, ASK_MAX, &control);
-		if (!ret && !take_control(roster, client, control))
+		ret = connection_read(&client->connection, client->claim ? CONTROL_MAX : ASK_MAX,
+				      &control);
+		if (!ret && !take_control(roster, client, &control))
 			ret = -EPROTO;
 		free(control);
 	}
@@ -282,70 +320,65 @@ static enum verdict find_rank(struct roster *roster, int *rank)
 	return verdict;
 }
 
-static void admit(struct roster *roster, struct client *client, struct record *record, int rank)
+static void reserve(struct roster *roster, struct client *client, struct record *claim, int rank)
 {
 	static const struct holder never_held;
 	const struct record *old = roster->records[rank];
 
-	record->rank = (uint32_t)rank;
-	record->holder = holder_next(old ? &old->holder : &never_held);
-	record->order = ++roster->hub->arrivals;
-	roster_keep(roster, record);
+	claim->control.kind = CONTROL_RECORD;
+	claim->rank = (uint32_t)rank;
+	claim->holder = holder_next(old ? &old->holder : &never_held);
+	claim->order = ++roster->hub->arrivals;
 	roster->hub->holders[rank] = client;
-	client->stage = STAGE_MEMBER;
+	client->stage = STAGE_CLAIMED;
 	client->rank = rank;
-	client->owed_ready = true;
-	for (int other = 0; other < (int)roster->sizes.ranks; other++)
-		if (roster->records[other])
-			rankset_add(&client->news, other);
-	publish(roster, rank, &client->receivers);
+	client->claim = claim;
 }
 
-/* Takes *@control over if it admits the client. */
-static int take_record(struct roster *roster, struct client *client, struct control **control)
+/* Takes *@control over if it grants the claim. */
+static int take_claim(struct roster *roster, struct client *client, struct control **control)
 {
-	struct record *record = record_check(*control);
 	struct roster_hub *hub = roster->hub;
-	int rank = client->rank, ret;
+	int rank = client->rank;
 	enum verdict verdict;
 
-	if (!record || record_data_bytes(record) < roster->least_data)
+	if (leaving_check(*control))
+		return -ECONNRESET;
+	if ((*control)->kind != CONTROL_CLAIM || (*control)->bytes != sizeof(struct record))
 		return -EPROTO;
 	/* Another job may have got in since the ask. */
 	verdict = other_job_holds(roster, client->job) ? VERDICT_KEY : find_rank(roster, &rank);
 	if (hub->listener < 0)
 		return -ECONNRESET;
 	/* If the holder's machine has started anew, any data brings a reset, and so frees the rank. */
-	if (verdict == VERDICT_HELD) {
+	if (verdict == VERDICT_HELD && !hub->holders[rank]->claim) {
 		rankset_add(&hub->holders[rank]->news, rank);
 		brief(roster, hub->holders[rank], false);
 	}
-	ret = answer(roster, client, verdict, rank);
-	if (ret || verdict != VERDICT_YES)
-		return ret;
-	*control = NULL;
-	admit(roster, client, record, rank);
-	return 0;
+	if (verdict == VERDICT_YES) {
+		reserve(roster, client, (struct record *)*control, rank);
+		*control = NULL;
+	}
+	return answer(roster, client, verdict, rank);
 }
 
 static void serve_client(struct roster *roster, struct client *client)
 {
 	int ret = 0;
 
-	for (int i = 0; !ret && client->stage != STAGE_MEMBER && i < READS_PER_TURN; i++) {
+	for (int i = 0; !ret && client->stage < STAGE_CLAIMED && i < READS_PER_TURN; i++) {
 		bool stranger = client->stage == STAGE_STRANGER;
 		struct control *control = NULL;
 
-		ret = connection_read(&client->connection, stranger ? ASK_MAX : CONTROL_MAX,
-				      &control);
+		ret = connection_read(&client->connection, ASK_MAX, &control);
 		if (!ret)
 			ret = stranger ? take_ask(roster, client, control) :
-					 take_record(roster, client, &control);
+					 take_claim(roster, client, &control);
 		free(control);
 	}
 	if (ret == -EPROTO)
 		log_refusal(roster, client, "it does not speak the protocol");
-	if (client->stage == STAGE_MEMBER)
+	if (client->stage >= STAGE_CLAIMED)
 		serve_member(roster, client);
 	else if (ret && ret != -EAGAIN)
 		drop(roster, client);
@@ -454,15 +487,17 @@ void roster_stop_listening(struct roster *roster)
 	roster->alarm = NEVER;
 	/* One of them may be being served, so they are dropped only when their end is read. */
 	for_each_client(client, hub)
-		if (client->stage != STAGE_MEMBER)
+		if (client->stage < STAGE_CLAIMED)
 			shut(client->connection.fd);
 }
 
 void hub_close(struct roster *roster)
 {
 	roster_stop_listening(roster);
-	for_each_client(client, roster->hub)
+	for_each_client(client, roster->hub) {
 		connection_close(&client->connection);
+		free(client->claim);
+	}
 	free(roster->hub);
 	roster->hub = NULL;
 }

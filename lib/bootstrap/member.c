@@ -252,13 +252,16 @@ static bool is_held(const struct record *record)
 	return record && word_held(record->holder.word);
 }
 
-static bool is_echo(const struct record *record, const struct record *own)
+static bool is_echo(const struct roster *roster, const struct record *own)
 {
-	return is_held(record) && record->control.bytes == own->control.bytes &&
+	const struct record *record = roster->records[roster->rank];
+
+	return record && record->holder.word == roster->holder.word &&
+	       record->control.bytes == own->control.bytes &&
 	       !memcmp(record->data, own->data, record_data_bytes(own));
 }
 
-static int enter(struct roster *roster, const struct record *own, int64_t deadline)
+static int claim_rank(struct roster *roster, const struct record *claim, int64_t deadline)
 {
 	struct roster_member *member = roster->member;
 	int64_t pause_ns = FIRST_PAUSE_NS;
@@ -266,7 +269,7 @@ static int enter(struct roster *roster, const struct record *own, int64_t deadli
 	struct answer answer = { 0 };
 	int ret;
 
-	while (!(ret = converse(&member->connection, &own->control, &answer, deadline)) &&
+	while (!(ret = converse(&member->connection, &claim->control, &answer, deadline)) &&
 	       answer.verdict == VERDICT_LATER)
 		if (!back_off(&pause_ns, deadline))
 			return fail(EBUSY, "the rank's holder has yet to finish leaving");
@@ -274,26 +277,37 @@ static int enter(struct roster *roster, const struct record *own, int64_t deadli
 	if (ret)
 		return ret;
 	if (answer.rank <= 0 || answer.rank >= (int)roster->sizes.ranks ||
-	    (wanted != SHMBELL_ANY_RANK && wanted != answer.rank))
+	    (wanted != SHMBELL_ANY_RANK && wanted != answer.rank) || !word_held(answer.holder.word))
 		return connection_failed(-EPROTO);
 	roster->rank = answer.rank;
-	ret = read_records(roster, deadline);
-	if (!ret && (!is_held(roster->records[0]) || !is_echo(roster->records[answer.rank], own)))
-		return connection_failed(-EPROTO);
-	return ret;
+	roster->holder = answer.holder;
+	roster->nonce = answer.nonce;
+	return 0;
+}
+
+/* Rank 0 may have given us the rank, or may yet, so a step that has failed says that we leave. */
+static int finish_step(struct roster *roster, int ret)
+{
+	if (ret)
+		roster_leave(roster, NULL);
+	return ret == -ETIMEDOUT ? timed_out(roster->member) : ret;
+}
+
+int member_claim(struct roster *roster, const struct record *claim, int64_t deadline)
+{
+	return finish_step(roster, claim_rank(roster, claim, deadline));
 }
 
 int member_enter(struct roster *roster, const struct record *own, int64_t deadline)
 {
-	int ret = enter(roster, own, deadline);
+	struct connection *connection = &roster->member->connection;
+	int ret = say(connection, &own->control, deadline) ?: read_records(roster, deadline);
 
-	if (!ret &&
-	    roster_watch(roster, EPOLL_CTL_ADD, roster->member->connection.fd, EPOLLIN, NULL))
+	if (!ret && (!is_held(roster->records[0]) || !is_echo(roster, own)))
+		ret = connection_failed(-EPROTO);
+	if (!ret && roster_watch(roster, EPOLL_CTL_ADD, connection->fd, EPOLLIN, NULL))
 		ret = fail_errno("watch a socket");
-	/* Rank 0 may have admitted us, or may yet. */
-	if (ret)
-		roster_leave(roster, NULL);
-	return ret == -ETIMEDOUT ? timed_out(roster->member) : ret;
+	return finish_step(roster, ret);
 }
 
 /* Takes *@control over if it is a record that is kept. */

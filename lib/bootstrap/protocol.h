@@ -3,7 +3,8 @@
  * What rank 0 and the others say on their TCP connection, in little-endian control messages:
  *
  *   joiner: ask       rank 0: answer, with the group's sizes
- *   joiner: record    rank 0: answer, with the rank; the record of each rank that was held; ready
+ *   joiner: claim     rank 0: answer, with the rank and its generation
+ *   joiner: record    rank 0: the record of each rank that was held; ready
  *                     rank 0: a record whenever one changes
  *   either: a message of the roster's owner
  *   either: leaving, some time before it closes. A close without it is a death.
@@ -19,7 +20,7 @@
 #error "control messages and packets are little-endian"
 #endif
 
-#define PROTOCOL_VERSION 7 /* it covers what the transports put in records, messages and packets */
+#define PROTOCOL_VERSION 8 /* it covers what the transports put in records, messages and packets */
 #define ASK_MAX KIB /* in any version */
 #define CONTROL_MAX (128 * KIB)
 #define QUEUE_MAX (64 * KIB) /* unsent, beyond which the owner's messages are refused */
@@ -27,6 +28,7 @@
 enum control_kind {
 	CONTROL_ASK = 0x4c4c4542, /* "BELL" */
 	CONTROL_ANSWER,
+	CONTROL_CLAIM, /* a struct record without data */
 	CONTROL_RECORD,
 	CONTROL_READY,
 	CONTROL_MESSAGE,
@@ -54,7 +56,7 @@ enum verdict {
 	VERDICT_NO_SUCH_RANK,
 	VERDICT_HELD,
 	VERDICT_FULL,
-	VERDICT_LATER, /* the rank's holder is leaving: send the record again */
+	VERDICT_LATER, /* the rank's holder is leaving: claim again */
 	VERDICT_SCHEME,
 };
 
@@ -65,7 +67,8 @@ struct answer {
 	struct roster_sizes sizes;
 	uint64_t pid_space;
 	int32_t pid; /* of the rank's holder */
-	uint32_t unused;
+	struct holder holder; /* these two if a claim is granted */
+	uint64_t nonce;
 };
 
 struct leaving {
@@ -130,6 +133,7 @@ void hub_close(struct roster *roster);
 /* member.c */
 int member_open(struct roster *roster, const struct socket_address *where,
 		const struct shmbell_config *config, int64_t deadline);
+int member_claim(struct roster *roster, const struct record *claim, int64_t deadline);
 int member_enter(struct roster *roster, const struct record *own, int64_t deadline);
 void member_serve(struct roster *roster);
 

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -54,23 +55,43 @@ int roster_open(struct roster *roster, const struct socket_address *where,
 			      hub_open(roster, where);
 }
 
+static void describe(struct record *own, enum control_kind kind, size_t data_bytes)
+{
+	*own = (struct record){
+		.control = { kind, (uint32_t)(sizeof(struct record) + data_bytes) },
+		.holder.word = holder_word(1, SHMBELL_HOLDER_HELD),
+		.pid_space = pid_space(),
+		.pid = getpid(),
+	};
+}
+
+int roster_claim(struct roster *roster, int64_t deadline)
+{
+	struct record claim;
+
+	describe(&claim, CONTROL_CLAIM, 0);
+	if (roster->member)
+		return member_claim(roster, &claim, deadline);
+	roster->rank = 0;
+	roster->holder = claim.holder;
+	if (getrandom(&roster->nonce, sizeof(roster->nonce), GRND_NONBLOCK) < 0)
+		roster->nonce = (uint64_t)clock_now() ^ (uint64_t)claim.pid << 40;
+	return 0;
+}
+
 int roster_enter(struct roster *roster, const void *data, size_t bytes, int64_t deadline)
 {
 	struct record *own = malloc(sizeof(*own) + bytes);
 	int ret;
 
-	if (!own)
+	if (!own) {
+		roster_leave(roster, NULL);
 		return fail(ENOMEM, "out of memory");
-	*own = (struct record){
-		.control = { CONTROL_RECORD, (uint32_t)(sizeof(*own) + bytes) },
-		.holder.word = holder_word(1, SHMBELL_HOLDER_HELD),
-		.pid_space = pid_space(),
-		.pid = getpid(),
-	};
+	}
+	describe(own, CONTROL_RECORD, bytes);
 	if (bytes)
 		memcpy(own->data, data, bytes);
 	if (roster->hub) {
-		roster->rank = 0;
 		roster_keep(roster, own);
 		return 0;
 	}

@@ -4,8 +4,8 @@
  * other rank follows it through one TCP connection, whose end is that rank's end.
  *
  * It has no lock and no thread. Its owner makes one call at a time, and runs roster_serve() when
- * @fd is readable or @alarm has come. Only roster_open() and roster_enter() wait, and only they set
- * the error text.
+ * @fd is readable or @alarm has come. Only the three steps of a join wait, and only they set the
+ * error text. It is not served before the last of them.
  */
 #ifndef BOOTSTRAP_ROSTER_H
 #define BOOTSTRAP_ROSTER_H
@@ -87,7 +87,9 @@ struct roster {
 	int fd; /* an epoll instance, to be watched level-triggered for EPOLLIN */
 	int64_t alarm; /* or NEVER */
 	struct roster_sizes sizes;
-	int rank; /* from roster_enter() on */
+	int rank; /* these three from roster_claim() on */
+	struct holder holder; /* ours */
+	uint64_t nonce; /* random, and the same on all ranks for the group's life */
 	struct record *records[MAX_RANKS]; /* NULL for a rank that was never held */
 	bool may_pass; /* a failure was for want of a group, or of a free rank */
 
@@ -104,8 +106,15 @@ int roster_open(struct roster *roster, const struct socket_address *where,
 		const struct shmbell_config *config, int64_t deadline);
 
 /*
- * The second: take the rank, with @data in its record. records[] is then complete, our own included,
- * and nothing of that is reported. -ECONNRESET: rank 0 has closed the connection.
+ * The second: reserve a rank and its next generation, or be refused. Nobody is told yet. From here
+ * on a close is published as that generation's death, or after roster_leave() as its leave.
+ * -ECONNRESET, here and below: rank 0 has closed the connection. A failure of either is no death.
+ */
+int roster_claim(struct roster *roster, int64_t deadline);
+
+/*
+ * The third: publish our record, with @data. records[] is then complete, our own included, and
+ * nothing of that is reported. Rank 0 has written the record to each member's socket that has room.
  */
 int roster_enter(struct roster *roster, const void *data, size_t bytes, int64_t deadline);
 

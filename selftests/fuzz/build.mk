@@ -61,7 +61,7 @@ $(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space memory_allocat
 	$(addprefix shmbell_vendor_,open table close) $(FUZZ_SERVICES)
 
 $(FUZZ)/smem: private WRAP := $(FUZZ_SERIAL) fd_await service_start \
-	$(addprefix roster_,open enter serve send stop_listening close)
+	$(addprefix roster_,open claim enter serve send stop_listening close)
 
 $(FUZZ_TARGETS): $(FUZZ_LIB) $(FUZZ_SUPPORT)/fuzz.o $(FUZZ_SUPPORT)/loads.o
 	$(call say,LD)

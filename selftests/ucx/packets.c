@@ -108,11 +108,11 @@ static void become_rank_one(int dials)
 	leader = dial();
 	say(leader, &ask, sizeof(ask));
 	hear(leader, CONTROL_ANSWER);
+	claim(leader);
 	say(leader, &ours, sizeof(ours));
 	say(leader, &(struct contact){ 0 }, sizeof(struct contact));
 	say(leader, where, bytes);
 	ucp->ucp_worker_release_address(worker, where);
-	hear(leader, CONTROL_ANSWER);
 	theirs = (void *)((struct record *)hear(leader, CONTROL_RECORD))->data;
 	stamp = 1 + theirs->nonce;
 	params.address = theirs->address;

@@ -88,8 +88,6 @@ CASE(each_field_of_an_ask_is_checked, 0)
 
 CASE(a_job_that_gets_in_after_anothers_ask_keeps_that_one_out, 0)
 {
-	static const char contact[sizeof(struct contact) + 1];
-	struct record record = { .control = { CONTROL_RECORD, sizeof(record) + sizeof(contact) } };
 	struct shmbell_group *g = JOIN(0, 3);
 	struct ask ask = plain_ask(2, 3);
 	int fd = dial();
@@ -99,14 +97,28 @@ CASE(a_job_that_gets_in_after_anothers_ask_keeps_that_one_out, 0)
 	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, VERDICT_YES);
 	SYS(setenv("SHMBELL_JOB_KEY", "the faster job", 1));
 	JOIN(1, 3);
-	say(fd, &record, sizeof(record));
-	say(fd, contact, sizeof(contact));
-	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, VERDICT_KEY);
+	CHECK_EQ(claim(fd)->verdict, VERDICT_KEY);
 	is_shown_out(fd);
 	CHECK_EQ(info_of(g, 2).state, SHMBELL_PEER_NEVER_HELD);
 }
 
-CASE(a_record_that_is_cut_short_takes_no_rank, 0)
+CASE(a_claim_that_is_cut_short_takes_no_rank, 0)
+{
+	static const char zeros[sizeof(struct record)];
+	struct pair pair = quiet_pair();
+
+	for (uint32_t bytes = sizeof(struct control); bytes < sizeof(zeros); bytes += 4) {
+		int fd = dial_and_ask(2, 3);
+
+		say(fd, &(struct control){ CONTROL_CLAIM, bytes }, sizeof(struct control));
+		say(fd, zeros, bytes - sizeof(struct control));
+		is_shown_out(fd);
+	}
+	close(dial_and_ask(2, 3));
+	is_undisturbed(pair);
+}
+
+CASE(a_record_that_is_cut_short_ends_the_claim, 0)
 {
 	static const char zeros[sizeof(struct record) + sizeof(struct contact)];
 	struct pair pair = quiet_pair();
@@ -114,12 +126,38 @@ CASE(a_record_that_is_cut_short_takes_no_rank, 0)
 	for (uint32_t bytes = sizeof(struct control); bytes <= sizeof(zeros); bytes += 4) {
 		int fd = dial_and_ask(2, 3);
 
+		CHECK_EQ(claim(fd)->verdict, VERDICT_YES);
 		say(fd, &(struct control){ CONTROL_RECORD, bytes }, sizeof(struct control));
 		say(fd, zeros, bytes - sizeof(struct control));
 		is_shown_out(fd);
 	}
-	close(dial_and_ask(2, 3));
-	is_undisturbed(pair);
+	until_state(pair.b, 2, SHMBELL_PEER_DIED);
+}
+
+CASE(a_claim_holds_the_rank_and_only_its_end_is_told, 0)
+{
+	const struct leaving leaving = { .control = { CONTROL_LEAVING, sizeof(leaving) } };
+	struct pair pair = quiet_pair();
+	int fd = dial_and_ask(2, 3);
+	struct answer first = *claim(fd), second;
+
+	CHECK_EQ(first.holder.word, holder_word(1, SHMBELL_HOLDER_HELD));
+	GIVES(-EBUSY, TRY_JOIN(2, 3));
+	GIVES(-EUSERS, TRY_JOIN(SHMBELL_ANY_RANK, 3));
+	CHECK_EQ(info_of(pair.a, 2).state, SHMBELL_PEER_NEVER_HELD);
+	CHECK_EQ(info_of(pair.b, 2).state, SHMBELL_PEER_NEVER_HELD);
+	close(fd);
+	until_state(pair.b, 2, SHMBELL_PEER_DIED);
+
+	fd = dial_and_ask(2, 3);
+	second = *claim(fd);
+	CHECK_EQ(second.holder.word, holder_word(2, SHMBELL_HOLDER_HELD));
+	CHECK_EQ(second.holder.died, holder_word(1, SHMBELL_HOLDER_DIED));
+	CHECK(first.nonce && second.nonce == first.nonce);
+	say(fd, &leaving, sizeof(leaving));
+	close(fd);
+	until_state(pair.b, 2, SHMBELL_PEER_LEFT);
+	CHECK_EQ(info_of(JOIN(2, 3), 2).generation, 3);
 }
 
 CASE(an_ask_may_come_a_byte_at_a_time, 0)
@@ -197,9 +235,11 @@ CASE(what_a_member_leaves_unread_is_bounded, 0)
 	OK(fork_mark_init(&mark));
 	OK(socket_address_parse("ucx", strchr(address, ':') + 1, &where));
 	OK(roster_open(&roster, &where, &(struct shmbell_config){ .ranks = 2 }, 0));
+	OK(roster_claim(&roster, 0));
 	OK(roster_enter(&roster, NULL, 0, 0));
 	fd = dial();
 	say(fd, &ask, sizeof(ask));
+	say(fd, &(struct record){ .control = { CONTROL_CLAIM, sizeof(record) } }, sizeof(record));
 	say(fd, &record, sizeof(record));
 	EVENTUALLY(!roster_serve(&roster) && roster.records[1]);
 	for (int i = 0; i < 5; i++)
@@ -257,15 +297,19 @@ static void tell(int fd, enum lie lie)
 	say(fd, &answer, sizeof(answer));
 	if (lie < RANK_OUT_OF_RANGE)
 		return;
-	hear(fd, CONTROL_RECORD);
+	hear(fd, CONTROL_CLAIM);
+	answer.holder.word = holder_word(1, SHMBELL_HOLDER_HELD);
 	answer.rank = lie == RANK_OUT_OF_RANGE ? 2 : 1;
 	say(fd, &answer, sizeof(answer));
+	if (lie == RANK_OUT_OF_RANGE)
+		return;
+	hear(fd, CONTROL_RECORD);
 	record.rank = lie == RECORD_OUT_OF_RANGE ? 2 : 0;
 	record.holder.word =
 		holder_word(1, record.rank ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_HELD);
 	if (lie == EMPTY_ROSTER)
 		say(fd, &ready, sizeof(ready));
-	else if (lie != RANK_OUT_OF_RANGE)
+	else
 		say(fd, &record, sizeof(record));
 }
 

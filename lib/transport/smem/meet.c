@@ -56,6 +56,7 @@ int smem_meet(struct smem *s, const struct socket_address *where, struct join_re
 		ret = roster_open(&s->roster, where, request->config, deadline);
 		if (!ret && !s->rank && !descriptors_free(s->ranks - 1))
 			return descriptors_refused("a connection to each rank");
+		ret = ret ?: roster_claim(&s->roster, deadline);
 		ret = ret ?: roster_enter(&s->roster, NULL, 0, deadline);
 		ret = ret ?: await_start(s, deadline);
 		request->may_pass = s->roster.may_pass;

@@ -206,7 +206,8 @@ static int take_rank(struct ucx *ucx, int64_t deadline)
 		ucx->nonce = (uint32_t)clock_now();
 	*contact = (struct contact){ ucx->nonce, inbox_eager_bytes(ucx) };
 	memcpy(contact->address, w->address, w->address_bytes);
-	ret = roster_enter(&ucx->roster, contact, bytes, deadline);
+	ret = roster_claim(&ucx->roster, deadline);
+	ret = ret ?: roster_enter(&ucx->roster, contact, bytes, deadline);
 	free(contact);
 	return ret;
 }

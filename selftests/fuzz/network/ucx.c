@@ -75,7 +75,12 @@ static void say_ask(struct input *input, int line)
 static void say_answer(struct input *input, int line, int rank)
 {
 	struct answer answer = {
-		{ CONTROL_ANSWER, sizeof(answer) }, VERDICT_YES, rank, sizes, 1, 1, 0
+		.control = { CONTROL_ANSWER, sizeof(answer) },
+		.rank = rank,
+		.sizes = sizes,
+		.pid_space = 1,
+		.pid = 1,
+		.holder.word = holder_word(1, SHMBELL_HOLDER_HELD),
 	};
 
 	if (take_below(input, 16) == 15)
@@ -119,6 +124,7 @@ int __wrap_socket_connect(const struct socket_address *address UNUSED, int64_t d
 
 static void call_hub(struct input *input)
 {
+	struct record claim = { .control = { CONTROL_CLAIM, sizeof(claim) } };
 	int line;
 
 	if (line_count == LINES || listener < 0)
@@ -127,6 +133,7 @@ static void call_hub(struct input *input)
 	lines[line_count++] = line;
 	eventfd_write(listener, 1);
 	say_ask(input, line);
+	say(input, line, &claim.control);
 	say_record(input, line, 0, holder_word(1, SHMBELL_HOLDER_HELD));
 }
 

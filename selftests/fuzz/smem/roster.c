@@ -37,6 +37,11 @@ int __wrap_roster_open(struct roster *roster, const struct socket_address *where
 	return 0;
 }
 
+int __wrap_roster_claim(struct roster *roster UNUSED, int64_t deadline UNUSED)
+{
+	return 0;
+}
+
 int __wrap_roster_enter(struct roster *roster, const void *data UNUSED, size_t bytes UNUSED,
 			int64_t deadline UNUSED)
 {

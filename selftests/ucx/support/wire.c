@@ -96,3 +96,11 @@ int dial_and_ask(int rank, int ranks)
 	CHECK_EQ(((struct answer *)hear(fd, CONTROL_ANSWER))->verdict, VERDICT_YES);
 	return fd;
 }
+
+const struct answer *claim(int fd)
+{
+	const struct record record = { .control = { CONTROL_CLAIM, sizeof(record) } };
+
+	say(fd, &record, sizeof(record));
+	return hear(fd, CONTROL_ANSWER);
+}

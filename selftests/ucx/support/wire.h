@@ -32,4 +32,7 @@ struct ask plain_ask(int rank, int ranks);
 /* Connect, and be told that the ask is fine. */
 int dial_and_ask(int rank, int ranks);
 
+/* Claim the rank of the ask. The answer is in hear()'s buffer. */
+const struct answer *claim(int fd);
+
 #endif
