@@ -166,15 +166,3 @@ int roster_pid(const struct roster *roster, const struct record *record)
 
 	return ours && record->pid_space == ours && record->pid > 0 ? record->pid : 0;
 }
-
-struct holder holder_next(const struct holder *old)
-{
-	uint32_t generation = word_generation(old->word), bit = 1U << (generation % 32);
-
-	return (struct holder){
-		.word = holder_word(generation_add(generation, 1), SHMBELL_HOLDER_HELD),
-		.died = holder_last_death(old),
-		.history = word_state(old->word) == SHMBELL_HOLDER_DIED ? old->history | bit :
-									  old->history & ~bit,
-	};
-}

@@ -149,7 +149,4 @@ static inline size_t record_data_bytes(const struct record *record)
 	return record->control.bytes - sizeof(*record);
 }
 
-/* The holder that follows @old, which has ended or is all zero. */
-struct holder holder_next(const struct holder *old);
-
 #endif

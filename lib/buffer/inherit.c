@@ -56,7 +56,7 @@ static int inherit_use(struct loans *loans, struct ref **buffers, int number, st
 
 static int inherit_device_queue(struct loans *loans, struct ref **buffers, struct outlet *outlet)
 {
-	struct rankset held;
+	struct rankset held = { 0 };
 	int ret = 0;
 
 	if (!word_held(outlet->holder))

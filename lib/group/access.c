@@ -11,7 +11,7 @@ static int check_range(const struct shmbell_group *group, const char *call, uint
 {
 	size_t size = 0;
 
-	group->ep->transport->ops->memory(group->ep->transport, group->ep->rank, &size);
+	group->ep->shared->ops->memory(group->ep->shared, group->ep->rank, &size);
 	if (offset > size || bytes > size - offset)
 		return fail(ERANGE,
 			    "%s on %s: %zu bytes at offset %" PRIu64
@@ -44,7 +44,7 @@ static int check_access(struct shmbell_group *group, const char *call, shmbell_p
 /* Under the lock, on mapped memory: do the atomic, if any, and tell the owner what was written. */
 static int finish(struct endpoint *ep, int rank, struct access *access, bool awaited)
 {
-	struct transport *t = ep->peers[rank].transport;
+	struct transport *t = ep->shared;
 	size_t size;
 
 	if (access->atomic.kind) {
@@ -65,19 +65,22 @@ static int transfer(struct shmbell_group *group, const char *call, shmbell_peer 
 {
 	struct endpoint *ep = group->ep;
 	int rank = peer_rank(peer), ret;
-	struct transport *t = ep->peers[rank].transport;
+	struct transport *t;
 
-	if (t->refreshes_cheaply)
-		t->ops->refresh(t);
+	ep->shared->ops->refresh(ep->shared);
+	t = ep->peers[rank].transport;
 	ret = group_resolve(group, &peer);
-	if (!ret && (!t->ops->access || rank == ep->rank)) {
+	if (!ret && t != ep->shared)
+		ret = t->ops->access(t, peer, access, timeout_ns);
+	else if (!ret)
+		ret = -EXDEV;
+	if (ret == -EXDEV) {
 		if (!access->atomic.kind)
 			return access->bytes != 0;
 		/* As after a ring, the region has to last until a late owner has come. */
 		rankset_add(&engine_of(ep)->rung, rank);
 		return access->bytes ? 1 : finish(ep, rank, access, false);
 	}
-	ret = ret ?: t->ops->access(t, peer, access, timeout_ns);
 	if (!ret && access->atomic.kind)
 		ep->progress->rang = true;
 	if (ret == -ENOMEM)
@@ -93,7 +96,7 @@ static int transfer(struct shmbell_group *group, const char *call, shmbell_peer 
  */
 static int copy(struct shmbell_group *group, int rank, struct access *access)
 {
-	struct transport *t = group->ep->peers[rank].transport;
+	struct transport *t = group->ep->shared;
 	size_t size;
 	char *memory = t->ops->memory(t, rank, &size);
 	bool awaited;

@@ -26,6 +26,12 @@ static int check_region_path(const char *text)
 	return region_path_parse(text, &name);
 }
 
+static int mixed_join(struct endpoint *ep, struct join_request *request)
+{
+	request->join_machine = shm_join_machine;
+	return ucx_join(ep, request);
+}
+
 static const struct scheme {
 	const char *prefix;
 	int (*check)(const char *name);
@@ -37,7 +43,7 @@ static const struct scheme {
 	{ "unix:", check_region_path, shm_join_unix, true },
 	{ "device:", device_check_name, shm_join_device, false },
 	{ "ivshmem:", ivshmem_check_name, shm_join_ivshmem, false },
-	{ "ucx:", ucx_check_name, ucx_join, false },
+	{ "ucx:", ucx_check_name, mixed_join, false },
 	{ "smem:", smem_check_name, smem_join, false },
 	{ "hccl:", hccl_check_name, hccl_join, false },
 };

@@ -25,8 +25,8 @@ static int find_target(struct shmbell_group *group, const char *call, shmbell_pe
 	struct endpoint *ep = group->ep;
 	int ret;
 
-	if (ep->transport->refreshes_cheaply)
-		ep->transport->ops->refresh(ep->transport);
+	if (ep->shared)
+		ep->shared->ops->refresh(ep->shared);
 	*to = group_to_endpoint(group, *to);
 	ret = *to == SHMBELL_ALL_RANKS ? 0 : group_resolve(group, to);
 	return ret ? msg_peer_failed(ep, call, ret, *to) : 0;
@@ -136,8 +136,14 @@ int shmbell_wait(struct shmbell_group *group, uint32_t bells, uint32_t *rung, in
 
 static int bind_out(struct endpoint *ep, int fd, uint32_t bells)
 {
-	int ret = ep->transport->ops->eventfd_out(ep->transport, fd, bells);
+	struct transport *first = ep->transport, *second = first->next;
+	int ret = first->ops->eventfd_out(first, fd, bells);
 
+	if (!ret && second) {
+		ret = second->ops->eventfd_out(second, fd, bells);
+		if (ret)
+			first->ops->eventfd_out(first, -1, bells);
+	}
 	return ret ? binding_refused(ep->address, fd, ret) : 0;
 }
 

@@ -87,7 +87,7 @@ static int gave_up(struct endpoint *ep, const struct until *until, int error, in
 
 static int await_word(struct endpoint *ep, struct until *until, int64_t timeout_ns)
 {
-	struct transport *t = ep->transport;
+	struct transport *t = ep->shared;
 	size_t size;
 	int ret;
 

@@ -65,7 +65,7 @@ static bool has_unclaimed(uint64_t state, uint32_t id)
 
 static struct direct_words *words_of(const struct msg *msg, int rank, bool incoming)
 {
-	struct transport *t = msg->ep->peers[rank].transport;
+	struct transport *t = msg->ep->shared;
 
 	return t->ops->direct_words(t, rank, incoming);
 }
@@ -80,7 +80,7 @@ static struct copy plan(const struct msg *msg, int rank, uint32_t id, uint64_t s
 	size_t chunk_bytes = max_u64((divide_up(whole, chunks) + page - 1) & -page, page);
 
 	return (struct copy){
-		.t = msg->ep->peers[rank].transport,
+		.t = msg->ep->shared,
 		.rank = rank,
 		.word = &words_of(msg, rank, side == RECEIVING)->state,
 		.id = id,
@@ -248,7 +248,7 @@ bool direct_help(struct msg *msg, struct shmbell_request *request)
 bool direct_retract(struct msg *msg, struct shmbell_request *request)
 {
 	int rank = request->status.rank;
-	struct transport *t = msg->ep->peers[rank].transport;
+	struct transport *t = msg->ep->shared;
 	struct direct_out *out = &msg->direct.rank[rank].out;
 	uint64_t *word = &words_of(msg, rank, false)->state, state;
 	uint32_t id = request->id;

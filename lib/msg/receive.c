@@ -19,6 +19,23 @@ static int close_before(struct msg *msg, int rank, uint32_t living, uint32_t dea
 	return match_end(match, rank, generation_add(living, -1), death) ? 0 : -ENOBUFS;
 }
 
+/* The transports of a mixed group that may have packets of @rank's. */
+#define for_each_carrier(t, ep, rank)                                  \
+	for (struct transport *(t) = (ep)->transport; t; (t) = (t)->next) \
+		if ((t) != (ep)->shared || (ep)->peers[rank].local >= 0)
+
+/* Whether the other transport still has packets from before the generation @from. */
+static NOINLINE bool too_early(struct endpoint *ep, int rank, uint32_t from)
+{
+	for_each_carrier(t, ep, rank) {
+		uint32_t sender = t->ops->next_sender(t, rank);
+
+		if (sender && generation_after(from, sender))
+			return true;
+	}
+	return false;
+}
+
 static int take_hello(struct msg *msg, int rank, const struct packet *hello)
 {
 	uint32_t from = peer_generation(hello->peer), word = endpoint_holder(msg->ep, rank);
@@ -26,6 +43,8 @@ static int take_hello(struct msg *msg, int rank, const struct packet *hello)
 
 	if (!word || generation_after(from, word_generation(word)))
 		return -EPROTO;
+	if (unlikely(rankset_has(&msg->ep->moved, rank)) && too_early(msg->ep, rank, from))
+		return -EAGAIN;
 	if (generation_after(ends->open, from)) {
 		if (msg->senders[rank])
 			return -EPROTO;
@@ -204,6 +223,20 @@ static NOINLINE void drop(struct msg *msg, int rank)
 	send_advance(msg, rank);
 }
 
+/* Each transport stops at a generation that is not next, so they take turns until both are empty. */
+static NOINLINE int read_moved(struct endpoint *ep, int rank)
+{
+	int ret = 0;
+
+	for_each_carrier(t, ep, rank) {
+		int own = t->ops->read(t, rank);
+
+		if (!ret || ret == -EAGAIN || own == -EPROTO)
+			ret = own ?: ret;
+	}
+	return ret;
+}
+
 static void read_rank(struct msg *msg, int rank)
 {
 	struct endpoint *ep = msg->ep;
@@ -215,7 +248,8 @@ static void read_rank(struct msg *msg, int rank)
 	int ret;
 
 	rankset_remove(&ep->readable, rank);
-	ret = t->ops->read(t, rank);
+	ret = unlikely(rankset_has(&ep->moved, rank)) ? read_moved(ep, rank) :
+							t->ops->read(t, rank);
 	if (unlikely(ret == -EPROTO || rankset_has(&ep->broken, rank))) {
 		drop(msg, rank);
 		ret = 0;
@@ -232,6 +266,8 @@ static void read_rank(struct msg *msg, int rank)
 	rankset_assign(&msg->ending, rank, ending);
 	if (ret || ending)
 		rankset_add(&ep->readable, rank);
+	else if (holder.word == endpoint_holder(ep, rank) && unlikely(!rankset_empty(&ep->moved)))
+		rankset_remove(&ep->moved, rank);
 }
 
 void receive_emit_cts(struct msg *msg, const struct shmbell_message *message)

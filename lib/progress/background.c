@@ -66,10 +66,18 @@ void background_nudge(struct endpoint *ep, bool at_once)
 
 void background_stand_back(struct progress *p)
 {
-	if (p->watching)
+	if (p->watching) {
 		service_watch(&p->service, -1, 0);
+		service_watch(&p->second, -1, 0);
+	}
 	p->watching = false;
 	p->ep->watched = false;
+}
+
+static bool watch_one(struct service *service, struct transport *t)
+{
+	return t->ops->arm_background && t->ops->arm_background(t) &&
+	       !service_watch(service, t->background_fd, EPOLLIN | EPOLLET);
 }
 
 /* False if it has to be tried again. */
@@ -77,11 +85,11 @@ static bool watch(struct progress *p)
 {
 	struct transport *t = p->ep->transport;
 
-	if (!t->ops->arm_background || !t->ops->arm_background(t) ||
-	    service_watch(&p->service, t->background_fd, EPOLLIN | EPOLLET))
+	p->ep->background_reads = p->requests || p->listeners;
+	if (!watch_one(&p->service, t))
 		return false;
 	p->watching = true;
-	return true;
+	return !t->next || watch_one(&p->second, t->next);
 }
 
 void background_arm(struct progress *p)
@@ -128,9 +136,8 @@ static void take_over(struct progress *p)
 	hurry(p);
 }
 
-static void serve(struct service *service, uint32_t events)
+static void take_turn(struct progress *p, uint32_t events)
 {
-	struct progress *p = container_of(service, struct progress, service);
 	struct endpoint *ep = p->ep;
 	uint32_t polls = load_once(&ep->polls);
 	bool busy = polls - load_once(&p->polls) >= BUSY_POLLS || load_once(&p->awake);
@@ -157,6 +164,16 @@ static void serve(struct service *service, uint32_t events)
 	endpoint_unlock(ep);
 }
 
+static void serve(struct service *service, uint32_t events)
+{
+	take_turn(container_of(service, struct progress, service), events);
+}
+
+static void serve_second(struct service *service, uint32_t events)
+{
+	take_turn(container_of(service, struct progress, second), events);
+}
+
 int background_start(struct progress *p)
 {
 	int ret = 0;
@@ -165,6 +182,8 @@ int background_start(struct progress *p)
 		p->needs_polling |= t->needs_polling;
 	if (p->needs_polling)
 		ret = service_start(&p->service, serve);
+	if (!ret && p->ep->transport->next)
+		ret = service_start(&p->second, serve_second);
 	background_nudge(p->ep, false);
 	return ret;
 }
@@ -201,5 +220,6 @@ void background_stop(struct progress *p)
 	background_stand_back(p);
 	endpoint_unlock(p->ep);
 	service_stop(&p->timer);
+	service_stop(&p->second);
 	service_stop(&p->service);
 }

@@ -95,12 +95,12 @@ static bool anything_happened(struct progress *p)
 
 int progress_arm(struct endpoint *ep)
 {
-	struct transport *t = ep->transport;
+	struct transport *t = ep->transport, *second = t->next;
 	struct progress *p = ep->progress;
 
 	ep->armed = false;
 	if (!anything_happened(p)) {
-		if (t->ops->arm(t))
+		if (t->ops->arm(t) || (second && second->ops->arm(second)))
 			return fail(EBADF, "arm on %s: the program has closed its descriptor",
 				    ep->address);
 		background_arm(p);
@@ -109,6 +109,7 @@ int progress_arm(struct endpoint *ep)
 		if (ep->armed)
 			return 0;
 	}
+	t = second ?: t;
 	if (t->ops->disarm) {
 		t->ops->disarm(t);
 		if (ep->watched)

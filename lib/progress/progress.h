@@ -36,6 +36,7 @@ struct progress {
 	uint32_t armed_events, armed_interrupts; /* as of the latest arm */
 
 	struct service service;
+	struct service second; /* watches the second transport, and does the same */
 	bool ticking; /* the service is scheduled */
 	bool watching; /* it has the transport's descriptor */
 
@@ -74,6 +75,7 @@ int progress_wait(struct endpoint *ep, struct waiter *waiter, int64_t timeout_ns
 /* spin.c. One stretch of a wait in which nothing moves. */
 struct spin {
 	int64_t start, until; /* the first is 0 between stretches */
+	struct transport *t; /* of the rank that is awaited, or else the first */
 	enum spin_reason reason;
 	bool full; /* not cut short by the back-off */
 };

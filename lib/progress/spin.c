@@ -11,6 +11,7 @@
 
 #define SPIN_LEAST MICROSECOND /* enough to see a sender that is streaming */
 #define SPIN_WAKE_UP (200 * MICROSECOND) /* how long a peer that we woke may take */
+#define SPIN_UNPOLLED (4 * MICROSECOND) /* on a region, between two polls of the other transport */
 #define UNASKED_SHARE 5 /* of a round trip */
 #define BULK_BYTES (32 * KIB) /* received between two waits, they count as a transfer under way */
 #define MOST_LOSSES 8
@@ -47,10 +48,13 @@ static enum spin_reason find_reason(struct progress *p, const struct waiter *wai
 
 void spin_begin(struct progress *p, struct spin *spin, const struct waiter *waiter, int64_t now)
 {
-	struct transport *t = p->ep->transport;
-	int64_t limit = t->round_trip_ns;
+	struct endpoint *ep = p->ep;
+	int peer = waiter->subject.peer;
+	int64_t limit;
 
-	if (t->ops->crowded && t->ops->crowded(t))
+	spin->t = peer >= 0 ? ep->peers[peer].transport : ep->transport;
+	limit = spin->t->round_trip_ns;
+	if (ep->shared && ep->shared->ops->crowded(ep->shared))
 		p->crowded = CROWDED_WAITS;
 	else if (p->crowded)
 		p->crowded--;
@@ -78,7 +82,7 @@ void spin_end(struct progress *p, struct spin *spin, bool won, int64_t now)
 	 * its time for a peer that goes back to sleep anyway.
 	 */
 	if (won && (p->crowded || spin->reason != SPIN_WOKEN ||
-		    now - spin->start <= p->ep->transport->round_trip_ns)) {
+		    now - spin->start <= spin->t->round_trip_ns)) {
 		backoff->losses -= !!backoff->losses;
 		backoff->skips = (unsigned int)min_u64(backoff->skips, (1U << backoff->losses) - 1);
 	} else if (spin->full) {
@@ -138,12 +142,7 @@ static int64_t spin_on_words(struct endpoint *ep, struct waiter *waiter, uint32_
 	watch_word(&watch, ep->transport->wakes, wakes);
 	if (ep->locking)
 		watch_word(&watch, &ep->events, ep->events);
-	for (struct transport *t = ep->transport; t; t = t->next) {
-		if (t->ops->watch)
-			t->ops->watch(t, &watch);
-		else
-			watch.incomplete = true;
-	}
+	ep->shared->ops->watch(ep->shared, &watch);
 	endpoint_unlock(ep);
 	for (unsigned int i = 1; now < until && !changed(&watch); i++) {
 		cpu_relax();
@@ -158,14 +157,17 @@ int64_t spin_once(struct progress *p, struct spin *spin, struct waiter *waiter, 
 		  int64_t now, int64_t deadline)
 {
 	struct endpoint *ep = p->ep;
-	struct transport *t = ep->transport;
 
 	/* Spinning on a CPU that the awaited rank needs only delays it. */
-	if (t->ops->crowded ? p->crowded : now - spin->start >= t->yield_after_ns)
+	if (p->crowded || (spin->t != ep->shared && now - spin->start >= spin->t->yield_after_ns))
 		return yield(p, spin, now);
-	if (t->ops->watch)
-		return spin_on_words(ep, waiter, wakes, now,
-				     (int64_t)min_u64(spin->until, deadline));
+	if (spin->t == ep->shared) {
+		int64_t until = (int64_t)min_u64(spin->until, deadline);
+
+		if (ep->transport != ep->shared)
+			until = (int64_t)min_u64(until, now + SPIN_UNPOLLED);
+		return spin_on_words(ep, waiter, wakes, now, until);
+	}
 	endpoint_tell(ep);
 	endpoint_yield_lock(ep);
 	return now;

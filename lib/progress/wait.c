@@ -69,12 +69,11 @@ static NOINLINE bool signalled(struct wait *w, int64_t now)
 	return false;
 }
 
+/* Only a region's peers need to be told. */
 static void end_sleep(struct wait *w)
 {
-	struct transport *t = w->p->ep->transport;
-
-	if (w->announced && t->ops->end_sleep)
-		t->ops->end_sleep(t);
+	if (w->announced)
+		w->p->ep->shared->ops->end_sleep(w->p->ep->shared);
 	w->announced = false;
 }
 
@@ -120,7 +119,7 @@ static bool turn_elsewhere(struct wait *w)
 /* Spinning has lost, or is not tried. */
 static int rest(struct wait *w, int64_t now)
 {
-	struct transport *t = w->p->ep->transport;
+	struct transport *t = w->p->ep->shared;
 
 	if (w->p->flags & SHMBELL_BUSY_POLL) {
 		w->stalls = 0;
@@ -130,7 +129,7 @@ static int rest(struct wait *w, int64_t now)
 	}
 	spin_end(w->p, &w->spin, false, now);
 	w->idle = true;
-	if (!w->announced && t->ops->begin_sleep) {
+	if (!w->announced && t) {
 		t->ops->begin_sleep(t);
 		w->announced = true;
 		return -EINPROGRESS;

@@ -61,6 +61,19 @@ static inline uint32_t holder_last_death(const struct holder *holder)
 	return word_state(holder->word) == SHMBELL_HOLDER_DIED ? holder->word : holder->died;
 }
 
+/* The holder that follows @old, which has ended or is all zero. */
+static inline struct holder holder_next(const struct holder *old)
+{
+	uint32_t generation = word_generation(old->word), bit = 1U << (generation % 32);
+
+	return (struct holder){
+		.word = holder_word(generation_add(generation, 1), SHMBELL_HOLDER_HELD),
+		.died = holder_last_death(old),
+		.history = word_state(old->word) == SHMBELL_HOLDER_DIED ? old->history | bit :
+									  old->history & ~bit,
+	};
+}
+
 /* The state of @generation. Ends too old for the history merge: a death, if a later one was. */
 static inline uint32_t holder_state(const struct holder *holder, uint32_t generation)
 {

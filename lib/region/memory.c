@@ -283,30 +283,3 @@ int memory_reserve(int fd, uint64_t bytes, int64_t deadline)
 {
 	return memory_reserve_huge(fd, bytes, bytes, deadline);
 }
-
-static int touch_pages(const struct reservation *r, uint64_t bytes)
-{
-	for (uint64_t at = 0; at < bytes; at += 4 * KIB)
-		store_once(&r->memory[r->done + at], 0);
-	return 0;
-}
-
-int memory_allocate(uint64_t bytes, int64_t deadline, void **memory)
-{
-	struct reservation r = { .bytes = bytes, .take = touch_pages };
-	int ret;
-
-	/* After mlockall() the mapping itself takes all the pages. */
-	if (machine_limit(true).room < with_overhead(bytes))
-		return refused(bytes, 0, true);
-	ret = region_map(-1, 0, bytes, memory);
-	if (ret)
-		return ret;
-	r.memory = *memory;
-	ret = reserve(&r, deadline);
-	if (ret) {
-		munmap(*memory, bytes);
-		*memory = NULL;
-	}
-	return ret;
-}

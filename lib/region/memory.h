@@ -22,7 +22,5 @@ int memory_reserve_huge(int fd, uint64_t bytes, uint64_t sparse, int64_t deadlin
 int memory_reserve_range(int fd, uint64_t offset, uint64_t bytes);
 /* -ENOMEM unless a file may be @bytes long. */
 int memory_check_file_size(uint64_t bytes);
-/* As memory_reserve(), for memory of this process alone. munmap() frees it. */
-int memory_allocate(uint64_t bytes, int64_t deadline, void **memory);
 
 #endif

@@ -38,6 +38,8 @@ struct region_name {
 	char directory[SHMBELL_ADDRESS_BYTES];
 };
 
+struct region;
+
 struct region_request {
 	struct region_name name;
 	const char *device; /* in place of a name: a label, or the path of a server's socket */
@@ -48,6 +50,15 @@ struct region_request {
 	uint32_t rank, mode, gid;
 	uint64_t job; /* see base/job.h */
 	int64_t timeout_ns;
+
+	/*
+	 * Only for memfd:, and optional. The joiner picks its rank once the region is mapped, while no
+	 * other can join, or fails and says why. It takes it as @holder. Of the memory, only the first
+	 * @shared_bytes are reserved.
+	 */
+	int (*choose)(struct region_request *request, struct region *region);
+	struct holder holder;
+	uint64_t shared_bytes;
 };
 
 struct region {

@@ -164,6 +164,55 @@ void endpoint_set_holder(struct endpoint *ep, int rank, const struct holder *hol
 	endpoint_event(ep);
 }
 
+void endpoint_end_holder(struct endpoint *ep, int rank, uint32_t state)
+{
+	struct holder holder = ep->peers[rank].holder;
+
+	holder.word = holder_word(word_generation(holder.word), state);
+	endpoint_set_holder(ep, rank, &holder);
+}
+
+/* @holder, with the history of @ours as far as that goes. */
+static struct holder follow(const struct holder *ours, struct holder holder)
+{
+	uint32_t seen = word_generation(ours->word), latest = word_generation(holder.word);
+	struct holder next = holder_next(ours);
+
+	for (int age = 1; age <= 32; age++) {
+		uint32_t generation = generation_add(latest, -age), bit = 1U << (generation % 32);
+
+		if (!generation_after(generation, seen))
+			holder.history = (holder.history & ~bit) | (next.history & bit);
+	}
+	if (!holder.died || !generation_after(word_generation(holder.died), seen))
+		holder.died = next.died;
+	return holder;
+}
+
+void endpoint_place_holder(struct endpoint *ep, int rank, const struct holder *holder,
+			   struct transport *t, uint64_t machine)
+{
+	struct remote *remote = &ep->peers[rank];
+	struct transport *old = remote->transport;
+	struct holder next = *holder;
+	uint32_t bells = 0;
+
+	if (old != t) {
+		bells = old->ops->retire(old, rank, &next);
+		if (remote->holder.word)
+			rankset_add(&ep->moved, rank);
+	} else if (word_held(remote->holder.word)) {
+		endpoint_end_holder(ep, rank,
+				    holder_state(&next, word_generation(remote->holder.word)));
+	}
+	remote->transport = t;
+	remote->machine = machine;
+	next = follow(&remote->holder, next);
+	endpoint_set_holder(ep, rank, &next);
+	if (bells && next.word == holder_word(1, SHMBELL_HOLDER_HELD))
+		t->ops->ring(t, peer_make(rank, 1), bells);
+}
+
 /* A rank that waits to be read has its turn first, unless there is no room for its message. */
 bool endpoint_takes_now(const struct endpoint *ep)
 {

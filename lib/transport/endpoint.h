@@ -83,6 +83,7 @@ struct endpoint {
 	uint32_t told; /* @events when the sleepers were last woken */
 	bool armed; /* the program's descriptor is, and no event has come since */
 	bool watched; /* the background thread sleeps until the transport has news */
+	bool background_reads; /* and then reads messages or frames */
 	struct listener *listener; /* or NULL; taken away without the lock */
 	struct list handlers;
 
@@ -96,6 +97,7 @@ struct endpoint {
 
 	struct rankset readable; /* ranks whose packets or end need a look */
 	struct rankset blocked; /* those of them whose next packet found no room in the store */
+	struct rankset moved; /* ranks of whose earlier holders the other transport may have packets */
 	struct rankset broken; /* ranks that sent nonsense */
 	struct rankset sending; /* ranks for which a send waits, be it for a CTS */
 	struct rankset wants_credit; /* those of them for which it waits for credit */
@@ -230,6 +232,14 @@ extern __thread bool thread_woke_peer;
  * finds it, and its bells and collective packets delivered.
  */
 void endpoint_set_holder(struct endpoint *ep, int rank, const struct holder *holder);
+/* The same for the end of its present holder. */
+void endpoint_end_holder(struct endpoint *ep, int rank, uint32_t state);
+/*
+ * The same in a mixed group, for a later @holder, which @t reaches. The ends that we have seen stay as
+ * we have seen them, since rank 0 does not know which leave has cost us something.
+ */
+void endpoint_place_holder(struct endpoint *ep, int rank, const struct holder *holder,
+			   struct transport *t, uint64_t machine);
 
 /*
  * Hand a packet to the core, which checks its fields, copies its data and emits nothing meanwhile.

@@ -89,6 +89,11 @@ struct transport_ops {
 	void (*close)(struct transport *t);
 	/* Bring the holders up to date. */
 	void (*refresh)(struct transport *t);
+	/*
+	 * In a mixed group. The other transport has the holder @next of @rank, so end the one that this
+	 * has, if that is still held. Gives the bells that were kept for a first holder.
+	 */
+	uint32_t (*retire)(struct transport *t, int rank, const struct holder *next);
 	/* 0 if it is unknown. */
 	int (*pid)(struct transport *t, shmbell_peer peer);
 
@@ -98,7 +103,8 @@ struct transport_ops {
 	 * Send @packet, with the next data of @payload: all of it for an EAGER or a COLLECTIVE, as
 	 * much as suits for a FIRST or a FRAGMENT. The other kinds have no payload. Keeps no pointer.
 	 *
-	 * -EAGAIN: no credit; endpoint_credit() follows. Never for a CTS. -E2BIG: this FIRST would
+	 * -EAGAIN: no credit; endpoint_credit() follows. Never for a CTS; and for a COLLECTIVE, a
+	 * later poll counts work instead. -E2BIG: this FIRST would
 	 * wait for another rank, so send an RTS. -ENOMEM, -EPROTO: the message fails. So it does
 	 * with -EBADF, -EMFILE, -ETOOMANYREFS or another error that its descriptors cause.
 	 */
@@ -140,6 +146,8 @@ struct transport_ops {
 	 * -EPROTO breaks the rank. After that, this is called only to drop what there is.
 	 */
 	int (*read)(struct transport *t, int rank);
+	/* In a mixed group: the generation whose packet that would deliver next, or 0. */
+	uint32_t (*next_sender)(struct transport *t, int rank);
 
 	/*
 	 * Optional short paths, for context 0. If they give false or -1, they did nothing. The core has
@@ -150,11 +158,11 @@ struct transport_ops {
 			 size_t bytes);
 	int (*recv_now)(struct transport *t, struct short_recv *recv);
 
-	/* Optional. Add the words in which peers write. Without it, a spinning wait makes passes. */
+	/* Of ep->shared. Add the words in which peers write. On others, a spinning wait makes passes. */
 	void (*watch)(struct transport *t, struct watch *watch);
-	/* Optional. Whether a peer has been on this CPU since the previous call. */
+	/* Of ep->shared. Whether a peer has been on this CPU since the previous call. */
 	bool (*crowded)(struct transport *t);
-	/* Optional. From the first on, peers wake us. A pass comes between it and the sleep. */
+	/* Of ep->shared. From the first on, peers wake us. A pass comes between it and the sleep. */
 	void (*begin_sleep)(struct transport *t);
 	void (*end_sleep)(struct transport *t);
 	/*
@@ -180,6 +188,12 @@ struct transport_ops {
 	 * Without it, the background thread polls.
 	 */
 	bool (*arm_background)(struct transport *t);
+	/*
+	 * The second transport of a mixed group has no sleep and no descriptor for the program. Whoever
+	 * finds its background_fd readable calls this, which makes that quiet and passes the news on to
+	 * the program's descriptor. A pass follows.
+	 */
+	void (*absorb)(struct transport *t);
 
 	/* @to is one generation that has not ended, or the first of a rank that was never held. */
 	void (*ring)(struct transport *t, shmbell_peer to, uint32_t bells);
@@ -191,11 +205,12 @@ struct transport_ops {
 	void *(*memory)(struct transport *t, int rank, size_t *bytes);
 	/*
 	 * NULL where all memory is mapped. Carry out @access on the memory of one generation of
-	 * another rank. Waits, and gives the wait's error, an end, -EPROTO or -ENOMEM.
+	 * another rank. Waits, and gives the wait's error, an end, -EPROTO or -ENOMEM. -EXDEV: its first
+	 * holder has turned out to be in ep->shared.
 	 */
 	int (*access)(struct transport *t, shmbell_peer peer, struct access *access,
 		      int64_t timeout_ns);
-	/* Without the lock. This and the next are for a rank whose memory is mapped. */
+	/* Without the lock. This and the next are of ep->shared. */
 	struct awaited *(*awaited)(struct transport *t, int rank);
 	/*
 	 * The caller has written to @rank's memory, and fenced. Have that count as news for its
@@ -224,11 +239,26 @@ struct transport {
 	bool needs_polling; /* peers depend on its polls even while this rank has no request */
 };
 
+/* A rank of a group that spans machines asks for its machine's region. */
+struct machine_request {
+	uint64_t group; /* random */
+	struct holder holder;
+	uint64_t memory_bytes, common_bytes;
+	int64_t deadline;
+};
+
+/*
+ * Needs @ep's rank and ranks, and -1 in each peers[].local. Sets ep->shared, and peers[] for the ranks
+ * that the region has had. The caller attaches it, or closes it. Sets the error text.
+ */
+typedef int machine_join_fn(struct endpoint *ep, const struct machine_request *request);
+
 struct join_request {
 	const char *name; /* what follows the address's ':' */
 	const struct shmbell_config *config; /* complete and checked */
 	uint64_t job; /* see base/job.h */
 	int64_t deadline;
+	machine_join_fn *join_machine;
 	bool may_pass; /* set on failure: the group is not there yet, or has no rank free */
 };
 

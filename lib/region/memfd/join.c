@@ -71,11 +71,12 @@ static int check_job(const struct memfd_region *m, uint64_t job)
 	return 0;
 }
 
-static int choose_rank(struct memfd_region *m, const struct region_request *request,
-		       int64_t deadline)
+static int choose_rank(struct memfd_region *m, struct region_request *request, int64_t deadline)
 {
-	int rank = (int)request->rank, fd;
+	int rank = request->choose ? request->choose(request, &m->region) : (int)request->rank, fd;
 
+	if (rank < 0)
+		return rank;
 	if (request->flags & SHMBELL_JOIN_ANY_RANK) {
 		for (rank = 1; rank < (int)m->region.shape.ranks && held(m, rank);)
 			rank++;
@@ -98,7 +99,7 @@ static int choose_rank(struct memfd_region *m, const struct region_request *requ
 		return memfd_not_listening(m, rank, -fd);
 	m->listener = fd;
 	m->region.rank = rank;
-	m->region.generation = word_living(region_holder(&m->region, rank).word);
+	m->region.generation = word_living(request->holder.word ?: region_holder(&m->region, rank).word);
 	m->region.events = &m->status->rank[rank].events;
 	m->region.bells = (const uint32_t *)&m->slots[rank].rung;
 	private_close(&m->peers[rank].fd);
@@ -106,17 +107,16 @@ static int choose_rank(struct memfd_region *m, const struct region_request *requ
 	return 0;
 }
 
-static void publish(struct memfd_region *m, uint64_t job)
+static void publish(struct memfd_region *m, const struct region_request *request)
 {
 	struct shmbell_rank_status *status = &m->status->rank[m->region.rank];
 	struct holder old = region_holder(&m->region, m->region.rank);
-	uint32_t bit = 1U << (word_generation(old.word) % 32);
-	bool died = word_state(old.word) == SHMBELL_HOLDER_DIED;
+	struct holder holder = request->holder.word ? request->holder : holder_next(&old);
 
 	memfd_add_bells(&m->slots[m->region.rank], m->region.generation, 0);
-	store_once(&status->died, holder_last_death(&old));
-	store_once(&status->history, died ? old.history | bit : old.history & ~bit);
-	store_once(&m->slots[m->region.rank].job, job);
+	store_once(&status->died, holder.died);
+	store_once(&status->history, holder.history);
+	store_once(&m->slots[m->region.rank].job, request->job);
 	memfd_sign_card(m);
 	/* Both pair with the acquires in region_holder() and of the epoch. */
 	store_release(&status->holder, holder_word(m->region.generation, SHMBELL_HOLDER_HELD));
@@ -162,7 +162,7 @@ static int take_rank(struct memfd_region *m, struct region_request *request, int
 	ret = memfd_watch_start(m);
 	if (!ret) {
 		memfd_greet_members(m);
-		publish(m, request->job);
+		publish(m, request);
 		if (m->directory < 0)
 			memfd_call_monitors(m);
 	}

@@ -48,10 +48,12 @@ void shm_attention_init(struct shm *shm)
 {
 	set_sleep(shm, load_once(&shm->shared->sleep) & ~SLEEP_FLAGS);
 	store_once(&shm->shared->awaited.end, 0);
-	for (int rank = 0; shm->inherited && rank < shm->transport.ep->ranks; rank++) {
-		if (load_once(&shm->links[rank].ours->poll) != POLL_NONE) {
-			store_once(&shm->links[rank].ours->poll, POLL_NONE);
-			rankset_add(&shm->unsure, rank);
+	for (uint32_t local = 0; shm->inherited && local < shm->layout.ranks; local++) {
+		const struct link *link = &shm->links[local];
+
+		if (link->rank >= 0 && load_once(&link->ours->poll) != POLL_NONE) {
+			store_once(&link->ours->poll, POLL_NONE);
+			rankset_add(&shm->unsure, link->rank);
 			shm->inherited_polls = true;
 		}
 	}
@@ -65,40 +67,62 @@ static bool needs_waking(struct link *link, struct rankset *ranks, struct rankse
 	if (!(sleep & SLEEP_FLAGS) || sleep == link->woken)
 		return false;
 	link->woken = sleep;
-	rankset_add(ranks, link->rank);
+	rankset_add(ranks, link->local);
 	if (sleep & SLEEP_POLLING)
-		rankset_add(polling, link->rank);
+		rankset_add(polling, link->local);
 	return true;
 }
 
 static void wake(struct shm *shm, const struct rankset *ranks, const struct rankset *polling)
 {
-	shm->region->ops->wake(shm->region, ranks, polling);
+	/* In a mixed group, sleepers are on descriptors too. */
+	shm->region->ops->wake(shm->region, ranks, shm->mixed ? ranks : polling);
 	thread_woke_peer = true;
+}
+
+/* Whatever its sleep word says. */
+NOINLINE void shm_wake_now(struct shm *shm, struct link *link)
+{
+	struct rankset ranks = { 0 }, polling = { 0 };
+
+	needs_waking(link, &ranks, &polling);
+	rankset_add(&ranks, link->local);
+	wake(shm, &ranks, &polling);
 }
 
 /* For words that the rank reads in every pass while it waits for them. */
 void shm_wake_peer(struct shm *shm, struct link *link)
 {
-	struct rankset ranks = { 0 }, polling = { 0 };
+	uint32_t sleep;
 
 	/* Pairs with shm_announce(): either the rank sees our word, or we see that it sleeps. */
 	full_fence();
-	if (needs_waking(link, &ranks, &polling))
+	sleep = load_once(&link->shared->sleep);
+	if ((sleep & SLEEP_FLAGS) && sleep != link->woken)
+		shm_wake_now(shm, link);
+}
+
+static NOINLINE void wake_from(struct shm *shm, const struct context *context, int first)
+{
+	struct rankset ranks = { 0 }, polling = { 0 };
+
+	for (int rank = first; rank < context->ranks; rank++)
+		if (rank != context->rank)
+			needs_waking(shm_link(shm, context->map[rank]), &ranks, &polling);
+	if (!rankset_empty(&ranks))
 		wake(shm, &ranks, &polling);
 }
 
 /* The same for all others of a group, after the caller's own fence. */
 void shm_wake_peers(struct shm *shm, const struct context *context)
 {
-	struct rankset ranks = { 0 }, polling = { 0 };
-	bool any = false;
-
-	for (int rank = 0; rank < context->ranks; rank++)
-		if (rank != context->rank)
-			any |= needs_waking(&shm->links[context->map[rank]], &ranks, &polling);
-	if (any)
-		wake(shm, &ranks, &polling);
+	for (int rank = 0; rank < context->ranks; rank++) {
+		if (rank != context->rank &&
+		    (load_once(&shm_link(shm, context->map[rank])->shared->sleep) & SLEEP_FLAGS)) {
+			wake_from(shm, context, rank);
+			break;
+		}
+	}
 }
 
 /* Leave our note on this CPU, and remember if another's was there. */
@@ -153,16 +177,15 @@ void shm_flag(struct shm *shm, struct link *link)
 void shm_collect_news(struct shm *shm)
 {
 	uint32_t *news = shm->shared->news;
-	int ranks = shm->transport.ep->ranks;
-
+	
 	activity_armed(shm->transport.ep->activity, 0);
 	/* A flag that we overwrite was set after what it stands for, so we must look afterwards. */
 	store_once(&shm->shared->any_news, 0);
 	full_fence();
-	for (int rank = 0; rank < ranks; rank++) {
-		if (load_once(&news[rank])) {
-			store_once(&news[rank], 0);
-			rankset_add(&shm->transport.ep->readable, rank);
+	for (uint32_t local = 0; local < shm->layout.ranks; local++) {
+		if (load_once(&news[local]) && shm->links[local].rank >= 0) {
+			store_once(&news[local], 0);
+			rankset_add(&shm->transport.ep->readable, shm->links[local].rank);
 		}
 	}
 	/* The same for those flags. */
@@ -247,8 +270,7 @@ void shm_announce(struct shm *shm, uint32_t flag)
 	if (unfenced && !membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
 		outwait_senders(shm);
 	shm->inherited_polls = false;
-	for_each_rank(rank, &shm->unsure)
-		rankset_add(&shm->transport.ep->readable, rank);
+	rankset_merge(&shm->transport.ep->readable, &shm->unsure);
 	shm->unsure = (struct rankset){ 0 };
 }
 

@@ -19,8 +19,8 @@ static struct shmbell_target target_of(const struct shm *shm, shmbell_peer to, u
 		target.generation = peer_generation(to);
 	}
 	if (to != SHMBELL_ALL_RANKS)
-		target_add(&target, peer_rank(to));
-	for (int rank = 0; to == SHMBELL_ALL_RANKS && rank < shm->transport.ep->ranks; rank++)
+		target_add(&target, shm_link(shm, peer_rank(to))->local);
+	for (int rank = 0; to == SHMBELL_ALL_RANKS && rank < (int)shm->layout.ranks; rank++)
 		if (rank != shm->region->rank)
 			target_add(&target, rank);
 	return target;
@@ -60,7 +60,7 @@ static uint32_t bound_bells(const struct shm *shm, const struct link *link)
 void shm_ring(struct transport *t, shmbell_peer to, uint32_t bells)
 {
 	struct shm *shm = to_shm(t);
-	struct link *link = &shm->links[peer_rank(to)];
+	struct link *link = shm_link(shm, peer_rank(to));
 	uint32_t bound = bound_bells(shm, link);
 
 	if (bells & ~bound) {
@@ -78,7 +78,7 @@ void shm_ring(struct transport *t, shmbell_peer to, uint32_t bells)
 static bool keep(struct shm *shm, uint32_t bells)
 {
 	if (bells & shm->bound)
-		ring_region(shm, shm->region->rank, bells & shm->bound);
+		ring_region(shm, shm->transport.ep->rank, bells & shm->bound);
 	endpoint_rung(shm->transport.ep, bells & ~shm->bound);
 	return bells != 0;
 }
@@ -120,8 +120,9 @@ int shm_eventfd_out(struct transport *t, int fd, uint32_t bells)
 	full_fence();
 	t->ep->bells &= ~shm->bound;
 	keep(shm, pending & shm->bound);
-	for (int rank = 0; rank < t->ep->ranks; rank++)
-		shm_collect_bells(shm, &shm->links[rank]);
+	for (uint32_t local = 0; local < shm->layout.ranks; local++)
+		if (shm->links[local].rank >= 0)
+			shm_collect_bells(shm, &shm->links[local]);
 	return 0;
 }
 

@@ -307,7 +307,7 @@ void shm_describe(const struct region_view *view, struct shmbell_region_info *in
 		return;
 	info->memory_bytes = shape->params[PARAM_MEMORY_BYTES];
 	info->common_bytes = shape->params[PARAM_COMMON_BYTES];
-	info->loan_bytes = shape->params[PARAM_LOAN_BYTES];
+	info->loan_bytes = shape->protocol == SHM_PROTOCOL ? shape->params[PARAM_LOAN_BYTES] : 0;
 	info->lenders = (uint32_t)shape->params[PARAM_LENDERS];
 	for (int rank = 0; source.shared && rank < source.ranks; rank++)
 		describe_rank(&source, rank, &info->rank[rank]);

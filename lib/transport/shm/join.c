@@ -24,7 +24,7 @@
 #define STORED_LEAST 256 /* what the store charges for a short message */
 #define RAM_FEATURES (SHMBELL_FEATURE_NAMES | SHMBELL_FEATURE_EVENTFD | SHMBELL_FEATURE_POOLS)
 
-static void shm_close(struct transport *t)
+void shm_close(struct transport *t)
 {
 	struct shm *shm = to_shm(t);
 
@@ -47,10 +47,11 @@ static void *shm_memory(struct transport *t, int rank, size_t *bytes)
 	const struct shm *shm = to_shm(t);
 	const struct shm_layout *layout = &shm->layout;
 	bool common = rank == SHMBELL_COMMON;
+	uint64_t local = common ? 0 : (uint64_t)t->ep->peers[rank].local;
 
 	*bytes = shm->region->shape.params[common ? PARAM_COMMON_BYTES : PARAM_MEMORY_BYTES];
 	return shm_at(shm, common ? layout->common :
-				    layout->memory + (uint64_t)rank * layout->memory_stride);
+				    layout->memory + local * layout->memory_stride);
 }
 
 static void shm_wake(struct transport *t, bool pollers_too)
@@ -67,7 +68,7 @@ static int shm_pid(struct transport *t, shmbell_peer peer)
 {
 	struct region *region = to_shm(t)->region;
 
-	return region->ops->pid(region, peer_rank(peer), peer_generation(peer));
+	return region->ops->pid(region, t->ep->peers[peer_rank(peer)].local, peer_generation(peer));
 }
 
 /* What lies before this offset is the library's own. */
@@ -105,6 +106,7 @@ static int shm_export(struct transport *t, const void *data, uint64_t pool_offse
 static const struct transport_ops shm_ops = {
 	.close = shm_close,
 	.refresh = shm_refresh_op,
+	.retire = shm_retire,
 	.pid = shm_pid,
 	.limits = shm_limits,
 	.emit = shm_emit,
@@ -117,6 +119,7 @@ static const struct transport_ops shm_ops = {
 	.retire_fds = shm_retire_fds,
 	.poll = shm_poll,
 	.read = shm_read,
+	.next_sender = shm_next_sender,
 	.send_now = shm_send_now,
 	.recv_now = shm_recv_now,
 	.watch = shm_watch,
@@ -129,6 +132,7 @@ static const struct transport_ops shm_ops = {
 	.arm = shm_arm,
 	.disarm = shm_disarm,
 	.arm_background = shm_arm_background,
+	.absorb = shm_absorb,
 	.ring = shm_ring,
 	.eventfd_out = shm_eventfd_out,
 	.eventfd_in = shm_eventfd_in,
@@ -210,26 +214,31 @@ static struct shm_pair *pair_of(const struct shm *shm, int from, int to)
 	return shm_at(shm, shm->layout.pairs + index * shm->layout.pair_stride);
 }
 
-static void link_init(struct shm *shm, int rank)
+static void link_init(struct shm *shm, int local)
 {
-	struct holder holder = region_holder(shm->region, rank);
 	struct shm_rank *shared = shm_at(shm, shm->layout.rank);
-	struct link *link = &shm->links[rank];
+	struct endpoint *ep = shm->transport.ep;
+	struct link *link = &shm->links[local];
 
 	*link = (struct link){
-		.ours = pair_of(shm, shm->region->rank, rank),
-		.theirs = pair_of(shm, rank, shm->region->rank),
-		.shared = &shared[rank],
-		.rank = rank,
-		.local = rank,
-		.holder = holder,
+		.ours = pair_of(shm, shm->region->rank, local),
+		.theirs = pair_of(shm, local, shm->region->rank),
+		.shared = &shared[local],
+		.rank = shm->mixed ? -1 : local,
+		.local = local,
+		.holder = region_holder(shm->region, local),
 	};
 	link->out.slots = (struct shm_record *)(link->ours + 1);
 	link->in.slots = (const struct shm_record *)(link->theirs + 1);
-	shm->transport.ep->peers[rank].holder = holder;
-	shm->transport.ep->peers[rank].local = rank;
-	if (holder.word)
-		rankset_add(&shm->transport.ep->readable, rank);
+	if (shm->mixed && ((!link->holder.word && local != shm->region->rank) ||
+			   !shm_identify(shm, link)))
+		return;
+	ep->peers[link->rank].holder = link->holder;
+	ep->peers[link->rank].local = local;
+	ep->peers[link->rank].transport = &shm->transport;
+	ep->peers[link->rank].machine = shm->machine;
+	if (link->holder.word)
+		rankset_add(&ep->readable, link->rank);
 }
 
 /* Go on from where an earlier holder of our rank stopped, at whatever instruction that was. */
@@ -239,6 +248,8 @@ static void link_inherit(struct shm *shm, struct link *link)
 	store_once(&link->ours->wants_room, 0);
 	link->in.head = load_once(&link->ours->head);
 	shm_skip_stale(shm, link);
+	if (shm->mixed)
+		bypass_inherit(shm, link);
 	rankset_add(&shm->transport.ep->readable, link->rank);
 }
 
@@ -267,47 +278,66 @@ static void describe_transport(struct shm *shm)
 	t->refreshes_cheaply = true;
 }
 
-static int set_up(struct shm *shm)
+int shm_set_up(struct shm *shm)
 {
 	struct endpoint *ep = shm->transport.ep;
 	struct region *region = shm->region;
-	bool in_ram = ep->features & SHMBELL_FEATURE_NAMES;
+	int ranks = (int)region->shape.ranks;
+	bool in_ram = region->shape.protocol == SHM_PROTOCOL_RAM;
 
-	if (!shm_layout_init(&shm->layout, &region->shape) ||
-	    shm->layout.bytes != region->shape.bytes || (shm->layout.padding && !in_ram))
-		return shapes_differ(&region->shape, &region->shape);
-	shm->links = aligned_alloc(LINE, region->shape.ranks * sizeof(*shm->links));
+	shm->links = aligned_alloc(LINE, (size_t)ranks * sizeof(*shm->links));
 	if (!shm->links)
 		return fail(ENOMEM, "out of memory");
-	if (region->exports)
-		ep->features |= SHMBELL_FEATURE_DMABUF;
-	if (region->ops->send_parcel)
-		ep->features |= SHMBELL_FEATURE_DESCRIPTORS;
 	ep->shared = &shm->transport;
-	ep->rank = region->rank;
-	ep->ranks = (int)region->shape.ranks;
-	ep->lenders = in_ram ? ep->ranks : (int)region->shape.params[PARAM_LENDERS];
+	ep->lenders = in_ram ? ranks : (int)region->shape.params[PARAM_LENDERS];
 	if (in_ram)
 		move_own_areas(shm);
 	shm->slot_mask = shm->layout.slots - 1;
 	shm->epoch_word = &region->status->epoch;
 	/* As in shm_refresh_changed(). */
 	shm->epoch = load_acquire(shm->epoch_word);
-	for (int rank = 0; rank < ep->ranks; rank++)
-		link_init(shm, rank);
-	shm->shared = shm->links[ep->rank].shared;
+	for (int local = 0; local < ranks; local++)
+		link_init(shm, local);
+	shm->shared = shm->links[region->rank].shared;
+	if (shm->mixed) {
+		shm->bypass_words = shm_at(shm, shm->layout.bypass_words);
+		/* A predecessor may have cleared it, and ended before it looked. */
+		store_once(&shm->bypass_words[region->rank].news, 1);
+	}
 	shm->inherited = load_once(&shm->shared->used);
 	ep->activity = &shm->shared->activity;
 	store_once(&shm->shared->used, 1);
 	store_once(&shm->shared->bound, 0);
 	shm_advertise(&shm->transport);
 	shm_attention_init(shm);
-	for (int rank = 0; shm->inherited && rank < ep->ranks; rank++)
-		link_inherit(shm, &shm->links[rank]);
+	for (int local = 0; shm->inherited && local < ranks; local++)
+		if (shm->links[local].rank >= 0)
+			link_inherit(shm, &shm->links[local]);
 	if (region->ops->serve && thread_may_starve())
 		region->serve_at = clock_now();
 	describe_transport(shm);
 	return 0;
+}
+
+/* The region has the whole group. */
+static int take_group(struct shm *shm)
+{
+	struct endpoint *ep = shm->transport.ep;
+	struct region *region = shm->region;
+	const struct shm_layout *layout = &shm->layout;
+
+	if (!shm_layout_init(&shm->layout, &region->shape) || layout->bytes != region->shape.bytes ||
+	    (layout->padding && !(ep->features & SHMBELL_FEATURE_NAMES)))
+		return shapes_differ(&region->shape, &region->shape);
+	if (layout->spool_bytes)
+		return fail(EINVAL, "the region is one machine's part of a ucx: group");
+	if (region->exports)
+		ep->features |= SHMBELL_FEATURE_DMABUF;
+	if (region->ops->send_parcel)
+		ep->features |= SHMBELL_FEATURE_DESCRIPTORS;
+	ep->rank = region->rank;
+	ep->ranks = (int)region->shape.ranks;
+	return shm_set_up(shm);
 }
 
 /* On a device, other kernels take part, and no membarrier reaches their CPUs. */
@@ -335,18 +365,28 @@ static void fill_last_huge_page(struct region_request *request, uint64_t offset)
 		shape->bytes = align_up(offset + shape->bytes, HUGE_PAGE) - offset;
 }
 
+struct shm *shm_create(struct endpoint *ep)
+{
+	struct shm *shm = calloc(1, sizeof(*shm));
+
+	if (!shm)
+		return NULL;
+	shm->transport.ops = &shm_ops;
+	shm->transport.ep = ep;
+	list_init(&shm->spool);
+	return shm;
+}
+
 static int join(region_join_fn *region_join, uint64_t features, struct endpoint *ep,
 		struct join_request *joiner)
 {
-	struct shm *shm = calloc(1, sizeof(*shm));
+	struct shm *shm = shm_create(ep);
 	struct region_request request = { .job = joiner->job };
 	struct shmbell_shape shape;
 	int ret;
 
 	if (!shm)
 		return fail(ENOMEM, "out of memory");
-	shm->transport.ops = &shm_ops;
-	shm->transport.ep = ep;
 	ep->features = COMMON_FEATURES | features;
 	ret = name_request(shm, &request, joiner->name);
 	ret = ret ?: shm_describe_request(&request, joiner->config);
@@ -359,7 +399,7 @@ static int join(region_join_fn *region_join, uint64_t features, struct endpoint 
 		ret = shapes_differ(&shape, &request.shape);
 	joiner->may_pass = ret == -ENOENT || ret == -ENOMEDIUM || ret == -ESTALE || ret == -EBUSY ||
 			   ret == -EUSERS;
-	ret = ret ?: set_up(shm);
+	ret = ret ?: take_group(shm);
 	if (ret)
 		shm_close(&shm->transport);
 	else

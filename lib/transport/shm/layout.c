@@ -127,10 +127,19 @@ bool shm_layout_init(struct shm_layout *layout, const struct shmbell_shape *shap
 		layout->subscriptions = place(layout, 1, LINE);
 		layout->pool_words = place(layout, ranks, sizeof(struct shm_pool));
 	}
+	if (in_ram && shape->params[PARAM_SPOOL_BYTES]) {
+		layout->spool_bytes = shape->params[PARAM_SPOOL_BYTES];
+		layout->machine = place(layout, 1, sizeof(struct shm_machine));
+		layout->bypass_words = place(layout, ranks, sizeof(struct shm_bypass_words));
+	}
 	layout->pairs = place(layout, ranks * ranks, layout->pair_stride);
 	layout->stages = place(layout, 2 * ranks, layout->stage_stride);
 	layout->pools = place(layout, ranks * layout->blocks, BLOCK_BYTES);
 	place_seats(layout, in_ram);
+	if (layout->spool_bytes) {
+		layout->bypasses = place(layout, ranks * ranks, sizeof(struct shm_bypass));
+		layout->spools = place(layout, ranks, layout->spool_bytes);
+	}
 	if (!in_ram && shape->params[PARAM_LENDERS])
 		place_arenas(layout, shape->params[PARAM_LENDERS], shape->params[PARAM_LOAN_BYTES]);
 	layout->bytes = align_up(layout->bytes, AREA_ALIGN);

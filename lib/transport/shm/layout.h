@@ -29,6 +29,7 @@ enum shm_param {
 	PARAM_COMMON_BYTES,
 	PARAM_LOAN_BYTES,
 	PARAM_LENDERS,
+	PARAM_SPOOL_BYTES = PARAM_LOAN_BYTES, /* in RAM; 0 unless the group is mixed */
 };
 
 #define SLEEP_WAITING 1 /* a thread sleeps in the region */
@@ -140,6 +141,35 @@ struct shm_seat {
 	uint64_t note; /* only in RAM; see coll/sharing.h */
 } __attribute__((aligned(2 * LINE)));
 
+/* Only in a mixed group; see machine.c. Joiners write it in their turns. */
+struct shm_machine {
+	uint64_t id; /* random */
+	uint32_t labels[MAX_RANKS]; /* by local rank: 1 more than the group's, or 0 */
+};
+
+/* The next three are only in a mixed group too; see bypass.c. */
+struct shm_bypass_words {
+	uint32_t news; /* others set it to 1, and the rank clears it before it looks */
+	uint32_t watch; /* counts the background thread's rests, so that a peer wakes each one once */
+} LINE_ALIGNED;
+
+#define BYPASS_ENTRIES 8
+
+struct shm_entry {
+	uint32_t from, to; /* generations */
+	uint32_t bytes, offset; /* of the data, which is in the sender's spool unless it fits here */
+	char header[COLLECTIVE_HEADER_BYTES];
+	char data[56];
+	uint32_t context;
+} LINE_ALIGNED;
+
+struct shm_bypass {
+	uint32_t tail;
+	uint32_t head LINE_ALIGNED; /* by the receiver */
+	uint32_t wants_room; /* the sender sets it, and the receiver clears it */
+	struct shm_entry entries[BYPASS_ENTRIES];
+};
+
 #define LOAN_BUFFERS 256
 #define LOAN_PAGE 4096
 #define MAX_FRAMES 256
@@ -193,6 +223,7 @@ struct shm_layout {
 		arenas; /* the last three on a device */
 	uint64_t pair_stride, stage_stride, seats_stride, memory_stride, frames_stride,
 		arena_stride;
+	uint64_t machine, bypass_words, bypasses, spools, spool_bytes; /* in a mixed group */
 	uint64_t padding; /* before the common memory; a device has none */
 	uint64_t bytes;
 };

@@ -347,7 +347,7 @@ void shm_parcels_look(struct shm *shm, struct link *link)
 
 void shm_parcels_close(struct shm *shm)
 {
-	for (int rank = 0; shm->links && rank < shm->transport.ep->ranks; rank++) {
+	for (int rank = 0; shm->links && rank < (int)shm->layout.ranks; rank++) {
 		struct link_parcels *parcels = &shm->links[rank].parcels;
 
 		for (; parcels->held; unlist(&parcels->held))
@@ -377,7 +377,7 @@ void shm_discard_fds(struct transport *t, int rank, uint64_t key)
 void shm_retire_fds(struct transport *t, int rank, uint32_t living)
 {
 	struct shm *shm = to_shm(t);
-	struct link *link = &shm->links[rank];
+	struct link *link = shm_link(shm, rank);
 
 	if (!(t->ep->features & SHMBELL_FEATURE_DESCRIPTORS) ||
 	    load_once(&link->theirs->parcels_posted) >> 32 != receiver_word(shm, shm->region->rank))

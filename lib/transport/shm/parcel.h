@@ -4,6 +4,7 @@
  * so in shared memory. The receiver claims them by that key, in any order, or closes them.
  *
  * All needs SHMBELL_FEATURE_DESCRIPTORS and the endpoint's lock. Nothing waits or sets the error text.
+ * A mixed group lacks that feature, so the region's ranks are the endpoint's.
  */
 #ifndef TRANSPORT_SHM_PARCEL_H
 #define TRANSPORT_SHM_PARCEL_H

@@ -2,6 +2,8 @@
 /* Looking for news in the region, and the ways to be told of it: spinning, sleeping, the descriptor. */
 #include "transport/shm/queue.h"
 
+#include <poll.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 
@@ -41,7 +43,7 @@ static bool note_closed(struct shm *shm)
 
 int shm_lost(struct endpoint *ep)
 {
-	struct shm *shm = to_shm(ep->transport);
+	struct shm *shm = to_shm(ep->shared);
 
 	/* Pairs with a formatter, which changes the epoch before what our caller has just read. */
 	acquire_fence();
@@ -54,30 +56,36 @@ int shm_lost(struct endpoint *ep)
 					   "it was formatted again, or its server has stopped");
 }
 
+void shm_forget_holder(struct shm *shm, struct link *link)
+{
+	queue_drop_blocks(shm, link);
+	bypass_forget(link);
+	link->out.greeted = false;
+	link->out.short_until = link->out.tail;
+	link->woken = 0;
+}
+
 void shm_refresh_changed(struct shm *shm)
 {
 	/* Pairs with the release of the epoch after each change of a holder word. */
 	uint32_t epoch = load_acquire(shm->epoch_word);
-	struct endpoint *ep = shm->transport.ep;
 
 	if (note_loss(shm))
 		return;
 	shm->epoch = epoch;
-	for (int rank = 0; rank < ep->ranks; rank++) {
-		struct link *link = &shm->links[rank];
-		struct holder holder;
+	for (int local = 0; local < (int)shm->layout.ranks; local++) {
+		struct link *link = &shm->links[local];
 
-		if (load_once(&shm->region->status->rank[rank].holder) == endpoint_holder(ep, rank))
+		if (load_once(&shm->region->status->rank[local].holder) == link->holder.word)
 			continue;
-		if (rank == ep->rank && note_closed(shm))
+		if (local == shm->region->rank && note_closed(shm))
 			return;
-		queue_drop_blocks(shm, link);
-		link->out.greeted = false;
-		link->out.short_until = link->out.tail;
-		link->woken = 0;
-		holder = region_holder(shm->region, rank);
-		link->holder = holder;
-		endpoint_set_holder(ep, rank, &holder);
+		shm_forget_holder(shm, link);
+		link->holder = region_holder(shm->region, local);
+		if (!shm->mixed)
+			endpoint_set_holder(shm->transport.ep, local, &link->holder);
+		else if (link->holder.word && shm_identify(shm, link))
+			shm_adopt(shm, link);
 	}
 }
 
@@ -107,6 +115,8 @@ void shm_poll(struct transport *t, enum poll_mode mode UNUSED)
 		shm_poll_receivers(shm);
 	if (load_once(&shm->shared->any_news))
 		shm_collect_news(shm);
+	if (shm->mixed && load_once(&shm->bypass_words[shm->region->rank].news))
+		bypass_poll(shm);
 	rankset_merge(&ep->readable, &shm->hot_ranks);
 	rankset_merge(&ep->readable, &shm->unsure);
 	if (load_once(shm->region->bells))
@@ -120,6 +130,8 @@ void shm_watch(struct transport *t, struct watch *watch)
 
 	watch_word(watch, shm->epoch_word, shm->epoch);
 	watch_word(watch, &shm->shared->any_news, 0);
+	if (shm->mixed)
+		watch_word(watch, &shm->bypass_words[shm->region->rank].news, 0);
 	for (unsigned int i = 0; i < shm->hot_count; i++) {
 		const struct link *link = shm->hot[i];
 
@@ -129,8 +141,11 @@ void shm_watch(struct transport *t, struct watch *watch)
 		watch_word(watch, &link->theirs->ring, link->ring);
 	}
 	for_each_rank(rank, &ep->sending) {
-		const struct link *link = &shm->links[rank];
+		const struct link *link;
 
+		if (ep->peers[rank].transport != t)
+			continue;
+		link = shm_link(shm, rank);
 		if (rankset_has(&ep->wants_credit, rank))
 			watch_word(watch, &link->theirs->head, link->out.head);
 		watch_word(watch, &link->theirs->grant, link->out.cts);
@@ -171,7 +186,9 @@ int shm_arm(struct transport *t)
 
 	if (note_closed(shm))
 		return -EBADF;
-	shm->region->ops->clear(shm->region);
+	/* In a mixed group, a thread that sleeps needs what is in the descriptor. */
+	if (!shm->mixed || !t->ep->sleepers)
+		shm->region->ops->clear(shm->region);
 	shm_announce(shm, SLEEP_POLLING);
 	shm_collect_written(shm);
 	shm->armed = true;
@@ -185,12 +202,39 @@ void shm_disarm(struct transport *t)
 	shm_retract(to_shm(t), SLEEP_POLLING);
 }
 
+void shm_absorb(struct transport *t)
+{
+	struct shm *shm = to_shm(t);
+
+	if (note_closed(shm))
+		return;
+	shm->region->ops->clear(shm->region);
+	if (t->ep->armed)
+		endpoint_notify(t->ep);
+}
+
+/* The background thread is always there, and is to be woken for messages only if it would read them. */
+static void arm_mixed(struct shm *shm)
+{
+	struct transport *t = &shm->transport;
+
+	if (poll(&(struct pollfd){ .fd = t->background_fd, .events = POLLIN }, 1, 0) > 0)
+		shm_absorb(t);
+	bypass_watch(shm);
+	if (t->ep->background_reads)
+		shm_announce(shm, SLEEP_POLLING);
+}
+
 bool shm_arm_background(struct transport *t)
 {
 	struct shm *shm = to_shm(t);
 
 	if (note_closed(shm))
 		return false;
+	if (shm->mixed) {
+		arm_mixed(shm);
+		return true;
+	}
 	if (shm->region->ops->drain)
 		shm->region->ops->drain(shm->region);
 	shm_announce(shm, SLEEP_POLLING);

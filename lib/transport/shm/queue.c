@@ -48,7 +48,7 @@ void queue_recover(struct shm *shm, struct link *link)
 		    meta_slots(meta) > queue_room(shm, out))
 			break;
 		if (meta >> RECORD_KIND_SHIFT == RECORD_BLOCK && block < shm->layout.blocks &&
-		    word_held(endpoint_holder(shm->transport.ep, link->rank)))
+		    word_held(link->holder.word))
 			hold_block(shm, out, block);
 		out->tail += meta_slots(meta);
 	}
@@ -102,10 +102,13 @@ uint32_t queue_spare_blocks(struct shm *shm, struct link *link, uint32_t wanted)
 	if (held >= shm->layout.quota)
 		return 0;
 	/* Links with a send under way reclaim for themselves, and must see their own heads move. */
-	for (int rank = 0; rank < shm->transport.ep->ranks && free_blocks(shm) < wanted; rank++)
-		if (shm->links[rank].out.blocks && rank != link->rank &&
-		    !rankset_has(&shm->transport.ep->sending, rank))
-			queue_reclaim(shm, &shm->links[rank]);
+	for (uint32_t local = 0; local < shm->layout.ranks && free_blocks(shm) < wanted; local++) {
+		struct link *other = &shm->links[local];
+
+		if (other->out.blocks && other != link &&
+		    !rankset_has(&shm->transport.ep->sending, other->rank))
+			queue_reclaim(shm, other);
+	}
 	return (uint32_t)min_u64(shm->layout.quota - held, free_blocks(shm));
 }
 

@@ -85,6 +85,9 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 	}
 	if (!link->in.mine)
 		return 0;
+	/* A team's leave must not overtake the packets of its last collective. */
+	if (unlikely(packet.context == CONTEXT_NOTICE) && shm->mixed)
+		bypass_collect(shm, link);
 	switch (kind) {
 	case RECORD_WHOLE:
 		packet.kind = PACKET_EAGER;
@@ -111,7 +114,7 @@ static int read_record(struct shm *shm, struct link *link, const struct shm_reco
 		block = load_once(&record->block);
 		if (block >= shm->layout.blocks)
 			return -EPROTO;
-		packet.data = shm_block(shm, link->rank, block);
+		packet.data = shm_block(shm, link->local, block);
 		__attribute__((fallthrough));
 	case RECORD_DATA:
 	case RECORD_WITHDRAW:
@@ -172,11 +175,23 @@ static int read_queue(struct shm *shm, struct link *link, uint32_t *records)
 	return 0;
 }
 
+uint32_t shm_next_sender(struct transport *t, int rank)
+{
+	const struct link *link = shm_link(to_shm(t), rank);
+	const struct shm_record *record = peek(to_shm(t), &link->in);
+
+	if (!record || rankset_has(&t->ep->broken, rank))
+		return 0;
+	if (greets_us(to_shm(t), record, load_once(&record->meta)))
+		return load_once(&record->hello.from) & GENERATION_MASK;
+	return link->in.mine ? peer_generation(link->in.peer) : 0;
+}
+
 /* News does not say whether it is of bells, messages or frames. */
 int shm_read(struct transport *t, int rank)
 {
 	struct shm *shm = to_shm(t);
-	struct link *link = &shm->links[rank];
+	struct link *link = shm_link(shm, rank);
 	uint32_t arrivals = shm_collect_bells(shm, link);
 	int ret = -EPROTO;
 
@@ -187,7 +202,7 @@ int shm_read(struct transport *t, int rank)
 	if (unlikely(link->parcels_due))
 		shm_parcels_look(shm, link);
 	if (shm->look_at_frames)
-		arrivals += shm->look_at_frames(shm, rank);
+		arrivals += shm->look_at_frames(shm, link->local);
 	t->ep->work += arrivals;
 	if (arrivals && !link->in.hot)
 		shm_heat(shm, link, arrivals);

@@ -96,7 +96,7 @@ static ALWAYS_INLINE int take(struct shm *shm, struct link *link, const struct s
 /* No link is hot after a sleep, so a receive from any rank then tries the one that was read last. */
 static NOINLINE int recv_woken(struct shm *shm, struct short_recv *recv)
 {
-	struct link *link = recv->from < 0 ? shm->last_read : &shm->links[peer_rank(recv->from)];
+	struct link *link = recv->from < 0 ? shm->last_read : shm_link(shm, peer_rank(recv->from));
 	const struct shm_record *record = link ? peek(shm, &link->in) : NULL;
 
 	return record ? take(shm, link, record, recv) : -1;
@@ -120,7 +120,7 @@ int shm_recv_now(struct transport *t, struct short_recv *recv)
 		return recv_woken(shm, recv);
 	if (recv->from < 0)
 		return recv_from_any(shm, recv);
-	link = &shm->links[peer_rank(recv->from)];
+	link = shm_link(shm, peer_rank(recv->from));
 	record = likely(link->in.hot) ? spin_on_one(shm, link, recv->spins) : NULL;
 	return likely(record) ? take(shm, link, record, recv) : -1;
 }

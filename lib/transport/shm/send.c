@@ -27,7 +27,7 @@ static size_t eager_limit(const struct shm *shm, uint32_t advertised)
 
 struct limits shm_limits(struct transport *t, int rank)
 {
-	const struct shm_rank *shared = to_shm(t)->links[rank].shared;
+	const struct shm_rank *shared = shm_link(to_shm(t), rank)->shared;
 	uint32_t advertised = load_once(&shared->eager_bytes);
 
 	return (struct limits){
@@ -60,7 +60,7 @@ static NOINLINE bool send_record(struct shm *shm, struct link *link, uint64_t ta
 bool shm_send_now(struct transport *t, int rank, uint64_t tag, const void *data, size_t bytes)
 {
 	struct shm *shm = to_shm(t);
-	struct link *link = &shm->links[rank];
+	struct link *link = shm_link(shm, rank);
 	struct outbound *out = &link->out;
 
 	if (unlikely(out->tail == out->short_until || !shm_current(shm)))
@@ -87,7 +87,7 @@ static bool make_room(struct shm *shm, struct link *link, uint32_t slots)
 		return false;
 	if (!out->greeted) {
 		store_once(&record->hello.from, shm->region->generation);
-		store_once(&record->hello.to, word_generation(endpoint_holder(ep, link->rank)));
+		store_once(&record->hello.to, word_generation(link->holder.word));
 		store_once(&record->hello.died, ep->peers[ep->rank].holder.died);
 		queue_push(shm, out, meta(RECORD_HELLO, 0), 0, 1);
 		out->greeted = true;
@@ -117,10 +117,10 @@ static NOINLINE int attach(struct shm *shm, struct link *link, const struct pack
 	if (first)
 		descriptors->key = parcel_message_key(shm->region->generation, link->parcels.sent);
 	if (bytes == packet->bytes)
-		ret = shm_parcel_post(shm, link->rank, descriptors->key, descriptors->fds,
+		ret = shm_parcel_post(shm, link->local, descriptors->key, descriptors->fds,
 				      descriptors->count);
 	else if (first)
-		ret = shm_parcel_room(shm, link->rank);
+		ret = shm_parcel_room(shm, link->local);
 	link->parcels.sent += first && !ret;
 	return ret;
 }
@@ -260,7 +260,7 @@ static bool ask_for_credit(struct shm *shm, struct link *link)
 int shm_emit(struct transport *t, struct packet *packet, struct payload *payload)
 {
 	struct shm *shm = to_shm(t);
-	struct link *link = &shm->links[peer_rank(packet->peer)];
+	struct link *link = shm_link(shm, peer_rank(packet->peer));
 	struct outbound *out = &link->out;
 	int ret;
 
@@ -269,6 +269,8 @@ int shm_emit(struct transport *t, struct packet *packet, struct payload *payload
 		shm_wake_peer(shm, link);
 		return 0;
 	}
+	if (packet->kind == PACKET_COLLECTIVE && shm->mixed)
+		return bypass_emit(shm, link, packet, payload);
 	do
 		ret = try_emit(shm, link, packet, payload);
 	while (ret == -EAGAIN &&
@@ -280,7 +282,7 @@ int shm_emit(struct transport *t, struct packet *packet, struct payload *payload
 void shm_revoke(struct transport *t, int rank, uint64_t cookie)
 {
 	struct shm *shm = to_shm(t);
-	struct outbound *out = &shm->links[rank].out;
+	struct outbound *out = &shm_link(shm, rank)->out;
 	uint32_t position = out->head + (uint32_t)(cookie - out->reclaimed);
 
 	/* Once the head has passed the RTS, its slot may hold another record. */
@@ -290,14 +292,14 @@ void shm_revoke(struct transport *t, int rank, uint64_t cookie)
 
 struct direct_words *shm_direct_words(struct transport *t, int rank, bool incoming)
 {
-	struct link *link = &to_shm(t)->links[rank];
+	struct link *link = shm_link(to_shm(t), rank);
 
 	return incoming ? &link->ours->direct : (struct direct_words *)&link->theirs->direct;
 }
 
 void shm_direct_changed(struct transport *t, int rank)
 {
-	shm_wake_peer(to_shm(t), &to_shm(t)->links[rank]);
+	shm_wake_peer(to_shm(t), shm_link(to_shm(t), rank));
 }
 
 static void read_cts(struct shm *shm, struct link *link)
@@ -320,16 +322,16 @@ void shm_poll_receivers(struct shm *shm)
 	for_each_rank(rank, &shm->asked) {
 		if (!rankset_has(&ep->wants_credit, rank)) {
 			rankset_remove(&shm->asked, rank);
-			store_once(&shm->links[rank].ours->wants_room, 0);
+			store_once(&shm_link(shm, rank)->ours->wants_room, 0);
 		}
 	}
 	for_each_rank(rank, &ep->sending) {
 		if (ep->peers[rank].transport != &shm->transport)
 			continue;
 		if (rankset_has(&ep->wants_credit, rank)) {
-			ask_for_credit(shm, &shm->links[rank]);
-			queue_reclaim(shm, &shm->links[rank]);
+			ask_for_credit(shm, shm_link(shm, rank));
+			queue_reclaim(shm, shm_link(shm, rank));
 		}
-		read_cts(shm, &shm->links[rank]);
+		read_cts(shm, shm_link(shm, rank));
 	}
 }

@@ -41,6 +41,21 @@ struct inbound {
 	uint32_t heat_pause;
 };
 
+/* Part of our spool that an entry names. */
+struct extent_in_use {
+	struct list node;
+	struct link *link;
+	uint32_t position, offset;
+	uint32_t bytes; /* 0 while it is not in use */
+};
+
+struct link_bypass {
+	uint32_t tail;
+	uint32_t spooled; /* the bytes of its extents */
+	uint32_t woken; /* the watch word for which we last woke it */
+	struct extent_in_use extents[BYPASS_ENTRIES];
+};
+
 struct link {
 	struct shm_pair *ours; /* what we write for the rank */
 	const struct shm_pair *theirs;
@@ -54,6 +69,7 @@ struct link {
 	struct inbound in;
 	struct outbound out;
 	struct link_parcels parcels;
+	struct link_bypass bypass;
 } LINE_ALIGNED;
 
 struct shm {
@@ -88,8 +104,15 @@ struct shm {
 
 	/* NULL without loans. The second is part of reading a rank, and gives how much has changed. */
 	struct loans *loans;
-	uint32_t (*look_at_frames)(struct shm *shm, int rank);
+	uint32_t (*look_at_frames)(struct shm *shm, int local);
 	struct shm_layout layout;
+
+	/* The region has only this machine's ranks, and another transport does the sleeping. */
+	bool mixed;
+	uint64_t machine;
+	struct shm_bypass_words *bypass_words; /* by local rank */
+	struct list spool; /* the extents in use, by offset */
+	uint32_t spool_reserved;
 };
 
 static inline struct shm *to_shm(struct transport *t)
@@ -111,10 +134,10 @@ static inline void *shm_at(const struct shm *shm, uint64_t offset)
 	return (char *)shm->region->memory + offset;
 }
 
-static inline char *shm_block(const struct shm *shm, int rank, uint32_t block)
+static inline char *shm_block(const struct shm *shm, int local, uint32_t block)
 {
 	return shm_at(shm, shm->layout.pools +
-				   ((uint64_t)rank * shm->layout.blocks + block) * BLOCK_BYTES);
+				   ((uint64_t)local * shm->layout.blocks + block) * BLOCK_BYTES);
 }
 
 /* Watch for the record or frame at @position to be complete. */
@@ -154,7 +177,33 @@ static ALWAYS_INLINE void copy_short(char *to, const char *from, size_t bytes)
 	}
 }
 
+/* join.c. Setting up needs the region, and makes it ep->shared. */
+struct shm *shm_create(struct endpoint *ep);
+int shm_set_up(struct shm *shm);
+void shm_close(struct transport *t);
+
+/* machine.c. Reserving sets the error text. */
+int shm_reserve(const struct shm *shm, uint64_t offset, uint64_t bytes);
+/* Learn the rank of a link that has had a holder. False if the region has nonsense for it. */
+bool shm_identify(struct shm *shm, struct link *link);
+/* Tell the endpoint of link->holder. */
+void shm_adopt(struct shm *shm, struct link *link);
+uint32_t shm_retire(struct transport *t, int rank, const struct holder *next);
+
+/* bypass.c. After -EAGAIN, a poll counts work once there may be room. */
+int bypass_emit(struct shm *shm, struct link *link, const struct packet *packet,
+		struct payload *payload);
+void bypass_collect(struct shm *shm, struct link *link);
+void bypass_poll(struct shm *shm);
+/* Have the next packet make the region's descriptor readable. */
+void bypass_watch(struct shm *shm);
+/* The holder of @link will read no more. */
+void bypass_forget(struct link *link);
+void bypass_inherit(struct shm *shm, struct link *link);
+
 /* poll.c */
+void shm_forget_holder(struct shm *shm, struct link *link);
+void shm_absorb(struct transport *t);
 void shm_refresh_changed(struct shm *shm);
 int shm_lost(struct endpoint *ep);
 void shm_poll(struct transport *t, enum poll_mode mode);
@@ -185,6 +234,7 @@ bool shm_crowded(struct transport *t);
 void shm_post_news(struct shm *shm, struct link *link);
 void shm_flag(struct shm *shm, struct link *link);
 void shm_wake_peer(struct shm *shm, struct link *link);
+void shm_wake_now(struct shm *shm, struct link *link);
 void shm_wake_peers(struct shm *shm, const struct context *context);
 void shm_collect_news(struct shm *shm);
 void shm_heat(struct shm *shm, struct link *link, uint32_t arrivals);
@@ -213,6 +263,7 @@ void shm_poll_receivers(struct shm *shm);
 void shm_credit(struct shm *shm, struct link *link);
 void shm_advertise(struct transport *t);
 void shm_skip_stale(struct shm *shm, struct link *link);
+uint32_t shm_next_sender(struct transport *t, int rank);
 int shm_read(struct transport *t, int rank);
 int shm_recv_now(struct transport *t, struct short_recv *recv);
 

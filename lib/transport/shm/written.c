@@ -8,13 +8,13 @@
 
 struct awaited *shm_awaited(struct transport *t, int rank)
 {
-	return &to_shm(t)->links[rank].shared->awaited;
+	return &shm_link(to_shm(t), rank)->shared->awaited;
 }
 
 void shm_written(struct transport *t, int rank, bool awaited)
 {
 	struct shm *shm = to_shm(t);
-	struct link *link = &shm->links[rank];
+	struct link *link = shm_link(shm, rank);
 
 	if (!load_once(&link->shared->written)) {
 		store_once(&link->shared->written, 1);

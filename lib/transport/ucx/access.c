@@ -68,7 +68,7 @@ static bool take_put(struct ucx *ucx, uint64_t offset, const void *data, size_t 
 	if (!bytes || !in_memory(ucx, offset, bytes))
 		return false;
 	put_apply(ucx->memory, offset, data, bytes);
-	if (awaited_overlaps(&ucx->awaited, offset, bytes))
+	if (awaited_overlaps(ucx->awaited, offset, bytes))
 		endpoint_event(ucx->ep);
 	return true;
 }
@@ -242,6 +242,9 @@ static int check_access(struct endpoint *ep, struct waiter *waiter)
 	size_t before = accessor->issued;
 	int ret;
 
+	if (ep->peers[link->rank].transport != &ucx->transport && !before &&
+	    !peer_ended(ucx, accessor->peer))
+		return -EXDEV;
 	if (!accessor->access->bytes && !accessor->access->atomic.kind)
 		return endpoint_holder(ep, link->rank) ? peer_ended(ucx, accessor->peer) :
 							 -EINPROGRESS;
@@ -253,6 +256,7 @@ static int check_access(struct endpoint *ep, struct waiter *waiter)
 	/* The answer cannot come in time, and a caller that tried again would add twice. */
 	if (accessor->only_tries && accessor->atomic_due)
 		return ret ?: -EINPROGRESS;
+	connect_unprompted(ucx, link);
 	while (!ret && link->session.peer && link->session.awaited.count < PIECES &&
 	       !all_issued(accessor) && accessor->issued - before < PIECE_BYTES)
 		ret = issue(ucx, link, accessor);
@@ -283,15 +287,4 @@ int ucx_access(struct transport *t, shmbell_peer peer, struct access *access, in
 		if (awaited->at[i].accessor == &accessor)
 			awaited->at[i].accessor = NULL;
 	return ret;
-}
-
-struct awaited *ucx_awaited(struct transport *t, int rank UNUSED)
-{
-	return &to_ucx(t)->awaited;
-}
-
-/* Only our own memory is mapped. */
-void ucx_written(struct transport *t, int rank UNUSED, bool awaited UNUSED)
-{
-	endpoint_event(t->ep);
 }

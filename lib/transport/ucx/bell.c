@@ -9,15 +9,17 @@ void bells_arrived(struct ucx *ucx, uint32_t bells)
 	endpoint_rung(ucx->ep, bells & ~ucx->bindings.bound);
 }
 
-/* Skips a rank that has ended. The bells go out with the next links_tend(). */
+/* Skips a rank that has ended. Bells for other machines go out with the next links_tend(). */
 void bells_ring(struct ucx *ucx, shmbell_peer to, uint32_t bells)
 {
+	struct endpoint *ep = ucx->ep;
 	int rank = peer_rank(to);
 
 	if (peer_ended(ucx, to))
 		return;
-	if (rank == ucx->ep->rank) {
-		bells_arrived(ucx, bells);
+	if (ep->peers[rank].transport == ep->shared) {
+		endpoint_resolve(ep, &to);
+		ep->shared->ops->ring(ep->shared, to, bells);
 		return;
 	}
 	ucx->links[rank].bells |= bells;
@@ -48,6 +50,7 @@ int ucx_eventfd_out(struct transport *t, int fd, uint32_t bells)
 
 void bells_fire(struct ucx *ucx, int trigger)
 {
+	ucx->ep->shared->ops->refresh(ucx->ep->shared);
 	if (trigger_take(&ucx->bindings, trigger))
 		ucx_ring(&ucx->transport, ucx->targets[trigger].to, ucx->targets[trigger].bells);
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Connecting a link. The rank that was admitted earlier connects and says hello. The later one then
- * connects too, which over TCP reuses the socket, and answers. So a member opens a descriptor only
- * when it has seen that it can: UCX closes its listener for good when an accept fails.
+ * Connecting a link. The rank that first needs it connects and says hello. The other then connects
+ * too, which over TCP reuses the socket, and answers. UCX closes its listener for good when an accept
+ * fails, so a rank that cannot connect asks the other to try.
  *
  * The first packet that is not inline makes UCX 1.13 send a request of its own, and it aborts if the
  * peer ends while its reply to one waits for a connection. So that packet is the answer to a hello,
@@ -51,13 +51,29 @@ void connect_dial(struct ucx *ucx, struct link *link)
 	endpoint_nudge(ucx->ep, false);
 }
 
-/* Wait no longer for the other rank to connect first. */
+/* Connect, unless that has begun. */
 void connect_unprompted(struct ucx *ucx, struct link *link)
 {
 	struct session *session = &link->session;
 
-	if (session->peer && !session->heard && !session->dials && !session->alarm)
+	if (session->peer && !session->heard && !session->dials && !session->retries &&
+	    !session->fate) {
+		session->alarm = 0;
 		connect_dial(ucx, link);
+	}
+}
+
+/* Without rank 0, only a connection can show that a rank has ended. */
+void connect_all(struct ucx *ucx, int64_t delay_ns)
+{
+	for (int rank = 1; rank < ucx->ep->ranks; rank++) {
+		struct link *link = &ucx->links[rank];
+
+		if (!delay_ns)
+			connect_unprompted(ucx, link);
+		else if (link->session.peer && !link_used(link) && !link->session.alarm)
+			link_set_alarm(ucx, link, delay_ns);
+	}
 }
 
 /* UCX is calling, so the answer waits for connect_advance(). */
@@ -114,44 +130,21 @@ void connect_advance(struct ucx *ucx, struct link *link)
 		say_hello(ucx, link);
 }
 
-/* Tell @to, by way of rank 0, that @from cannot connect to it. */
-static void tell_unreached(struct ucx *ucx, uint32_t from, uint32_t to)
-{
-	if (ucx->ep->rank)
-		roster_send(&ucx->roster, 0, &to, sizeof(to));
-	else
-		roster_send(&ucx->roster, (int)to, &from, sizeof(from));
-}
-
-bool connect_take_unreached(struct roster *roster, int sender, const void *data, size_t bytes)
-{
-	struct ucx *ucx = container_of(roster, struct ucx, roster);
-	const uint32_t *rank = data;
-
-	if (bytes != sizeof(*rank) || *rank >= roster->sizes.ranks)
-		return false;
-	if (sender)
-		tell_unreached(ucx, (uint32_t)sender, *rank);
-	else
-		connect_unprompted(ucx, &ucx->links[*rank]);
-	return true;
-}
-
 void connect_failed(struct ucx *ucx, struct link *link)
 {
 	struct session *session = &link->session;
 
 	if (session->alarm || (session->answered && !link->channel.ep))
 		return;
-	log_at(SHMBELL_LOG_DEBUG, "%s: the connection to %s failed: %s", ucx->ep->address,
+	log_at(link->channel.failure == UCX_UNREACHABLE && !session->retries ? SHMBELL_LOG_ERROR :
+									       SHMBELL_LOG_DEBUG,
+	       "%s: the connection to %s failed: %s", ucx->ep->address,
 	       endpoint_label(ucx->ep, link->rank),
 	       ucx->worker.ucp->ucs_status_string(link->channel.failure));
 	channel_disconnect(&link->channel, false);
 	/* Until then only hellos have gone out, so nothing is lost. */
 	if (session->answered)
 		return;
-	/* The joiner is to try for itself, so that its join can say what is wrong. */
-	if (link->channel.failure == UCX_UNREACHABLE && session->dials == 1)
-		tell_unreached(ucx, (uint32_t)ucx->ep->rank, (uint32_t)link->rank);
+	roll_tell_unreached(ucx, ucx->ep->rank, link->rank);
 	retry_later(ucx, link);
 }

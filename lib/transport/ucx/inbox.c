@@ -199,14 +199,11 @@ void inbox_arrive(struct ucx *ucx, struct link *link, const void *header, const 
 		take(ucx, link, header, data, bytes);
 }
 
-/* A CTS or a collective's packet. One of our own waits at the front, since the core is emitting. */
+/* A CTS or a collective's packet. */
 void inbox_arrive_unordered(struct ucx *ucx, struct link *link, const void *header,
 			    const void *data, size_t bytes)
 {
-	if (link->rank == ucx->ep->rank)
-		keep(ucx, link, link->in.inbox.next, header, data, bytes);
-	else
-		deliver_now(ucx, link, header, data, bytes);
+	deliver_now(ucx, link, header, data, bytes);
 }
 
 int ucx_recv_now(struct transport *t, struct short_recv *recv)
@@ -236,6 +233,14 @@ static int read_held(struct ucx *ucx, struct link *link, const struct held_packe
 		link->in.sender = held->sender;
 	}
 	return deliver(ucx, link, held->sender, held->header, held->data, held->bytes);
+}
+
+uint32_t ucx_next_sender(struct transport *t, int rank)
+{
+	const struct held_packet *held =
+		list_first(&to_ucx(t)->links[rank].in.inbox, struct held_packet, node);
+
+	return held ? peer_generation(held->sender) : 0;
 }
 
 int ucx_read(struct transport *t, int rank)

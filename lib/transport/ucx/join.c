@@ -5,13 +5,11 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/random.h>
 
 #include "base/error.h"
 #include "base/stdfd.h"
 #include "bootstrap/descriptors.h"
-#include "region/memory.h"
 #include "transport/ucx/library.h"
 #include "transport/ucx/ucx.h"
 
@@ -23,11 +21,15 @@
 
 #define ROUND_TRIP_NS (200 * MICROSECOND) /* more than one within a data centre */
 #define YIELD_AFTER_NS (20 * MICROSECOND) /* the awaited rank may need this CPU */
+#define REGION_DESCRIPTORS 8 /* and one for each other rank of the machine */
 #define SERVICE_DESCRIPTORS 2 /* of the background thread, which may have yet to start */
 
 static void destroy(struct ucx *ucx)
 {
 	roster_close(&ucx->roster);
+	/* The region may have been the first to find that the program has closed our descriptors. */
+	if (ucx->ep->lost && ucx->links)
+		ucx_halt(ucx, ucx->ep->lost);
 	for (int rank = 0; ucx->links && rank < ucx->ep->ranks; rank++)
 		link_destroy(ucx, &ucx->links[rank]);
 	if (!ucx->ep->lost)
@@ -36,8 +38,6 @@ static void destroy(struct ucx *ucx)
 	private_close(&ucx->epoll);
 	private_close(&ucx->wake_fd);
 	private_close(&ucx->poll_fd);
-	if (ucx->memory)
-		munmap(ucx->memory, ucx->roster.sizes.memory_bytes);
 	keyed_reset(&ucx->waiting_rts);
 	free(ucx->links);
 	free(ucx->scratch);
@@ -57,25 +57,31 @@ static void ucx_close(struct transport *t)
 	destroy(ucx);
 }
 
-static bool awaits_answer(const struct ucx *ucx, const struct link *link)
+static bool is_unknown(const struct ucx *ucx)
 {
-	return link->session.peer && (!link->session.known || !link_clear(ucx, link));
+	const struct link *link = ucx->trial;
+
+	if (link && link->channel.failure == UCX_UNREACHABLE)
+		return false;
+	return (ucx->ep->rank && !ucx->roll.known && !ucx->leaderless) ||
+	       (link && link->session.peer && !link->session.known);
 }
 
-/* No transport in common is a mistake in the settings, which waiting would not mend. */
-static int check_reach(struct ucx *ucx)
+/*
+ * No transport in common is a mistake in the settings, which waiting would not mend. So each machine's
+ * first rank tries one connection: to the nearest rank below it, which collectives are likely to need.
+ */
+static void begin_trial(struct ucx *ucx)
 {
-	for (int rank = 0; rank < ucx->ep->ranks; rank++) {
-		const struct link *link = &ucx->links[rank];
+	const struct endpoint *ep = ucx->ep;
 
-		if (awaits_answer(ucx, link) && link->channel.failure == UCX_UNREACHABLE) {
-			int ret = library_failed(ucx->worker.ucp, "reach it", UCX_UNREACHABLE);
-
-			error_prefix("%s: ", endpoint_label(ucx->ep, rank));
-			return ret;
+	for (int rank = ep->rank - 1; !ep->peers[ep->rank].local && rank >= 0; rank--) {
+		if (ucx->links[rank].session.peer) {
+			ucx->trial = &ucx->links[rank];
+			connect_unprompted(ucx, ucx->trial);
+			return;
 		}
 	}
-	return 0;
 }
 
 static int ucx_start(struct transport *t, int64_t deadline)
@@ -89,20 +95,25 @@ static int ucx_start(struct transport *t, int64_t deadline)
 	for (int rank = 0; rank < ucx->ep->ranks; rank++)
 		if (ucx->roster.records[rank])
 			link_begin(ucx, ucx->roster.records[rank]);
+	ucx->started = true;
+	begin_trial(ucx);
 	/* A member that is stopped or cut off only delays us a little. */
-	if (left_ns > 0 &&
-	    !ucx_await_links(ucx, awaits_answer, left_ns < COURTESY_NS ? left_ns : COURTESY_NS))
-		ret = check_reach(ucx);
-	if (ret)
+	if (left_ns > 0)
+		ucx_await(ucx, is_unknown, left_ns < COURTESY_NS ? left_ns : COURTESY_NS);
+	if (ucx->trial && ucx->trial->channel.failure == UCX_UNREACHABLE) {
+		ret = library_failed(ucx->worker.ucp, "reach it", UCX_UNREACHABLE);
+		error_prefix("%s: ", endpoint_label(ucx->ep, ucx->trial->rank));
 		ucx_leave(t);
-	else
-		leave_enlist(ucx);
-	return ret;
+		return ret;
+	}
+	leave_enlist(ucx);
+	return 0;
 }
 
 static void ucx_refresh(struct transport *t)
 {
-	serve_now(to_ucx(t));
+	if (to_ucx(t)->started && !to_ucx(t)->in_roster)
+		serve_now(to_ucx(t));
 }
 
 static int ucx_fd(struct transport *t)
@@ -110,10 +121,10 @@ static int ucx_fd(struct transport *t)
 	return to_ucx(t)->poll_fd;
 }
 
-static void *ucx_memory(struct transport *t, int rank UNUSED, size_t *bytes)
+/* The region still has the memory of a rank that has moved away. */
+static void *ucx_memory(struct transport *t, int rank, size_t *bytes)
 {
-	*bytes = to_ucx(t)->roster.sizes.memory_bytes;
-	return to_ucx(t)->memory;
+	return t->ep->shared->ops->memory(t->ep->shared, rank, bytes);
 }
 
 static const struct transport_ops ucx_ops = {
@@ -121,11 +132,13 @@ static const struct transport_ops ucx_ops = {
 	.leave = ucx_leave,
 	.close = ucx_close,
 	.refresh = ucx_refresh,
+	.retire = ucx_retire,
 	.pid = ucx_pid,
 	.limits = ucx_limits,
 	.emit = ucx_emit,
 	.poll = ucx_poll,
 	.read = ucx_read,
+	.next_sender = ucx_next_sender,
 	.send_now = ucx_send_now,
 	.recv_now = ucx_recv_now,
 	.sleep = ucx_sleep,
@@ -139,14 +152,12 @@ static const struct transport_ops ucx_ops = {
 	.eventfd_in = ucx_eventfd_in,
 	.memory = ucx_memory,
 	.access = ucx_access,
-	.awaited = ucx_awaited,
-	.written = ucx_written,
 };
 
 static const struct roster_ops roster_ops = {
 	.changed = link_notice,
 	.lost = link_lose_leader,
-	.message = connect_take_unreached,
+	.message = roll_take,
 };
 
 static int make_descriptors(struct ucx *ucx)
@@ -175,21 +186,43 @@ static int make_links(struct ucx *ucx)
 {
 	int ranks = (int)ucx->roster.sizes.ranks;
 
-	if (!descriptors_free((ucx->roster.hub ? 2 : 1) * (ranks - 1) + SERVICE_DESCRIPTORS +
+	if (!descriptors_free((ucx->roster.hub ? ranks - 1 : 0) + SERVICE_DESCRIPTORS + REGION_DESCRIPTORS +
 			      DESCRIPTORS_SPARE))
-		return descriptors_refused("a connection to each rank");
+		return descriptors_refused(ucx->roster.hub ? "a connection from each rank" :
+							     "its machine's region");
 	ucx->ep->ranks = ranks;
 	ucx->window = window_bytes(ranks);
 	ucx->scratch = malloc(max_u64(PART_MAX, COLLECTIVE_DATA_BYTES));
 	ucx->links = ucx->scratch ? calloc((size_t)ranks, sizeof(*ucx->links)) : NULL;
 	if (!ucx->links)
 		return fail(ENOMEM, "out of memory");
-	for (int rank = 0; rank < ranks; rank++)
+	for (int rank = 0; rank < ranks; rank++) {
 		link_init(ucx, rank);
+		ucx->ep->peers[rank].local = -1;
+	}
 	return 0;
 }
 
-static int take_rank(struct ucx *ucx, int64_t deadline)
+static int join_machine(struct ucx *ucx, const struct join_request *request)
+{
+	const struct roster *roster = &ucx->roster;
+	const struct machine_request machine = {
+		.group = roster->nonce,
+		.holder = roster->holder,
+		.memory_bytes = roster->sizes.memory_bytes,
+		.common_bytes = roster->sizes.common_bytes,
+		.deadline = request->deadline,
+	};
+	int ret;
+
+	ucx->ep->rank = roster->rank;
+	ret = request->join_machine(ucx->ep, &machine);
+	if (ret)
+		roster_leave(&ucx->roster, NULL);
+	return ret;
+}
+
+static int publish(struct ucx *ucx, int64_t deadline)
 {
 	const struct worker *w = &ucx->worker;
 	size_t bytes = sizeof(struct contact) + w->address_bytes;
@@ -204,24 +237,47 @@ static int take_rank(struct ucx *ucx, int64_t deadline)
 		return fail(ENOMEM, "out of memory");
 	if (getrandom(&ucx->nonce, sizeof(ucx->nonce), GRND_NONBLOCK) < 0)
 		ucx->nonce = (uint32_t)clock_now();
-	*contact = (struct contact){ ucx->nonce, inbox_eager_bytes(ucx) };
+	*contact = (struct contact){ ucx->ep->peers[ucx->ep->rank].machine, ucx->nonce, inbox_eager_bytes(ucx) };
 	memcpy(contact->address, w->address, w->address_bytes);
-	ret = roster_claim(&ucx->roster, deadline);
-	ret = ret ?: roster_enter(&ucx->roster, contact, bytes, deadline);
+	ret = roster_enter(&ucx->roster, contact, bytes, deadline);
 	free(contact);
 	return ret;
+}
+
+/* Take the holders from the roster, unless the region has the same or later ones. */
+static void take_holders(struct ucx *ucx)
+{
+	struct endpoint *ep = ucx->ep;
+
+	for (int rank = 0; rank < ep->ranks; rank++) {
+		const struct record *record = ucx->roster.records[rank];
+		struct remote *remote = &ep->peers[rank];
+
+		if (!record || (remote->holder.word &&
+				!generation_after(word_generation(record->holder.word),
+						  word_generation(remote->holder.word))))
+			continue;
+		/* It has joined since we looked, and the first pass will find it. */
+		if (record_machine(record) == ep->peers[ep->rank].machine)
+			continue;
+		rankset_assign(&ep->moved, rank, remote->holder.word);
+		remote->transport = &ucx->transport;
+		remote->holder = record->holder;
+		remote->machine = record_machine(record);
+	}
 }
 
 static void attach(struct ucx *ucx)
 {
 	struct endpoint *ep = ucx->ep;
+	struct transport *shared = ep->shared;
+	size_t bytes;
 
-	ep->rank = ucx->roster.rank;
 	ep->features = FEATURES;
 	ep->locking = true;
-	for (int rank = 0; rank < ep->ranks; rank++)
-		if (ucx->roster.records[rank])
-			ep->peers[rank].holder = ucx->roster.records[rank]->holder;
+	ucx->memory = shared->ops->memory(shared, ep->rank, &bytes);
+	ucx->awaited = shared->ops->awaited(shared, ep->rank);
+	take_holders(ucx);
 	ucx->transport = (struct transport){
 		.ops = &ucx_ops,
 		.wakes = &ucx->wakes,
@@ -232,6 +288,7 @@ static void attach(struct ucx *ucx)
 		.needs_polling = true,
 	};
 	endpoint_attach(ep, &ucx->transport);
+	endpoint_attach(ep, shared);
 }
 
 static void init(struct ucx *ucx, struct endpoint *ep, uint64_t job)
@@ -263,12 +320,15 @@ int ucx_join(struct endpoint *ep, struct join_request *request)
 	ret = ret ?: make_descriptors(ucx);
 	ret = ret ?: meet(ucx, request);
 	ret = ret ?: make_links(ucx);
-	if (!ret && ucx->roster.sizes.memory_bytes)
-		ret = memory_allocate(ucx->roster.sizes.memory_bytes, request->deadline,
-				      &ucx->memory);
-	ret = ret ?: take_rank(ucx, request->deadline);
+	ret = ret ?: roster_claim(&ucx->roster, request->deadline);
+	ret = ret ?: join_machine(ucx, request);
+	ret = ret ?: publish(ucx, request->deadline);
 	if (ret) {
 		request->may_pass = ucx->roster.may_pass || ret == -EBUSY;
+		if (ep->shared)
+			ep->shared->ops->close(ep->shared);
+		ep->shared = NULL;
+		ep->activity = &ep->own_activity;
 		destroy(ucx);
 		return ret;
 	}

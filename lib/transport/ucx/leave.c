@@ -30,14 +30,25 @@ static bool has_sent(const struct link *link)
 	return link->bells || (link->session.kinds_sent & WIRE_OF_CALLERS);
 }
 
-static bool unconfirmed(const struct ucx *ucx UNUSED, const struct link *link)
+static bool any_unconfirmed(const struct ucx *ucx, bool sent)
 {
-	return link->session.unconfirmed && !link->channel.failure;
+	for (int rank = 0; rank < ucx->ep->ranks; rank++) {
+		const struct link *link = &ucx->links[rank];
+
+		if (link->session.unconfirmed && !link->channel.failure && (!sent || has_sent(link)))
+			return true;
+	}
+	return false;
 }
 
-static bool sent_unconfirmed(const struct ucx *ucx, const struct link *link)
+static bool unconfirmed(const struct ucx *ucx)
 {
-	return unconfirmed(ucx, link) && has_sent(link);
+	return any_unconfirmed(ucx, false);
+}
+
+static bool sent_unconfirmed(const struct ucx *ucx)
+{
+	return any_unconfirmed(ucx, true);
 }
 
 /* Send the bells that wait, and then a bye or a flush. */
@@ -54,19 +65,16 @@ void leave_send_last(struct ucx *ucx, struct link *link, enum wire_kind kind)
 static void collect_bells(struct ucx *ucx)
 {
 	serve_now(ucx);
-	for (int rank = 0; rank < ucx->ep->ranks; rank++) {
-		uint32_t kept = endpoint_holder(ucx->ep, rank) ? 0 : ucx->links[rank].bells;
-
-		if (kept && ucx->ep->rank && ucx->links[0].session.peer)
-			wire_tell(ucx, &ucx->links[0], WIRE_RING_LATER,
-				  (uint64_t)rank << 32 | kept);
-	}
+	for (int rank = 0; ucx->ep->rank && rank < ucx->ep->ranks; rank++)
+		if (!endpoint_holder(ucx->ep, rank) && ucx->links[rank].bells)
+			roll_ring_later(ucx, rank, ucx->links[rank].bells);
 }
 
 void ucx_leave(struct transport *t)
 {
 	struct ucx *ucx = to_ucx(t);
 	struct rankset receivers = { 0 };
+	int64_t deadline;
 
 	if (!ucx_intact(ucx))
 		return;
@@ -80,8 +88,11 @@ void ucx_leave(struct transport *t)
 	/* A receiver that gets no bye may have missed more, and so takes the leave for a death. */
 	roster_leave(&ucx->roster, &receivers);
 	links_tend(ucx);
-	if (!ucx_await_links(ucx, unconfirmed, COURTESY_NS) && links_any(ucx, sent_unconfirmed))
-		ucx_await_links(ucx, sent_unconfirmed, FLUSH_NS - COURTESY_NS);
+	deadline = clock_now() + COURTESY_NS;
+	if (!ucx_await(ucx, unconfirmed, COURTESY_NS) && sent_unconfirmed(ucx))
+		ucx_await(ucx, sent_unconfirmed, FLUSH_NS - COURTESY_NS);
+	if (!ucx->ep->rank)
+		roll_hand_over(ucx, (int64_t)max_u64(deadline, clock_now() + COURTESY_NS / 5));
 }
 
 void leave_begin_flush(struct ucx *ucx)
@@ -94,7 +105,7 @@ void leave_begin_flush(struct ucx *ucx)
 	for (int rank = 0; rank < ucx->ep->ranks; rank++) {
 		struct link *link = &ucx->links[rank];
 
-		if (link->session.peer && rank != ucx->ep->rank && has_sent(link))
+		if (link->session.peer && has_sent(link))
 			leave_send_last(ucx, link, WIRE_FLUSH);
 	}
 }
@@ -115,7 +126,7 @@ void leave_check_flush(struct ucx *ucx)
 		futex_count(&groups_halted);
 		return;
 	}
-	if (!ucx->flushed && !links_any(ucx, sent_unconfirmed)) {
+	if (!ucx->flushed && !sent_unconfirmed(ucx)) {
 		ucx->flushed = true;
 		futex_count(&groups_flushed);
 	}

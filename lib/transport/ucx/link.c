@@ -12,6 +12,7 @@
 #include "base/log.h"
 
 #define GRACE_NS (20 * MILLISECOND) /* for a dead rank's last packets to catch up with the news */
+#define CONNECT_DELAY_NS (50 * MILLISECOND) /* for each 64 ranks */
 #define DRAIN_POLLS 64 /* enough for UCX to look at every connection */
 
 void link_init(struct ucx *ucx, int rank)
@@ -61,14 +62,15 @@ static void open_session(struct ucx *ucx, struct link *link, const struct record
 	}
 	memcpy(session->address, contact->address, bytes);
 	session->peer = peer_make(link->rank, word_generation(record->holder.word));
-	session->stamp = word_generation(own->holder.word) + contact->nonce;
+	session->stamp =
+		wire_stamp(ucx->ep->rank, word_generation(own->holder.word), contact->nonce);
+	session->its_stamp = wire_stamp(link->rank, peer_generation(session->peer), ucx->nonce);
 	link->out = (struct outbound){ .eager = contact->eager };
 	link->in.arrived = link->in.consumed = link->in.credited = 0;
 	link->in.eager = ((const struct contact *)(const void *)own->data)->eager;
-	if (link->rank == ucx->ep->rank)
-		session->heard = session->known = true;
-	else if (record->order > own->order)
+	if (link->bells || link->stranger == (session->its_stamp | 1ULL << 32))
 		connect_dial(ucx, link);
+	link->stranger = 0;
 }
 
 static void close_session(struct ucx *ucx, struct link *link, bool gently)
@@ -108,10 +110,9 @@ static void drain(struct ucx *ucx, const struct link *link)
 
 static void end(struct ucx *ucx, struct link *link, uint32_t state)
 {
-	struct holder holder = ucx->ep->peers[link->rank].holder;
 	struct session *session = &link->session;
 
-	if (!session->bye)
+	if (session->heard && !session->bye)
 		drain(ucx, link);
 	if (session->bye) {
 		state = session->bye;
@@ -121,20 +122,40 @@ static void end(struct ucx *ucx, struct link *link, uint32_t state)
 	if (rankset_has(&ucx->ep->broken, link->rank))
 		state = SHMBELL_HOLDER_DIED;
 	close_session(ucx, link, session->bye);
-	holder.word = holder_word(word_generation(holder.word), state);
-	endpoint_set_holder(ucx->ep, link->rank, &holder);
+	endpoint_end_holder(ucx->ep, link->rank, state);
 	endpoint_nudge(ucx->ep, false);
+}
+
+uint32_t ucx_retire(struct transport *t, int rank, const struct holder *next)
+{
+	struct link *link = &to_ucx(t)->links[rank];
+	uint32_t word = endpoint_holder(t->ep, rank), bells = link->bells;
+
+	/* Whatever its bye would have followed may be lost. */
+	if (word_held(word))
+		end(to_ucx(t), link,
+		    link->session.fate ?:
+		    link->session.heard ? SHMBELL_HOLDER_DIED :
+					  holder_state(next, word_generation(word)));
+	link->bells = 0;
+	return word ? 0 : bells;
 }
 
 void link_begin(struct ucx *ucx, const struct record *record)
 {
 	note_pid(ucx, record);
-	if (word_held(record->holder.word))
+	if (word_held(record->holder.word) &&
+	    endpoint_holder(ucx->ep, (int)record->rank) == record->holder.word &&
+	    ucx->ep->peers[record->rank].transport == &ucx->transport)
 		open_session(ucx, &ucx->links[record->rank], record);
 }
 
-static void doom(struct ucx *ucx, struct link *link, uint32_t state)
+/* Its holder has ended. Does nothing if that is known, or is for the region to tell. */
+void link_doom(struct ucx *ucx, struct link *link, uint32_t state)
 {
+	if (ucx->ep->peers[link->rank].transport != &ucx->transport ||
+	    !word_held(endpoint_holder(ucx->ep, link->rank)))
+		return;
 	if (!link->session.heard) {
 		end(ucx, link, state);
 	} else if (!link->session.fate) {
@@ -150,28 +171,15 @@ static uint32_t fate_of(const struct record *record, uint32_t generation)
 	return record->receiver ? SHMBELL_HOLDER_DIED : holder_state(&record->holder, generation);
 }
 
-/*
- * The holder of @record, which comes after @ours. The ends that we have seen stay as we have seen
- * them, since rank 0 does not know which leave has cost us something.
- */
-static struct holder follow(const struct holder *ours, const struct record *record)
+/* The holder of @record, which comes after @ours. We have got nothing from those in between. */
+static struct holder holder_of(const struct holder *ours, const struct record *record)
 {
-	uint32_t seen = word_generation(ours->word), latest = word_generation(record->holder.word);
-	struct holder holder = record->holder, next = holder_next(ours);
+	uint32_t latest = word_generation(record->holder.word);
+	struct holder holder = record->holder;
 
-	for (int age = 1; age <= 32; age++) {
-		uint32_t generation = generation_add(latest, -age), bit = 1U << (generation % 32);
-
-		if (!generation_after(generation, seen))
-			holder.history = (holder.history & ~bit) | (next.history & bit);
-	}
-	if (!holder.died || !generation_after(word_generation(holder.died), seen))
-		holder.died = next.died;
-
-	/* We have had no session with the later ones, and so got nothing from them. */
 	if (record->receiver && word_ended(holder.word)) {
 		holder.word = holder_word(latest, SHMBELL_HOLDER_DIED);
-	} else if (record->receiver && holder.word != next.word) {
+	} else if (record->receiver && holder.word != holder_next(ours).word) {
 		holder.died = holder_word(generation_add(latest, -1), SHMBELL_HOLDER_DIED);
 		holder.history |= 1U << (word_generation(holder.died) % 32);
 	}
@@ -181,25 +189,31 @@ static struct holder follow(const struct holder *ours, const struct record *reco
 void link_notice(struct roster *roster, const struct record *record)
 {
 	struct ucx *ucx = container_of(roster, struct ucx, roster);
-	uint32_t generation = word_generation(record->holder.word);
-	uint32_t word = endpoint_holder(ucx->ep, (int)record->rank);
+	uint32_t generation = word_generation(record->holder.word), word;
 	struct link *link = &ucx->links[record->rank];
+	struct endpoint *ep = ucx->ep;
+	const struct remote *remote = &ep->peers[link->rank];
 	struct holder holder;
 
+	roll_changed(ucx, record);
+	/* A holder on this machine is in the region before it has a record. */
+	ep->shared->ops->refresh(ep->shared);
+	word = remote->holder.word;
 	if (word && !generation_after(generation, word_generation(word))) {
-		if (word_held(word) && generation == word_generation(word) &&
-		    word_ended(record->holder.word))
-			doom(ucx, link, fate_of(record, generation));
+		if (generation == word_generation(word) && word_ended(record->holder.word))
+			link_doom(ucx, link, fate_of(record, generation));
 		return;
 	}
-	if (word_held(word))
+	if (word_held(word) && remote->transport == &ucx->transport)
 		end(ucx, link, link->session.fate ?: fate_of(record, word_generation(word)));
-	holder = follow(&ucx->ep->peers[link->rank].holder, record);
+	if (record_machine(record) == ep->peers[ep->rank].machine)
+		return;
+	holder = holder_of(&remote->holder, record);
 	/* Bells that were kept for the first holder pass to no other. */
 	if (record->holder.word != holder_word(1, SHMBELL_HOLDER_HELD))
 		link->bells = 0;
 	note_pid(ucx, record);
-	endpoint_set_holder(ucx->ep, link->rank, &holder);
+	endpoint_place_holder(ep, link->rank, &holder, &ucx->transport, record_machine(record));
 	if (word_held(record->holder.word))
 		open_session(ucx, link, record);
 }
@@ -213,11 +227,11 @@ void link_lose_leader(struct roster *roster, uint32_t state, int error)
 		       text_errno(-error).s);
 	ucx->leaderless = true;
 	ucx->worker.failures = true;
-	if (word_held(endpoint_holder(ucx->ep, 0)))
-		doom(ucx, &ucx->links[0], state);
-	/* From now on only a connection can show that a rank has died. */
-	for (int rank = 1; rank < ucx->ep->ranks; rank++)
-		connect_unprompted(ucx, &ucx->links[rank]);
+	link_doom(ucx, &ucx->links[0], state);
+	/* A large job that has lost rank 0 is likely to end before it would have connected. */
+	connect_all(ucx, ucx->ep->ranks / 64 * CONNECT_DELAY_NS);
+	if (ucx->greeting)
+		endpoint_event(ucx->ep);
 }
 
 static void handle_failure(struct ucx *ucx, struct link *link)
@@ -258,6 +272,8 @@ static void send_owed(struct ucx *ucx, struct link *link)
 {
 	struct session *session = &link->session;
 
+	if (link->bells)
+		connect_unprompted(ucx, link);
 	if (link->bells && link_clear(ucx, link)) {
 		wire_tell(ucx, link, WIRE_RING, link->bells);
 		link->bells = 0;
@@ -267,7 +283,7 @@ static void send_owed(struct ucx *ucx, struct link *link)
 		session->owe_confirm = false;
 		wire_tell(ucx, link, WIRE_CONFIRM, WIRE_FLUSH);
 	}
-	if (ucx->leaving && !session->said_bye && link->rank != ucx->ep->rank) {
+	if (ucx->leaving && !session->said_bye && link_used(link)) {
 		access_answer(ucx, link);
 		session->said_bye = true;
 		leave_send_last(ucx, link, WIRE_BYE);

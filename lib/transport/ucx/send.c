@@ -9,10 +9,13 @@ static bool has_credit(const struct ucx *ucx, const struct outbound *out, uint64
 	return out->spent - out->credited + cost <= ucx->window;
 }
 
-/* Puts and gets take the channel as soon as it is free, so a packet may queue behind each of theirs. */
+/*
+ * Puts and gets take the channel as soon as it is free, so a packet may queue behind each of theirs.
+ * Packets also queue while the link is being connected, as they would in a socket.
+ */
 static bool has_turn(const struct ucx *ucx, const struct link *link)
 {
-	return link_clear(ucx, link) || link->out.overtaken;
+	return link_clear(ucx, link) || link->out.overtaken || !link->session.known;
 }
 
 /* An eager message is one that UCX moves in one piece. */

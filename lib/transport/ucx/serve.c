@@ -29,7 +29,10 @@ bool serve_ask_flush(struct ucx *ucx)
 
 static void serve_roster(struct ucx *ucx)
 {
+	ucx->in_roster = true;
 	roster_serve(&ucx->roster);
+	ucx->in_roster = false;
+	roll_advance(ucx);
 	serve_alarm(ucx, ucx->roster.alarm);
 }
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The transport for groups that span machines. Every two ranks have a link through UCX, and the
- * roster says who holds each rank.
+ * The transport for groups that span machines. It reaches the ranks of other machines through UCX,
+ * and connects to each when it is first needed. The roster says who holds each rank, except that those
+ * of this machine are ep->shared's.
  *
  * UCX moves only while somebody polls it, so the background thread does that while the callers are
  * away. Messages then wait in the links' inboxes. The endpoint's lock guards everything, UCX's worker
@@ -70,7 +71,7 @@ struct pieces {
 struct session {
 	void *address; /* of its worker */
 	shmbell_peer peer;
-	uint32_t stamp;
+	uint32_t stamp, its_stamp; /* of our packets, and of its own */
 	uint16_t next_out, next_in;
 	bool heard; /* it knows of us, so it will take packets */
 	bool answered; /* we have told it so, and may have sent more than hellos */
@@ -90,6 +91,7 @@ struct session {
 struct link {
 	int rank;
 	uint32_t bells; /* rung, and not yet sent */
+	uint64_t stranger; /* 1 << 32 | the stamp of a hello that no session was for; or 0 */
 	struct session session;
 	struct channel channel;
 	struct outbound out;
@@ -113,14 +115,22 @@ struct target {
 	uint32_t bells;
 };
 
+/* See roll.c. The sets are rank 0's. */
+struct roll {
+	uint32_t number;
+	struct rankset absent; /* members that have yet to answer it */
+	struct rankset waiting, joined; /* joiners from before it, and since */
+	bool known; /* all members know of us */
+};
+
 struct ucx {
 	struct transport transport;
 	struct endpoint *ep;
 	struct worker worker;
 	struct link *links;
 	uint32_t nonce, window;
-	void *memory;
-	struct awaited awaited;
+	void *memory; /* our own, in the region */
+	struct awaited *awaited;
 	char *scratch; /* room for one packet's data */
 
 	struct rankset untended; /* links with something to send, or to decide */
@@ -128,6 +138,9 @@ struct ucx {
 	bool in_pass; /* the core polls, so a message may skip the inbox */
 	bool greeting; /* a join or a leave waits for answers, so a link's every step is an event */
 	bool leaving, leaderless;
+	bool started;
+	bool in_roster; /* it is being served */
+	struct link *trial; /* see begin_trial(); or NULL */
 	bool exiting; /* an exit has asked the service to hand over what was sent */
 	bool flushed; /* it has */
 	unsigned int accessors; /* threads in a put, get or atomic */
@@ -146,6 +159,7 @@ struct ucx {
 
 	struct keyed waiting_rts;
 	struct list node; /* among the groups that an exit flushes; leave.c has the lock */
+	struct roll roll;
 	struct roster roster;
 };
 
@@ -155,11 +169,26 @@ static inline struct ucx *to_ucx(struct transport *t)
 }
 
 /* Whether a packet would go out at once. */
-static inline bool link_clear(const struct ucx *ucx, const struct link *link)
+static inline bool link_clear(const struct ucx *ucx UNUSED, const struct link *link)
 {
-	return link->rank == ucx->ep->rank ||
-	       (link->session.heard && channel_free(&link->channel) &&
-		list_empty(&link->channel.queue));
+	return link->session.heard && channel_free(&link->channel) &&
+	       list_empty(&link->channel.queue);
+}
+
+/* 0 for a holder that has ended. */
+static inline uint64_t record_machine(const struct record *record)
+{
+	uint64_t machine = 0;
+
+	if (word_held(record->holder.word))
+		memcpy(&machine, record->data + offsetof(struct contact, machine), sizeof(machine));
+	return machine;
+}
+
+/* Whether either side has needed it. */
+static inline bool link_used(const struct link *link)
+{
+	return link->session.dials || link->session.heard || link->session.retries;
 }
 
 /* A rank that was never held has not ended, though its first generation has not begun. */
@@ -172,11 +201,13 @@ static inline int peer_ended(const struct ucx *ucx, shmbell_peer peer)
 void link_init(struct ucx *ucx, int rank);
 void link_begin(struct ucx *ucx, const struct record *record);
 void link_notice(struct roster *roster, const struct record *record);
+void link_doom(struct ucx *ucx, struct link *link, uint32_t state);
 void link_lose_leader(struct roster *roster, uint32_t state, int error);
 void link_set_alarm(struct ucx *ucx, struct link *link, int64_t delay_ns);
 void link_destroy(struct ucx *ucx, struct link *link);
 void links_tend(struct ucx *ucx);
 void links_ring_alarms(struct ucx *ucx);
+uint32_t ucx_retire(struct transport *t, int rank, const struct holder *next);
 int ucx_pid(struct transport *t, shmbell_peer peer);
 
 /* connect.c */
@@ -184,8 +215,19 @@ void connect_dial(struct ucx *ucx, struct link *link);
 void connect_unprompted(struct ucx *ucx, struct link *link);
 void connect_greeted(struct ucx *ucx, struct link *link, const struct wire *hello);
 void connect_advance(struct ucx *ucx, struct link *link);
-bool connect_take_unreached(struct roster *roster, int sender, const void *data, size_t bytes);
+void connect_all(struct ucx *ucx, int64_t delay_ns);
 void connect_failed(struct ucx *ucx, struct link *link);
+
+/* roll.c */
+bool roll_take(struct roster *roster, int sender, const void *data, size_t bytes);
+void roll_changed(struct ucx *ucx, const struct record *record);
+void roll_advance(struct ucx *ucx);
+/* Have @to try for itself to connect to @from. */
+void roll_tell_unreached(struct ucx *ucx, int from, int to);
+/* Have rank 0 keep @bells for the first holder of @rank. */
+void roll_ring_later(struct ucx *ucx, int rank, uint32_t bells);
+/* Part of rank 0's leave. Waits for members that do not answer until about @deadline. */
+void roll_hand_over(struct ucx *ucx, int64_t deadline);
 
 /* leave.c */
 void ucx_leave(struct transport *t);
@@ -216,6 +258,7 @@ void inbox_arrive_unordered(struct ucx *ucx, struct link *link, const void *head
 			    const void *data, size_t bytes);
 void inbox_send_credit(struct ucx *ucx, struct link *link);
 void inbox_drop(struct ucx *ucx, struct link *link);
+uint32_t ucx_next_sender(struct transport *t, int rank);
 int ucx_read(struct transport *t, int rank);
 int ucx_recv_now(struct transport *t, struct short_recv *recv);
 
@@ -229,8 +272,6 @@ int ucx_eventfd_in(struct transport *t, int fd, shmbell_peer to, uint32_t bells)
 
 /* access.c */
 int ucx_access(struct transport *t, shmbell_peer peer, struct access *access, int64_t timeout_ns);
-struct awaited *ucx_awaited(struct transport *t, int rank);
-void ucx_written(struct transport *t, int rank, bool awaited);
 void access_arrive(struct ucx *ucx, struct link *link, const struct wire_envelope *envelope,
 		   const void *data, size_t bytes);
 void access_answer(struct ucx *ucx, struct link *link);
@@ -243,9 +284,7 @@ void ucx_wake(struct transport *t, bool pollers_too);
 int ucx_arm(struct transport *t);
 void ucx_notify(struct transport *t);
 bool ucx_arm_background(struct transport *t);
-typedef bool link_test(const struct ucx *ucx, const struct link *link);
-bool links_any(const struct ucx *ucx, link_test *test);
-bool ucx_await_links(struct ucx *ucx, link_test *pending, int64_t timeout_ns);
+bool ucx_await(struct ucx *ucx, bool (*pending)(const struct ucx *ucx), int64_t timeout_ns);
 void ucx_halt(struct ucx *ucx, int (*report)(struct endpoint *ep));
 bool ucx_intact(struct ucx *ucx);
 

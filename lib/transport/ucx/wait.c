@@ -12,10 +12,10 @@
 #define BUSY_ARMS 16
 #define NAP_NS MILLISECOND
 
-struct links_waiter {
+struct ucx_waiter {
 	struct waiter waiter;
 	const struct ucx *ucx;
-	link_test *pending;
+	bool (*pending)(const struct ucx *ucx);
 };
 
 /* Call UCX no more. Calls give what @report does, and waits only sleep. */
@@ -95,9 +95,11 @@ void ucx_wake(struct transport *t, bool pollers_too)
 
 static int sleep_on_worker(struct ucx *ucx, int64_t deadline)
 {
-	struct pollfd fds[] = { { ucx->wake_fd, POLLIN, 0 }, { ucx->worker.fd, POLLIN, 0 } };
-	int64_t left_ns = deadline - clock_now();
 	struct endpoint *ep = ucx->ep;
+	struct pollfd fds[] = { { ucx->wake_fd, POLLIN, 0 },
+				{ ucx->worker.fd, POLLIN, 0 },
+				{ ep->shared->background_fd, POLLIN, 0 } };
+	int64_t left_ns = deadline - clock_now();
 	struct timespec timeout;
 	bool interrupted;
 
@@ -119,13 +121,15 @@ static int sleep_on_worker(struct ucx *ucx, int64_t deadline)
 	ucx->caller_watches = false;
 	if ((fds[0].revents && !private_drain(ucx->wake_fd)) || (fds[1].revents & POLLNVAL))
 		ucx_halt(ucx, report_closed);
+	else if (fds[2].revents)
+		ep->shared->ops->absorb(ep->shared);
 	/* This wait may be over, so one of the others has to take the worker over. */
 	if (ep->sleepers)
 		futex_count(&ucx->wakes);
 	return interrupted ? -EINTR : 0;
 }
 
-/* One caller sleeps on the worker, and any others on the futex. */
+/* One caller sleeps on the worker and the region, and any others on the futex. */
 int ucx_sleep(struct transport *t, uint32_t wakes, int64_t deadline)
 {
 	struct ucx *ucx = to_ucx(t);
@@ -167,25 +171,17 @@ bool ucx_arm_background(struct transport *t)
 	return !ucx_intact(ucx) || !ucx->worker.ucp->ucp_worker_arm(ucx->worker.handle);
 }
 
-bool links_any(const struct ucx *ucx, link_test *test)
+static int check_pending(struct endpoint *ep UNUSED, struct waiter *waiter)
 {
-	for (int rank = 0; rank < ucx->ep->ranks; rank++)
-		if (test(ucx, &ucx->links[rank]))
-			return true;
-	return false;
+	const struct ucx_waiter *wait = container_of(waiter, struct ucx_waiter, waiter);
+
+	return wait->pending(wait->ucx) ? -EINPROGRESS : 0;
 }
 
-static int check_links(struct endpoint *ep UNUSED, struct waiter *waiter)
+/* A join's or a leave's wait until nothing is @pending. Whether that came in time. */
+bool ucx_await(struct ucx *ucx, bool (*pending)(const struct ucx *ucx), int64_t timeout_ns)
 {
-	const struct links_waiter *wait = container_of(waiter, struct links_waiter, waiter);
-
-	return links_any(wait->ucx, wait->pending) ? -EINPROGRESS : 0;
-}
-
-/* A join's or a leave's wait until no link is @pending. Whether that came in time. */
-bool ucx_await_links(struct ucx *ucx, link_test *pending, int64_t timeout_ns)
-{
-	struct links_waiter wait = { { .check = check_links, .uninterruptible = true },
+	struct ucx_waiter wait = { { .check = check_pending, .uninterruptible = true },
 				     ucx,
 				     pending };
 	int ret;

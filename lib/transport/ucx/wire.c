@@ -57,10 +57,6 @@ static NOINLINE void control(struct ucx *ucx, struct link *link, const void *hea
 	case WIRE_RING:
 		bells_arrived(ucx, low);
 		break;
-	case WIRE_RING_LATER:
-		if (high < (uint32_t)ucx->ep->ranks)
-			bells_ring(ucx, peer_make((int)high, 1), low);
-		break;
 	case WIRE_BYE:
 		link->session.bye = low ? SHMBELL_HOLDER_DIED : SHMBELL_HOLDER_LEFT;
 		rankset_add(&ucx->untended, link->rank);
@@ -136,17 +132,21 @@ ucx_status wire_arrive(void *argument, const void *header, size_t header_bytes, 
 	struct endpoint *ep = ucx->ep;
 	struct link *link;
 	struct wire wire;
+	int from;
 
 	if (unlikely(header_bytes < sizeof(wire)))
 		return 0;
 	memcpy(&wire, header, sizeof(wire));
-	if (unlikely(wire.from >= ep->ranks || wire.from == ep->rank))
+	from = wire_sender(&wire);
+	if (unlikely(from >= ep->ranks))
 		return 0;
-	link = &ucx->links[wire.from];
+	link = &ucx->links[from];
 	/* A generation that we do not know yet sends only hellos, and answers ours later. */
-	if (unlikely(!link->session.peer ||
-		     peer_generation(link->session.peer) != wire.stamp - ucx->nonce))
+	if (unlikely(!link->session.peer || link->session.its_stamp != wire.stamp)) {
+		if (wire.kind == WIRE_HELLO)
+			link->stranger = wire.stamp | 1ULL << 32;
 		return 0;
+	}
 	ep->work++;
 	if (unlikely(header_bytes != header_length(wire.kind) || bytes > COLLECTIVE_DATA_BYTES ||
 		     (arrival->flags & UCX_ARRIVAL_RENDEZVOUS))) {
@@ -164,12 +164,6 @@ ucx_status wire_arrive(void *argument, const void *header, size_t header_bytes, 
 	return 0;
 }
 
-static NOINLINE void send_to_self(struct ucx *ucx, struct link *link, const void *header,
-				  const void *data, size_t bytes)
-{
-	dispatch(ucx, link, header, data, bytes);
-}
-
 /* @header is the start of as long a header as its kind has. */
 int link_send(struct ucx *ucx, struct link *link, struct wire *header, const void *data,
 	      size_t bytes)
@@ -181,11 +175,8 @@ int link_send(struct ucx *ucx, struct link *link, struct wire *header, const voi
 	header->from = (uint8_t)ucx->ep->rank;
 	header->number = link->session.next_out;
 	header->stamp = link->session.stamp;
-	if (unlikely(link->rank == ucx->ep->rank)) {
-		send_to_self(ucx, link, header, data, bytes);
-		return 0;
-	}
 	if (unlikely(!link_clear(ucx, link))) {
+		connect_unprompted(ucx, link);
 		ret = channel_queue(channel, header, header_bytes, data, bytes);
 	} else {
 		ret = channel_emit(channel, header, header_bytes, data, bytes);

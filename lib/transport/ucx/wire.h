@@ -9,6 +9,7 @@
 
 /* The data of a rank's record in the roster. */
 struct contact {
+	uint64_t machine; /* as in struct remote */
 	uint32_t nonce; /* random, so that packets meant for another process are not taken */
 	uint32_t eager; /* the longest message that may start without a CTS */
 	char address[]; /* of its worker */
@@ -33,7 +34,6 @@ enum wire_kind {
 	WIRE_HELLO, /* whether the sender has heard the receiver. Its number counts dials */
 	WIRE_CREDIT, /* the longest message that may start << 32 | the cost of all consumed */
 	WIRE_RING, /* the bells */
-	WIRE_RING_LATER, /* a rank that was never held << 32 | bells; from a leaver to rank 0 */
 	WIRE_BYE, /* whether the link is broken, so that the sender may have dropped something */
 	WIRE_FLUSH, /* as for a bye. From a process that exits */
 	WIRE_CONFIRM, /* which of those two has arrived */
@@ -43,15 +43,29 @@ enum wire_kind {
 /* The kinds that carry what a call has reported as sent. */
 #define WIRE_OF_CALLERS                                                                            \
 	(1U << WIRE_EAGER | 1U << WIRE_EAGER_IN_CONTEXT | 1U << WIRE_FIRST | 1U << WIRE_FRAGMENT | \
-	 1U << WIRE_RING | 1U << WIRE_RING_LATER | 1U << WIRE_COLLECTIVE)
+	 1U << WIRE_RING | 1U << WIRE_COLLECTIVE)
 
 /* A packet's header. With 8 bytes of data, it fits one cache line of UCX's shared-memory queue. */
 struct wire {
-	uint8_t kind, from;
+	uint8_t kind;
+	uint8_t from; /* the low bits of the sender's rank; see wire_stamp() for the others */
 	uint16_t number; /* UCX promises no order */
-	uint32_t stamp; /* the sender's generation plus the receiver's nonce */
+	uint32_t stamp;
 	uint64_t value;
 };
+
+#define STAMP_BITS 28
+
+/* The high bits of the sender's rank, above the low ones of its generation plus the receiver's nonce. */
+static inline uint32_t wire_stamp(int from, uint32_t generation, uint32_t nonce)
+{
+	return (uint32_t)from >> 8 << STAMP_BITS | ((generation + nonce) & ((1U << STAMP_BITS) - 1));
+}
+
+static inline int wire_sender(const struct wire *wire)
+{
+	return (int)(wire->stamp >> STAMP_BITS << 8 | wire->from);
+}
 
 struct wire_envelope {
 	struct wire wire;
