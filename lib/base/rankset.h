@@ -70,6 +70,28 @@ static inline int rankset_next(const struct rankset *set, int rank)
 	return (int)index * 64 + __builtin_ctzll(set->word[index]);
 }
 
+/* The member after @last, or the first if that is -1, in one round from @start on. Else -1. */
+static inline int rankset_next_round(const struct rankset *set, int start, int last)
+{
+	int rank;
+
+	if (last < 0 || last >= start) {
+		rank = rankset_next(set, last < 0 ? start : last + 1);
+		if (rank >= 0)
+			return rank;
+		last = -1;
+	}
+	rank = rankset_next(set, last + 1);
+	return rank < start ? rank : -1;
+}
+
+/* For a set that is valid already. It touches only the words that are in use. */
+static inline void rankset_clear(struct rankset *set)
+{
+	for (; set->used; set->used &= set->used - 1)
+		set->word[__builtin_ctzll(set->used)] = 0;
+}
+
 /* Add the members of @more. */
 static inline void rankset_merge(struct rankset *set, const struct rankset *more)
 {
@@ -100,5 +122,10 @@ static inline int rankset_pop_from(struct rankset *set, int rank)
 /* The body may change the set. */
 #define for_each_rank(rank, set) \
 	for (int(rank) = rankset_next(set, 0); (rank) >= 0; (rank) = rankset_next(set, (rank) + 1))
+
+/* The same from @start on, going round once. The body must not change @start. */
+#define for_each_rank_from(rank, set, start)                              \
+	for (int(rank) = rankset_next_round(set, start, -1); (rank) >= 0; \
+	     (rank) = rankset_next_round(set, start, rank))
 
 #endif

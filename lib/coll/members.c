@@ -9,7 +9,7 @@ void members_init(struct coll *coll)
 	struct context *context = coll->context;
 
 	coll->epoch = context->epoch;
-	memcpy(coll->member, context->generation, sizeof(coll->member));
+	memcpy(coll->member, context->generation, (size_t)context->ranks * sizeof(*coll->member));
 	coll->ended = NO_RANK;
 	if (context->team)
 		members_survey(coll);
@@ -73,7 +73,8 @@ void members_end_regroup(struct coll *coll)
 	coll->context->epoch = coll->epoch;
 	if (coll->context->team)
 		return;
-	memcpy(coll->context->generation, coll->member, sizeof(coll->member));
+	memcpy(coll->context->generation, coll->member,
+	       (size_t)coll->context->ranks * sizeof(*coll->member));
 	for (int rank = 0; rank < coll->steps.ranks; rank++)
 		msg_forget_ends(coll->ep, member_of(coll, rank));
 }

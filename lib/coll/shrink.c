@@ -6,7 +6,8 @@
 
 #define LATE_VOTES 4 /* for a call that only tries, that many for each rank */
 
-_Static_assert(offsetof(struct vote, generation) <= EAGER_LEAST, "a vote never waits for its receiver");
+_Static_assert(offsetof(struct vote, generation) <= EAGER_LEAST,
+	       "a vote never waits for its receiver");
 
 static shmbell_peer member(const struct agreement *a, int rank)
 {
@@ -34,7 +35,7 @@ static void begin(struct agreement *a, struct epoch epoch)
 {
 	a->ours = (struct vote){ .epoch = epoch };
 	a->gone = a->decided = (struct rankset){ 0 };
-	memset(a->addresses, 0, sizeof(a->addresses));
+	memset(a->addresses, 0, (size_t)a->context->ranks * sizeof(*a->addresses));
 	for (int rank = 0; rank < a->context->ranks; rank++) {
 		a->ours.generation[rank] = (uint16_t)a->generation[rank];
 		if (rank == a->context->rank || !has_ended(a, rank))
@@ -47,7 +48,7 @@ void agreement_begin(struct agreement *a, const struct context *context)
 {
 	a->context = context;
 	a->late = 0;
-	memcpy(a->generation, context->generation, sizeof(a->generation));
+	memcpy(a->generation, context->generation, (size_t)context->ranks * sizeof(*a->generation));
 	begin(a, context->epoch);
 }
 

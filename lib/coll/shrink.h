@@ -26,14 +26,14 @@ struct vote {
 	uint32_t full; /* in a decision: 1 more than a survivor that has no id to spare, or 0 */
 	struct rankset alive;
 	/* The low bits of the epoch's members'. Only as many travel as there are. */
-	uint16_t generation[MAX_RANKS];
+	uint16_t generation[MAX_GROUP_RANKS];
 };
 
 struct agreement {
 	const struct context *context;
 	struct vote ours;
-	uint32_t generation[MAX_RANKS];
-	struct team_address addresses[MAX_RANKS];
+	uint32_t generation[MAX_GROUP_RANKS];
+	struct team_address addresses[MAX_GROUP_RANKS];
 	struct rankset gone; /* those that left in place of sending their decision */
 	int late; /* votes that the present call has sent or read with no time left */
 

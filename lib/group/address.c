@@ -11,6 +11,7 @@
 #include "transport/smem/join.h"
 #include "transport/ucx/join.h"
 #include "base/error.h"
+#include "base/rankset.h"
 
 static int check_region_name(const char *text)
 {
@@ -31,15 +32,16 @@ static const struct scheme {
 	int (*check)(const char *name);
 	transport_join_fn *join;
 	bool one_machine;
+	int most_ranks;
 } schemes[] = {
-	{ "kernel:", check_region_name, shm_join_kernel, true },
-	{ "memfd:", check_region_name, shm_join_memfd, true },
-	{ "unix:", check_region_path, shm_join_unix, true },
-	{ "device:", device_check_name, shm_join_device, false },
-	{ "ivshmem:", ivshmem_check_name, shm_join_ivshmem, false },
-	{ "ucx:", ucx_check_name, ucx_join, false },
-	{ "smem:", smem_check_name, smem_join, false },
-	{ "hccl:", hccl_check_name, hccl_join, false },
+	{ "kernel:", check_region_name, shm_join_kernel, true, MAX_RANKS },
+	{ "memfd:", check_region_name, shm_join_memfd, true, MAX_RANKS },
+	{ "unix:", check_region_path, shm_join_unix, true, MAX_RANKS },
+	{ "device:", device_check_name, shm_join_device, false, MAX_RANKS },
+	{ "ivshmem:", ivshmem_check_name, shm_join_ivshmem, false, MAX_RANKS },
+	{ "ucx:", ucx_check_name, ucx_join, false, MAX_GROUP_RANKS },
+	{ "smem:", smem_check_name, smem_join, false, MAX_RANKS },
+	{ "hccl:", hccl_check_name, hccl_join, false, MAX_RANKS },
 };
 
 /* So that the address means the same after a chdir, and to the ranks that a launcher starts. */
@@ -74,6 +76,7 @@ static int parse(const char *text, struct address *address)
 		address->name = strlen(schemes[i].prefix);
 		address->join = schemes[i].join;
 		address->one_machine = schemes[i].one_machine;
+		address->most_ranks = schemes[i].most_ranks;
 		if (strncmp(address->text, schemes[i].prefix, address->name) != 0)
 			continue;
 		ret = schemes[i].check(address->text + address->name);
@@ -97,6 +100,20 @@ int address_parse(const char *text, struct address *address)
 	if (ret)
 		error_prefix("bad address '%.200s': ", text);
 	return ret;
+}
+
+int address_check_ranks(const struct address *address, const struct shmbell_config *config)
+{
+	bool attach = config->flags & SHMBELL_ATTACH;
+
+	if (attach && config->rank >= address->most_ranks)
+		return fail(EINVAL, "there is no rank %d among %d ranks; only ucx: takes more",
+			    config->rank, address->most_ranks);
+	if (!attach && config->ranks > address->most_ranks)
+		return fail(EINVAL,
+			    "ranks is %d, and must be from 1 to %d; ucx:HOST:PORT takes up to %d",
+			    config->ranks, address->most_ranks, MAX_GROUP_RANKS);
+	return 0;
 }
 
 int shmbell_resolve(const char *text, char *resolved, size_t capacity)

@@ -16,12 +16,14 @@
 static int check_ranks(struct shmbell_config *config, struct job *job)
 {
 	bool attach = config->flags & SHMBELL_ATTACH;
-	int ranks = attach ? MAX_RANKS : config->ranks;
+	int ranks = attach ? MAX_GROUP_RANKS : config->ranks;
 
 	if (!ranks)
 		return launcher_place(job, &config->rank, &config->ranks);
-	if (ranks < 0 || ranks > MAX_RANKS)
-		return fail(EINVAL, "ranks is %d, and must be from 1 to %d", ranks, MAX_RANKS);
+	if (ranks < 0 || ranks > MAX_GROUP_RANKS)
+		return fail(EINVAL,
+			    "ranks is %d, and must be from 1 to %d, or to %d on ucx:", ranks,
+			    MAX_RANKS, MAX_GROUP_RANKS);
 	if (config->rank < SHMBELL_ANY_RANK || config->rank >= ranks)
 		return fail(EINVAL, "there is no rank %d among %d ranks", config->rank, ranks);
 	return 0;

@@ -22,6 +22,7 @@ static int describe(const struct address *address, const struct shmbell_config *
 		       (!given->ranks || (given->flags & SHMBELL_ATTACH))))
 		return fail(EINVAL, "the config must give the number of ranks, and not attach");
 	ret = config_complete(given, &config, &(struct job){ 0 });
+	ret = ret ?: address_check_ranks(address, &config);
 	*request = (struct region_request){ .device = address->text + address->name };
 	return ret ?: shm_describe_request(request, &config);
 }

@@ -11,19 +11,44 @@ _Static_assert(SHMBELL_PEER_HELD == SHMBELL_HOLDER_HELD &&
 		       SHMBELL_PEER_DIED == SHMBELL_HOLDER_DIED,
 	       "a peer's state is its holder's");
 
-struct shmbell_group *group_create(const struct context *context)
+static size_t tables_bytes(const struct context *context)
 {
-	struct shmbell_group *group = calloc(1, sizeof(*group));
-	struct endpoint *ep = context->ep;
+	return (size_t)context->ranks * (sizeof(*context->generation) + sizeof(*context->map)) +
+	       (size_t)context->ep->ranks * sizeof(*context->unmap);
+}
+
+static void fill_tables(struct context *context, uint32_t *tables, const uint16_t *members)
+{
+	uint16_t *map = (uint16_t *)(tables + context->ranks);
+	int16_t *unmap = (int16_t *)(map + context->ranks);
+
+	memset(unmap, -1, (size_t)context->ep->ranks * sizeof(*unmap));
+	for (int rank = 0; rank < context->ranks; rank++) {
+		map[rank] = members ? members[rank] : (uint16_t)rank;
+		unmap[map[rank]] = (int16_t)rank;
+		tables[rank] = context->team ? context->team->member[map[rank]].generation : 1;
+		context->epoch.roster += tables[rank];
+	}
+	context->generation = tables;
+	context->map = map;
+	context->unmap = unmap;
+	context->rank = unmap[context->ep->rank];
+}
+
+struct shmbell_group *group_create(struct endpoint *ep, struct team *team, const uint16_t *map,
+				   int ranks)
+{
+	const struct context context = {
+		.ep = ep, .team = team, .ranks = ranks, .id = team ? (uint8_t)team->address.id : 0
+	};
+	struct shmbell_group *group = calloc(1, sizeof(*group) + tables_bytes(&context));
 
 	if (!group)
 		return NULL;
 	group->ep = ep;
-	group->features = ep->features & ~(context->team ? NOT_IN_TEAMS : 0);
-	group->context = *context;
-	group->context.rank = context_rank(context, ep->rank);
-	for (int rank = 0; rank < context->ranks; rank++)
-		group->context.epoch.roster += context->generation[rank];
+	group->features = ep->features & ~(team ? NOT_IN_TEAMS : 0);
+	group->context = context;
+	fill_tables(&group->context, group->tables, map);
 	list_init(&group->requests);
 	group->coll = coll_create(&group->context);
 	if (!group->coll) {

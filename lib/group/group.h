@@ -12,6 +12,7 @@ struct engine {
 	struct endpoint ep;
 	struct progress progress;
 	struct msg msg;
+	void *memory; /* what to free; the engine lies in it, aligned */
 
 	/* The endpoint's lock guards the rest. */
 	struct list groups;
@@ -31,6 +32,7 @@ struct shmbell_group {
 	struct coll *coll;
 	struct list requests; /* those that the caller has yet to collect */
 	struct forming *split, *shrink; /* the calls that are unfinished, or NULL */
+	uint32_t tables[]; /* the context's */
 };
 
 static inline struct engine *engine_of(struct endpoint *ep)
@@ -38,8 +40,12 @@ static inline struct engine *engine_of(struct endpoint *ep)
 	return container_of(ep, struct engine, ep);
 }
 
-/* Copies @context, and fills in its rank and epoch. NULL without memory. */
-struct shmbell_group *group_create(const struct context *context);
+/*
+ * The group of @team, whose @ranks members have the endpoint's ranks at @map; or, if both are NULL, the
+ * group that joined. NULL without memory.
+ */
+struct shmbell_group *group_create(struct endpoint *ep, struct team *team, const uint16_t *map,
+				   int ranks);
 /* Take a group out of an endpoint that goes on, and free it. */
 void group_close(struct shmbell_group *group);
 /* No request may be pending, unless the endpoint has closed. NULL is fine. */

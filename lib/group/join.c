@@ -34,22 +34,16 @@ static void destroy(struct endpoint *ep)
 	list_for_each_entry_safe(group, following, &engine_of(ep)->groups, node)
 		group_destroy(group);
 	pthread_mutex_destroy(&ep->lock);
-	free(engine_of(ep));
+	free(engine_of(ep)->memory);
 }
 
 static int start(struct endpoint *ep, const struct join_request *request,
 		 struct shmbell_group **group)
 {
-	struct context context = { .ep = ep, .ranks = ep->ranks };
 	int ret;
 
 	*ep->activity = (struct activity){ 0 };
-	msg_begin(ep->msg);
-	for (int rank = 0; rank < ep->ranks; rank++) {
-		context.map[rank] = (uint16_t)rank;
-		context.generation[rank] = 1;
-	}
-	*group = group_create(&context);
+	*group = msg_begin(ep->msg) ? group_create(ep, NULL, NULL, ep->ranks) : NULL;
 	if (!*group)
 		return fail(ENOMEM, "out of memory");
 	endpoint_lock(ep);
@@ -66,17 +60,30 @@ static int start(struct endpoint *ep, const struct join_request *request,
 	return ret;
 }
 
+/* Most of it is room for peers, which costs a small group nothing as long as it stays untouched. */
+static struct engine *engine_new(void)
+{
+	const size_t align = _Alignof(struct engine);
+	char *memory = calloc(1, sizeof(struct engine) + align);
+	struct engine *engine;
+
+	if (!memory)
+		return NULL;
+	engine = (struct engine *)(memory + -(uintptr_t)memory % align);
+	engine->memory = memory;
+	return engine;
+}
+
 static int join_once(const struct address *address, struct join_request *request,
 		     struct shmbell_group **result)
 {
-	struct engine *engine = aligned_alloc(_Alignof(struct engine), sizeof(*engine));
+	struct engine *engine = engine_new();
 	struct shmbell_group *group = NULL;
 	int ret;
 
 	request->may_pass = false;
 	if (!engine)
 		return fail(ENOMEM, "out of memory");
-	memset(engine, 0, sizeof(*engine));
 	list_init(&engine->groups);
 	engine->users = 1;
 	ret = endpoint_init(&engine->ep, address->text, request->config);
@@ -160,7 +167,7 @@ int shmbell_join(const char *text, const struct shmbell_config *given, struct sh
 	bad = find_address(text, !ret && job.alone, &address);
 	if (bad)
 		return bad;
-	ret = ret ?: check_reach(&address, &job);
+	ret = ret ?: check_reach(&address, &job) ?: address_check_ranks(&address, &config);
 	ret = ret ?: telemetry_from_environment();
 	ret = ret ?: join(&address, config, job.key, group);
 	if (ret) {

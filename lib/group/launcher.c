@@ -263,7 +263,7 @@ static int read_place(int i, int32_t *rank, int32_t *ranks)
 	if (i == SLURM && outside_slurm_step() && !same_text(variable(launcher->ranks), "1"))
 		return fail(EINVAL, "this is a Slurm allocation but no job step, so no other rank "
 				    "would come; start the program with srun or 'shmbell run'");
-	return read_variable(launcher->ranks, 1, MAX_RANKS, ranks) ?:
+	return read_variable(launcher->ranks, 1, MAX_GROUP_RANKS, ranks) ?:
 		       read_variable(launcher->rank, 0, (uint64_t)*ranks - 1, rank);
 }
 

@@ -7,6 +7,12 @@
 #include "coll/shrink.h"
 #include "group/check.h"
 
+/* What each rank brings to a split. */
+struct entry {
+	int32_t color, key;
+	struct team_address address;
+};
+
 /* A team that is being made. It outlasts a call that times out. */
 struct forming {
 	bool busy; /* a thread is in that call */
@@ -14,13 +20,12 @@ struct forming {
 	struct shmbell_group *made;
 	bool offered; /* a shrink's agreement has the address of @team */
 	bool gathered; /* a split's entries are */
-	union {
-		struct agreement agreement;
-		struct entry {
-			int32_t color, key;
-			struct team_address address;
-		} entries[MAX_RANKS];
-	};
+	uint16_t *members; /* the team's ranks, in its order; has room for all of the group's */
+
+	/* One of these is in @room, before the members. */
+	struct agreement *agreement;
+	struct entry *entries;
+	uint64_t room[];
 };
 
 struct id_waiter {
@@ -76,8 +81,8 @@ void forming_end(struct endpoint *ep, struct forming **place)
 	*place = NULL;
 }
 
-/* Take up the team that is being made at *@place. Gives 1 if it is new. */
-static int enter(struct shmbell_group *group, const char *call, struct forming **place,
+/* Take up the team that is being made at *@place. Gives 1 if it is new, with @room bytes. */
+static int enter(struct shmbell_group *group, const char *call, struct forming **place, size_t room,
 		 bool wants_id, struct timeout *timeout)
 {
 	struct forming *f = *place;
@@ -90,10 +95,12 @@ static int enter(struct shmbell_group *group, const char *call, struct forming *
 		f->busy = true;
 		return 0;
 	}
-	*place = f = calloc(1, sizeof(*f));
+	*place = f =
+		calloc(1, sizeof(*f) + room + (size_t)group->context.ranks * sizeof(*f->members));
 	if (!f)
 		return fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
 	f->busy = true;
+	f->members = (uint16_t *)((char *)f->room + room);
 	ret = wants_id ? reserve(group->ep, call, timeout, &f->team) : 0;
 	if (ret >= 0)
 		return 1;
@@ -119,22 +126,19 @@ static int finish(struct endpoint *ep, struct forming **place, int ret, bool rep
 	return ret;
 }
 
-/* Make the team of the group's @count ranks at @ranks. The other two go by the group's ranks. */
-static int make(struct shmbell_group *group, const char *call, struct forming *f,
-		const uint8_t *ranks, int count, const uint32_t *generations,
-		const struct team_address *addresses)
+/* Make the group's @rank, with @generation, the next of the team's *@count members. */
+static void add_member(struct shmbell_group *group, struct forming *f, int *count, int rank,
+		       uint32_t generation, struct team_address address)
 {
-	struct context context = { .ep = group->ep, .team = f->team, .ranks = count };
-	struct team_address in_order[MAX_RANKS];
+	uint16_t member = group->context.map[rank];
 
-	for (int i = 0; i < count; i++) {
-		context.map[i] = group->context.map[ranks[i]];
-		context.generation[i] = generations[ranks[i]];
-		in_order[i] = addresses[ranks[i]];
-	}
-	context.id = (uint8_t)f->team->address.id;
-	team_open(group->ep->msg, f->team, &context, in_order);
-	f->made = group_create(&context);
+	team_add(group->ep->msg, f->team, peer_make(member, generation), address);
+	f->members[(*count)++] = member;
+}
+
+static int make(struct shmbell_group *group, const char *call, struct forming *f, int count)
+{
+	f->made = group_create(group->ep, f->team, f->members, count);
 	if (!f->made)
 		return fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
 	f->team = NULL;
@@ -158,24 +162,31 @@ static int find_full(const struct shmbell_group *group, const struct forming *f,
 	return -1;
 }
 
+static int compare_keys(const void *first, const void *second, void *entries)
+{
+	const struct entry *a = (struct entry *)entries + *(const uint16_t *)first;
+	const struct entry *b = (struct entry *)entries + *(const uint16_t *)second;
+
+	if (a->key != b->key)
+		return a->key < b->key ? -1 : 1;
+	return (a > b) - (a < b);
+}
+
 static int make_color(struct shmbell_group *group, struct forming *f, int color)
 {
-	struct team_address addresses[MAX_RANKS];
-	uint8_t ranks[MAX_RANKS];
-	int count = 0;
+	int count = 0, added = 0;
 
-	for (int rank = 0; rank < group->context.ranks; rank++) {
-		int place = count;
+	for (int rank = 0; rank < group->context.ranks; rank++)
+		if (f->entries[rank].color == color)
+			f->members[count++] = (uint16_t)rank;
+	qsort_r(f->members, (size_t)count, sizeof(*f->members), compare_keys, f->entries);
+	while (added < count) {
+		int rank = f->members[added];
 
-		addresses[rank] = f->entries[rank].address;
-		if (f->entries[rank].color != color)
-			continue;
-		for (; place && f->entries[ranks[place - 1]].key > f->entries[rank].key; place--)
-			ranks[place] = ranks[place - 1];
-		ranks[place] = (uint8_t)rank;
-		count++;
+		add_member(group, f, &added, rank, group->context.generation[rank],
+			   f->entries[rank].address);
 	}
-	return make(group, "split", f, ranks, count, group->context.generation, addresses);
+	return make(group, "split", f, count);
 }
 
 static int gather_entries(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
@@ -205,13 +216,15 @@ static int split(struct shmbell_group *group, int color, int key, struct shmbell
 {
 	static const struct collective made = { &split_algorithm, .giver = EVERYBODY,
 						.taker = EVERYBODY };
-	int ret = enter(group, "split", &group->split, color != SHMBELL_NO_TEAM, timeout);
+	size_t room = (size_t)group->context.ranks * sizeof(struct entry);
+	int ret = enter(group, "split", &group->split, room, color != SHMBELL_NO_TEAM, timeout);
 	struct forming *f = group->split;
 	struct entry *mine;
 	int full = -1;
 
 	if (ret < 0)
 		return ret;
+	f->entries = (struct entry *)f->room;
 	mine = &f->entries[group->context.rank];
 	if (ret)
 		*mine = (struct entry){ color, key, f->team ? f->team->address : mine->address };
@@ -256,15 +269,14 @@ int shmbell_split(struct shmbell_group *group, int color, int key, struct shmbel
 
 static int make_survivors(struct shmbell_group *group, struct forming *f)
 {
-	const struct agreement *a = &f->agreement;
-	uint8_t ranks[MAX_RANKS];
+	const struct agreement *a = f->agreement;
 	int count = 0;
 
 	if (f->made || a->ours.full)
 		return 0;
 	for_each_rank(rank, &a->ours.alive)
-		ranks[count++] = (uint8_t)rank;
-	return make(group, "shrink", f, ranks, count, a->generation, a->addresses);
+		add_member(group, f, &count, rank, a->generation[rank], a->addresses[rank]);
+	return make(group, "shrink", f, count);
 }
 
 static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout)
@@ -272,7 +284,7 @@ static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout
 	int ret = f->offered ? 0 : reserve(ep, "shrink", timeout, &f->team);
 
 	if (!ret && !f->offered)
-		agreement_offer(&f->agreement,
+		agreement_offer(f->agreement,
 				f->team ? f->team->address : (struct team_address){ 0 });
 	f->offered = !ret;
 	return ret;
@@ -281,10 +293,10 @@ static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout
 static int agree(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
 {
 	for (;;) {
-		int ret = offer(group->ep, f, timeout) ?: agreement_decide(&f->agreement, timeout);
+		int ret = offer(group->ep, f, timeout) ?: agreement_decide(f->agreement, timeout);
 
 		ret = ret ?: make_survivors(group, f);
-		ret = ret ?: agreement_confirm(&f->agreement, timeout);
+		ret = ret ?: agreement_confirm(f->agreement, timeout);
 		if (ret != AGREEMENT_VOID)
 			return ret;
 		give_up_team(group->ep, f);
@@ -303,13 +315,13 @@ static int shrink(struct shmbell_group *group, struct shmbell_group **survivors,
 	    word_generation(endpoint_holder(ep, ep->rank)))
 		return refuse(group, "shrink", "this rank is a successor, and has not regrouped");
 	if (group->shrink &&
-	    epoch_after(&group->context.epoch, &group->shrink->agreement.ours.epoch))
+	    epoch_after(&group->context.epoch, &group->shrink->agreement->ours.epoch))
 		forming_end(ep, &group->shrink);
-	ret = enter(group, "shrink", &group->shrink, false, timeout);
+	ret = enter(group, "shrink", &group->shrink, sizeof(*a), false, timeout);
 	if (ret < 0)
 		return ret;
 	f = group->shrink;
-	a = &f->agreement;
+	a = f->agreement = (struct agreement *)f->room;
 	if (ret)
 		agreement_begin(a, &group->context);
 	ret = agree(group, f, timeout);

@@ -437,9 +437,7 @@ bool direct_begin(struct msg *msg, struct shmbell_message *message)
 
 void direct_advance(struct msg *msg)
 {
-	struct rankset copying = msg->direct.copying;
-
-	for_each_rank(rank, &copying) {
+	for_each_rank(rank, &msg->direct.copying) {
 		struct direct_in *in = &msg->direct.rank[rank].in;
 		struct copy copy = plan_receive(msg, in->message);
 
@@ -464,10 +462,9 @@ bool direct_recall(struct msg *msg, struct shmbell_message *message, bool wanted
 
 bool direct_exclude(struct msg *msg, const void *data, size_t bytes)
 {
-	struct rankset copying = msg->direct.copying;
 	bool excluded = true;
 
-	for_each_rank(rank, &copying) {
+	for_each_rank(rank, &msg->direct.copying) {
 		const struct direct_in *in = &msg->direct.rank[rank].in;
 		struct copy copy = plan_receive(msg, in->message);
 
@@ -496,5 +493,5 @@ void direct_watch(struct msg *msg, struct watch *watch)
 		watch_state(watch, words_of(msg, rank, true), direct->rank[rank].in.state);
 	for_each_rank(rank, &direct->held_back)
 		watch_state(watch, words_of(msg, rank, true), direct->rank[rank].in.state);
-	direct->held_back = (struct rankset){ 0 };
+	rankset_clear(&direct->held_back);
 }

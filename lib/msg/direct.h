@@ -64,14 +64,16 @@ struct direct_in {
 	bool leave_to_sender; /* likewise */
 };
 
+struct direct_pair {
+	struct direct_out out;
+	struct direct_in in;
+};
+
 struct direct {
 	const struct range_ops *ops; /* NULL: there are no direct copies */
 	struct rankset copying; /* ranks whose message is being copied */
 	struct rankset held_back; /* ranks whose next copy waits until they know of the last */
-	struct {
-		struct direct_out out;
-		struct direct_in in;
-	} rank[MAX_RANKS];
+	struct direct_pair *rank;
 };
 
 static inline uint32_t direct_id(uint64_t state)

@@ -3,13 +3,16 @@
 
 #include <stdlib.h>
 
-void ends_init(struct ends *ends)
+bool ends_init(struct ends *ends, int ranks)
 {
 	list_init(&ends->deaths);
-	for (size_t i = 0; i < ARRAY_SIZE(ends->rank); i++) {
+	ends->rank = calloc((size_t)ranks, sizeof(*ends->rank));
+	ends->ranks = ends->rank ? ranks : 0;
+	for (int i = 0; i < ends->ranks; i++) {
 		list_init(&ends->rank[i].ends);
 		list_init(&ends->rank[i].overtaken);
 	}
+	return ends->rank;
 }
 
 void end_free(struct end *end)
@@ -25,9 +28,10 @@ void ends_destroy(struct ends *ends)
 
 	list_for_each_entry_safe(end, next, &ends->deaths, death)
 		end_free(end);
-	for (size_t i = 0; i < ARRAY_SIZE(ends->rank); i++)
+	for (int i = 0; i < ends->ranks; i++)
 		list_for_each_entry_safe(end, next, &ends->rank[i].ends, from)
 			end_free(end);
+	free(ends->rank);
 }
 
 void ends_begin(struct ends *ends, int rank, uint32_t word)

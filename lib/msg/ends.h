@@ -30,10 +30,12 @@ struct rank_ends {
 
 struct ends {
 	struct list deaths;
-	struct rank_ends rank[MAX_RANKS];
+	struct rank_ends *rank;
+	int ranks;
 };
 
-void ends_init(struct ends *ends);
+/* False without memory. Destroy it even then. */
+bool ends_init(struct ends *ends, int ranks);
 void ends_destroy(struct ends *ends);
 
 /* @word is the rank's holder at our own join, before which nothing is announced. */

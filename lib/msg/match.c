@@ -12,19 +12,25 @@
 #include "msg/msg.h"
 #include "progress/progress.h"
 
-void match_init(struct match *match, struct endpoint *ep)
+bool match_init(struct match *match, struct endpoint *ep)
 {
+	size_t ranks = (size_t)ep->ranks;
+
 	match->ep = ep;
 	keyed_init(&match->ids);
 	list_init(&match->taken);
 	posted_init(&match->posted);
-	store_init(&match->store, ep->store_bytes);
-	ends_init(&match->ends);
-	for (size_t i = 0; i < ARRAY_SIZE(match->announced); i++) {
+	match->announced = calloc(ranks, sizeof(*match->announced));
+	match->reassembly = calloc(ranks, sizeof(*match->reassembly));
+	match->with_fds = calloc(ranks, sizeof(*match->with_fds));
+	for (size_t i = 0; match->announced && i < ranks; i++) {
 		list_init(&match->announced[i].wanted);
 		list_init(&match->announced[i].storable);
 		list_init(&match->announced[i].oversized);
 	}
+	return ends_init(&match->ends, ep->ranks) &&
+	       store_init(&match->store, ep->store_bytes, ep->ranks) && match->announced &&
+	       match->reassembly && match->with_fds;
 }
 
 void match_destroy(struct match *match)
@@ -39,6 +45,9 @@ void match_destroy(struct match *match)
 	keyed_reset(&match->ids);
 	for (size_t id = 0; id < ARRAY_SIZE(match->teams); id++)
 		free(match->teams[id]);
+	free(match->announced);
+	free(match->reassembly);
+	free(match->with_fds);
 }
 
 void match_complete(struct match *match, struct shmbell_request *request, int result)

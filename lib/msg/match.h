@@ -24,6 +24,11 @@ struct reassembly {
 	struct shmbell_message *started, *cleared;
 };
 
+/* One rank's messages that have descriptors. See fds.h. */
+struct with_fds {
+	uint32_t all, ended; /* the second of generations that have ended */
+};
+
 struct match {
 	struct endpoint *ep;
 	uint64_t order;
@@ -38,11 +43,12 @@ struct match {
 	bool first_closed; /* the group that joined has been left, and its teams go on */
 	struct team *teams[MAX_TEAMS + 1]; /* by id */
 	struct keyed ids; /* announced messages, by rank and id */
-	struct announced announced[MAX_RANKS];
-	struct reassembly reassembly[MAX_RANKS];
-	struct {
-		uint32_t all, ended; /* the second of generations that have ended */
-	} with_fds[MAX_RANKS]; /* each rank's messages that have descriptors; see fds.h */
+	struct rankset cleared; /* ranks that may have a message which flows after a CTS */
+
+	/* By rank. */
+	struct announced *announced;
+	struct reassembly *reassembly;
+	struct with_fds *with_fds;
 };
 
 struct arrival {
@@ -53,8 +59,8 @@ struct arrival {
 	bool blocking;
 };
 
-/* The memory at @match must be zero. */
-void match_init(struct match *match, struct endpoint *ep);
+/* The memory at @match must be zero. False without memory; destroy it even then. */
+bool match_init(struct match *match, struct endpoint *ep);
 void match_destroy(struct match *match);
 
 /* The team that a request's @context belongs to, or NULL. */

@@ -41,13 +41,6 @@ void msg_init(struct msg *msg, struct endpoint *ep)
 {
 	msg->ep = ep;
 	msg->handler = (struct handler){ .advance = advance, .changed = changed };
-	list_add_tail(&msg->handler.node, &ep->handlers);
-	match_init(&msg->match, ep);
-	keyed_init(&msg->announced);
-	for (size_t i = 0; i < ARRAY_SIZE(msg->queues); i++) {
-		list_init(&msg->queues[i].queued);
-		list_init(&msg->queues[i].announced);
-	}
 	ep->msg = msg;
 	ep->deliver = receive_packet;
 }
@@ -63,18 +56,49 @@ void msg_use_ranges(struct msg *msg, const struct range_ops *ops)
 	msg->handler.watch = add_words;
 }
 
-void msg_begin(struct msg *msg)
+/* A window for each rank, but no more than MAX_RANKS of them: the rest wait in the transport. */
+static uint64_t under_way(const struct endpoint *ep)
 {
-	for (int rank = 0; rank < msg->ep->ranks; rank++)
-		ends_begin(&msg->match.ends, rank, endpoint_holder(msg->ep, rank));
+	uint64_t window = 0;
+
+	for (const struct transport *t = ep->transport; t; t = t->next)
+		window = max_u64(window, t->window);
+	return window * min_u64((uint64_t)ep->ranks, MAX_RANKS);
+}
+
+bool msg_begin(struct msg *msg)
+{
+	struct endpoint *ep = msg->ep;
+	size_t ranks = (size_t)ep->ranks;
+
+	keyed_init(&msg->announced);
+	msg->senders = calloc(ranks, sizeof(*msg->senders));
+	msg->queues = calloc(ranks, sizeof(*msg->queues));
+	msg->direct.rank = calloc(ranks, sizeof(*msg->direct.rank));
+	if (!match_init(&msg->match, ep) || !msg->senders || !msg->queues || !msg->direct.rank)
+		return false;
+	for (int rank = 0; rank < ep->ranks; rank++) {
+		list_init(&msg->queues[rank].queued);
+		list_init(&msg->queues[rank].announced);
+		ends_begin(&msg->match.ends, rank, endpoint_holder(ep, rank));
+	}
+	msg->under_way = under_way(ep);
+	list_add_tail(&msg->handler.node, &ep->handlers);
+	return true;
 }
 
 void msg_destroy(struct msg *msg)
 {
+	/* The join failed before msg_begin(). */
+	if (!msg->match.ep)
+		return;
 	match_destroy(&msg->match);
 	keyed_reset(&msg->announced);
-	for (size_t i = 0; i < ARRAY_SIZE(msg->queues); i++)
-		free(msg->queues[i].cancels);
+	for (int rank = 0; msg->queues && rank < msg->ep->ranks; rank++)
+		free(msg->queues[rank].cancels);
+	free(msg->senders);
+	free(msg->queues);
+	free(msg->direct.rank);
 }
 
 int msg_peer_failed(struct endpoint *ep, const char *call, int error, shmbell_peer peer)

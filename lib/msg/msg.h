@@ -29,14 +29,19 @@ struct msg {
 	struct match match;
 	struct keyed announced; /* sends, by rank and id */
 	struct rankset ending; /* ranks whose end waits for their last packets to be read */
-	shmbell_peer senders[MAX_RANKS]; /* the generation of each rank's latest hello, or 0 */
-	struct send_queue queues[MAX_RANKS];
+	struct rankset looked; /* empty, except within one search of the store */
+	uint64_t under_way; /* what the senders together may have sent without asking */
+	shmbell_peer *senders; /* the generation of each rank's latest hello, or 0 */
+	struct send_queue *queues; /* by rank */
 	struct direct direct;
 };
 
-/* msg.c. Begin once the transports have joined, and before they start. @msg must be zero. */
+/*
+ * msg.c. Begin once the transports have joined, and before they start: no packet may be delivered
+ * until then. That is false without memory. @msg must be zero.
+ */
 void msg_init(struct msg *msg, struct endpoint *ep);
-void msg_begin(struct msg *msg);
+bool msg_begin(struct msg *msg);
 void msg_destroy(struct msg *msg);
 /* From now on, copy long messages directly where @ops can share their buffers. */
 void msg_use_ranges(struct msg *msg, const struct range_ops *ops);

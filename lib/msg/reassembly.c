@@ -45,12 +45,15 @@ void reassembly_abort(struct match *match, int rank, int reason)
 		match_abort(match, message, reason);
 }
 
-uint64_t reassembly_half_way(const struct match *match)
+uint64_t reassembly_half_way(struct match *match)
 {
 	uint64_t bytes = 0;
 
-	for (int rank = 0; rank < match->ep->ranks; rank++)
+	for_each_rank(rank, &match->cleared) {
 		if (match->reassembly[rank].cleared)
 			bytes += match->reassembly[rank].cleared->charge;
+		else
+			rankset_remove(&match->cleared, rank);
+	}
 	return bytes;
 }

@@ -23,6 +23,7 @@ static inline struct shmbell_message *reassembly_clear(struct match *match, int 
 	if (reassembly->cleared)
 		return NULL;
 	reassembly->cleared = match_clear(match, rank);
+	rankset_assign(&match->cleared, rank, reassembly->cleared);
 	return reassembly->cleared;
 }
 
@@ -44,6 +45,6 @@ static inline bool reassembly_stalled(const struct match *match, int rank)
 }
 
 /* The room that cleared messages take, which their receivers cannot free until they are whole. */
-uint64_t reassembly_half_way(const struct match *match);
+uint64_t reassembly_half_way(struct match *match);
 
 #endif

@@ -53,7 +53,7 @@ static bool has_ended(const struct endpoint *ep, shmbell_peer peer)
 static uint64_t overdraft(struct msg *msg, int rank, const struct packet *packet)
 {
 	const struct endpoint *ep = msg->ep;
-	uint64_t under_way = ep->peers[rank].transport->window * (uint64_t)ep->ranks, bytes = 0;
+	uint64_t under_way = msg->under_way, bytes = 0;
 
 	if (unlikely(has_ended(ep, packet->peer)))
 		bytes = ep->store_bytes + under_way + reassembly_half_way(&msg->match);
@@ -270,13 +270,13 @@ static void clear_to_send(struct msg *msg, int rank)
 void receive_advance(struct msg *msg)
 {
 	struct endpoint *ep = msg->ep;
-	struct rankset due = ep->readable;
+	const int start = msg->next_rank;
 
 	if (unlikely(!rankset_empty(&msg->direct.copying)))
 		direct_advance(msg);
-	while (!rankset_empty(&due) && !endpoint_satisfied(ep)) {
-		int rank = rankset_pop_from(&due, msg->next_rank);
-
+	for_each_rank_from(rank, &ep->readable, start) {
+		if (endpoint_satisfied(ep))
+			break;
 		read_rank(msg, rank);
 		msg->next_rank = rank + 1;
 	}
@@ -285,27 +285,29 @@ void receive_advance(struct msg *msg)
 			clear_to_send(msg, rank);
 }
 
-/*
- * The stored message that @request would get, after a look whether it has been withdrawn. One that
- * flows and fits is best taken at once, before more of it goes to the store.
- */
+/* One that flows and fits is best taken at once, before more of it goes to the store. */
+static bool needs_look(const struct shmbell_message *message, const struct shmbell_request *request)
+{
+	return message && message->received != message->envelope.bytes &&
+	       !(message->flowing && message->envelope.bytes <= request->bytes);
+}
+
+/* The stored message that @request would get, after a look whether it has been withdrawn. */
 static const struct shmbell_message *find_stored(struct msg *msg,
 						 const struct shmbell_request *request)
 {
-	struct rankset looked = { 0 };
+	const struct shmbell_message *message = match_find(&msg->match, request);
 
-	for (;;) {
-		const struct shmbell_message *message = match_find(&msg->match, request);
-		int rank = message ? message_rank(message) : 0;
+	while (needs_look(message, request) && !rankset_has(&msg->looked, message_rank(message))) {
+		int rank = message_rank(message);
 
-		if (!message || message->received == message->envelope.bytes ||
-		    (message->flowing && message->envelope.bytes <= request->bytes) ||
-		    rankset_has(&looked, rank))
-			return message;
-		rankset_add(&looked, rank);
+		rankset_add(&msg->looked, rank);
 		progress_poll(msg->ep);
 		read_rank(msg, rank);
+		message = match_find(&msg->match, request);
 	}
+	rankset_clear(&msg->looked);
+	return message;
 }
 
 /* The ranks whose turn comes before @last's have nothing stored for @request, but may have sent more. */
@@ -313,16 +315,14 @@ static void read_in_turn(struct msg *msg, struct shmbell_request *request, int l
 {
 	struct match *match = &msg->match;
 	struct endpoint *ep = msg->ep;
-	struct rankset due;
+	const int turn = match->turn;
 
 	match_post_ahead(match, request);
-	due = ep->readable;
-	rankset_add(&due, last);
 	ep->result = &request->result;
-	while (!request_done(request) && !request->message) {
-		int rank = rankset_pop_from(&due, match->turn);
-
-		if (rank == last)
+	for_each_rank_from(rank, &ep->readable, turn) {
+		/* Unsigned, so that the ranks below @turn come last. */
+		if (request_done(request) || request->message ||
+		    (unsigned int)(rank - turn) >= (unsigned int)(last - turn))
 			break;
 		if (!store_find_from(&match->store, request, rank))
 			read_rank(msg, rank);

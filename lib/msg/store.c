@@ -34,12 +34,14 @@ static void body_release(struct body *body)
 	*body = (struct body){ 0 };
 }
 
-void store_init(struct store *store, uint64_t limit)
+bool store_init(struct store *store, uint64_t limit, int ranks)
 {
 	store->limit = limit;
 	keyed_init(&store->table);
-	for (size_t i = 0; i < ARRAY_SIZE(store->from); i++)
+	store->from = calloc((size_t)ranks, sizeof(*store->from));
+	for (int i = 0; store->from && i < ranks; i++)
 		list_init(&store->from[i]);
+	return store->from;
 }
 
 void store_destroy(struct store *store)
@@ -53,6 +55,7 @@ void store_destroy(struct store *store)
 		}
 	}
 	body_release(&store->spare);
+	free(store->from);
 }
 
 struct shmbell_message *message_new(const struct envelope *envelope, bool small)
@@ -117,7 +120,7 @@ void store_charge(struct store *store, struct shmbell_message *message)
 
 static uint32_t key_set(size_t index, int rank)
 {
-	return (uint32_t)index * MAX_RANKS + (uint32_t)rank;
+	return (uint32_t)index * MAX_GROUP_RANKS + (uint32_t)rank;
 }
 
 static struct shmbell_message *message_of(const struct keyed_node *node)
@@ -129,7 +132,7 @@ static struct shmbell_message *message_of(const struct keyed_node *node)
 static void drop_entries(struct store *store, struct shmbell_message *message, size_t index)
 {
 	for (struct store_entry **link = &message->entries, *entry; (entry = *link);) {
-		if (index != STORE_INDEXES && entry->key.set / MAX_RANKS != index) {
+		if (index != STORE_INDEXES && entry->key.set / MAX_GROUP_RANKS != index) {
 			link = &entry->next;
 			continue;
 		}
@@ -317,19 +320,19 @@ struct shmbell_message *store_find(struct store *store, const struct shmbell_req
 				   int turn)
 {
 	struct search search = { request, 0, STORE_INDEXES };
-	struct rankset due = store->senders;
 	struct shmbell_message *best = NULL;
 
 	if (request->peer != SHMBELL_ANY_RANK)
 		return search_rank(store, &search, peer_rank(request->peer));
-	while (!rankset_empty(&due) && (!best || best->stalled || turn < 0)) {
-		struct shmbell_message *message =
-			search_rank(store, &search, rankset_pop_from(&due, turn < 0 ? 0 : turn));
+	for_each_rank_from(rank, &store->senders, turn < 0 ? 0 : turn) {
+		struct shmbell_message *message = search_rank(store, &search, rank);
 
 		if (message &&
 		    (!best || (message->stalled == best->stalled ? message->order < best->order :
 								   best->stalled)))
 			best = message;
+		if (best && !best->stalled && turn >= 0)
+			break;
 	}
 	return best;
 }

@@ -58,7 +58,7 @@ struct store {
 	struct keyed table; /* the entries of all indexes */
 	uint64_t searches;
 	struct store_index indexes[STORE_INDEXES];
-	struct list from[MAX_RANKS];
+	struct list *from; /* by rank */
 };
 
 static inline int message_rank(const struct shmbell_message *message)
@@ -66,7 +66,8 @@ static inline int message_rank(const struct shmbell_message *message)
 	return peer_rank(message->envelope.sender);
 }
 
-void store_init(struct store *store, uint64_t limit);
+/* False without memory. Destroy it even then. */
+bool store_init(struct store *store, uint64_t limit, int ranks);
 void store_destroy(struct store *store);
 
 /* With @small, the message has its body within itself. NULL without memory. */

@@ -56,7 +56,7 @@ int team_reserve(struct msg *msg, struct team **result)
 		}
 		if (team)
 			release(msg, team);
-		team = calloc(1, sizeof(*team));
+		team = calloc(1, sizeof(*team) + (size_t)msg->ep->ranks * sizeof(*team->member));
 		if (!team)
 			return -ENOMEM;
 		team->address = (struct team_address){ ++msg->team_serial, (uint32_t)id };
@@ -74,19 +74,15 @@ static void note_death(const struct msg *msg, struct team *team, int rank)
 		rankset_add(&team->died, rank);
 }
 
-void team_open(struct msg *msg, struct team *team, const struct context *context,
-	       const struct team_address *addresses)
+void team_add(struct msg *msg, struct team *team, shmbell_peer peer, struct team_address address)
 {
-	team->state = TEAM_OPEN;
-	for (int i = 0; i < context->ranks; i++) {
-		int rank = context->map[i];
+	int rank = peer_rank(peer);
 
-		team->member[rank] =
-			(struct team_member){ context->generation[i], addresses[i].serial,
-					      (uint8_t)addresses[i].id };
-		rankset_add(&team->members, rank);
-		note_death(msg, team, rank);
-	}
+	team->state = TEAM_OPEN;
+	team->member[rank] =
+		(struct team_member){ peer_generation(peer), address.serial, (uint8_t)address.id };
+	rankset_add(&team->members, rank);
+	note_death(msg, team, rank);
 }
 
 void teams_holder_changed(struct msg *msg, int rank)

@@ -42,7 +42,7 @@ struct team {
 	struct team_member {
 		uint32_t generation, serial;
 		uint8_t id; /* 0 if it has never said */
-	} member[MAX_RANKS];
+	} member[]; /* one for each of the endpoint's ranks */
 };
 
 /* Notices that have yet to go to one rank's holder. Bit N stands for id N + 1. */
@@ -53,9 +53,8 @@ struct notices {
 
 /* Take the lowest free id. -ENOSPC: there is none; -EAGAIN: there will be. Sets no error text. */
 int team_reserve(struct msg *msg, struct team **team);
-/* Its members are those of @context, and @addresses theirs, by the context's ranks. */
-void team_open(struct msg *msg, struct team *team, const struct context *context,
-	       const struct team_address *addresses);
+/* Take in the generation @peer, whose own address for @team is @address. That opens the team. */
+void team_add(struct msg *msg, struct team *team, shmbell_peer peer, struct team_address address);
 /* Give up @team, in any state. None of its requests may be pending. NULL is fine. */
 void team_close(struct msg *msg, struct team *team);
 /* Have the background thread go on for as long as some leave is yet to be sent. */

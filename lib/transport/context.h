@@ -24,12 +24,16 @@ struct context {
 	struct team *team; /* NULL for the group that joined, whose ranks are the endpoint's */
 	int rank, ranks;
 	uint8_t id;
-	uint16_t map[MAX_RANKS]; /* the endpoint's rank for each of the group's */
+	const uint16_t *map; /* the endpoint's rank for each of the group's */
+	const int16_t *unmap; /* the group's rank for each of the endpoint's, or -1 */
 	struct epoch epoch; /* of the latest regroup that we have finished */
-	uint32_t generation[MAX_RANKS]; /* its members. A team's never change */
+	uint32_t *generation; /* its members. A team's never change */
 };
 
-/* How many teams a rank of an endpoint may be in. A large region has less room for their stages. */
+/*
+ * How many teams a rank may be in, if its endpoint or region has @ranks. A large region has less room
+ * for their stages. That of a group which spans machines has min(@ranks, MAX_RANKS), so the two agree.
+ */
 static inline int teams_limit(int ranks)
 {
 	return ranks > 128 ? 12 : MAX_TEAMS;
@@ -56,12 +60,7 @@ static inline shmbell_peer context_to_endpoint(const struct context *context, sh
 /* The group's rank for the endpoint's @rank, or -1. */
 static inline int context_rank(const struct context *context, int rank)
 {
-	if (!context->id)
-		return rank;
-	for (int i = 0; i < context->ranks; i++)
-		if (context->map[i] == rank)
-			return i;
-	return -1;
+	return context->unmap[rank];
 }
 
 #endif

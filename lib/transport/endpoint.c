@@ -121,11 +121,13 @@ struct text endpoint_peer_text(struct endpoint *ep, shmbell_peer peer)
 const char *endpoint_label(struct endpoint *ep, int rank)
 {
 	uint32_t word = endpoint_holder(ep, rank);
-	struct text *text = &ep->labels[rank].text;
+	size_t slot = (size_t)rank % ARRAY_SIZE(ep->labels);
+	struct text *text = &ep->labels[slot].text;
 
-	if (text->s[0] && ep->labels[rank].word == word)
+	if (text->s[0] && ep->labels[slot].rank == rank && ep->labels[slot].word == word)
 		return text->s;
-	ep->labels[rank].word = word;
+	ep->labels[slot].rank = rank;
+	ep->labels[slot].word = word;
 	if (word)
 		*text = endpoint_peer_text(ep, rank);
 	else

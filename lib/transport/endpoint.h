@@ -54,7 +54,8 @@ struct endpoint {
 	struct fork_mark mark;
 	struct activity *activity; /* where observers see it; may be read until the leave begins */
 	struct transport *transport; /* the first */
-	struct transport *shared; /* the one that has a region, or NULL; the second in a mixed group */
+	struct transport
+		*shared; /* the one that has a region, or NULL; the second in a mixed group */
 	uint64_t features;
 	int rank, ranks, lenders;
 	bool locking; /* false with SHMBELL_ONE_THREAD, unless the transport's join sets it */
@@ -108,9 +109,10 @@ struct endpoint {
 
 	struct remote peers[MAX_GROUP_RANKS];
 	struct {
+		int rank;
 		uint32_t word; /* the holder that @text describes */
 		struct text text;
-	} labels[MAX_RANKS];
+	} labels[16]; /* a cache, by the rank's low bits */
 	char address[4 * SHMBELL_ADDRESS_BYTES]; /* printable */
 	struct activity own_activity; /* unless the transport's join points @activity elsewhere */
 };
@@ -202,7 +204,7 @@ static inline bool wait_ended(int error)
 int endpoint_wait_failed(const struct endpoint *ep, const char *call, int error, int64_t timeout_ns,
 			 const char *whom);
 
-/* "rank 3 (pid 4711)". The label, of the latest generation, is kept and so is cheap. */
+/* "rank 3 (pid 4711)". The label, of the latest generation, is cheap, and lasts until the next. */
 struct text endpoint_peer_text(struct endpoint *ep, shmbell_peer peer);
 const char *endpoint_label(struct endpoint *ep, int rank);
 

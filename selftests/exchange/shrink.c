@@ -13,17 +13,21 @@
 /* Of the first rank that has returned from this shrink. */
 static struct {
 	bool known;
-	struct context context;
+	int ranks;
+	shmbell_peer members[MAX_RANKS];
 } outcome;
 
 static void check_members(const struct context *context)
 {
-	if (!outcome.known)
-		outcome = (typeof(outcome)){ true, *context };
-	MUST(context->ranks == outcome.context.ranks);
+	if (!outcome.known) {
+		outcome.known = true;
+		outcome.ranks = context->ranks;
+		for (int rank = 0; rank < context->ranks; rank++)
+			outcome.members[rank] = context_to_endpoint(context, rank);
+	}
+	MUST(context->ranks == outcome.ranks);
 	for (int rank = 0; rank < context->ranks; rank++)
-		MUST(context_to_endpoint(context, rank) ==
-		     context_to_endpoint(&outcome.context, rank));
+		MUST(context_to_endpoint(context, rank) == outcome.members[rank]);
 }
 
 /* Gives the node whose turn it is, if it has yet to count a success. */
@@ -77,8 +81,8 @@ static void next_call(void)
 
 static bool all_members_live(void)
 {
-	for (int rank = 0; rank < outcome.context.ranks; rank++)
-		if (!nodes[outcome.context.map[rank]])
+	for (int rank = 0; rank < outcome.ranks; rank++)
+		if (!nodes[peer_rank(outcome.members[rank])])
 			return false;
 	return true;
 }
@@ -111,8 +115,8 @@ static void shrink_amid_ends(void)
 			end(rank, below(8) ? SHMBELL_HOLDER_DIED : SHMBELL_HOLDER_LEFT);
 	}
 	finish_shrink();
-	for (int rank = 0; rank < outcome.context.ranks; rank++)
-		MUST(living[outcome.context.map[rank]]);
+	for (int rank = 0; rank < outcome.ranks; rank++)
+		MUST(living[peer_rank(outcome.members[rank])]);
 }
 
 /* The second shrink is of the same group, or of the first one's team. */

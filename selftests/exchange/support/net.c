@@ -163,12 +163,11 @@ void join(int rank)
 	const struct shmbell_config config = { .flags = SHMBELL_ONE_THREAD, .store_bytes = MIB };
 	uint32_t generation = word_generation(holders[rank].word) + 1;
 	struct node *node = aligned_alloc(__alignof__(*node), sizeof(*node));
-	struct context context = { .ranks = ranks };
 	struct endpoint *ep;
 
 	MUST(node);
 	memset(node, 0, sizeof(*node));
-	context.ep = ep = &node->engine.ep;
+	ep = &node->engine.ep;
 	list_init(&node->engine.groups);
 	node->engine.users = 1;
 	MUST(!endpoint_init(ep, "model", &config));
@@ -181,16 +180,13 @@ void join(int rank)
 	ep->rank = rank;
 	ep->ranks = ranks;
 	ep->wait = wait_for_step;
-	for (int other = 0; other < ranks; other++) {
+	for (int other = 0; other < ranks; other++)
 		ep->peers[other].holder = holders[other];
-		context.map[other] = (uint8_t)other;
-		context.generation[other] = 1;
-	}
 	endpoint_attach(ep, &node->transport);
 	ep->features = SHMBELL_FEATURE_COLLECTIVES | SHMBELL_FEATURE_TEAMS;
 	msg_init(&node->engine.msg, ep);
-	msg_begin(&node->engine.msg);
-	node->group = node->joined = group_create(&context);
+	MUST(msg_begin(&node->engine.msg));
+	node->group = node->joined = group_create(ep, NULL, NULL, ranks);
 	MUST(node->joined);
 	nodes[rank] = node;
 }

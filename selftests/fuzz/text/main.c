@@ -126,11 +126,11 @@ static void check_config(const struct shmbell_config *given)
 
 	if (expect_result(config_complete(given, &config, &job), E2BIG, EINVAL, EOPNOTSUPP))
 		return;
-	EXPECT(config.rank >= SHMBELL_ANY_RANK && config.rank < MAX_RANKS);
+	EXPECT(config.rank >= SHMBELL_ANY_RANK && config.rank < MAX_GROUP_RANKS);
 	EXPECT(config.timeout_ns > 0 && config.store_bytes);
 	if (config.flags & SHMBELL_ATTACH)
 		return;
-	EXPECT(config.ranks > 0 && config.ranks <= MAX_RANKS && config.rank < config.ranks);
+	EXPECT(config.ranks > 0 && config.ranks <= MAX_GROUP_RANKS && config.rank < config.ranks);
 	EXPECT(config.lenders <= (uint32_t)config.ranks && !config.lenders == !config.loan_bytes);
 }
 
