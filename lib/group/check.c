@@ -12,16 +12,23 @@ int refuse_team(const struct shmbell_group *group, const char *call)
 int refuse_call(const struct shmbell_group *group, const char *call, uint64_t feature,
 		int64_t timeout_ns)
 {
+	uint64_t missing = group ? feature & ~group->features : 0;
+
 	if (!group)
 		return fail(EINVAL, "%s: the group is NULL", call);
 	if (fork_mark_inherited(&group->ep->mark))
 		return fail(ECHILD,
 			    "%s on %s: rank %d belongs to the process that joined, not its child",
 			    call, group->ep->address, group->context.rank);
-	if ((group->ep->features & feature) != feature)
+	if (endpoint_mixed(group->ep) && (missing & (MACHINE_FEATURES | SHMBELL_FEATURE_MEMORY)))
+		return fail(EOPNOTSUPP,
+			    "%s on %s: only ranks that share memory can do that; use the team of "
+			    "shmbell_split_machine()",
+			    call, group->ep->address);
+	if (missing & ~group->ep->features)
 		return fail(EOPNOTSUPP, "%s on %s: the backend cannot do that", call,
 			    group->ep->address);
-	if ((group->features & feature) != feature)
+	if (missing)
 		return refuse_team(group, call);
 	if (timeout_ns < 0)
 		return refuse(group, call, "the timeout is negative; use SHMBELL_FOREVER");

@@ -4,7 +4,7 @@
 
 #include "group/owned.h"
 
-#define NOT_IN_TEAMS (SHMBELL_FEATURE_LOANS | SHMBELL_FEATURE_POOLS | SHMBELL_FEATURE_EVENTFD)
+#define NOT_IN_TEAMS (MACHINE_FEATURES | SHMBELL_FEATURE_EVENTFD)
 
 _Static_assert(SHMBELL_PEER_HELD == SHMBELL_HOLDER_HELD &&
 		       SHMBELL_PEER_LEFT == SHMBELL_HOLDER_LEFT &&
@@ -57,6 +57,27 @@ struct shmbell_group *group_create(struct endpoint *ep, struct team *team, const
 	}
 	list_add_tail(&group->node, &engine_of(ep)->groups);
 	return group;
+}
+
+static bool all_in_region(const struct context *context)
+{
+	const struct endpoint *ep = context->ep;
+
+	for (int rank = 0; rank < context->ranks; rank++)
+		if (ep->peers[context->map[rank]].machine != ep->peers[ep->rank].machine)
+			return false;
+	return true;
+}
+
+void group_place(struct shmbell_group *team, bool machine)
+{
+	struct endpoint *ep = team->ep;
+
+	team->machine = machine;
+	if (machine)
+		team->features |= ep->features & MACHINE_FEATURES;
+	if (endpoint_mixed(ep) && (machine || all_in_region(&team->context)))
+		team->features |= SHMBELL_FEATURE_MEMORY | (machine ? MACHINE_FEATURES : 0);
 }
 
 void group_close(struct shmbell_group *group)
@@ -141,7 +162,7 @@ static int check_memory(const struct shmbell_group *group, int rank)
 {
 	int ret = check_call(group, "memory", 0, 0);
 
-	if (ret || (group->ep->features & (SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_DEVICE_MEMORY)))
+	if (ret || (group->features & (SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_DEVICE_MEMORY)))
 		return ret ?: check_peer(group, "memory", rank, SHMBELL_COMMON);
 	ret = check_call(group, "memory", SHMBELL_FEATURE_PUT_GET, 0);
 	ret = ret ?: check_peer(group, "memory", rank, SHMBELL_COMMON);
@@ -157,7 +178,8 @@ void *shmbell_memory(struct shmbell_group *group, int rank, size_t *bytes)
 	size_t size = 0;
 
 	if (!check_memory(group, rank)) {
-		struct transport *t = group->ep->transport;
+		/* A member's memory stays in the region, even if its successor runs elsewhere. */
+		struct transport *t = group->ep->shared ?: group->ep->transport;
 
 		memory = t->ops->memory(t, (int)group_to_endpoint(group, rank), &size);
 		if (!size)

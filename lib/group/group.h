@@ -7,6 +7,9 @@
 #include "msg/msg.h"
 #include "progress/progress.h"
 
+/* Of all teams, only those of shmbell_split_machine() have these. */
+#define MACHINE_FEATURES (SHMBELL_FEATURE_LOANS | SHMBELL_FEATURE_POOLS)
+
 /* What one join makes. It lasts until its last group is left. */
 struct engine {
 	struct endpoint ep;
@@ -25,6 +28,7 @@ struct shmbell_group {
 	struct endpoint *ep;
 	uint64_t features;
 	struct context context;
+	bool machine; /* shmbell_split_machine() made it */
 	struct attachment *attachment; /* to a loop; not under the lock */
 
 	/* The endpoint's lock guards the rest. */
@@ -40,12 +44,20 @@ static inline struct engine *engine_of(struct endpoint *ep)
 	return container_of(ep, struct engine, ep);
 }
 
+/* Whether the region of @ep holds only the ranks of one machine among several. */
+static inline bool endpoint_mixed(const struct endpoint *ep)
+{
+	return ep->shared && ep->shared != ep->transport;
+}
+
 /*
  * The group of @team, whose @ranks members have the endpoint's ranks at @map; or, if both are NULL, the
  * group that joined. NULL without memory.
  */
 struct shmbell_group *group_create(struct endpoint *ep, struct team *team, const uint16_t *map,
 				   int ranks);
+/* Give a new team the features that follow from where its members are. */
+void group_place(struct shmbell_group *team, bool machine);
 /* Take a group out of an endpoint that goes on, and free it. */
 void group_close(struct shmbell_group *group);
 /* No request may be pending, unless the endpoint has closed. NULL is fine. */

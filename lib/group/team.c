@@ -7,9 +7,12 @@
 #include "coll/shrink.h"
 #include "group/check.h"
 
+#define BY_MACHINE (SHMBELL_NO_TEAM - 1) /* a color that no caller can give */
+
 /* What each rank brings to a split. */
 struct entry {
 	int32_t color, key;
+	uint64_t machine; /* 0 unless the color is BY_MACHINE */
 	struct team_address address;
 };
 
@@ -136,11 +139,13 @@ static void add_member(struct shmbell_group *group, struct forming *f, int *coun
 	f->members[(*count)++] = member;
 }
 
-static int make(struct shmbell_group *group, const char *call, struct forming *f, int count)
+static int make(struct shmbell_group *group, const char *call, struct forming *f, int count,
+		bool machine)
 {
 	f->made = group_create(group->ep, f->team, f->members, count);
 	if (!f->made)
 		return fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
+	group_place(f->made, machine);
 	f->team = NULL;
 	return 0;
 }
@@ -152,11 +157,19 @@ static int refuse_full(struct shmbell_group *group, const char *call, int rank)
 		    teams_limit(group->ep->ranks));
 }
 
-/* The first rank of our color that has no id to spare, or -1. */
-static int find_full(const struct shmbell_group *group, const struct forming *f, int color)
+static bool is_teammate(const struct shmbell_group *group, const struct forming *f, int rank)
 {
-	for (int rank = 0; color != SHMBELL_NO_TEAM && rank < group->context.ranks; rank++)
-		if (f->entries[rank].color == color &&
+	const struct entry *mine = &f->entries[group->context.rank];
+
+	return mine->color != SHMBELL_NO_TEAM && f->entries[rank].color == mine->color &&
+	       f->entries[rank].machine == mine->machine;
+}
+
+/* The first rank of our color that has no id to spare, or -1. */
+static int find_full(const struct shmbell_group *group, const struct forming *f)
+{
+	for (int rank = 0; rank < group->context.ranks; rank++)
+		if (is_teammate(group, f, rank) &&
 		    f->entries[rank].address.id - 1 >= (uint32_t)teams_limit(group->ep->ranks))
 			return rank;
 	return -1;
@@ -177,7 +190,7 @@ static int make_color(struct shmbell_group *group, struct forming *f, int color)
 	int count = 0, added = 0;
 
 	for (int rank = 0; rank < group->context.ranks; rank++)
-		if (f->entries[rank].color == color)
+		if (is_teammate(group, f, rank))
 			f->members[count++] = (uint16_t)rank;
 	qsort_r(f->members, (size_t)count, sizeof(*f->members), compare_keys, f->entries);
 	while (added < count) {
@@ -186,7 +199,7 @@ static int make_color(struct shmbell_group *group, struct forming *f, int color)
 		add_member(group, f, &added, rank, group->context.generation[rank],
 			   f->entries[rank].address);
 	}
-	return make(group, "split", f, count);
+	return make(group, "split", f, count, color == BY_MACHINE);
 }
 
 static int gather_entries(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
@@ -210,6 +223,12 @@ static int gather_entries(struct shmbell_group *group, struct forming *f, struct
 	return ret;
 }
 
+/* A rank without a region shares memory with nobody. */
+static uint64_t machine_of(const struct endpoint *ep)
+{
+	return ep->shared ? ep->peers[ep->rank].machine : (uint64_t)ep->rank;
+}
+
 /* The second step lets no rank use the team before all have made it. */
 static int split(struct shmbell_group *group, int color, int key, struct shmbell_group **team,
 		 struct timeout *timeout)
@@ -227,7 +246,8 @@ static int split(struct shmbell_group *group, int color, int key, struct shmbell
 	f->entries = (struct entry *)f->room;
 	mine = &f->entries[group->context.rank];
 	if (ret)
-		*mine = (struct entry){ color, key, f->team ? f->team->address : mine->address };
+		*mine = (struct entry){ color, key, color == BY_MACHINE ? machine_of(group->ep) : 0,
+					f->team ? f->team->address : mine->address };
 	if (mine->color != color || mine->key != key)
 		return finish(
 			group->ep, &group->split,
@@ -236,7 +256,7 @@ static int split(struct shmbell_group *group, int color, int key, struct shmbell
 			true, team);
 	ret = gather_entries(group, f, timeout);
 	if (!ret)
-		full = find_full(group, f, color);
+		full = find_full(group, f);
 	if (!ret && full < 0 && f->team && make_color(group, f, color))
 		return finish(group->ep, &group->split, -ENOMEM, true, team);
 	ret = ret ?: coll_run(group->coll, &made, timeout);
@@ -267,6 +287,15 @@ int shmbell_split(struct shmbell_group *group, int color, int key, struct shmbel
 	return ret ?: locked(group, split(group, color, key, team, &timeout));
 }
 
+int shmbell_split_machine(struct shmbell_group *group, struct shmbell_group **team,
+			  int64_t timeout_ns)
+{
+	int ret = check_forming(group, "split", team, timeout_ns);
+	struct timeout timeout = { .ns = timeout_ns };
+
+	return ret ?: locked(group, split(group, BY_MACHINE, 0, team, &timeout));
+}
+
 static int make_survivors(struct shmbell_group *group, struct forming *f)
 {
 	const struct agreement *a = f->agreement;
@@ -276,7 +305,7 @@ static int make_survivors(struct shmbell_group *group, struct forming *f)
 		return 0;
 	for_each_rank(rank, &a->ours.alive)
 		add_member(group, f, &count, rank, a->generation[rank], a->addresses[rank]);
-	return make(group, "shrink", f, count);
+	return make(group, "shrink", f, count, false);
 }
 
 static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout)

@@ -234,6 +234,13 @@ static int attempt_split(struct shmbell_group *handle, void *context, int64_t ti
 	return shmbell_split(handle, split->color, split->key, &split->team->handle, timeout_ns);
 }
 
+static int attempt_split_machine(struct shmbell_group *handle, void *context, int64_t timeout_ns)
+{
+	struct split *split = context;
+
+	return shmbell_split_machine(handle, &split->team->handle, timeout_ns);
+}
+
 static int attempt_shrink(struct shmbell_group *handle, void *context, int64_t timeout_ns)
 {
 	struct split *split = context;
@@ -270,6 +277,12 @@ METHOD(group, split, ", color, key=0, timeout=None",
 	    (args->key && !PyArg_Parse(args->key, "i", &split.key)))
 		return NULL;
 	return make_team(group, attempt_split, &split, args->timeout);
+}
+
+METHOD(group, split_machine, ", timeout=None",
+       "Make a team of the ranks that share memory with this one. Frames work on it.")
+{
+	return make_team(group, attempt_split_machine, &(struct split){ 0 }, args->timeout);
 }
 
 METHOD(group, shrink, ", timeout=None",

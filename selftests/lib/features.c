@@ -110,6 +110,8 @@ CASE(exactly_the_calls_that_it_disowns_are_refused, 0)
 	NEEDS(MESSAGES, shmbell_irecv(g, 0, 0, 0, NULL, 0, &request));
 	NEEDS(COLLECTIVES, shmbell_barrier(g, PATIENCE));
 	NEEDS(TEAMS, shmbell_split(g, SHMBELL_NO_TEAM, 0, &team, PATIENCE));
+	NEEDS(TEAMS, shmbell_split_machine(g, &team, PATIENCE));
+	shmbell_leave(team);
 	NEEDS(TEAMS, shmbell_shrink(g, &team, PATIENCE));
 	shmbell_leave(team);
 	NEEDS(POLL, shmbell_fd(g));

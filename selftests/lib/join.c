@@ -25,8 +25,12 @@ CASE(a_group_of_one_does_everything, 0)
 
 CASE(impossible_ranks_are_refused, 0)
 {
-	GIVES(-EINVAL, TRY_JOIN(0, 257));
-	SAYS("257");
+	GIVES(-EINVAL, TRY_JOIN(0, 4097));
+	SAYS("4097");
+	if (strncmp(address, "ucx:", 4) != 0) {
+		GIVES(-EINVAL, TRY_JOIN(0, 257));
+		SAYS("257, and must be from 1 to 256; ucx:");
+	}
 	GIVES(-EINVAL, TRY_JOIN(0, -1));
 	GIVES(-EINVAL, TRY_JOIN(2, 2));
 	GIVES(-EINVAL, TRY_JOIN(SHMBELL_ALL_RANKS, 2));

@@ -9,7 +9,8 @@
  * up with the last of them.
  *
  * Memory, bells, the store, the descriptor and interrupts are shared with the group that joined.
- * Loans, eventfds, accelerators and attaching to a loop work only on that group.
+ * Eventfds, accelerators and attaching to a loop work only on that group; loans work there and on a
+ * team of shmbell_split_machine().
  */
 #ifndef SHMBELL_TEAM_H
 #define SHMBELL_TEAM_H
@@ -27,11 +28,22 @@ extern "C" {
  * of their rank. SHMBELL_NO_TEAM gives NULL. It is a collective of @group, under the rules that
  * shmbell_barrier() gives.
  *
- * -ENOSPC: a member is in 32 teams already; or in 12, in a region of more than 128 ranks. All of that
+ * -ENOSPC: a member is in 32 teams already; or in 12, in a job of more than 128 ranks. All of that
  * color get it, and @group goes on.
  */
 SHMBELL_API int shmbell_split(struct shmbell_group *group, int color, int key,
 			      struct shmbell_group **team, int64_t timeout_ns);
+
+/*
+ * Make a team of the ranks of @group that share memory with the caller, in their order. On ucx: those
+ * are the ranks on its machine, in its network namespace and of its user. Where all ranks share memory
+ * it has them all, and on hccl: only the caller. Otherwise as shmbell_split().
+ *
+ * Wherever there is shared memory, the team has SHMBELL_FEATURE_MEMORY, and loans and pools work on it,
+ * with the team's ranks.
+ */
+SHMBELL_API int shmbell_split_machine(struct shmbell_group *group, struct shmbell_group **team,
+				      int64_t timeout_ns);
 
 /*
  * Make a team of those members of @group that have not ended, in their order. All of them call it,
