@@ -7,6 +7,15 @@
 #include "coll/shrink.h"
 #include "group/check.h"
 
+#define BY_MACHINE (SHMBELL_NO_TEAM - 1) /* a color that no caller can give */
+
+/* What each rank brings to a split. */
+struct entry {
+	int32_t color, key;
+	uint64_t machine; /* 0 unless the color is BY_MACHINE */
+	struct team_address address;
+};
+
 /* A team that is being made. It outlasts a call that times out. */
 struct forming {
 	bool busy; /* a thread is in that call */
@@ -14,13 +23,12 @@ struct forming {
 	struct shmbell_group *made;
 	bool offered; /* a shrink's agreement has the address of @team */
 	bool gathered; /* a split's entries are */
-	union {
-		struct agreement agreement;
-		struct entry {
-			int32_t color, key;
-			struct team_address address;
-		} entries[MAX_RANKS];
-	};
+	uint16_t *members; /* the team's ranks, in its order; has room for all of the group's */
+
+	/* One of these is in @room, before the members. */
+	struct agreement *agreement;
+	struct entry *entries;
+	uint64_t room[];
 };
 
 struct id_waiter {
@@ -76,8 +84,8 @@ void forming_end(struct endpoint *ep, struct forming **place)
 	*place = NULL;
 }
 
-/* Take up the team that is being made at *@place. Gives 1 if it is new. */
-static int enter(struct shmbell_group *group, const char *call, struct forming **place,
+/* Take up the team that is being made at *@place. Gives 1 if it is new, with @room bytes. */
+static int enter(struct shmbell_group *group, const char *call, struct forming **place, size_t room,
 		 bool wants_id, struct timeout *timeout)
 {
 	struct forming *f = *place;
@@ -90,10 +98,12 @@ static int enter(struct shmbell_group *group, const char *call, struct forming *
 		f->busy = true;
 		return 0;
 	}
-	*place = f = calloc(1, sizeof(*f));
+	*place = f =
+		calloc(1, sizeof(*f) + room + (size_t)group->context.ranks * sizeof(*f->members));
 	if (!f)
 		return fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
 	f->busy = true;
+	f->members = (uint16_t *)((char *)f->room + room);
 	ret = wants_id ? reserve(group->ep, call, timeout, &f->team) : 0;
 	if (ret >= 0)
 		return 1;
@@ -119,24 +129,23 @@ static int finish(struct endpoint *ep, struct forming **place, int ret, bool rep
 	return ret;
 }
 
-/* Make the team of the group's @count ranks at @ranks. The other two go by the group's ranks. */
-static int make(struct shmbell_group *group, const char *call, struct forming *f,
-		const uint8_t *ranks, int count, const uint32_t *generations,
-		const struct team_address *addresses)
+/* Make the group's @rank, with @generation, the next of the team's *@count members. */
+static void add_member(struct shmbell_group *group, struct forming *f, int *count, int rank,
+		       uint32_t generation, struct team_address address)
 {
-	struct context context = { .ep = group->ep, .team = f->team, .ranks = count };
-	struct team_address in_order[MAX_RANKS];
+	uint16_t member = group->context.map[rank];
 
-	for (int i = 0; i < count; i++) {
-		context.map[i] = group->context.map[ranks[i]];
-		context.generation[i] = generations[ranks[i]];
-		in_order[i] = addresses[ranks[i]];
-	}
-	context.id = (uint8_t)f->team->address.id;
-	team_open(group->ep->msg, f->team, &context, in_order);
-	f->made = group_create(&context);
+	team_add(group->ep->msg, f->team, peer_make(member, generation), address);
+	f->members[(*count)++] = member;
+}
+
+static int make(struct shmbell_group *group, const char *call, struct forming *f, int count,
+		bool machine)
+{
+	f->made = group_create(group->ep, f->team, f->members, count);
 	if (!f->made)
 		return fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
+	group_place(f->made, machine);
 	f->team = NULL;
 	return 0;
 }
@@ -148,34 +157,49 @@ static int refuse_full(struct shmbell_group *group, const char *call, int rank)
 		    teams_limit(group->ep->ranks));
 }
 
-/* The first rank of our color that has no id to spare, or -1. */
-static int find_full(const struct shmbell_group *group, const struct forming *f, int color)
+static bool is_teammate(const struct shmbell_group *group, const struct forming *f, int rank)
 {
-	for (int rank = 0; color != SHMBELL_NO_TEAM && rank < group->context.ranks; rank++)
-		if (f->entries[rank].color == color &&
+	const struct entry *mine = &f->entries[group->context.rank];
+
+	return mine->color != SHMBELL_NO_TEAM && f->entries[rank].color == mine->color &&
+	       f->entries[rank].machine == mine->machine;
+}
+
+/* The first rank of our color that has no id to spare, or -1. */
+static int find_full(const struct shmbell_group *group, const struct forming *f)
+{
+	for (int rank = 0; rank < group->context.ranks; rank++)
+		if (is_teammate(group, f, rank) &&
 		    f->entries[rank].address.id - 1 >= (uint32_t)teams_limit(group->ep->ranks))
 			return rank;
 	return -1;
 }
 
+static int compare_keys(const void *first, const void *second, void *entries)
+{
+	const struct entry *a = (struct entry *)entries + *(const uint16_t *)first;
+	const struct entry *b = (struct entry *)entries + *(const uint16_t *)second;
+
+	if (a->key != b->key)
+		return a->key < b->key ? -1 : 1;
+	return (a > b) - (a < b);
+}
+
 static int make_color(struct shmbell_group *group, struct forming *f, int color)
 {
-	struct team_address addresses[MAX_RANKS];
-	uint8_t ranks[MAX_RANKS];
-	int count = 0;
+	int count = 0, added = 0;
 
-	for (int rank = 0; rank < group->context.ranks; rank++) {
-		int place = count;
+	for (int rank = 0; rank < group->context.ranks; rank++)
+		if (is_teammate(group, f, rank))
+			f->members[count++] = (uint16_t)rank;
+	qsort_r(f->members, (size_t)count, sizeof(*f->members), compare_keys, f->entries);
+	while (added < count) {
+		int rank = f->members[added];
 
-		addresses[rank] = f->entries[rank].address;
-		if (f->entries[rank].color != color)
-			continue;
-		for (; place && f->entries[ranks[place - 1]].key > f->entries[rank].key; place--)
-			ranks[place] = ranks[place - 1];
-		ranks[place] = (uint8_t)rank;
-		count++;
+		add_member(group, f, &added, rank, group->context.generation[rank],
+			   f->entries[rank].address);
 	}
-	return make(group, "split", f, ranks, count, group->context.generation, addresses);
+	return make(group, "split", f, count, color == BY_MACHINE);
 }
 
 static int gather_entries(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
@@ -199,22 +223,31 @@ static int gather_entries(struct shmbell_group *group, struct forming *f, struct
 	return ret;
 }
 
+/* A rank without a region shares memory with nobody. */
+static uint64_t machine_of(const struct endpoint *ep)
+{
+	return ep->shared ? ep->peers[ep->rank].machine : (uint64_t)ep->rank;
+}
+
 /* The second step lets no rank use the team before all have made it. */
 static int split(struct shmbell_group *group, int color, int key, struct shmbell_group **team,
 		 struct timeout *timeout)
 {
 	static const struct collective made = { &split_algorithm, .giver = EVERYBODY,
 						.taker = EVERYBODY };
-	int ret = enter(group, "split", &group->split, color != SHMBELL_NO_TEAM, timeout);
+	size_t room = (size_t)group->context.ranks * sizeof(struct entry);
+	int ret = enter(group, "split", &group->split, room, color != SHMBELL_NO_TEAM, timeout);
 	struct forming *f = group->split;
 	struct entry *mine;
 	int full = -1;
 
 	if (ret < 0)
 		return ret;
+	f->entries = (struct entry *)f->room;
 	mine = &f->entries[group->context.rank];
 	if (ret)
-		*mine = (struct entry){ color, key, f->team ? f->team->address : mine->address };
+		*mine = (struct entry){ color, key, color == BY_MACHINE ? machine_of(group->ep) : 0,
+					f->team ? f->team->address : mine->address };
 	if (mine->color != color || mine->key != key)
 		return finish(
 			group->ep, &group->split,
@@ -223,7 +256,7 @@ static int split(struct shmbell_group *group, int color, int key, struct shmbell
 			true, team);
 	ret = gather_entries(group, f, timeout);
 	if (!ret)
-		full = find_full(group, f, color);
+		full = find_full(group, f);
 	if (!ret && full < 0 && f->team && make_color(group, f, color))
 		return finish(group->ep, &group->split, -ENOMEM, true, team);
 	ret = ret ?: coll_run(group->coll, &made, timeout);
@@ -254,17 +287,25 @@ int shmbell_split(struct shmbell_group *group, int color, int key, struct shmbel
 	return ret ?: locked(group, split(group, color, key, team, &timeout));
 }
 
+int shmbell_split_machine(struct shmbell_group *group, struct shmbell_group **team,
+			  int64_t timeout_ns)
+{
+	int ret = check_forming(group, "split", team, timeout_ns);
+	struct timeout timeout = { .ns = timeout_ns };
+
+	return ret ?: locked(group, split(group, BY_MACHINE, 0, team, &timeout));
+}
+
 static int make_survivors(struct shmbell_group *group, struct forming *f)
 {
-	const struct agreement *a = &f->agreement;
-	uint8_t ranks[MAX_RANKS];
+	const struct agreement *a = f->agreement;
 	int count = 0;
 
 	if (f->made || a->ours.full)
 		return 0;
 	for_each_rank(rank, &a->ours.alive)
-		ranks[count++] = (uint8_t)rank;
-	return make(group, "shrink", f, ranks, count, a->generation, a->addresses);
+		add_member(group, f, &count, rank, a->generation[rank], a->addresses[rank]);
+	return make(group, "shrink", f, count, false);
 }
 
 static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout)
@@ -272,7 +313,7 @@ static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout
 	int ret = f->offered ? 0 : reserve(ep, "shrink", timeout, &f->team);
 
 	if (!ret && !f->offered)
-		agreement_offer(&f->agreement,
+		agreement_offer(f->agreement,
 				f->team ? f->team->address : (struct team_address){ 0 });
 	f->offered = !ret;
 	return ret;
@@ -281,10 +322,10 @@ static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout
 static int agree(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
 {
 	for (;;) {
-		int ret = offer(group->ep, f, timeout) ?: agreement_decide(&f->agreement, timeout);
+		int ret = offer(group->ep, f, timeout) ?: agreement_decide(f->agreement, timeout);
 
 		ret = ret ?: make_survivors(group, f);
-		ret = ret ?: agreement_confirm(&f->agreement, timeout);
+		ret = ret ?: agreement_confirm(f->agreement, timeout);
 		if (ret != AGREEMENT_VOID)
 			return ret;
 		give_up_team(group->ep, f);
@@ -303,13 +344,13 @@ static int shrink(struct shmbell_group *group, struct shmbell_group **survivors,
 	    word_generation(endpoint_holder(ep, ep->rank)))
 		return refuse(group, "shrink", "this rank is a successor, and has not regrouped");
 	if (group->shrink &&
-	    epoch_after(&group->context.epoch, &group->shrink->agreement.ours.epoch))
+	    epoch_after(&group->context.epoch, &group->shrink->agreement->ours.epoch))
 		forming_end(ep, &group->shrink);
-	ret = enter(group, "shrink", &group->shrink, false, timeout);
+	ret = enter(group, "shrink", &group->shrink, sizeof(*a), false, timeout);
 	if (ret < 0)
 		return ret;
 	f = group->shrink;
-	a = &f->agreement;
+	a = f->agreement = (struct agreement *)f->room;
 	if (ret)
 		agreement_begin(a, &group->context);
 	ret = agree(group, f, timeout);
