@@ -235,7 +235,7 @@ bool account_ask(struct loans *loans)
 		store_once(&loans->own->asked, 1);
 		full_fence();
 	}
-	for (int rank = 0; !loans->pools && rank < loans->ep->ranks; rank++)
+	for (int rank = 0; !loans->pools && rank < loans->ranks; rank++)
 		if (outlet_of(loans, rank, 0))
 			anew |= outlet_ask(loans, outlet_of(loans, rank, 0));
 	return anew;
@@ -248,6 +248,6 @@ int account_keeper(struct loans *loans)
 	list_for_each_entry(buffer, &loans->out, node)
 		for (const struct ref *child = buffer->children; child; child = child->next)
 			if (child->outlet && child_in_use(loans, buffer, child))
-				return child->outlet->rank;
+				return endpoint_rank(loans, child->outlet->rank);
 	return -1;
 }

@@ -38,7 +38,7 @@ void account_reclaim(struct loans *loans, uint64_t older);
 bool account_drop_oldest(struct loans *loans);
 /* Have ranks tell us of their next release. Whether that is new, and so needs a new look. */
 bool account_ask(struct loans *loans);
-/* A rank that keeps a buffer, or -1. */
+/* The endpoint's rank for one that keeps a buffer, or -1. */
 int account_keeper(struct loans *loans);
 
 /* relay.c. Our buffer or relay, under which references to @root go. Needs a free one, and sets the error text. */

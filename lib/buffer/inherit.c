@@ -45,7 +45,7 @@ static int inherit_use(struct loans *loans, struct ref **buffers, int number, st
 		source.parent->number = (uint16_t)number;
 		source.parent->extent = arena_adopt(
 			&loans->arena, list_first(&loans->arena.banks, struct bank, node),
-			(uint64_t)loans->ep->rank * span + min_u64(load_once(&place->offset), span),
+			(uint64_t)loans->rank * span + min_u64(load_once(&place->offset), span),
 			bytes ?: 1);
 		rankset_remove(&loans->numbers, number);
 		adopt_buffer(loans, source.parent, bytes);
@@ -56,7 +56,7 @@ static int inherit_use(struct loans *loans, struct ref **buffers, int number, st
 
 static int inherit_device_queue(struct loans *loans, struct ref **buffers, struct outlet *outlet)
 {
-	struct rankset held;
+	struct rankset held = { 0 };
 	int ret = 0;
 
 	if (!word_held(outlet->holder))
@@ -80,7 +80,7 @@ static int inherit_queues(struct loans *loans)
 	struct ref *buffers[LOAN_BUFFERS] = { 0 };
 	int ret = 0;
 
-	for (int rank = 0; rank < loans->ep->ranks; rank++) {
+	for (int rank = 0; rank < loans->ranks; rank++) {
 		for_each_number(number, loans->pools ? load_once(&loans->own->queues[rank]) : 1)
 		{
 			struct outlet *outlet;
@@ -119,9 +119,8 @@ static void adopt_children(struct loans *loans, struct ref *parent, uint64_t lin
 		child->kind = ref_kind(&copy) == REF_JOB ? REF_JOB : REF_FRAME;
 		*place = child;
 		place = &child->next;
-		if (child->kind == REF_FRAME && !(copy.flags & REF_SHARE) &&
-		    rank < loans->ep->ranks && number < MAX_SUBSCRIPTIONS &&
-		    ref_alive(loans, link, copy.state, &copy))
+		if (child->kind == REF_FRAME && !(copy.flags & REF_SHARE) && rank < loans->ranks &&
+		    number < MAX_SUBSCRIPTIONS && ref_alive(loans, link, copy.state, &copy))
 			outlet = outlet_of(loans, rank, (int)number);
 		if (outlet)
 			adopt_frame(loans, outlet, child, (uint32_t)copy.place);
@@ -201,7 +200,7 @@ static void free_the_rest(struct loans *loans)
 
 static int inherit_refs(struct loans *loans)
 {
-	int rank = loans->ep->rank;
+	int rank = loans->rank;
 	int ret = ledger_grow(loans, ledger_count(loans, rank));
 
 	if (ret)
@@ -229,7 +228,7 @@ int account_inherit(struct loans *loans)
 	if (ret || !loans->pools)
 		return ret;
 	ret = inherit_refs(loans);
-	if (!ret && !pool_unswept(loans, loans->ep->rank))
+	if (!ret && !pool_unswept(loans, loans->rank))
 		account_forget_old_banks(loans);
 	return ret;
 }

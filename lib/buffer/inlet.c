@@ -8,7 +8,7 @@
 int inlet_open(struct loans *loans, struct subscription *sub, int publisher)
 {
 	struct inlet *inlet = &sub->inlets[publisher];
-	int rank = loans->ep->rank, ret = 0;
+	int rank = loans->rank, ret = 0;
 
 	if (!loans->pools)
 		inlet->shared = device_queue(loans->shm, publisher, rank);
@@ -211,7 +211,7 @@ static ALWAYS_INLINE uint64_t count_missed(const struct front *front)
 static ALWAYS_INLINE int take_front(struct loans *loans, const struct front *front,
 				    struct shmbell_frame *frame)
 {
-	shmbell_peer publisher = peer_make(front->publisher, front->frame.from & GENERATION_MASK);
+	shmbell_peer publisher = peer_at(loans, front->publisher, front->frame.from);
 	struct inlet *inlet = front->inlet;
 	struct holding *hold = NULL;
 	int ret = 0;
@@ -222,6 +222,7 @@ static ALWAYS_INLINE int take_front(struct loans *loans, const struct front *fro
 	}
 	if (unlikely(publisher != inlet->publisher)) {
 		shm_refresh(loans->shm);
+		publisher = peer_at(loans, front->publisher, front->frame.from);
 		ret = inlet_report_end(loans, inlet, publisher, frame);
 	}
 	ret = ret ?: holds_prepare(loans);
@@ -231,7 +232,7 @@ static ALWAYS_INLINE int take_front(struct loans *loans, const struct front *fro
 				     claim_on_device(loans, front, &hold);
 	if (unlikely(ret == -EPROTO && !skip(loans, front)))
 		return -EAGAIN;
-	frame->status.peer = ret ? front->publisher : publisher;
+	frame->status.peer = ret ? peer_rank(publisher) : publisher;
 	if (unlikely(ret))
 		return ret;
 	frame->status.tag = front->frame.tag;

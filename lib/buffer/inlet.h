@@ -32,7 +32,7 @@ static ALWAYS_INLINE bool ref_queued_for_us(const struct loans *loans,
 {
 	/* Pairs with ref_set_state(). */
 	*state = load_acquire(&ref->state);
-	return *state == ref_state(*state, REF_QUEUED, loans->ep->rank, loans->generation) &&
+	return *state == ref_state(*state, REF_QUEUED, loans->rank, loans->generation) &&
 	       load_once(&ref->place) == ((uint64_t)sub->number << 32 | position);
 }
 

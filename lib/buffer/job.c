@@ -58,7 +58,7 @@ void job_add(struct loans *loans, const struct source *source, int policy)
 	if (unlikely(source->attachment))
 		offer_add(loans, job, source);
 	if (subscribers_update(loans)) {
-		for (int rank = 0; rank < loans->ep->ranks; rank++)
+		for (int rank = 0; rank < loans->ranks; rank++)
 			shm_notify(loans->shm, &loans->shm->links[rank]);
 		return;
 	}
@@ -113,11 +113,12 @@ static bool claimable(const struct loans *loans, const struct subscription *sub,
 /* The generation that had a lost job. The state has only its low bits. */
 static shmbell_peer worker_of(const struct loans *loans, uint64_t state)
 {
-	int rank = state_rank(state) % loans->ep->ranks;
+	int rank = state_rank(state) % loans->ranks;
 	uint32_t latest = word_generation(present_holder(loans, rank));
 
-	return peer_make(rank, generation_add(latest, -(int)((latest - state_generation(state)) &
-							     REF_GENERATIONS)));
+	return peer_at(loans, rank,
+		       generation_add(latest, -(int)((latest - state_generation(state)) &
+						     REF_GENERATIONS)));
 }
 
 static int claim(struct loans *loans, struct subscription *sub, uint64_t link,
@@ -155,7 +156,7 @@ static int claim(struct loans *loans, struct subscription *sub, uint64_t link,
 	if (sub->number == LOST_JOBS) {
 		frame->status.peer = worker_of(loans, state);
 	} else {
-		frame->status.peer = peer_make(publisher, job->from & GENERATION_MASK);
+		frame->status.peer = peer_at(loans, publisher, job->from);
 		frame->flags = (state & REF_STATUS) == REF_HELD ? SHMBELL_FRAME_RETRIED : 0;
 		sub->inlets[publisher].publisher = frame->status.peer;
 	}
@@ -174,7 +175,7 @@ static int take(struct loans *loans, struct subscription *sub, uint64_t link,
 		const struct shm_ref *job, struct shmbell_frame *frame)
 {
 	struct inlet *inlet = &sub->inlets[link_rank(link)];
-	shmbell_peer publisher = peer_make(link_rank(link), job->from & GENERATION_MASK);
+	shmbell_peer publisher = peer_at(loans, link_rank(link), job->from);
 	int ret = 0;
 
 	if (publisher != inlet->publisher) {
@@ -183,7 +184,7 @@ static int take(struct loans *loans, struct subscription *sub, uint64_t link,
 	}
 	ret = ret ?: claim(loans, sub, link, job, frame);
 	if (ret == -EPROTO) {
-		frame->status.peer = link_rank(link);
+		frame->status.peer = endpoint_rank(loans, link_rank(link));
 		inlet->passed = link;
 	}
 	return ret;

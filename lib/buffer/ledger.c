@@ -25,7 +25,7 @@ static int ledger_offset(struct loans *loans, int rank, uint64_t *offset)
 	int ret;
 
 	*offset = load_once(&loans->pools[rank].ledger);
-	if (*offset || rank != loans->ep->rank)
+	if (*offset || rank != loans->rank)
 		return !*offset || *offset % POOL_GRANULE || *offset >= POOL_SPACE ? -EPROTO : 0;
 	ret = space_take(loans, refs_start(loans) + MAX_REFS * sizeof(struct shm_ref), POOL_GRANULE,
 			 offset);
@@ -39,7 +39,7 @@ int ledger_open_queue(struct loans *loans, int publisher, int taker, int number,
 {
 	const struct shm_layout *layout = &loans->shm->layout;
 	uint64_t *queues = &loans->pools[publisher].queues[taker], start, end, within;
-	bool fresh = publisher == loans->ep->rank && !(load_once(queues) >> number & 1);
+	bool fresh = publisher == loans->rank && !(load_once(queues) >> number & 1);
 	int ret = ledger_offset(loans, publisher, &start);
 	void *mapping;
 
@@ -96,7 +96,7 @@ int ledger_map_refs(struct loans *loans, int rank, uint32_t index)
 
 static int add_lines(struct loans *loans, uint32_t first)
 {
-	int rank = loans->ep->rank;
+	int rank = loans->rank;
 	struct shm_ref *line;
 	uint64_t offset;
 	int ret = map_chunk(loans, rank, table_chunk(first)) ?: ledger_offset(loans, rank, &offset);
@@ -131,7 +131,7 @@ static int add_refs(struct loans *loans)
 {
 	uint32_t first = loans->ref_count;
 	unsigned int chunk = table_chunk(first);
-	int rank = loans->ep->rank, ret;
+	int rank = loans->rank, ret;
 
 	if (first == MAX_REFS)
 		return fail(ENOMEM, "the rank has %u buffers and frames in use", MAX_REFS);
@@ -171,7 +171,7 @@ void ledgers_close(struct loans *loans)
 {
 	for (unsigned int chunk = 0; chunk < TABLE_CHUNKS; chunk++) {
 		free(loans->refs.chunk[chunk]);
-		for (int rank = 0; rank < loans->ep->ranks; rank++)
+		for (int rank = 0; rank < loans->ranks; rank++)
 			if (loans->partners[rank].refs.chunk[chunk])
 				munmap(loans->partners[rank].refs.chunk[chunk],
 				       chunk_length(chunk) * sizeof(struct shm_ref));

@@ -76,7 +76,7 @@ static ALWAYS_INLINE int ledger_line(struct loans *loans, int rank, uint32_t ind
 {
 	int ret = 0;
 
-	if (unlikely(rank >= loans->ep->ranks || index >= MAX_REFS))
+	if (unlikely(rank >= loans->ranks || index >= MAX_REFS))
 		return -EPROTO;
 	if (unlikely(!loans->partners[rank].refs.chunk[table_chunk(index)]))
 		ret = ledger_map_refs(loans, rank, index);
@@ -123,7 +123,7 @@ static inline uint32_t present_holder(const struct loans *loans, int rank)
 
 static inline bool generation_lives(const struct loans *loans, int rank, uint32_t generation)
 {
-	uint32_t word = rank < loans->ep->ranks ? present_holder(loans, rank) : 0;
+	uint32_t word = rank < loans->ranks ? present_holder(loans, rank) : 0;
 
 	return word_held(word) && !((word_generation(word) ^ generation) & REF_GENERATIONS);
 }
@@ -160,7 +160,7 @@ static ALWAYS_INLINE void ref_ended(struct loans *loans, uint64_t root)
 {
 	int owner = link_rank(root);
 
-	if (unlikely(owner >= loans->ep->ranks))
+	if (unlikely(owner >= loans->ranks))
 		return;
 	/* Pairs with account_ask(): either it sees the end, or we see that it waits for one. */
 	if (unlikely(load_ordered(&loans->pools[owner].asked)))
@@ -191,7 +191,7 @@ static ALWAYS_INLINE void ref_release(struct loans *loans, struct shm_ref *ref, 
 
 static inline uint64_t state_held_by_us(const struct loans *loans, uint64_t link)
 {
-	return ref_state(link, REF_HELD, loans->ep->rank, loans->generation);
+	return ref_state(link, REF_HELD, loans->rank, loans->generation);
 }
 
 #endif

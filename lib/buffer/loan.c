@@ -70,11 +70,17 @@ void loans_listen(struct loans *loans, bool listens)
 	background_listen(loans->ep->progress, listens);
 }
 
-static void changed(struct handler *handler, int rank)
+static void changed(struct handler *handler, int changed_rank)
 {
 	struct loans *loans = container_of(handler, struct loans, handler);
+	int rank = loans->ep->peers[changed_rank].local;
 
+	if (rank < 0)
+		return;
 	subscriptions_changed(loans, rank);
+	if (loans->partners[rank].holder == known_holder(loans, rank))
+		return;
+	loans->partners[rank].holder = known_holder(loans, rank);
 	outlets_reset(loans, rank);
 	if (!loans->pools)
 		return;
@@ -101,7 +107,7 @@ void loans_begin_publishing(struct loans *loans)
 	loans->publishes = true;
 	if (!loans->pools)
 		return;
-	store_once(&loans->own->dead_publisher, dead_publisher(loans, loans->ep->rank));
+	store_once(&loans->own->dead_publisher, dead_publisher(loans, loans->rank));
 	/* Pairs with dead_publisher(). */
 	store_release(&loans->own->publisher, holder_word(loans->generation, SHMBELL_HOLDER_HELD));
 }
@@ -125,7 +131,7 @@ static int start_on_device(struct loans *loans)
 			fetch_and(&sub->inlets[lender].shared->held[i], 0);
 		inlet_tell(loans, &sub->inlets[lender], lender);
 	}
-	loans->lends = ep->rank < ep->lenders;
+	loans->lends = loans->rank < ep->lenders;
 	if (!ret && loans->lends)
 		ret = pool_start(loans, 0) ?: loans->shm->inherited ? account_inherit(loans) : 0;
 	return ret;
@@ -162,18 +168,20 @@ static struct loans *loans_create(struct shm *shm)
 {
 	struct endpoint *ep = shm->transport.ep;
 	struct loans *loans =
-		calloc(1, sizeof(*loans) + (size_t)ep->ranks * sizeof(struct partner));
+		calloc(1, sizeof(*loans) + shm->layout.ranks * sizeof(struct partner));
 
 	if (!loans)
 		return NULL;
 	loans->shm = shm;
 	loans->ep = ep;
+	loans->rank = shm->region->rank;
+	loans->ranks = (int)shm->layout.ranks;
 	loans->holders = shm->region->status->rank;
 	loans->common = shm_at(shm, shm->layout.subscriptions);
 	loans->notes = &loans->no_notes;
 	if (shm->layout.pool_words) {
 		loans->pools = shm_at(shm, shm->layout.pool_words);
-		loans->own = &loans->pools[ep->rank];
+		loans->own = &loans->pools[loans->rank];
 		loans->notes = &loans->own->notes;
 	}
 	loans->generation = shm->region->generation;
@@ -193,8 +201,9 @@ static struct loans *loans_create(struct shm *shm)
 	keyed_init(&loans->holds_by_data);
 	keyed_init(&loans->relays);
 	arena_init(&loans->arena);
-	for (int rank = 0; rank < ep->ranks; rank++) {
+	for (int rank = 0; rank < loans->ranks; rank++) {
 		list_init(&loans->partners[rank].views);
+		loans->partners[rank].holder = known_holder(loans, rank);
 		loans->partners[rank].dead_publisher = dead_publisher(loans, rank);
 	}
 	loans->handler.changed = changed;
@@ -205,7 +214,7 @@ static struct loans *loans_create(struct shm *shm)
 
 int loans_init(struct endpoint *ep, const struct shmbell_config *config)
 {
-	struct shm *shm = shm_of(ep->transport);
+	struct shm *shm = ep->shared ? to_shm(ep->shared) : NULL;
 	struct loans *loans;
 	int ret;
 
@@ -246,7 +255,7 @@ void loans_destroy(struct endpoint *ep)
 	patches_destroy(loans);
 	parcels_destroy(loans);
 	subscriptions_destroy(loans);
-	for (int rank = 0; rank < ep->ranks; rank++)
+	for (int rank = 0; rank < loans->ranks; rank++)
 		outlets_destroy(loans, rank);
 	while (!list_empty(&loans->views))
 		view_destroy(loans, container_of(loans->views.next, struct view, node));

@@ -8,6 +8,9 @@
  * has a held bit for each buffer, which it sets before it moves the head. The owner of a buffer reads
  * all this when it borrows, so that neither side waits for the other.
  *
+ * A rank is the region's here, which in a group that spans machines is not the endpoint's. But a
+ * shmbell_peer is always the endpoint's name, and so are the ranks that the loan_ calls are given.
+ *
  * The endpoint's lock guards everything here, unless it says otherwise.
  */
 #ifndef BUFFER_LOAN_H
@@ -154,6 +157,7 @@ struct partner {
 		asked; /* those of them whose takes it is to tell us of; on a device, releases too */
 	struct list views;
 	struct table refs; /* the mapped part of its ledger */
+	uint32_t holder; /* the word for which its outlets and views were last reset */
 	uint32_t changes; /* its count, as last seen */
 	uint32_t dead_publisher; /* the holder word of the latest, as last seen */
 	struct rankset held; /* on a device: its buffers */
@@ -166,6 +170,7 @@ struct loans {
 	struct shm_loans *common;
 	const struct shmbell_rank_status *holders;
 	struct shm_pool *pools, *own; /* NULL on a device */
+	int rank, ranks;
 	uint32_t generation, frame_mask;
 	struct list views;
 	bool ends_found; /* the next pass sweeps */
@@ -230,6 +235,33 @@ struct loans {
 
 	struct partner partners[];
 };
+
+/* @rank's holder word in the region, as of the latest refresh. A later holder may be elsewhere. */
+static inline uint32_t known_holder(const struct loans *loans, int rank)
+{
+	return loans->shm->links[rank].holder.word;
+}
+
+/* The region's rank for the latest holder of the endpoint's @rank, or -1 if that is elsewhere. */
+static inline int rank_here(const struct loans *loans, int rank)
+{
+	const struct remote *remote = &loans->ep->peers[rank];
+
+	return likely(remote->transport == &loans->shm->transport) ? remote->local : -1;
+}
+
+/* The endpoint's rank for the region's @rank. One that no holder has shown passes for ours. */
+static inline int endpoint_rank(const struct loans *loans, int rank)
+{
+	int shown = loans->shm->links[rank].rank;
+
+	return likely(shown >= 0) ? shown : loans->ep->rank;
+}
+
+static inline shmbell_peer peer_at(const struct loans *loans, int rank, uint32_t generation)
+{
+	return peer_make(endpoint_rank(loans, rank), generation & GENERATION_MASK);
+}
 
 static inline bool subscription_active(uint32_t word)
 {

@@ -64,7 +64,7 @@ static void offer_to(struct loans *loans, struct offer *offer, struct shm_ref *j
 	shm_notify(loans->shm, &loans->shm->links[rank]);
 	/* Pairs with claim(): if the winner's note came before this parcel, we see that it has won. */
 	if (load_ordered(&job->state) != offer->state)
-		parcels_note(loans, rank, loans->ep->rank);
+		parcels_note(loans, rank, loans->rank);
 }
 
 static void advance(struct loans *loans, struct offer *offer)
@@ -78,7 +78,7 @@ static void advance(struct loans *loans, struct offer *offer)
 		/* One that left the topic as its parcel came has had no note. */
 		for_each_rank(rank, &offer->offered)
 			if (!rank_serves(loans, rank, offer->tag))
-				parcels_note(loans, rank, loans->ep->rank);
+				parcels_note(loans, rank, loans->rank);
 		remove_offer(loans, offer);
 		return;
 	}
@@ -91,7 +91,7 @@ static void advance(struct loans *loans, struct offer *offer)
 		int rank = outlet->rank;
 
 		if (outlet->serves && topic_has(outlet->tag, outlet->mask, offer->tag) &&
-		    rank != loans->ep->rank && !rankset_has(&offer->offered, rank) &&
+		    rank != loans->rank && !rankset_has(&offer->offered, rank) &&
 		    !rankset_has(&loans->crowded, rank) && !rankset_has(&loans->refused, rank))
 			offer_to(loans, offer, ref->shared, rank);
 	}
@@ -151,7 +151,7 @@ static struct offer *own_offer(const struct loans *loans, uint64_t link)
 {
 	struct offer *offer;
 
-	if (link_rank(link) != loans->ep->rank)
+	if (link_rank(link) != loans->rank)
 		return NULL;
 	list_for_each_entry(offer, &loans->offers, node)
 		if (offer->link == link)
@@ -169,7 +169,7 @@ int offer_find(struct loans *loans, uint64_t link, const struct shm_ref *job)
 	if (ret != -ENOENT || may_come || ref_read(loans, link, &last))
 		return ret;
 	keeper = (int)(last.flags >> JOB_KEEPER_SHIFT);
-	if (!(last.flags & JOB_KEPT) || keeper == loans->ep->rank || keeper >= loans->ep->ranks ||
+	if (!(last.flags & JOB_KEPT) || keeper == loans->rank || keeper >= loans->ranks ||
 	    !rank_serves(loans, keeper, job->tag))
 		return 0;
 	rankset_add(&loans->deferred, link_rank(link));
@@ -189,7 +189,7 @@ void offer_accept(struct loans *loans, struct holding *hold, uint64_t tag, struc
 	if (!hold->attachment->count)
 		frame->flags |= SHMBELL_FRAME_DESCRIPTORS_LOST;
 	/* Our own rank too, which may have been offered them twice. */
-	for (int rank = 0; rank < loans->ep->ranks; rank++)
+	for (int rank = 0; rank < loans->ranks; rank++)
 		if (rank_serves(loans, rank, tag))
 			parcels_note(loans, rank, link_rank(hold->link));
 }

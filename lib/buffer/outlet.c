@@ -19,7 +19,7 @@ int outlet_get(struct loans *loans, int rank, int number, struct outlet **result
 		if (outlet) {
 			outlet->rank = rank;
 			outlet->number = number;
-			outlet->holder = endpoint_holder(loans->ep, rank);
+			outlet->holder = known_holder(loans, rank);
 			list_init(&outlet->node);
 		}
 		partner->outlets[number] = outlet;
@@ -50,7 +50,7 @@ static bool recover_frame(const struct loans *loans, struct outlet *outlet, uint
 
 int outlet_open(struct loans *loans, struct outlet *outlet)
 {
-	int rank = loans->ep->rank, ret = 0;
+	int rank = loans->rank, ret = 0;
 
 	if (loans->pools)
 		ret = ledger_open_queue(loans, rank, outlet->rank, outlet->number, &outlet->shared);
@@ -211,7 +211,7 @@ void outlets_reset(struct loans *loans, int rank)
 			if (loans->pools)
 				fetch_add(&counts_of(loans, outlet)->queued, head - outlet->tail);
 		}
-		outlet->holder = endpoint_holder(loans->ep, rank);
+		outlet->holder = known_holder(loans, rank);
 		outlet->head = outlet->tail;
 		outlet->subscription = 0;
 		outlet->for_all = outlet->for_one = 0;

@@ -34,7 +34,7 @@ void parcels_note(struct loans *loans, int rank, int publisher)
 /* Its rank has begun to close them if our note is gone. */
 static uint32_t unswept(const struct loans *loans, struct outlet *outlet)
 {
-	if (!(load_once(&loans->pools[outlet->rank].notes) & note_bit(loans->ep->rank)))
+	if (!(load_once(&loans->pools[outlet->rank].notes) & note_bit(loans->rank)))
 		outlet->unswept = 0;
 	return outlet->unswept;
 }
@@ -42,7 +42,7 @@ static uint32_t unswept(const struct loans *loans, struct outlet *outlet)
 void parcel_withdrawn(struct loans *loans, struct outlet *outlet)
 {
 	outlet->unswept = unswept(loans, outlet) + 1;
-	parcels_note(loans, outlet->rank, loans->ep->rank);
+	parcels_note(loans, outlet->rank, loans->rank);
 }
 
 uint32_t parcels_most(const struct outlet *outlet)
@@ -157,7 +157,7 @@ void parcels_abandon(struct loans *loans, struct list *posted)
 	list_for_each_entry_safe(ref, next, posted, node) {
 		list_del(&ref->node);
 		ref_release(loans, ref->shared, ref->link, load_once(&ref->shared->root));
-		parcels_note(loans, ref->outlet->rank, loans->ep->rank);
+		parcels_note(loans, ref->outlet->rank, loans->rank);
 	}
 }
 
@@ -209,10 +209,10 @@ static bool may_be_ours(void *context, uint64_t key, uint32_t generation)
 		return ret != -ESTALE;
 	}
 	if (ref_kind(&ref) == REF_JOB)
-		return job_waits(loans, &ref) && rank_serves(loans, loans->ep->rank, ref.tag);
+		return job_waits(loans, &ref) && rank_serves(loans, loans->rank, ref.tag);
 	if (ref.state == ref_state(ref.state, REF_HELD, publisher, generation))
 		return generation_lives(loans, publisher, generation);
-	return ref.state == ref_state(ref.state, REF_QUEUED, loans->ep->rank, loans->generation) &&
+	return ref.state == ref_state(ref.state, REF_QUEUED, loans->rank, loans->generation) &&
 	       !is_stale(loans, publisher, ref.place);
 }
 
@@ -250,10 +250,10 @@ void parcels_read_notes(struct loans *loans)
 	/* Pairs with parcels_note(). */
 	uint64_t notes = fetch_set(loans->notes, 0);
 
-	for (int publisher = 0; publisher < loans->ep->ranks; publisher++)
+	for (int publisher = 0; publisher < loans->ranks; publisher++)
 		if (notes & note_bit(publisher))
 			read_note(loans, publisher);
-	if (notes & note_bit(loans->ep->rank)) {
+	if (notes & note_bit(loans->rank)) {
 		loans->offers_due = true;
 		offers_advance(loans);
 	}
@@ -261,12 +261,12 @@ void parcels_read_notes(struct loans *loans)
 
 void parcels_unsubscribed(struct loans *loans, const struct subscription *sub)
 {
-	for (int publisher = 0; publisher < loans->ep->ranks; publisher++) {
+	for (int publisher = 0; publisher < loans->ranks; publisher++) {
 		if (!has_posted(loans, publisher))
 			continue;
 		parcels_doubt(loans, publisher);
 		/* Other workers may have left jobs to us: see offer_find(). */
-		for (int rank = 0; sub->serves && rank < loans->ep->ranks; rank++)
+		for (int rank = 0; sub->serves && rank < loans->ranks; rank++)
 			if (load_once(&loans->pools[rank].subscribed) > 1)
 				parcels_note(loans, rank, publisher);
 	}

@@ -202,9 +202,10 @@ static int add_arena(struct loans *loans)
 	bank->view = list_first(&loans->views, struct view, node);
 	arena_add(&loans->arena, bank, layout->arena_stride);
 	list_first(&bank->extents, struct extent, node)->start =
-		(uint64_t)loans->ep->rank * layout->arena_stride;
+		(uint64_t)loans->rank * layout->arena_stride;
 	loans->limit = loans->shm->region->shape.params[PARAM_LOAN_BYTES];
-	memset(&loans->numbers, 0xff, sizeof(loans->numbers));
+	for (unsigned int i = 0; i < LOAN_BUFFERS / 64; i++)
+		rankset_set_word(&loans->numbers, i, UINT64_MAX);
 	return 0;
 }
 

@@ -12,7 +12,7 @@ struct publishing {
 	struct source source;
 	shmbell_peer to;
 	int policy;
-	int awaited; /* a rank in the way, or -1 */
+	int awaited; /* the endpoint's rank for one in the way, or -1 */
 	struct outlet *full; /* its queue */
 	struct list
 		posted; /* with descriptors: references that have a parcel, and are in no queue */
@@ -36,7 +36,7 @@ static ALWAYS_INLINE int open_source(struct loans *loans, struct publishing *cal
 	if (unlikely(!loans->pools)) {
 		struct shm_buffer *place = device_place(loans->shm, hold->buffer->number);
 
-		source->offset -= (uint64_t)loans->ep->rank * loans->shm->layout.arena_stride;
+		source->offset -= (uint64_t)loans->rank * loans->shm->layout.arena_stride;
 		source->flags |= hold->buffer->number;
 		/* The release of each stamp covers them. */
 		store_once(&place->offset, source->offset);
@@ -64,7 +64,7 @@ static ALWAYS_INLINE int check_outlet(struct loans *loans, struct publishing *ca
 	if (likely(!outlet_full(loans, outlet)) || outlet_drops(outlet) ||
 	    outlet_make_room(loans, outlet) || outlet->broken)
 		return 0;
-	call->awaited = outlet->rank;
+	call->awaited = endpoint_rank(loans, outlet->rank);
 	call->full = outlet;
 	return -EINPROGRESS;
 }
@@ -89,14 +89,22 @@ static bool holds_up(const struct outlet *outlet)
 static int publish_to_one(struct loans *loans, struct publishing *call)
 {
 	int rank = peer_rank(call->to), ret;
-	struct outlet *outlet = outlet_of(loans, rank, 0);
+	struct outlet *outlet;
 
 	/* A rank that was never held has no generation to name until it joins. */
 	call->awaited = rank;
 	if (unlikely(!endpoint_holder(loans->ep, rank) && !peer_exact(call->to)))
 		return -EINPROGRESS;
 	ret = match_address(&loans->ep->msg->match, &call->to);
-	if (unlikely(!ret && !outlet))
+	if (unlikely(ret))
+		return ret;
+	rank = rank_here(loans, rank);
+	if (unlikely(rank < 0))
+		return fail(EOPNOTSUPP, "the rank is on another machine");
+	if (unlikely(known_holder(loans, rank) != endpoint_holder(loans->ep, call->awaited)))
+		return -EINPROGRESS;
+	outlet = outlet_of(loans, rank, 0);
+	if (unlikely(!outlet))
 		ret = outlet_get(loans, rank, 0, &outlet);
 	ret = ret ?: check_outlet(loans, call, outlet);
 	ret = ret ?: open_source(loans, call, 1);
@@ -124,7 +132,7 @@ static NOINLINE int post_to_all(struct loans *loans, struct publishing *call)
 			ret = really ? parcel_post(loans, outlet, &call->source, &call->posted) :
 				       parcel_room(loans, outlet, &call->posted);
 			if (ret) {
-				call->awaited = outlet->rank;
+				call->awaited = endpoint_rank(loans, outlet->rank);
 				return ret;
 			}
 		}

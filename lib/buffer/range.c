@@ -13,7 +13,7 @@ static uint64_t with_rank(uint64_t link, int rank)
 
 static struct share own_share(const struct endpoint *ep, const struct shared_range *range)
 {
-	return (struct share){ .link = with_rank(range->key, ep->rank) };
+	return (struct share){ .link = with_rank(range->key, ep->loans->rank) };
 }
 
 static bool share_range(struct endpoint *ep, const void *data, size_t bytes, shmbell_peer peer,
@@ -57,7 +57,7 @@ static bool evict_range(struct endpoint *ep, const struct shared_range *range, v
 static void open_range(struct endpoint *ep, int rank, const struct shared_range *range,
 		       uint64_t bytes, bool writable, struct open_range *open)
 {
-	struct share share = { with_rank(range->key, rank), range->offset,
+	struct share share = { with_rank(range->key, ep->peers[rank].local), range->offset,
 			       (uint32_t)link_rank(range->key) | (writable ? FRAME_WRITABLE : 0) };
 	struct open_share opened;
 

@@ -82,8 +82,7 @@ static bool was_queued(struct loans *loans, int publisher, const struct shm_ref 
 	int taker = state_rank(frame->state);
 	struct shm_frames *queue;
 
-	if ((frame->flags & REF_SHARE) || taker >= loans->ep->ranks ||
-	    number >= MAX_SUBSCRIPTIONS ||
+	if ((frame->flags & REF_SHARE) || taker >= loans->ranks || number >= MAX_SUBSCRIPTIONS ||
 	    !(load_once(&loans->pools[publisher].queues[taker]) >> number & 1))
 		return false;
 	if (ledger_open_queue(loans, publisher, taker, (int)number, &queue))

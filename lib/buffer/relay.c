@@ -56,8 +56,8 @@ static bool drop_frame(struct loans *loans, uint64_t link, const struct shm_ref 
 	struct shm_ref *line;
 
 	if ((frame->state & REF_STATUS) != REF_QUEUED || (frame->flags & REF_SHARE) ||
-	    rank >= loans->ep->ranks || number >= MAX_SUBSCRIPTIONS ||
-	    !generation_lives(loans, rank, word_generation(endpoint_holder(loans->ep, rank))) ||
+	    rank >= loans->ranks || number >= MAX_SUBSCRIPTIONS ||
+	    !generation_lives(loans, rank, word_generation(known_holder(loans, rank))) ||
 	    !subscriber_drops(loans, rank, (int)number))
 		return false;
 	if (!really || ledger_line(loans, link_rank(link), link_index(link), &line) ||

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: MIT
 #include "buffer/share.h"
 
+#include "base/error.h"
 #include "buffer/outlet.h"
 
 int share_make(struct loans *loans, struct holding *hold, const void *data, shmbell_peer peer,
 	       bool writable, struct share *share)
 {
 	struct source source = { .parent = hold->buffer };
-	int ret = refs_prepare(loans, 2);
+	int rank = loans->ep->peers[peer_rank(peer)].local;
+	int ret = rank < 0 ? fail(EXDEV, "the peer is on another machine") : refs_prepare(loans, 2);
 	struct ref *ref;
 
 	if (!ret && hold->buffer)
@@ -18,8 +20,7 @@ int share_make(struct loans *loans, struct holding *hold, const void *data, shmb
 		return ret;
 	source.flags = REF_SHARE | (writable ? FRAME_WRITABLE : 0) | view_order(hold->view);
 	ref = ref_make_child(loans, &source, REF_FRAME);
-	ref_set_state(ref,
-		      ref_state(ref->link, REF_QUEUED, peer_rank(peer), peer_generation(peer)));
+	ref_set_state(ref, ref_state(ref->link, REF_QUEUED, rank, peer_generation(peer)));
 	ref_put_down(loans);
 	if (!hold->buffer)
 		source_close(loans, &source);
@@ -38,11 +39,13 @@ bool share_revoke(struct loans *loans, const struct share *share)
 	return !ref_alive(loans, ref->link, load_ordered(&ref->shared->state), ref->shared);
 }
 
-int share_open(struct loans *loans, int maker, const struct share *share, uint64_t bytes,
+int share_open(struct loans *loans, int from, const struct share *share, uint64_t bytes,
 	       struct open_share *open)
 {
-	uint64_t state = ref_state(share->link, REF_QUEUED, loans->ep->rank, loans->generation);
-	int ret = ledger_line(loans, maker, link_index(share->link), &open->ref);
+	uint64_t state = ref_state(share->link, REF_QUEUED, loans->rank, loans->generation);
+	int maker = loans->ep->peers[from].local;
+	int ret = maker < 0 ? -EPROTO :
+			      ledger_line(loans, maker, link_index(share->link), &open->ref);
 
 	ret = ret ?: view_of_frame(loans, maker, share->offset, bytes, share->flags, &open->view);
 	if (ret)

@@ -29,8 +29,11 @@ int share_make(struct loans *loans, struct holding *hold, const void *data, shmb
 /* Keep it from being opened. Whether the peer is not using it now, and so never will. */
 bool share_revoke(struct loans *loans, const struct share *share);
 
-/* -ECANCELED: it was revoked, or its maker has ended. That and -EPROTO set no error text. */
-int share_open(struct loans *loans, int maker, const struct share *share, uint64_t bytes,
+/*
+ * @from is the endpoint's rank for its maker. -ECANCELED: it was revoked, or its maker has ended.
+ * That and -EPROTO set no error text.
+ */
+int share_open(struct loans *loans, int from, const struct share *share, uint64_t bytes,
 	       struct open_share *open);
 void share_close(struct loans *loans, struct open_share *open);
 

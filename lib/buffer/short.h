@@ -103,6 +103,7 @@ static ALWAYS_INLINE bool borrow_now(struct loans *loans, size_t bytes, void **d
 static ALWAYS_INLINE struct outlet *only_outlet(struct loans *loans, shmbell_peer to, uint64_t tag)
 {
 	struct outlet *outlet = loans->only;
+	const struct remote *remote;
 
 	if (unlikely(!shm_current(loans->shm) || !subscribers_current(loans)))
 		return NULL;
@@ -111,8 +112,12 @@ static ALWAYS_INLINE struct outlet *only_outlet(struct loans *loans, shmbell_pee
 				       list_empty(&loans->topics) ?
 			       outlet :
 			       NULL;
-	return match_addressed(&loans->ep->msg->match, to) ? outlet_of(loans, peer_rank(to), 0) :
-							     NULL;
+	remote = &loans->ep->peers[peer_rank(to)];
+	if (unlikely(!match_addressed(&loans->ep->msg->match, to) || remote->local < 0))
+		return NULL;
+	outlet = outlet_of(loans, remote->local, 0);
+	/* They differ if the rank's holder is now on another machine. */
+	return outlet && outlet->holder == remote->holder.word ? outlet : NULL;
 }
 
 /* Have the lines ready that the next borrow and its caller will write. */

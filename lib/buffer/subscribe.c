@@ -22,14 +22,14 @@ int subscription_create(struct loans *loans, int number)
 
 	if (sub)
 		return 0;
-	sub = calloc(1, sizeof(*sub) + (size_t)loans->ep->ranks * sizeof(sub->inlets[0]));
+	sub = calloc(1, sizeof(*sub) + (size_t)loans->ranks * sizeof(sub->inlets[0]));
 	if (!sub)
 		return fail(ENOMEM, "out of memory");
 	loans->subscriptions[number] = sub;
 	sub->number = number;
 	sub->serves = number == LOST_JOBS;
 	if (number == LOST_JOBS) {
-		rankset_add(&sub->ready, loans->ep->rank);
+		rankset_add(&sub->ready, loans->rank);
 		return 0;
 	}
 	loans->subscribed |= 1ULL << number;
@@ -48,7 +48,7 @@ void subscriptions_destroy(struct loans *loans)
 	for (size_t number = 0; number < ARRAY_SIZE(loans->subscriptions); number++) {
 		struct subscription *sub = loans->subscriptions[number];
 
-		for (int rank = 0; sub && rank < loans->ep->ranks; rank++)
+		for (int rank = 0; sub && rank < loans->ranks; rank++)
 			ledger_close_queue(loans, sub->inlets[rank].shared);
 		free(sub);
 	}
@@ -101,7 +101,7 @@ static int free_number(const struct loans *loans)
 /* Nothing that an earlier subscription of this number was to report concerns this one. */
 static void begin(struct loans *loans, struct subscription *sub)
 {
-	for (int rank = 0; sub->number && rank < loans->ep->ranks; rank++) {
+	for (int rank = 0; sub->number && rank < loans->ranks; rank++) {
 		struct inlet *inlet = &sub->inlets[rank];
 
 		inlet->publisher = inlet->untold = 0;
@@ -197,7 +197,7 @@ uint32_t subscriptions_look(struct loans *loans, int publisher)
 uint32_t dead_publisher(const struct loans *loans, int rank)
 {
 	const struct endpoint *ep = loans->ep;
-	const struct holder *holder = &ep->peers[rank].holder;
+	const struct holder *holder = &loans->shm->links[rank].holder;
 	uint32_t word;
 
 	if (!loans->pools)
@@ -209,7 +209,7 @@ uint32_t dead_publisher(const struct loans *loans, int rank)
 	    holder_state(holder, word_generation(word)) == SHMBELL_HOLDER_DIED)
 		return word;
 	word = load_once(&loans->pools[rank].dead_publisher);
-	/* Of a death that the endpoint has yet to learn of, we will hear. */
+	/* Of a death that no refresh has found yet, we will hear. */
 	if (generation_after(word_living(holder->word), word_generation(word)))
 		return word;
 	return loans->partners[rank].dead_publisher;
@@ -226,11 +226,11 @@ void subscriptions_changed(struct loans *loans, int rank)
 		if (rank < loans->ep->lenders && sub->number != LOST_JOBS)
 			rankset_add(&sub->ready, rank);
 		if (died && subscription_active(sub->word))
-			sub->inlets[rank].untold = peer_make(rank, word_generation(dead));
+			sub->inlets[rank].untold = peer_at(loans, rank, word_generation(dead));
 		/* It may have held anybody's jobs. */
-		for (int other = 0; sub->serves && other < loans->ep->ranks; other++) {
+		for (int other = 0; sub->serves && other < loans->ranks; other++) {
 			sub->inlets[other].passed = sub->inlets[other].anchor = 0;
-			if (sub->number != LOST_JOBS || other == loans->ep->rank)
+			if (sub->number != LOST_JOBS || other == loans->rank)
 				rankset_add(&sub->ready, other);
 		}
 	}

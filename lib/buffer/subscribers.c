@@ -26,7 +26,7 @@ static struct choices read_choices(const struct loans *loans, int rank, int numb
 		choices.mask = load_acquire(&topic->mask);
 		choices.serves = load_acquire(&topic->serves);
 	}
-	if (word >> 32 != endpoint_holder(loans->ep, rank) || (topic && load_once(place) != word))
+	if (word >> 32 != known_holder(loans, rank) || (topic && load_once(place) != word))
 		return (struct choices){ 0 };
 	return choices;
 }
@@ -77,7 +77,7 @@ static int read_subscription(struct loans *loans, int rank, int number)
 	outlet->mask = choices.mask;
 	outlet->serves = choices.serves;
 	outlet_withdraw_stale(loans, outlet);
-	if (!subscription_active(choices.word) || (rank == loans->ep->rank && !choices.serves))
+	if (!subscription_active(choices.word) || (rank == loans->rank && !choices.serves))
 		return 0;
 	list_add_tail(&outlet->node, &loans->subscribers);
 	if (changed && choices.serves)
@@ -97,7 +97,7 @@ int subscribers_read(struct loans *loans)
 	shm_refresh(loans->shm);
 	while (!list_empty(&loans->subscribers))
 		list_del(loans->subscribers.next);
-	for (int rank = 0; rank < loans->ep->ranks; rank++)
+	for (int rank = 0; rank < loans->ranks; rank++)
 		for_each_number(number,
 				1 | (loans->pools ? load_once(&loans->pools[rank].subscribed) : 0))
 			ret = ret ?: read_subscription(loans, rank, (int)number);

@@ -97,7 +97,7 @@ static void sweep_rank(struct loans *loans, int rank, uint32_t last)
 
 	if (gather(loans, rank, last, &ranges) && free_gaps(loans, &ranges)) {
 		store_once(&loans->pools[rank].swept, last);
-		if (rank == loans->ep->rank)
+		if (rank == loans->rank)
 			account_forget_old_banks(loans);
 	}
 	free(ranges.all);
@@ -106,12 +106,12 @@ static void sweep_rank(struct loans *loans, int rank, uint32_t last)
 void sweep(struct loans *loans, bool leaving)
 {
 	loans->sweep_due = false;
-	for (int rank = 0; rank < loans->ep->ranks; rank++)
+	for (int rank = 0; rank < loans->ranks; rank++)
 		if (pool_unswept(loans, rank))
 			sweep_rank(loans, rank,
 				   generation_add(word_living(present_holder(loans, rank)), -1));
 	if (leaving && loans->reserved_bytes)
-		sweep_rank(loans, loans->ep->rank, loans->generation);
+		sweep_rank(loans, loans->rank, loans->generation);
 }
 
 /* The granules that it shares with others have to wait for a whole sweep. */

@@ -10,7 +10,7 @@ struct take_waiter {
 	struct waiter waiter;
 	struct subscription *sub; /* NULL for any */
 	uint32_t word; /* its word at the start */
-	int from;
+	int from; /* the endpoint's rank, or SHMBELL_ANY_RANK */
 	struct shmbell_frame *frame;
 	shmbell_peer holder; /* the generation that @from meant at the start */
 };
@@ -24,7 +24,7 @@ static int take_from(struct loans *loans, struct subscription *sub, int publishe
 		return job_take(loans, sub, publisher, frame);
 	ret = sub->inlets[publisher].shared ? 0 : inlet_open(loans, sub, publisher);
 	if (ret)
-		frame->status.peer = publisher;
+		frame->status.peer = endpoint_rank(loans, publisher);
 	if (ret || !sub->inlets[publisher].shared)
 		return ret ?: -EINPROGRESS;
 	return inlet_take(loans, sub, publisher, frame);
@@ -34,12 +34,11 @@ static int take_from(struct loans *loans, struct subscription *sub, int publishe
 static int take_or_end(struct loans *loans, struct subscription *sub, int publisher,
 		       struct shmbell_frame *frame)
 {
-	uint32_t word = endpoint_holder(loans->ep, publisher);
+	uint32_t word = known_holder(loans, publisher);
 	int ret = take_from(loans, sub, publisher, frame);
 
 	frame->subscription = sub->number == LOST_JOBS ? SHMBELL_LOST_JOBS : sub->number;
-	if (ret == -EAGAIN ||
-	    (ret == -EINPROGRESS && word != endpoint_holder(loans->ep, publisher)))
+	if (ret == -EAGAIN || (ret == -EINPROGRESS && word != known_holder(loans, publisher)))
 		return -EINPROGRESS;
 	if (ret == -EINPROGRESS)
 		ret = inlet_report_end(loans, &sub->inlets[publisher], 0, frame) ?: ret;
@@ -50,31 +49,47 @@ static int take_or_end(struct loans *loans, struct subscription *sub, int publis
 
 static int take_from_any(struct loans *loans, struct subscription *sub, struct shmbell_frame *frame)
 {
-	struct rankset due = sub->ready;
-	int ret = -EINPROGRESS;
+	int first = sub->next_publisher;
 
-	while (ret == -EINPROGRESS && !rankset_empty(&due)) {
-		int publisher = rankset_pop_from(&due, sub->next_publisher);
+	for (int lap = 0; lap < 2; lap++) {
+		for (int publisher = rankset_next(&sub->ready, lap ? 0 : first);
+		     publisher >= 0 && (!lap || publisher < first);
+		     publisher = rankset_next(&sub->ready, publisher + 1)) {
+			int ret;
 
-		sub->next_publisher = publisher + 1;
-		ret = take_or_end(loans, sub, publisher, frame);
+			sub->next_publisher = publisher + 1;
+			ret = take_or_end(loans, sub, publisher, frame);
+			if (ret != -EINPROGRESS)
+				return ret;
+		}
 	}
-	return ret;
+	return -EINPROGRESS;
 }
 
 static int take_from_one(struct loans *loans, struct subscription *sub, struct take_waiter *wait)
 {
-	shmbell_peer *publisher = &sub->inlets[wait->from].publisher;
+	int rank = loans->ep->peers[wait->from].local;
+	shmbell_peer *publisher;
 
+	if (rank < 0)
+		return -EINPROGRESS;
+	publisher = &sub->inlets[rank].publisher;
 	if (sub->number == LOST_JOBS)
-		return wait->from == loans->ep->rank ? take_from_any(loans, sub, wait->frame) :
-						       -EINPROGRESS;
+		return rank == loans->rank ? take_from_any(loans, sub, wait->frame) : -EINPROGRESS;
 	/* This take reports the end, also if it follows no frame, or another take has. */
 	if (wait->sub && is_end(endpoint_resolve(loans->ep, &wait->holder)) &&
 	    (!*publisher || peer_after(*publisher, wait->holder)))
 		*publisher = wait->holder;
-	rankset_add(&sub->ready, wait->from);
-	return take_or_end(loans, sub, wait->from, wait->frame);
+	rankset_add(&sub->ready, rank);
+	return take_or_end(loans, sub, rank, wait->frame);
+}
+
+/* Whether the queue from the endpoint's @from may have more, though no frame could be caught. */
+static bool undrained(const struct loans *loans, const struct subscription *sub, int from)
+{
+	int rank = from < 0 ? -1 : loans->ep->peers[from].local;
+
+	return rank >= 0 && rankset_has(&sub->ready, rank);
 }
 
 static int try_subscription(struct loans *loans, struct subscription *sub, struct take_waiter *wait)
@@ -97,7 +112,7 @@ static int try_each(struct loans *loans, struct take_waiter *wait, bool *drained
 			loans->next_subscription = number + 1;
 			return ret;
 		}
-		*drained &= wait->from < 0 || !rankset_has(&sub->ready, wait->from);
+		*drained &= !undrained(loans, sub, wait->from);
 	}
 	return -EINPROGRESS;
 }
@@ -119,7 +134,7 @@ static int check_take(struct endpoint *ep, struct waiter *waiter)
 		return no_subscription(ep->loans, sub->number);
 	ret = sub ? try_subscription(ep->loans, sub, wait) : try_each(ep->loans, wait, &drained);
 	if (ret != -EINPROGRESS || wait->from < 0 || !drained ||
-	    (sub && rankset_has(&sub->ready, wait->from)))
+	    (sub && undrained(ep->loans, sub, wait->from)))
 		return ret;
 	ret = endpoint_resolve(ep, sub ? &peer : &wait->holder);
 	wait->frame->status.peer = !is_end(ret) ? wait->from : sub ? peer : wait->holder;
@@ -127,25 +142,29 @@ static int check_take(struct endpoint *ep, struct waiter *waiter)
 }
 
 /* The publisher that the short path may spin on: the only one that can have a frame, or -1. */
-static ALWAYS_INLINE int only_publisher(const struct shm *shm, const struct subscription *sub,
+static ALWAYS_INLINE int only_publisher(const struct loans *loans, const struct subscription *sub,
 					int from)
 {
-	struct rankset others;
+	const struct shm *shm = loans->shm;
+	int rank;
 
-	if (from != SHMBELL_ANY_RANK)
-		return shm->links[from].in.hot ? from : -1;
+	if (from != SHMBELL_ANY_RANK) {
+		rank = loans->ep->peers[from].local;
+		return rank >= 0 && shm->links[rank].in.hot ? rank : -1;
+	}
 	if (shm->hot_count != 1 || !shm_only_hot_readable(shm))
 		return -1;
-	others = sub->ready;
-	rankset_remove(&others, shm->hot[0]->rank);
-	return rankset_empty(&others) ? shm->hot[0]->rank : -1;
+	rank = shm->hot[0]->local;
+	if (sub->ready.used & ~(1ULL << rank / 64))
+		return -1;
+	return sub->ready.word[rank / 64] & ~(1ULL << rank % 64) ? -1 : rank;
 }
 
 static ALWAYS_INLINE int take_now(struct loans *loans, struct subscription *sub, int from,
 				  struct shmbell_frame *frame, uint32_t spins)
 {
 	struct shm *shm = loans->shm;
-	int publisher = only_publisher(shm, sub, from), ret;
+	int publisher = only_publisher(loans, sub, from), ret;
 	const struct inlet *inlet;
 	uint32_t head;
 
@@ -173,7 +192,7 @@ void take_watch(struct endpoint *ep, struct waiter *waiter UNUSED, struct watch 
 	const struct loans *loans = ep->loans;
 
 	for (unsigned int i = 0; i < loans->shm->hot_count; i++) {
-		int rank = loans->shm->hot[i]->rank;
+		int rank = loans->shm->hot[i]->local;
 
 		if (loans->pools)
 			watch_word(watch, &loans->pools[rank].changes,
@@ -239,6 +258,7 @@ static NOINLINE int set_error(struct endpoint *ep, int error, int from, shmbell_
 int loan_take(struct loans *loans, int number, int from, struct shmbell_frame *frame,
 	      int64_t timeout_ns)
 {
+	int rank = from < 0 ? -1 : loans->ep->peers[from].local;
 	struct subscription *sub = NULL;
 	int ret = -EINPROGRESS;
 
@@ -249,13 +269,13 @@ int loan_take(struct loans *loans, int number, int from, struct shmbell_frame *f
 		sub = loans->subscriptions[number];
 		if (unlikely(!sub || !subscription_takes(sub)))
 			return no_subscription(loans, number);
-		if (from != SHMBELL_ANY_RANK)
-			pass_over_end(loans, &sub->inlets[from]);
+		if (rank >= 0)
+			pass_over_end(loans, &sub->inlets[rank]);
 		frame->subscription = number == LOST_JOBS ? SHMBELL_LOST_JOBS : number;
 		ret = take_now(loans, sub, from, frame,
 			       timeout_ns ? progress_short_spins(loans->ep) : 0);
-	} else if (from != SHMBELL_ANY_RANK) {
-		for_each_subscription(each, loans) pass_over_end(loans, &each->inlets[from]);
+	} else if (rank >= 0) {
+		for_each_subscription(each, loans) pass_over_end(loans, &each->inlets[rank]);
 	}
 	if (unlikely(ret == -EINPROGRESS))
 		ret = wait_for_frame(loans, sub, from, frame, timeout_ns);

@@ -21,7 +21,7 @@ static ALWAYS_INLINE int check_place(const struct shmbell_group *group, const ch
 
 static ALWAYS_INLINE int check_lender(const struct shmbell_group *group, const char *call, int rank)
 {
-	if (likely(rank < group->ep->lenders))
+	if (likely(group->ep->loans->pools || rank < group->ep->lenders))
 		return 0;
 	return fail(EINVAL, "%s on %s: rank %d is not among the %d lenders", call,
 		    group->ep->address, rank, group->ep->lenders);

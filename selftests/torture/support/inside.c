@@ -50,9 +50,9 @@ static void age_queues(struct shm *shm, uint32_t margin)
 /* Only a rank itself makes its queues, so we pose as it. The others' are made as they are needed. */
 static void age_frame_queues(struct loans *loans, int publisher, uint32_t margin)
 {
-	int rank = loans->ep->rank;
+	int rank = loans->rank;
 
-	loans->ep->rank = publisher;
+	loans->rank = publisher;
 	loans->own = &loans->pools[publisher];
 	loans->own->changes = -(margin % 32);
 	for (int i = 0; i < AGED_SUBSCRIPTIONS * loans->ep->ranks; i++) {
@@ -68,7 +68,7 @@ static void age_frame_queues(struct loans *loans, int publisher, uint32_t margin
 			frames->frame[slot].to = GENERATION_MASK / 2;
 		ledger_close_queue(loans, frames);
 	}
-	loans->ep->rank = rank;
+	loans->rank = rank;
 	loans->own = &loans->pools[rank];
 }
 
