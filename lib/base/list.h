@@ -43,6 +43,18 @@ static inline void list_move_tail(struct list *node, struct list *place)
 	list_add_tail(node, place);
 }
 
+/* Move all entries of the list @from to the end of the list @head. */
+static inline void list_splice_tail(struct list *from, struct list *head)
+{
+	if (list_empty(from))
+		return;
+	from->next->prev = head->prev;
+	head->prev->next = from->next;
+	from->prev->next = head;
+	head->prev = from->prev;
+	list_init(from);
+}
+
 /* The entry that holds @node, or NULL if @node is the head. */
 static inline void *list_entry_at(const struct list *head, struct list *node, size_t offset)
 {
