@@ -67,7 +67,7 @@ static int transfer(struct shmbell_group *group, const char *call, shmbell_peer 
 	int rank = peer_rank(peer), ret;
 	struct transport *t;
 
-	ep->shared->ops->refresh(ep->shared);
+	endpoint_refresh_region(ep);
 	t = ep->peers[rank].transport;
 	ret = group_resolve(group, &peer);
 	if (!ret && t != ep->shared)

@@ -25,8 +25,7 @@ static int find_target(struct shmbell_group *group, const char *call, shmbell_pe
 	struct endpoint *ep = group->ep;
 	int ret;
 
-	if (ep->shared)
-		ep->shared->ops->refresh(ep->shared);
+	endpoint_refresh_region(ep);
 	*to = group_to_endpoint(group, *to);
 	ret = *to == SHMBELL_ALL_RANKS ? 0 : group_resolve(group, to);
 	return ret ? msg_peer_failed(ep, call, ret, *to) : 0;

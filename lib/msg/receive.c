@@ -20,14 +20,15 @@ static int close_before(struct msg *msg, int rank, uint32_t living, uint32_t dea
 }
 
 /* The transports of a mixed group that may have packets of @rank's. */
-#define for_each_carrier(t, ep, rank)                                  \
-	for (struct transport *(t) = (ep)->transport; t; (t) = (t)->next) \
+#define for_each_carrier(t, ep, rank)                                      \
+	for (struct transport * (t) = (ep)->transport; t; (t) = (t)->next) \
 		if ((t) != (ep)->shared || (ep)->peers[rank].local >= 0)
 
 /* Whether the other transport still has packets from before the generation @from. */
 static NOINLINE bool too_early(struct endpoint *ep, int rank, uint32_t from)
 {
-	for_each_carrier(t, ep, rank) {
+	for_each_carrier(t, ep, rank)
+	{
 		uint32_t sender = t->ops->next_sender(t, rank);
 
 		if (sender && generation_after(from, sender))
@@ -228,7 +229,8 @@ static NOINLINE int read_moved(struct endpoint *ep, int rank)
 {
 	int ret = 0;
 
-	for_each_carrier(t, ep, rank) {
+	for_each_carrier(t, ep, rank)
+	{
 		int own = t->ops->read(t, rank);
 
 		if (!ret || ret == -EAGAIN || own == -EPROTO)
@@ -382,11 +384,10 @@ void receive_start(struct msg *msg, struct shmbell_request *request)
 	struct match *match = &msg->match;
 	struct endpoint *ep = msg->ep;
 	bool any = request->peer == SHMBELL_ANY_RANK;
-	struct transport *t = any ? NULL : ep->peers[request->status.rank].transport;
 
 	/* A receive that names a rank is for the generation that holds it now. */
-	if (t && t->refreshes_cheaply)
-		t->ops->refresh(t);
+	if (!any)
+		endpoint_refresh_region(ep);
 	if (any && match->store.count)
 		look_around(msg);
 	if (match->store.count && !request->message)

@@ -351,11 +351,12 @@ void send_advance(struct msg *msg, int rank)
 void send_start(struct msg *msg, struct shmbell_request *request)
 {
 	int rank = peer_rank(request->peer), ret;
-	struct transport *t = msg->ep->peers[rank].transport;
 
 	/* A first holder may have come since the last pass. */
-	if (t->refreshes_cheaply || unlikely(!endpoint_holder(msg->ep, rank)))
-		t->ops->refresh(t);
+	if (unlikely(!endpoint_holder(msg->ep, rank)))
+		endpoint_refresh(msg->ep);
+	else
+		endpoint_refresh_region(msg->ep);
 	if (likely(!request->context))
 		ret = match_address(&msg->match, &request->status.peer);
 	else

@@ -27,7 +27,6 @@
 #include "base/fork.h"
 #include "base/huge.h"
 #include "region/limit.h"
-#include "region/map.h"
 
 #ifndef SO_RESERVE_MEM /* in the headers of Linux 5.16 and later */
 #define SO_RESERVE_MEM 73
@@ -50,11 +49,8 @@
 struct reservation {
 	uint64_t bytes, done;
 	uint64_t claimed; /* the socket holds what lies between @done and this */
-	/* Takes @bytes from @done on. Gives 0, or -1 and errno. */
-	int (*take)(const struct reservation *r, uint64_t bytes);
 	int fd;
 	uint64_t start; /* in @fd */
-	char *memory;
 	char *window; /* maps @fd, if it is to get huge pages */
 	uint64_t sparse; /* a huge page must reach beyond this */
 	int socket; /* -1 if it cannot reserve */
@@ -196,7 +192,7 @@ static int take_step(struct reservation *r, int64_t deadline)
 		make_huge_page(r);
 	if (r->socket >= 0)
 		hold(r->socket, r->claimed - end);
-	if (r->take(r, end - r->done))
+	if (fill_file(r->fd, at, end - r->done))
 		return errno;
 	r->done = end;
 	return 0;
@@ -230,11 +226,6 @@ static int reserve(struct reservation *r, int64_t deadline)
 	return ret;
 }
 
-static int extend_file(const struct reservation *r, uint64_t bytes)
-{
-	return fill_file(r->fd, r->start + r->done, bytes);
-}
-
 /* Growing a file beyond this limit raises a signal. */
 int memory_check_file_size(uint64_t bytes)
 {
@@ -248,7 +239,7 @@ int memory_check_file_size(uint64_t bytes)
 
 int memory_reserve_range(int fd, uint64_t offset, uint64_t bytes)
 {
-	struct reservation r = { .bytes = bytes, .take = extend_file, .fd = fd, .start = offset };
+	struct reservation r = { .bytes = bytes, .fd = fd, .start = offset };
 	/* Only a mapping that suits huge pages is aligned for them. */
 	uint64_t before = offset % HUGE_PAGE, length = max_u64(before + bytes, HUGE_FROM);
 	char *mapping = NULL;
@@ -265,7 +256,7 @@ int memory_reserve_range(int fd, uint64_t offset, uint64_t bytes)
 
 int memory_reserve_huge(int fd, uint64_t bytes, uint64_t sparse, int64_t deadline)
 {
-	struct reservation r = { .bytes = bytes, .take = extend_file, .fd = fd, .sparse = sparse };
+	struct reservation r = { .bytes = bytes, .fd = fd, .sparse = sparse };
 	int ret = memory_check_file_size(bytes);
 
 	if (ret)

@@ -98,7 +98,8 @@ struct endpoint {
 
 	struct rankset readable; /* ranks whose packets or end need a look */
 	struct rankset blocked; /* those of them whose next packet found no room in the store */
-	struct rankset moved; /* ranks of whose earlier holders the other transport may have packets */
+	struct rankset
+		moved; /* ranks of whose earlier holders the other transport may have packets */
 	struct rankset broken; /* ranks that sent nonsense */
 	struct rankset sending; /* ranks for which a send waits, be it for a CTS */
 	struct rankset wants_credit; /* those of them for which it waits for credit */

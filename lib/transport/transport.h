@@ -235,9 +235,15 @@ struct transport {
 	int64_t round_trip_ns; /* an answer that takes longer is not worth spinning for; 0: none is */
 	int64_t yield_after_ns; /* without crowded(): how long to spin before yielding instead */
 	int background_fd;
-	bool refreshes_cheaply; /* so each send and receive begins with that */
 	bool needs_polling; /* peers depend on its polls even while this rank has no request */
 };
+
+/* Bring a region's holders up to date, which costs so little that each call for a peer does it. */
+static inline void endpoint_refresh_region(struct endpoint *ep)
+{
+	if (ep->shared)
+		ep->shared->ops->refresh(ep->shared);
+}
 
 /* A rank of a group that spans machines asks for its machine's region. */
 struct machine_request {

@@ -99,7 +99,8 @@ static int choose_rank(struct memfd_region *m, struct region_request *request, i
 		return memfd_not_listening(m, rank, -fd);
 	m->listener = fd;
 	m->region.rank = rank;
-	m->region.generation = word_living(request->holder.word ?: region_holder(&m->region, rank).word);
+	m->region.generation =
+		word_living(request->holder.word ?: region_holder(&m->region, rank).word);
 	m->region.events = &m->status->rank[rank].events;
 	m->region.bells = (const uint32_t *)&m->slots[rank].rung;
 	private_close(&m->peers[rank].fd);

@@ -216,10 +216,10 @@ static int reserve(const struct memfd_region *m, const struct region_request *re
 	uint64_t bytes = MEMFD_MEMORY_OFFSET + request->shape.bytes;
 
 	if (request->choose)
-		return memory_reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shared_bytes,
-				      deadline) ?:
-			       memory_check_file_size(bytes) ?:
-			       ftruncate(m->memfd, (off_t)bytes) ? fail_errno("size the memfd") : 0;
+		return memory_reserve(m->memfd, MEMFD_MEMORY_OFFSET + request->shared_bytes, deadline) ?:
+			       memory_check_file_size(bytes)	 ?:
+			       ftruncate(m->memfd, (off_t)bytes) ? fail_errno("size the memfd") :
+								   0;
 	if (!suits_huge_pages(request->shape.bytes))
 		return memory_reserve(m->memfd, bytes, deadline);
 	return memory_reserve_huge(m->memfd, bytes, MEMFD_MEMORY_OFFSET + request->sparse_bytes,

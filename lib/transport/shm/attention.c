@@ -177,7 +177,7 @@ void shm_flag(struct shm *shm, struct link *link)
 void shm_collect_news(struct shm *shm)
 {
 	uint32_t *news = shm->shared->news;
-	
+
 	activity_armed(shm->transport.ep->activity, 0);
 	/* A flag that we overwrite was set after what it stands for, so we must look afterwards. */
 	store_once(&shm->shared->any_news, 0);

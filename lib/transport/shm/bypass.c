@@ -190,7 +190,8 @@ static bool deliver(struct shm *shm, struct link *link, const struct shm_entry *
 		return true;
 	if (bytes > sizeof(entry->data)) {
 		if (!in_spool(shm, offset, bytes)) {
-			endpoint_break(shm->transport.ep, link->rank, "a packet lies outside its spool");
+			endpoint_break(shm->transport.ep, link->rank,
+				       "a packet lies outside its spool");
 			return true;
 		}
 		packet.data = shm_at(shm, spool_offset(shm, link->local) + offset);

@@ -50,8 +50,8 @@ static void *shm_memory(struct transport *t, int rank, size_t *bytes)
 	uint64_t local = common ? 0 : (uint64_t)t->ep->peers[rank].local;
 
 	*bytes = shm->region->shape.params[common ? PARAM_COMMON_BYTES : PARAM_MEMORY_BYTES];
-	return shm_at(shm, common ? layout->common :
-				    layout->memory + local * layout->memory_stride);
+	return shm_at(shm,
+		      common ? layout->common : layout->memory + local * layout->memory_stride);
 }
 
 static void shm_wake(struct transport *t, bool pollers_too)
@@ -230,8 +230,8 @@ static void link_init(struct shm *shm, int local)
 	};
 	link->out.slots = (struct shm_record *)(link->ours + 1);
 	link->in.slots = (const struct shm_record *)(link->theirs + 1);
-	if (shm->mixed && ((!link->holder.word && local != shm->region->rank) ||
-			   !shm_identify(shm, link)))
+	if (shm->mixed &&
+	    ((!link->holder.word && local != shm->region->rank) || !shm_identify(shm, link)))
 		return;
 	ep->peers[link->rank].holder = link->holder;
 	ep->peers[link->rank].local = local;
@@ -275,7 +275,6 @@ static void describe_transport(struct shm *shm)
 		    (uint64_t)shm->layout.blocks * BLOCK_BYTES;
 	t->round_trip_ns = ROUND_TRIP;
 	t->background_fd = shm->region->poll_fd;
-	t->refreshes_cheaply = true;
 }
 
 int shm_set_up(struct shm *shm)
@@ -326,7 +325,8 @@ static int take_group(struct shm *shm)
 	struct region *region = shm->region;
 	const struct shm_layout *layout = &shm->layout;
 
-	if (!shm_layout_init(&shm->layout, &region->shape) || layout->bytes != region->shape.bytes ||
+	if (!shm_layout_init(&shm->layout, &region->shape) ||
+	    layout->bytes != region->shape.bytes ||
 	    (layout->padding && !(ep->features & SHMBELL_FEATURE_NAMES)))
 		return shapes_differ(&region->shape, &region->shape);
 	if (layout->spool_bytes)

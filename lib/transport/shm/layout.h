@@ -150,14 +150,16 @@ struct shm_machine {
 /* The next three are only in a mixed group too; see bypass.c. */
 struct shm_bypass_words {
 	uint32_t news; /* others set it to 1, and the rank clears it before it looks */
-	uint32_t watch; /* counts the background thread's rests, so that a peer wakes each one once */
+	uint32_t
+		watch; /* counts the background thread's rests, so that a peer wakes each one once */
 } LINE_ALIGNED;
 
 #define BYPASS_ENTRIES 8
 
 struct shm_entry {
 	uint32_t from, to; /* generations */
-	uint32_t bytes, offset; /* of the data, which is in the sender's spool unless it fits here */
+	uint32_t bytes,
+		offset; /* of the data, which is in the sender's spool unless it fits here */
 	char header[COLLECTIVE_HEADER_BYTES];
 	char data[56];
 	uint32_t context;

@@ -86,9 +86,10 @@ static int choose(struct region_request *request, struct region *region)
 	machine = machine_of(shm);
 	while ((other = load_once(&machine->labels[local])) && other != label)
 		if (++local == (int)shm->layout.ranks)
-			return fail(EUSERS,
-				    "this machine has had %d of the group's ranks, and can take no more",
-				    local);
+			return fail(
+				EUSERS,
+				"this machine has had %d of the group's ranks, and can take no more",
+				local);
 	if (word_held(region_holder(region, local).word))
 		return fail(EBUSY, "the rank's previous holder still runs on this machine");
 	if (!load_once(&machine->id))
@@ -166,7 +167,8 @@ static int join(struct joiner *joiner, const struct machine_request *asked)
 	ret = join_named(joiner, asked->group, span, now + (int64_t)min_u64(left_ns / 2, PATIENCE));
 	if (!ret || ret == -EUSERS || ret == -ENOMEM || ret == -EMFILE)
 		return ret;
-	log_at(SHMBELL_LOG_WARNING, "%s: rank %d shares no memory with the others of its machine: %s",
+	log_at(SHMBELL_LOG_WARNING,
+	       "%s: rank %d shares no memory with the others of its machine: %s",
 	       joiner->request.address, joiner->shm->transport.ep->rank, shmbell_last_error());
 	return join_named(joiner, random_id(), span, asked->deadline);
 }

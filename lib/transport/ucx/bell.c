@@ -50,7 +50,7 @@ int ucx_eventfd_out(struct transport *t, int fd, uint32_t bells)
 
 void bells_fire(struct ucx *ucx, int trigger)
 {
-	ucx->ep->shared->ops->refresh(ucx->ep->shared);
+	endpoint_refresh_region(ucx->ep);
 	if (trigger_take(&ucx->bindings, trigger))
 		ucx_ring(&ucx->transport, ucx->targets[trigger].to, ucx->targets[trigger].bells);
 }

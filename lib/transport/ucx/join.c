@@ -186,8 +186,8 @@ static int make_links(struct ucx *ucx)
 {
 	int ranks = (int)ucx->roster.sizes.ranks;
 
-	if (!descriptors_free((ucx->roster.hub ? ranks - 1 : 0) + SERVICE_DESCRIPTORS + REGION_DESCRIPTORS +
-			      DESCRIPTORS_SPARE))
+	if (!descriptors_free((ucx->roster.hub ? ranks - 1 : 0) + SERVICE_DESCRIPTORS +
+			      REGION_DESCRIPTORS + DESCRIPTORS_SPARE))
 		return descriptors_refused(ucx->roster.hub ? "a connection from each rank" :
 							     "its machine's region");
 	ucx->ep->ranks = ranks;
@@ -237,7 +237,8 @@ static int publish(struct ucx *ucx, int64_t deadline)
 		return fail(ENOMEM, "out of memory");
 	if (getrandom(&ucx->nonce, sizeof(ucx->nonce), GRND_NONBLOCK) < 0)
 		ucx->nonce = (uint32_t)clock_now();
-	*contact = (struct contact){ ucx->ep->peers[ucx->ep->rank].machine, ucx->nonce, inbox_eager_bytes(ucx) };
+	*contact = (struct contact){ ucx->ep->peers[ucx->ep->rank].machine, ucx->nonce,
+				     inbox_eager_bytes(ucx) };
 	memcpy(contact->address, w->address, w->address_bytes);
 	ret = roster_enter(&ucx->roster, contact, bytes, deadline);
 	free(contact);

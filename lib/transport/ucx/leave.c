@@ -35,7 +35,8 @@ static bool any_unconfirmed(const struct ucx *ucx, bool sent)
 	for (int rank = 0; rank < ucx->ep->ranks; rank++) {
 		const struct link *link = &ucx->links[rank];
 
-		if (link->session.unconfirmed && !link->channel.failure && (!sent || has_sent(link)))
+		if (link->session.unconfirmed && !link->channel.failure &&
+		    (!sent || has_sent(link)))
 			return true;
 	}
 	return false;

@@ -134,9 +134,9 @@ uint32_t ucx_retire(struct transport *t, int rank, const struct holder *next)
 	/* Whatever its bye would have followed may be lost. */
 	if (word_held(word))
 		end(to_ucx(t), link,
-		    link->session.fate ?:
-		    link->session.heard ? SHMBELL_HOLDER_DIED :
-					  holder_state(next, word_generation(word)));
+		    link->session.fate		?:
+			    link->session.heard ? SHMBELL_HOLDER_DIED :
+						  holder_state(next, word_generation(word)));
 	link->bells = 0;
 	return word ? 0 : bells;
 }
@@ -197,7 +197,7 @@ void link_notice(struct roster *roster, const struct record *record)
 
 	roll_changed(ucx, record);
 	/* A holder on this machine is in the region before it has a record. */
-	ep->shared->ops->refresh(ep->shared);
+	endpoint_refresh_region(ep);
 	word = remote->holder.word;
 	if (word && !generation_after(generation, word_generation(word))) {
 		if (generation == word_generation(word) && word_ended(record->holder.word))

@@ -182,8 +182,8 @@ static int check_pending(struct endpoint *ep UNUSED, struct waiter *waiter)
 bool ucx_await(struct ucx *ucx, bool (*pending)(const struct ucx *ucx), int64_t timeout_ns)
 {
 	struct ucx_waiter wait = { { .check = check_pending, .uninterruptible = true },
-				     ucx,
-				     pending };
+				   ucx,
+				   pending };
 	int ret;
 
 	ucx->greeting = true;

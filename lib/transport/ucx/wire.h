@@ -59,7 +59,8 @@ struct wire {
 /* The high bits of the sender's rank, above the low ones of its generation plus the receiver's nonce. */
 static inline uint32_t wire_stamp(int from, uint32_t generation, uint32_t nonce)
 {
-	return (uint32_t)from >> 8 << STAMP_BITS | ((generation + nonce) & ((1U << STAMP_BITS) - 1));
+	return (uint32_t)from >> 8 << STAMP_BITS |
+	       ((generation + nonce) & ((1U << STAMP_BITS) - 1));
 }
 
 static inline int wire_sender(const struct wire *wire)
