@@ -54,7 +54,8 @@ struct region_request {
 	/*
 	 * Only for memfd:, and optional. The joiner picks its rank once the region is mapped, while no
 	 * other can join, or fails and says why. It takes it as @holder. Of the memory, only the first
-	 * @shared_bytes are reserved.
+	 * @shared_bytes are reserved. It waits only briefly for members that are stopped, and wakes none
+	 * before announce().
 	 */
 	int (*choose)(struct region_request *request, struct region *region);
 	struct holder holder;
@@ -106,6 +107,8 @@ struct region_ops {
 	void (*drain)(struct region *region);
 	/* Optional, where poll_fd is not safe to duplicate. Gives one that is, or fails and says why. */
 	int (*program_fd)(struct region *region);
+	/* Only for memfd:. Count the epoch up with a release, and wake all members. */
+	void (*announce)(struct region *region);
 	/* Optional. Do now what the background thread would, for a caller that may be starving it. */
 	void (*serve)(struct region *region);
 

@@ -225,6 +225,12 @@ static int memfd_pid(struct region *region, int rank, uint32_t generation)
 	return pid;
 }
 
+static void memfd_announce(struct region *region)
+{
+	fetch_add(&to_memfd(region)->status->epoch, 1);
+	wake_members(to_memfd(region));
+}
+
 static void memfd_serve_now(struct region *region)
 {
 	struct memfd_region *m = to_memfd(region);
@@ -240,6 +246,7 @@ static const struct region_ops memfd_ops = {
 	.sleep = memfd_sleep,
 	.clear = memfd_clear,
 	.drain = memfd_drain,
+	.announce = memfd_announce,
 	.serve = memfd_serve_now,
 	.ring = memfd_ring,
 	.take_bells = memfd_take_bells,
@@ -330,7 +337,8 @@ int memfd_region_join(struct region_request *request, struct region **region)
 	}
 	memfd_unlisten(m, MEMFD_TURN, &turn);
 	/* After the turn, so that the next joiner does not wait while they all run. */
-	wake_members(m);
+	if (!request->choose)
+		wake_members(m);
 	*region = &m->region;
 	return 0;
 }

@@ -18,6 +18,7 @@
 #include "region/memory.h"
 
 #define PATIENCE (10 * MILLISECOND) /* before more members are asked, in case one is stopped */
+#define BRIEF_PATIENCE SECOND /* for any member's answer, if the joiner can do without */
 #define LINE_PATIENCE \
 	(250 * MILLISECOND) /* before trying the turn, in case the one ahead is stopped */
 
@@ -194,7 +195,7 @@ int memfd_fetch(const struct ids *ids, const char *prefix, const struct region_r
 	} while (fd == -EAGAIN && memfd_pause(deadline));
 	if (fd == -EAGAIN)
 		return fail(ETIMEDOUT, "timed out after %s waiting for %s, which may be stopped",
-			    text_time(request->timeout_ns).s,
+			    text_time(request->choose ? BRIEF_PATIENCE : request->timeout_ns).s,
 			    text_rank(search.silent_rank, search.silent_pid).s);
 	return fd < 0 ? memfd_not_given(&request->name, -fd) : fd;
 }
@@ -287,7 +288,9 @@ bool memfd_may_create(const struct region_request *request)
 int memfd_open(struct memfd_region *m, const struct region_request *request, int64_t deadline)
 {
 	struct memfd_answer answer = { 0 };
-	int ret = memfd_fetch(&m->ids, m->prefix, request, &answer, deadline);
+	int64_t until = request->choose ? clock_now() + BRIEF_PATIENCE : NEVER;
+	int ret = memfd_fetch(&m->ids, m->prefix, request, &answer,
+			      (int64_t)min_u64(deadline, until));
 
 	if (ret >= 0) {
 		m->memfd = ret;

@@ -104,6 +104,7 @@ static int shm_export(struct transport *t, const void *data, uint64_t pool_offse
 }
 
 static const struct transport_ops shm_ops = {
+	.start = shm_start,
 	.close = shm_close,
 	.refresh = shm_refresh_op,
 	.retire = shm_retire,
@@ -226,8 +227,8 @@ static void link_init(struct shm *shm, int local)
 		.shared = &shared[local],
 		.rank = shm->mixed ? -1 : local,
 		.local = local,
-		.holder = region_holder(shm->region, local),
 	};
+	link->holder = shm_holder(shm, link);
 	link->out.slots = (struct shm_record *)(link->ours + 1);
 	link->in.slots = (const struct shm_record *)(link->theirs + 1);
 	if (shm->mixed &&

@@ -141,10 +141,11 @@ struct shm_seat {
 	uint64_t note; /* only in RAM; see coll/sharing.h */
 } __attribute__((aligned(2 * LINE)));
 
-/* Only in a mixed group; see machine.c. Joiners write it in their turns. */
+/* Only in a mixed group; see machine.c. Joiners write the first two in their turns. */
 struct shm_machine {
 	uint64_t id; /* random */
 	uint32_t labels[MAX_RANKS]; /* by local rank: 1 more than the group's, or 0 */
+	uint32_t entered[MAX_RANKS]; /* the latest holder word whose join rank 0 has completed */
 };
 
 /* The next three are only in a mixed group too; see bypass.c. */

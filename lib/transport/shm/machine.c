@@ -18,7 +18,7 @@
 #include "base/log.h"
 #include "region/memory.h"
 
-#define PATIENCE (30 * SECOND) /* at most, for members that may be stopped */
+#define PATIENCE (30 * SECOND) /* at most, for a joiner that may be stopped in its turn */
 #define VARIABLE "SHMBELL_MACHINE_RANKS"
 
 struct joiner {
@@ -190,6 +190,32 @@ int shm_join_machine(struct endpoint *ep, const struct machine_request *asked)
 	if (ret)
 		shm_close(&shm->transport);
 	return ret;
+}
+
+/* Until now our join could have failed for want of rank 0, which might have left on seeing us. */
+int shm_start(struct transport *t, int64_t deadline UNUSED)
+{
+	struct shm *shm = to_shm(t);
+
+	if (!shm->mixed)
+		return 0;
+	store_once(&machine_of(shm)->entered[shm->region->rank],
+		   endpoint_holder(t->ep, t->ep->rank));
+	shm->region->ops->announce(shm->region);
+	return 0;
+}
+
+struct holder shm_holder(const struct shm *shm, const struct link *link)
+{
+	struct holder holder = region_holder(shm->region, link->local), known = link->holder;
+	uint32_t generation = word_generation(known.word);
+
+	if (!shm->mixed || link->local == shm->region->rank || !word_held(holder.word) ||
+	    holder.word == load_once(&machine_of(shm)->entered[link->local]))
+		return holder;
+	if (word_held(known.word) && known.word != holder.word)
+		known.word = holder_word(generation, holder_state(&holder, generation));
+	return known;
 }
 
 bool shm_identify(struct shm *shm, struct link *link)

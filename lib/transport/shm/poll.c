@@ -75,13 +75,17 @@ void shm_refresh_changed(struct shm *shm)
 	shm->epoch = epoch;
 	for (int local = 0; local < (int)shm->layout.ranks; local++) {
 		struct link *link = &shm->links[local];
+		struct holder holder;
 
 		if (load_once(&shm->region->status->rank[local].holder) == link->holder.word)
 			continue;
 		if (local == shm->region->rank && note_closed(shm))
 			return;
+		holder = shm_holder(shm, link);
+		if (holder.word == link->holder.word)
+			continue;
 		shm_forget_holder(shm, link);
-		link->holder = region_holder(shm->region, local);
+		link->holder = holder;
 		if (!shm->mixed)
 			endpoint_set_holder(shm->transport.ep, local, &link->holder);
 		else if (link->holder.word && shm_identify(shm, link))

@@ -48,7 +48,7 @@ void connect_dial(struct ucx *ucx, struct link *link)
 	}
 	session->owe_hello = true;
 	rankset_add(&ucx->untended, link->rank);
-	endpoint_nudge(ucx->ep, false);
+	endpoint_nudge(ucx->ep, true);
 }
 
 /* Connect, unless that has begun. */
