@@ -21,15 +21,48 @@ void connection_close(struct connection *connection)
 	*connection = (struct connection){ .fd = -1 };
 }
 
+/* These two give how much there was, or -EAGAIN, or -ECONNRESET. */
+static ssize_t get(const struct connection *connection, void *data, size_t most)
+{
+	ssize_t got = recv(connection->fd, data, most, 0);
+
+	if (got <= 0)
+		return got && errno == EAGAIN ? -EAGAIN : -ECONNRESET;
+	return got;
+}
+
+static ssize_t get_fetched(struct intake *intake, void *data, size_t most)
+{
+	size_t bytes = min_u64(most, intake->end - intake->at);
+
+	memcpy(data, intake->data + intake->at, bytes);
+	intake->at += bytes;
+	return bytes ? (ssize_t)bytes : -EAGAIN;
+}
+
+int connection_fetch(struct connection *connection)
+{
+	struct intake *intake = connection->intake;
+	ssize_t got = get(connection, intake->data, sizeof(intake->data));
+
+	if (got < 0)
+		return (int)got;
+	intake->at = 0;
+	intake->end = (size_t)got;
+	return 0;
+}
+
 /* Read until there are @bytes at @whole. */
 static int fill(struct connection *connection, void *whole, uint32_t bytes)
 {
 	while (connection->got < bytes) {
-		ssize_t got = recv(connection->fd, (char *)whole + connection->got,
-				   bytes - connection->got, 0);
+		char *rest = (char *)whole + connection->got;
+		size_t most = bytes - connection->got;
+		ssize_t got = connection->intake ? get_fetched(connection->intake, rest, most) :
+						   get(connection, rest, most);
 
-		if (got <= 0)
-			return got && errno == EAGAIN ? -EAGAIN : -ECONNRESET;
+		if (got < 0)
+			return (int)got;
 		connection->got += (uint32_t)got;
 	}
 	return 0;
@@ -61,9 +94,10 @@ int connection_read(struct connection *connection, uint32_t most, struct control
 }
 
 /* Gives how much the socket took, or -ECONNRESET. */
-static ssize_t put(const struct connection *connection, const void *data, size_t bytes)
+static ssize_t put(const struct connection *connection, struct iovec *parts, unsigned int count)
 {
-	ssize_t taken = send(connection->fd, data, bytes, MSG_NOSIGNAL);
+	const struct msghdr header = { .msg_iov = parts, .msg_iovlen = count };
+	ssize_t taken = sendmsg(connection->fd, &header, MSG_NOSIGNAL);
 
 	if (taken < 0)
 		return errno == EAGAIN ? 0 : -ECONNRESET;
@@ -76,7 +110,7 @@ int connection_flush(struct connection *connection)
 
 	if (!connection->out)
 		return 0;
-	taken = put(connection, connection->out, connection->queued);
+	taken = put(connection, &(struct iovec){ connection->out, connection->queued }, 1);
 	if (taken >= 0 && (size_t)taken < connection->queued) {
 		connection->queued -= (size_t)taken;
 		memmove(connection->out, connection->out + taken, connection->queued);
@@ -88,23 +122,41 @@ int connection_flush(struct connection *connection)
 	return taken < 0 ? (int)taken : 0;
 }
 
-int connection_send(struct connection *connection, const struct control *control)
+static int enqueue(struct connection *connection, const char *data, size_t bytes)
 {
-	ssize_t taken = connection->out ? 0 : put(connection, control, control->bytes);
-	size_t left = control->bytes - (size_t)taken;
-	char *out;
+	char *out = realloc(connection->out, connection->queued + bytes);
 
-	if (taken < 0 || !left)
-		return left ? (int)taken : 0;
-	out = realloc(connection->out, connection->queued + left);
 	if (!out) {
 		shutdown(connection->fd, SHUT_RDWR);
 		return -ENOMEM;
 	}
-	memcpy(out + connection->queued, (const char *)control + taken, left);
+	memcpy(out + connection->queued, data, bytes);
 	connection->out = out;
-	connection->queued += left;
-	return -EAGAIN;
+	connection->queued += bytes;
+	return 0;
+}
+
+int connection_send_some(struct connection *connection, struct iovec *batch, unsigned int count)
+{
+	ssize_t taken = connection->out ? 0 : put(connection, batch, count);
+
+	if (taken < 0)
+		return (int)taken;
+	for (unsigned int i = 0; i < count; taken -= (ssize_t)batch[i++].iov_len)
+		if ((size_t)taken < batch[i].iov_len)
+			return enqueue(connection, (char *)batch[i].iov_base + taken, batch[i].iov_len - (size_t)taken) ?:
+				       (int)i + 1;
+	return (int)count;
+}
+
+int connection_send(struct connection *connection, const struct control *control)
+{
+	struct iovec whole = { (void *)control, control->bytes };
+	int ret = connection_send_some(connection, &whole, 1);
+
+	if (ret < 0)
+		return ret;
+	return connection->out ? -EAGAIN : 0;
 }
 
 int connection_post(struct roster *roster, struct connection *connection,
@@ -124,11 +176,14 @@ int connection_post(struct roster *roster, struct connection *connection,
 
 void connection_watch(struct roster *roster, struct connection *connection)
 {
-	if (connection->watches_room == !!connection->out)
+	const struct intake *intake = connection->intake;
+	bool wanted = connection->out || (intake && intake->at < intake->end);
+
+	if (connection->watches_room == wanted)
 		return;
-	connection->watches_room = connection->out;
-	roster_watch(roster, EPOLL_CTL_MOD, connection->fd,
-		     EPOLLIN | (connection->out ? EPOLLOUT : 0), connection);
+	connection->watches_room = wanted;
+	roster_watch(roster, EPOLL_CTL_MOD, connection->fd, EPOLLIN | (wanted ? EPOLLOUT : 0),
+		     connection);
 }
 
 struct record *record_check(struct control *control)

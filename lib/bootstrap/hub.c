@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * Rank 0's part of the roster: admitting ranks, and telling each who holds the others. Anybody may
- * connect, so a client gets a slot, and little memory, until its ask has been judged.
+ * Rank 0's part of the roster: admitting ranks. Anybody may connect, so a client gets a slot, and
+ * little memory, until its ask has been judged.
  */
-#include "bootstrap/protocol.h"
+#include "bootstrap/hub.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,136 +15,117 @@
 #include "base/log.h"
 
 #define STRANGERS 128 /* slots beyond one for each rank */
-#define ACCEPTS_PER_TURN 16
+#define ACCEPTS_PER_TURN 32
 #define READS_PER_TURN 4
 #define PAUSE_NS (100 * MILLISECOND) /* without a descriptor to spare */
-
-enum stage {
-	STAGE_STRANGER,
-	STAGE_ASKED,
-	STAGE_CLAIMED,
-	STAGE_MEMBER,
-};
-
-struct client {
-	struct connection connection;
-	enum stage stage;
-	int rank; /* what it asked for, and then what it holds */
-	uint64_t arrival, job;
-	struct record *claim; /* from the claim until its record has come */
-	struct rankset news; /* ranks whose latest record it lacks */
-	struct rankset senders; /* those of them that had sent it something, and have left */
-	struct rankset receivers; /* what it has said in leaving */
-	bool owed_ready, leaves;
-};
-
-struct roster_hub {
-	int listener;
-	bool warned;
-	uint64_t arrivals;
-	struct client *holders[MAX_RANKS];
-	unsigned int slots;
-	struct client clients[];
-};
 
 #define for_each_client(client, hub)                                                              \
 	for (struct client * (client) = (hub)->clients; (client) < (hub)->clients + (hub)->slots; \
 	     (client)++)
 
+static void vacate_slot(struct roster_hub *hub, struct client *client)
+{
+	*client = (struct client){ .connection.fd = -1 };
+	list_init(&client->keyed);
+	list_add_tail(&client->node, &hub->free);
+}
+
+static int make_hub(struct roster *roster, unsigned int listeners)
+{
+	unsigned int ranks = roster->sizes.ranks, slots = listeners + ranks + STRANGERS;
+	struct roster_hub *hub = calloc(1, sizeof(*hub) + ranks * sizeof(struct seat));
+	struct client *clients = malloc(slots * sizeof(*clients));
+
+	if (!hub || !clients) {
+		free(hub);
+		free(clients);
+		return fail(ENOMEM, "out of memory");
+	}
+	roster->hub = hub;
+	hub->clients = clients;
+	hub->slots = slots;
+	hub->resume_at = NEVER;
+	list_init(&hub->free);
+	list_init(&hub->strangers);
+	list_init(&hub->keyed);
+	for_each_client(client, hub)
+		vacate_slot(hub, client);
+	for (int rank = 1; rank < (int)ranks; rank++)
+		rankset_add(&hub->vacant, rank);
+	return news_open(roster);
+}
+
+/* Give the first free slot the socket @fd, or close that and give NULL. */
+static struct client *take_slot(struct roster *roster, int fd, enum stage stage)
+{
+	struct client *client = list_first(&roster->hub->free, struct client, node);
+
+	if (!client || roster_watch(roster, EPOLL_CTL_ADD, fd, EPOLLIN, &client->connection)) {
+		int error = errno;
+
+		private_close(&fd);
+		errno = error;
+		return NULL;
+	}
+	list_del(&client->node);
+	client->connection.fd = fd;
+	client->stage = stage;
+	return client;
+}
+
 int hub_open(struct roster *roster, const struct socket_address *where)
 {
-	unsigned int slots = roster->sizes.ranks + STRANGERS;
-	struct roster_hub *hub = calloc(1, sizeof(*hub) + slots * sizeof(struct client));
+	int fds[HOST_ADDRESSES_MAX], count = socket_listen(where, fds);
+	int ret = count < 0 ? count : make_hub(roster, (unsigned int)count);
 
-	if (!hub)
-		return fail(ENOMEM, "out of memory");
-	roster->hub = hub;
-	hub->slots = slots;
-	for_each_client(client, hub)
-		client->connection.fd = -1;
-	hub->listener = socket_listen(where);
-	if (hub->listener < 0)
-		return hub->listener;
-	if (roster_watch(roster, EPOLL_CTL_ADD, hub->listener, EPOLLIN, NULL))
-		return fail_errno("watch a socket");
-	return 0;
+	for (int i = 0; i < count; i++) {
+		if (ret)
+			private_close(&fds[i]);
+		else if (take_slot(roster, fds[i], STAGE_LISTENER))
+			roster->hub->listeners++;
+		else
+			ret = fail_errno("watch a socket");
+	}
+	return ret;
 }
 
-/*
- * Send the records that @client lacks: @all, or else until its socket is full, so that a member that
- * does not read costs one record. One whose connection has failed is found by reading.
- */
-static void brief(struct roster *roster, struct client *client, bool all)
+void hub_enter(struct roster *roster, struct record *own)
 {
-	static const struct control ready = { CONTROL_READY, sizeof(ready) };
-	struct connection *connection = &client->connection;
-
-	connection_flush(connection);
-	for_each_rank(rank, &client->news) {
-		struct record *record = roster->records[rank];
-
-		if (connection->out && !all)
-			break;
-		record->receiver = rankset_has(&client->senders, rank);
-		rankset_remove(&client->senders, rank);
-		rankset_remove(&client->news, rank);
-		connection_send(connection, &record->control);
-	}
-	if (client->owed_ready && rankset_empty(&client->news)) {
-		client->owed_ready = false;
-		connection_send(connection, &ready);
-	}
-	connection_watch(roster, connection);
+	roster_keep(roster, own);
+	news_publish(roster, 0, NULL);
 }
 
-int hub_send(struct roster *roster, int rank, const struct control *control)
+static void end_holder(struct roster *roster, const struct client *was)
 {
-	struct client *client = roster->hub->holders[rank];
+	struct roster_hub *hub = roster->hub;
+	struct record *record;
 
-	if (!client || !private_intact(client->connection.fd) ||
-	    (client->claim && control->kind == CONTROL_MESSAGE))
-		return -ENOTCONN;
-	connection_flush(&client->connection);
-	if (client->connection.queued < QUEUE_MAX)
-		brief(roster, client, true);
-	return connection_post(roster, &client->connection, control);
-}
-
-static void publish(struct roster *roster, int rank, const struct rankset *receivers)
-{
-	for (int other = 1; other < (int)roster->sizes.ranks; other++) {
-		struct client *client = roster->hub->holders[other];
-
-		if (!client || client->claim)
-			continue;
-		if (rankset_has(receivers, other))
-			rankset_add(&client->senders, rank);
-		rankset_add(&client->news, rank);
-		brief(roster, client, false);
-	}
-	roster->records[rank]->receiver = rankset_has(receivers, 0);
-	roster->ops->changed(roster, roster->records[rank]);
+	if (was->claim)
+		roster_keep(roster, was->claim);
+	hub->seats[was->rank].holder = NULL;
+	hub->leavers -= was->leaves;
+	rankset_add(&hub->vacant, was->rank);
+	record = roster->records[was->rank];
+	record->holder.word = holder_word(word_generation(record->holder.word),
+					  was->leaves ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_DIED);
+	record->control.bytes = sizeof(*record);
+	news_publish(roster, was->rank, was->receivers);
+	free(was->receivers);
+	free(was->senders);
 }
 
 static void drop(struct roster *roster, struct client *client)
 {
 	struct client was = *client;
-	struct record *record;
 
 	/* A child that is about to exec may have the socket open too. */
 	roster_watch(roster, EPOLL_CTL_DEL, client->connection.fd, 0, NULL);
 	connection_close(&client->connection);
-	*client = (struct client){ .connection.fd = -1 };
-	if (was.stage < STAGE_CLAIMED)
-		return;
-	if (was.claim)
-		roster_keep(roster, was.claim);
-	roster->hub->holders[was.rank] = NULL;
-	record = roster->records[was.rank];
-	record->holder.word = holder_word(word_generation(record->holder.word),
-					  was.leaves ? SHMBELL_HOLDER_LEFT : SHMBELL_HOLDER_DIED);
-	record->control.bytes = sizeof(*record);
-	publish(roster, was.rank, &was.receivers);
+	list_del(&client->node);
+	list_del(&client->keyed);
+	vacate_slot(roster->hub, client);
+	if (was.stage >= STAGE_CLAIMED)
+		end_holder(roster, &was);
 }
 
 static void log_refusal(const struct roster *roster, const struct client *client, const char *why)
@@ -172,7 +153,7 @@ static int answer(struct roster *roster, struct client *client, enum verdict ver
 	if (verdict != VERDICT_VERSION && verdict != VERDICT_SCHEME && verdict != VERDICT_KEY)
 		answer.sizes = roster->sizes;
 	if (verdict == VERDICT_HELD) {
-		const struct client *holder = roster->hub->holders[rank];
+		const struct client *holder = roster->hub->seats[rank].holder;
 		const struct record *record =
 			holder && holder->claim ? holder->claim : roster->records[rank];
 
@@ -199,16 +180,36 @@ static bool take_record(struct roster *roster, struct client *client, struct con
 	*control = NULL;
 	client->claim->control = record->control;
 	*record = *client->claim;
-	record->order = ++roster->hub->arrivals;
+	record->order = ++roster->hub->admissions;
 	roster_keep(roster, record);
 	free(client->claim);
 	client->claim = NULL;
-	client->stage = STAGE_MEMBER;
-	client->owed_ready = true;
-	for (int other = 0; other < (int)roster->sizes.ranks; other++)
-		if (roster->records[other])
-			rankset_add(&client->news, other);
-	publish(roster, client->rank, &client->receivers);
+	client->stage = STAGE_ENTERING;
+	news_publish(roster, client->rank, NULL);
+	return true;
+}
+
+/* False without memory, which makes the leave a death. */
+static bool take_leaving(struct roster *roster, struct client *client,
+			 const struct leaving *leaving)
+{
+	uint32_t ranks = roster->sizes.ranks;
+
+	/* Neither the set's summary nor its members are taken on trust. */
+	for (unsigned int index = 0; 64 * index < ranks; index++) {
+		uint64_t word = leaving->receivers.word[index];
+
+		if (ranks - 64 * index < 64)
+			word &= (1ULL << ranks % 64) - 1;
+		if (!word)
+			continue;
+		client->receivers = client->receivers ?: calloc(1, sizeof(*client->receivers));
+		if (!client->receivers)
+			return false;
+		rankset_set_word(client->receivers, index, word);
+	}
+	client->leaves = true;
+	roster->hub->leavers++;
 	return true;
 }
 
@@ -217,11 +218,8 @@ static bool take_control(struct roster *roster, struct client *client, struct co
 {
 	const struct leaving *leaving = leaving_check(*control);
 
-	if (leaving && !client->leaves) {
-		client->leaves = true;
-		client->receivers = leaving->receivers;
-		return true;
-	}
+	if (leaving && !client->leaves)
+		return take_leaving(roster, client, leaving);
 	return client->claim ? take_record(roster, client, control) :
 			       roster_take_message(roster, client->rank, *control);
 }
@@ -239,16 +237,16 @@ static void serve_member(struct roster *roster, struct client *client)
 			ret = -EPROTO;
 		free(control);
 	}
-	if (!ret || ret == -EAGAIN)
-		brief(roster, client, false);
-	else
+	if (ret && ret != -EAGAIN)
 		drop(roster, client);
+	else if (client->connection.watches_room)
+		news_brief(roster, client);
 }
 
 /* The holder's end may be waiting in its socket. */
 static enum verdict vacancy(struct roster *roster, int rank)
 {
-	struct client **holder = &roster->hub->holders[rank];
+	struct client **holder = &roster->hub->seats[rank].holder;
 
 	if (*holder)
 		serve_member(roster, *holder);
@@ -257,15 +255,15 @@ static enum verdict vacancy(struct roster *roster, int rank)
 	return (*holder)->leaves ? VERDICT_LATER : VERDICT_HELD;
 }
 
+/* All holders that have a key have the same, so any that is still there will do. */
 static bool other_job_holds(struct roster *roster, uint64_t job)
 {
-	for (int rank = 1; rank < (int)roster->sizes.ranks; rank++) {
-		const struct client *holder = roster->hub->holders[rank];
+	const struct client *holder;
 
-		if (holder && jobs_conflict(holder->job, job) &&
-		    vacancy(roster, rank) != VERDICT_YES)
+	while ((holder = list_first(&roster->hub->keyed, struct client, keyed)) &&
+	       jobs_conflict(holder->job, job))
+		if (vacancy(roster, holder->rank) != VERDICT_YES)
 			return true;
-	}
 	return jobs_conflict(roster->job, job);
 }
 
@@ -297,6 +295,7 @@ static int take_ask(struct roster *roster, struct client *client, const struct c
 	if (control->bytes != sizeof(*ask) || (ask->flags & ~(ASK_ATTACH | ASK_EXCLUSIVE)))
 		return -EPROTO;
 	ret = answer(roster, client, judge(roster, ask), ask->rank);
+	list_del(&client->node);
 	client->stage = STAGE_ASKED;
 	client->rank = ask->rank;
 	client->job = ask->job;
@@ -305,34 +304,38 @@ static int take_ask(struct roster *roster, struct client *client, const struct c
 
 static enum verdict find_rank(struct roster *roster, int *rank)
 {
-	enum verdict verdict = VERDICT_FULL;
-
 	if (*rank != SHMBELL_ANY_RANK)
 		return vacancy(roster, *rank);
-	for (*rank = 1; *rank < (int)roster->sizes.ranks; ++*rank) {
-		enum verdict this = vacancy(roster, *rank);
-
-		if (this == VERDICT_YES)
-			return this;
-		if (this == VERDICT_LATER)
-			verdict = this;
-	}
-	return verdict;
+	*rank = rankset_next(&roster->hub->vacant, 0);
+	if (*rank >= 0)
+		return VERDICT_YES;
+	return roster->hub->leavers ? VERDICT_LATER : VERDICT_FULL;
 }
 
 static void reserve(struct roster *roster, struct client *client, struct record *claim, int rank)
 {
 	static const struct holder never_held;
 	const struct record *old = roster->records[rank];
+	struct roster_hub *hub = roster->hub;
 
 	claim->control.kind = CONTROL_RECORD;
 	claim->rank = (uint32_t)rank;
 	claim->holder = holder_next(old ? &old->holder : &never_held);
-	claim->order = ++roster->hub->arrivals;
-	roster->hub->holders[rank] = client;
+	claim->order = ++hub->admissions;
+	hub->seats[rank].holder = client;
+	rankset_remove(&hub->vacant, rank);
+	if (client->job)
+		list_add_tail(&client->keyed, &hub->keyed);
 	client->stage = STAGE_CLAIMED;
 	client->rank = rank;
 	client->claim = claim;
+}
+
+/* If the holder's machine has started anew, any data brings a reset, and so frees the rank. */
+static void probe(struct roster *roster, struct client *holder)
+{
+	if (!holder->connection.out)
+		connection_post(roster, &holder->connection, &roster->records[0]->control);
 }
 
 /* Takes *@control over if it grants the claim. */
@@ -348,13 +351,10 @@ static int take_claim(struct roster *roster, struct client *client, struct contr
 		return -EPROTO;
 	/* Another job may have got in since the ask. */
 	verdict = other_job_holds(roster, client->job) ? VERDICT_KEY : find_rank(roster, &rank);
-	if (hub->listener < 0)
+	if (!hub->listeners)
 		return -ECONNRESET;
-	/* If the holder's machine has started anew, any data brings a reset, and so frees the rank. */
-	if (verdict == VERDICT_HELD && !hub->holders[rank]->claim) {
-		rankset_add(&hub->holders[rank]->news, rank);
-		brief(roster, hub->holders[rank], false);
-	}
+	if (verdict == VERDICT_HELD)
+		probe(roster, hub->seats[rank].holder);
 	if (verdict == VERDICT_YES) {
 		reserve(roster, client, (struct record *)*control, rank);
 		*control = NULL;
@@ -385,45 +385,41 @@ static void serve_client(struct roster *roster, struct client *client)
 }
 
 /* A joiner speaks at once, so whoever has been silent for longest is the likeliest stray. */
-static struct client *evict(struct roster *roster)
+static bool evict(struct roster *roster)
 {
-	struct client *oldest = NULL;
+	struct client *oldest = list_first(&roster->hub->strangers, struct client, node);
 
-	for_each_client(client, roster->hub)
-		if (client->connection.fd >= 0 && client->stage == STAGE_STRANGER &&
-		    (!oldest || client->arrival < oldest->arrival))
-			oldest = client;
 	if (oldest)
 		drop(roster, oldest);
 	return oldest;
 }
 
-static struct client *free_slot(struct roster *roster)
-{
-	for_each_client(client, roster->hub)
-		if (client->connection.fd < 0)
-			return client;
-	return evict(roster);
-}
-
 static void add_client(struct roster *roster, int fd)
 {
-	struct client *client = free_slot(roster);
+	struct client *client;
 
-	if (!client || roster_watch(roster, EPOLL_CTL_ADD, fd, EPOLLIN, &client->connection)) {
-		private_close(&fd);
-		return;
+	if (list_empty(&roster->hub->free))
+		evict(roster);
+	client = take_slot(roster, fd, STAGE_STRANGER);
+	if (client)
+		list_add_tail(&client->node, &roster->hub->strangers);
+}
+
+static void watch_listeners(struct roster *roster, int operation, uint32_t events)
+{
+	for (unsigned int i = 0; i < roster->hub->listeners; i++) {
+		struct connection *listener = &roster->hub->clients[i].connection;
+
+		roster_watch(roster, operation, listener->fd, events, listener);
 	}
-	client->connection.fd = fd;
-	client->arrival = ++roster->hub->arrivals;
 }
 
 static void pause_listening(struct roster *roster, int error)
 {
 	struct roster_hub *hub = roster->hub;
 
-	roster_watch(roster, EPOLL_CTL_MOD, hub->listener, 0, NULL);
-	roster->alarm = clock_now() + PAUSE_NS;
+	watch_listeners(roster, EPOLL_CTL_MOD, 0);
+	hub->resume_at = clock_now() + PAUSE_NS;
 	if (roster->ops->accept_failed)
 		roster->ops->accept_failed(roster, error);
 	else if (!hub->warned)
@@ -432,22 +428,14 @@ static void pause_listening(struct roster *roster, int error)
 	hub->warned = true;
 }
 
-void hub_resume(struct roster *roster)
+static void accept_clients(struct roster *roster, const struct connection *listener)
 {
-	roster->alarm = NEVER;
-	roster_watch(roster, EPOLL_CTL_MOD, roster->hub->listener, EPOLLIN, NULL);
-}
-
-static void accept_clients(struct roster *roster)
-{
-	struct roster_hub *hub = roster->hub;
-
-	for (int i = 0; i < ACCEPTS_PER_TURN && hub->listener >= 0; i++) {
-		int fd = private_intact(hub->listener) ? socket_accept(hub->listener) : -EBADF;
+	for (int i = 0; i < ACCEPTS_PER_TURN && listener->fd >= 0; i++) {
+		int fd = private_intact(listener->fd) ? socket_accept(listener->fd) : -EBADF;
 		bool lacking = fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS;
 
 		if (fd >= 0) {
-			hub->warned = false;
+			roster->hub->warned = false;
 			add_client(roster, fd);
 			continue;
 		}
@@ -458,13 +446,25 @@ static void accept_clients(struct roster *roster)
 	}
 }
 
-/* A slot may have changed hands since its event, which does no harm. */
-void hub_serve(struct roster *roster, struct connection *connection)
+void hub_serve(struct roster *roster, const struct epoll_event *events, int count)
 {
-	if (!connection)
-		accept_clients(roster);
-	else if (connection->fd >= 0)
-		serve_client(roster, container_of(connection, struct client, connection));
+	struct roster_hub *hub = roster->hub;
+
+	if (hub->resume_at != NEVER && hub->resume_at <= clock_now()) {
+		hub->resume_at = NEVER;
+		watch_listeners(roster, EPOLL_CTL_MOD, EPOLLIN);
+	}
+	/* A slot may have changed hands since its event, which does no harm. */
+	for (int i = 0; i < count; i++) {
+		struct client *client = container_of(events[i].data.ptr, struct client, connection);
+
+		if (client->stage == STAGE_LISTENER)
+			accept_clients(roster, &client->connection);
+		else if (client->stage != STAGE_FREE)
+			serve_client(roster, client);
+	}
+	news_spread(roster);
+	roster->alarm = list_empty(&hub->behind) ? hub->resume_at : clock_now();
 }
 
 /* A shutdown holds even if a child that is about to exec shares the socket. */
@@ -478,26 +478,34 @@ void roster_stop_listening(struct roster *roster)
 {
 	struct roster_hub *hub = roster->hub;
 
-	if (!hub || hub->listener < 0)
+	if (!hub || !hub->listeners)
 		return;
 	if (private_intact(roster->fd))
-		roster_watch(roster, EPOLL_CTL_DEL, hub->listener, 0, NULL);
-	shut(hub->listener);
-	private_close(&hub->listener);
-	roster->alarm = NEVER;
-	/* One of them may be being served, so they are dropped only when their end is read. */
-	for_each_client(client, hub)
+		watch_listeners(roster, EPOLL_CTL_DEL, 0);
+	hub->listeners = 0;
+	hub->resume_at = NEVER;
+	/* A client may be being served, so it is dropped only when its end is read. */
+	for_each_client(client, hub) {
 		if (client->stage < STAGE_CLAIMED)
 			shut(client->connection.fd);
+		if (client->stage == STAGE_LISTENER)
+			connection_close(&client->connection);
+	}
 }
 
 void hub_close(struct roster *roster)
 {
+	struct roster_hub *hub = roster->hub;
+
 	roster_stop_listening(roster);
-	for_each_client(client, roster->hub) {
+	for_each_client(client, hub) {
 		connection_close(&client->connection);
 		free(client->claim);
+		free(client->receivers);
+		free(client->senders);
 	}
-	free(roster->hub);
+	free(hub->clients);
+	free(hub->batch);
+	free(hub);
 	roster->hub = NULL;
 }

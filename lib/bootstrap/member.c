@@ -13,7 +13,7 @@
 
 #define FIRST_PAUSE_NS MILLISECOND
 #define LAST_PAUSE_NS (250 * MILLISECOND)
-#define READS_PER_TURN 64
+#define FETCHES_PER_TURN 16
 
 static int connection_failed(int error)
 {
@@ -40,9 +40,13 @@ static int hear(struct connection *connection, struct control **control, int64_t
 {
 	int ret;
 
-	while ((ret = connection_read(connection, CONTROL_MAX, control)) == -EAGAIN)
-		if (!fd_await(connection->fd, POLLIN, deadline))
-			return connection_failed(-ETIMEDOUT);
+	while ((ret = connection_read(connection, CONTROL_MAX, control)) == -EAGAIN) {
+		ret = connection_fetch(connection);
+		if (ret == -EAGAIN)
+			ret = fd_await(connection->fd, POLLIN, deadline) ? 0 : -ETIMEDOUT;
+		if (ret)
+			break;
+	}
 	return ret ? connection_failed(ret) : 0;
 }
 
@@ -131,14 +135,16 @@ static bool back_off(int64_t *pause_ns, int64_t deadline)
 	return until < deadline;
 }
 
-static int ask_once(struct connection *connection, const struct socket_address *where,
+static int ask_once(struct roster_member *member, const struct socket_address *where,
 		    const struct ask *ask, struct answer *answer, int64_t deadline)
 {
+	struct connection *connection = &member->connection;
 	int ret = socket_connect(where, deadline);
 
 	if (ret < 0)
 		return ret;
-	connection->fd = ret;
+	*connection = (struct connection){ .fd = ret, .intake = &member->intake };
+	member->intake.at = member->intake.end = 0;
 	ret = converse(connection, &ask->control, answer, deadline);
 	if (ret)
 		connection_close(connection);
@@ -172,9 +178,11 @@ int member_open(struct roster *roster, const struct socket_address *where,
 
 	if (!member)
 		return fail(ENOMEM, "out of memory");
-	*member = (struct roster_member){ .connection.fd = -1, .config = config };
+	member->connection = (struct connection){ .fd = -1 };
+	member->config = config;
+	member->fate = 0;
 	roster->member = member;
-	while ((ret = ask_once(&member->connection, where, &ask, &answer, deadline))) {
+	while ((ret = ask_once(member, where, &ask, &answer, deadline))) {
 		if (ret == -ECONNREFUSED && attach) {
 			roster->may_pass = true;
 			return fail(ENOENT, "there is no such group: rank 0 does not listen there");
@@ -190,7 +198,7 @@ int member_open(struct roster *roster, const struct socket_address *where,
 	ret = read_verdict(roster, &answer);
 	if (ret)
 		return ret;
-	if (answer.sizes.ranks - 1 >= MAX_RANKS ||
+	if (answer.sizes.ranks - 1 >= MAX_GROUP_RANKS ||
 	    (!attach && sizes_differ(&answer.sizes, &roster->sizes)))
 		return connection_failed(-EPROTO);
 	roster->sizes = answer.sizes;
@@ -307,6 +315,9 @@ int member_enter(struct roster *roster, const struct record *own, int64_t deadli
 		ret = connection_failed(-EPROTO);
 	if (!ret && roster_watch(roster, EPOLL_CTL_ADD, connection->fd, EPOLLIN, NULL))
 		ret = fail_errno("watch a socket");
+	/* News may have been read with the last answer. */
+	if (!ret)
+		connection_watch(roster, connection);
 	return finish_step(roster, ret);
 }
 
@@ -327,18 +338,27 @@ static int take_news(struct roster *roster, struct control **control)
 	return 0;
 }
 
+static int empty_intake(struct roster *roster)
+{
+	int ret;
+
+	do {
+		struct control *control = NULL;
+
+		ret = connection_read(&roster->member->connection, CONTROL_MAX, &control) ?:
+			      take_news(roster, &control);
+		free(control);
+	} while (!ret);
+	return ret == -EAGAIN ? 0 : ret;
+}
+
 void member_serve(struct roster *roster)
 {
 	struct connection *connection = &roster->member->connection;
-	int ret = 0;
+	int ret = empty_intake(roster);
 
-	for (int i = 0; !ret && i < READS_PER_TURN; i++) {
-		struct control *control = NULL;
-
-		ret = connection_read(connection, CONTROL_MAX, &control) ?:
-			      take_news(roster, &control);
-		free(control);
-	}
+	for (int i = 0; !ret && i < FETCHES_PER_TURN; i++)
+		ret = connection_fetch(connection) ?: empty_intake(roster);
 	if (!ret || ret == -EAGAIN) {
 		connection_flush(connection);
 		connection_watch(roster, connection);

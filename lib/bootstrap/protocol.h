@@ -13,6 +13,7 @@
 #define BOOTSTRAP_PROTOCOL_H
 
 #include <sys/epoll.h>
+#include <sys/uio.h>
 
 #include "bootstrap/roster.h"
 
@@ -76,11 +77,19 @@ struct leaving {
 	struct rankset receivers;
 };
 
+/* What has been read from a socket ahead of need. */
+struct intake {
+	size_t at, end;
+	char data[32 * KIB];
+};
+
 /* One end of a connection. It never blocks. */
 struct connection {
 	int fd;
-	struct control head, *in;
 	uint32_t got;
+	struct control head, *in;
+	struct intake
+		*intake; /* optional; if there is one, only connection_fetch() reads the socket */
 	char *out; /* what the socket had no room for, or NULL */
 	size_t queued;
 	bool watches_room;
@@ -90,6 +99,7 @@ struct roster_member {
 	struct connection connection;
 	const struct shmbell_config *config; /* during the join */
 	uint32_t fate; /* how rank 0's end counts, once it has said that it leaves */
+	struct intake intake;
 };
 
 /* connection.c */
@@ -101,22 +111,31 @@ void connection_close(struct connection *connection);
  */
 int connection_read(struct connection *connection, uint32_t most, struct control **control);
 
+/* Fill the intake, after connection_read() has given -EAGAIN. -EAGAIN. -ECONNRESET. */
+int connection_fetch(struct connection *connection);
+
 /* These two give -EAGAIN while a part is queued. After any other error, reading finds an end. */
 int connection_send(struct connection *connection, const struct control *control);
 int connection_flush(struct connection *connection);
+
+/*
+ * Send the control messages in @batch with one system call, up to the first that the socket has no
+ * room for, which is queued. Gives how many that makes, or an error as above.
+ */
+int connection_send_some(struct connection *connection, struct iovec *batch, unsigned int count);
 
 /* Send within the bound on the queue, and watch as below. Gives what roster_send() does. */
 int connection_post(struct roster *roster, struct connection *connection,
 		    const struct control *control);
 
-/* Have room in the socket be an event for as long as something is queued. */
+/* Have room in the socket be an event for as long as something is queued, or is in the intake. */
 void connection_watch(struct roster *roster, struct connection *connection);
 
 /* @control as one of these, or NULL. */
 struct record *record_check(struct control *control);
 const struct leaving *leaving_check(const struct control *control);
 
-/* roster.c. An event's @connection is NULL for the listener, and may be for a member's own. */
+/* roster.c. */
 int roster_watch(struct roster *roster, int operation, int fd, uint32_t events,
 		 struct connection *connection);
 void roster_keep(struct roster *roster, struct record *record);
@@ -125,10 +144,13 @@ bool roster_take_message(struct roster *roster, int rank, const struct control *
 
 /* hub.c */
 int hub_open(struct roster *roster, const struct socket_address *where);
-void hub_serve(struct roster *roster, struct connection *connection);
-void hub_resume(struct roster *roster);
-int hub_send(struct roster *roster, int rank, const struct control *control);
+void hub_enter(struct roster *roster, struct record *own);
+void hub_serve(struct roster *roster, const struct epoll_event *events, int count);
 void hub_close(struct roster *roster);
+
+/* news.c */
+int hub_send(struct roster *roster, int rank, const struct control *control);
+void hub_leave(struct roster *roster, const struct leaving *leaving);
 
 /* member.c */
 int member_open(struct roster *roster, const struct socket_address *where,

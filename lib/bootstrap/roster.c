@@ -36,14 +36,9 @@ bool roster_take_message(struct roster *roster, int rank, const struct control *
 	       roster->ops->message(roster, rank, control + 1, bytes);
 }
 
-int roster_open(struct roster *roster, const struct socket_address *where,
-		const struct shmbell_config *config, int64_t deadline)
+static int open_part(struct roster *roster, const struct socket_address *where,
+		     const struct shmbell_config *config, int64_t deadline)
 {
-	roster->alarm = NEVER;
-	roster->may_pass = false;
-	roster->fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
-	if (roster->fd < 0)
-		return fail_errno("make the group's descriptors");
 	if (config->flags & SHMBELL_ATTACH)
 		return member_open(roster, where, config, deadline);
 	roster->sizes = (struct roster_sizes){ (uint32_t)config->ranks, config->lenders,
@@ -53,6 +48,23 @@ int roster_open(struct roster *roster, const struct socket_address *where,
 		return fail(EUSERS, "no rank other than 0 is free");
 	return config->rank ? member_open(roster, where, config, deadline) :
 			      hub_open(roster, where);
+}
+
+int roster_open(struct roster *roster, const struct socket_address *where,
+		const struct shmbell_config *config, int64_t deadline)
+{
+	int ret;
+
+	roster->alarm = NEVER;
+	roster->may_pass = false;
+	roster->fd = private_fd(epoll_create1(EPOLL_CLOEXEC));
+	if (roster->fd < 0)
+		return fail_errno("make the group's descriptors");
+	ret = open_part(roster, where, config, deadline);
+	if (ret)
+		return ret;
+	roster->records = calloc(roster->sizes.ranks, sizeof(struct record *));
+	return roster->records ? 0 : fail(ENOMEM, "out of memory");
 }
 
 static void describe(struct record *own, enum control_kind kind, size_t data_bytes)
@@ -92,7 +104,7 @@ int roster_enter(struct roster *roster, const void *data, size_t bytes, int64_t 
 	if (bytes)
 		memcpy(own->data, data, bytes);
 	if (roster->hub) {
-		roster_keep(roster, own);
+		hub_enter(roster, own);
 		return 0;
 	}
 	ret = member_enter(roster, own, deadline);
@@ -107,15 +119,11 @@ int roster_serve(struct roster *roster)
 
 	if (!private_intact(roster->fd))
 		return -EBADF;
-	if (roster->alarm != NEVER && roster->alarm <= clock_now())
-		hub_resume(roster);
 	count = epoll_wait(roster->fd, events, EVENTS, 0);
-	for (int i = 0; i < count; i++) {
-		if (roster->hub)
-			hub_serve(roster, events[i].data.ptr);
-		else
-			member_serve(roster);
-	}
+	if (roster->hub)
+		hub_serve(roster, events, count);
+	else if (count > 0)
+		member_serve(roster);
 	return 0;
 }
 
@@ -139,8 +147,8 @@ void roster_leave(struct roster *roster, const struct rankset *receivers)
 	if (receivers)
 		leaving.receivers = *receivers;
 	roster_stop_listening(roster);
-	for (int rank = 1; roster->hub && rank < (int)roster->sizes.ranks; rank++)
-		hub_send(roster, rank, &leaving.control);
+	if (roster->hub)
+		hub_leave(roster, &leaving);
 	if (roster->member)
 		connection_post(roster, &roster->member->connection, &leaving.control);
 }
@@ -154,10 +162,10 @@ void roster_close(struct roster *roster)
 	free(roster->member);
 	roster->member = NULL;
 	private_close(&roster->fd);
-	for (int rank = 0; rank < MAX_RANKS; rank++) {
+	for (uint32_t rank = 0; roster->records && rank < roster->sizes.ranks; rank++)
 		free(roster->records[rank]);
-		roster->records[rank] = NULL;
-	}
+	free(roster->records);
+	roster->records = NULL;
 }
 
 int roster_pid(const struct roster *roster, const struct record *record)

@@ -85,12 +85,12 @@ struct roster {
 
 	/* The owner may read these. */
 	int fd; /* an epoll instance, to be watched level-triggered for EPOLLIN */
-	int64_t alarm; /* or NEVER */
+	int64_t alarm; /* or NEVER; roster_serve() sets it, and to now if it has left work undone */
 	struct roster_sizes sizes;
 	int rank; /* these three from roster_claim() on */
 	struct holder holder; /* ours */
 	uint64_t nonce; /* random, and the same on all ranks for the group's life */
-	struct record *records[MAX_RANKS]; /* NULL for a rank that was never held */
+	struct record **records; /* one for each rank; NULL if it was never held */
 	bool may_pass; /* a failure was for want of a group, or of a free rank */
 
 	struct roster_hub *hub; /* rank 0's part */
@@ -138,7 +138,7 @@ void roster_stop_listening(struct roster *roster);
  */
 void roster_leave(struct roster *roster, const struct rankset *receivers);
 
-/* Close and free all. What the sockets had no room for is lost. It may be opened again. */
+/* Close and free all. What has not been written to the sockets is lost. It may be opened again. */
 void roster_close(struct roster *roster);
 
 /* 0 unless the holder's pid means the same in this process. After roster_enter(). */

@@ -12,9 +12,12 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/rankset.h"
 
-#define CONNECT_NS (3 * SECOND) /* for one address, so that a silent one does not hide the next */
-#define BACKLOG 1024
+#define CONNECT_NS (3 * SECOND) /* after which the caller begins again, with a new look-up */
+#define STAGGER_NS (50 * MILLISECOND) /* the head start that an address has over the next */
+#define REDIAL_NS (250 * MILLISECOND) /* for an address that has failed while another is silent */
+#define BACKLOG MAX_GROUP_RANKS /* all may come at once */
 #define OWN_NAME_ADDRESS 0x7f000101 /* what Debian's /etc/hosts gives for the machine's name */
 
 static bool is_ipv6(const char *host)
@@ -101,18 +104,66 @@ static int listen_at(const struct addrinfo *entry)
 	return -error;
 }
 
-int socket_listen(const struct socket_address *address)
+static bool is_wildcard(const struct addrinfo *entry)
+{
+	const struct sockaddr_in6 *ipv6 = (const void *)entry->ai_addr;
+	const struct sockaddr_in *ipv4 = (const void *)entry->ai_addr;
+
+	return entry->ai_family == AF_INET ? ipv4->sin_addr.s_addr == htonl(INADDR_ANY) :
+					     IN6_IS_ADDR_UNSPECIFIED(&ipv6->sin6_addr);
+}
+
+/* Whether another entry of @list stands for @entry: an equal one before it, or a wildcard. */
+static bool is_covered(const struct addrinfo *list, const struct addrinfo *entry)
+{
+	bool before = true;
+
+	for (const struct addrinfo *at = list; at; at = at->ai_next) {
+		before &= at != entry;
+		if (at->ai_family != entry->ai_family)
+			continue;
+		if (memcmp(at->ai_addr, entry->ai_addr, entry->ai_addrlen) ? is_wildcard(at) :
+									     before)
+			return true;
+	}
+	return false;
+}
+
+/* An address of another machine, of a family that this one lacks, or of no link. */
+static bool is_foreign(int error)
+{
+	return error == -EADDRNOTAVAIL || error == -EAFNOSUPPORT || error == -EINVAL ||
+	       error == -ENODEV;
+}
+
+static int listen_at_all(const struct addrinfo *list, int fds[HOST_ADDRESSES_MAX])
+{
+	int count = 0;
+
+	for (const struct addrinfo *at = list; at && count < HOST_ADDRESSES_MAX; at = at->ai_next) {
+		int fd = is_covered(list, at) ? -EADDRNOTAVAIL : listen_at(at);
+
+		if (fd >= 0) {
+			fds[count++] = fd;
+		} else if (!is_foreign(fd)) {
+			while (count)
+				private_close(&fds[--count]);
+			return fd;
+		}
+	}
+	return count ?: -EADDRNOTAVAIL;
+}
+
+int socket_listen(const struct socket_address *address, int fds[HOST_ADDRESSES_MAX])
 {
 	struct addrinfo *list;
 	int ret = resolve(address, &list);
 
 	if (ret)
 		return ret == -EAGAIN ? -EHOSTUNREACH : ret;
-	ret = -EADDRNOTAVAIL;
-	for (struct addrinfo *at = list; at && ret < 0 && ret != -EADDRINUSE; at = at->ai_next) {
+	for (struct addrinfo *at = list; at; at = at->ai_next)
 		widen(address, at);
-		ret = listen_at(at);
-	}
+	ret = listen_at_all(list, fds);
 	freeaddrinfo(list);
 	if (ret == -EADDRNOTAVAIL)
 		return fail(-ret, "rank 0 must run on %s, and that is not this machine",
@@ -140,47 +191,130 @@ static bool meets_itself(int fd)
 	       !getpeername(fd, (void *)&theirs, &bytes) && !memcmp(&ours, &theirs, bytes);
 }
 
-static int connect_to(const struct addrinfo *entry, int64_t deadline)
-{
-	int64_t soon = clock_now() + CONNECT_NS;
-	int fd = new_socket(entry), error = 0;
-	bool late = false;
+/* Attempts to connect to all of a host's addresses, which overlap. */
+struct race {
+	const struct addrinfo *entries[HOST_ADDRESSES_MAX];
+	struct pollfd polls[HOST_ADDRESSES_MAX]; /* with -1 while there is no attempt */
+	int64_t due[HOST_ADDRESSES_MAX]; /* the next attempt, or NEVER during one */
+	unsigned int count, begun, running;
+	int error; /* the most telling so far */
+};
 
-	if (fd < 0)
-		return fd;
+static void note_error(struct race *race, int error)
+{
+	if (error == ECONNREFUSED || race->error == EAFNOSUPPORT)
+		race->error = error;
+}
+
+static void give_up(struct race *race, unsigned int i, int error)
+{
+	int64_t now = clock_now();
+
+	private_close(&race->polls[i].fd);
+	race->running--;
+	race->due[i] = now + REDIAL_NS;
+	if (race->begun < race->count)
+		race->due[race->begun] = now;
+	note_error(race, error);
+}
+
+static void attempt(struct race *race, unsigned int i)
+{
+	const struct addrinfo *entry = race->entries[i];
+	int fd = new_socket(entry);
+
+	race->begun += i == race->begun;
+	race->running++;
+	race->due[i] = NEVER;
+	if (fd < 0) {
+		give_up(race, i, -fd);
+		return;
+	}
+	race->polls[i].fd = fd;
 	if (connect(fd, entry->ai_addr, entry->ai_addrlen) && errno != EINPROGRESS)
-		error = errno;
-	else
-		late = !fd_await(fd, POLLOUT, soon < deadline ? soon : deadline);
-	/* Also when the time is up, since a refusal says more. */
-	if (!error)
+		give_up(race, i, errno);
+}
+
+/* Wait for attempts to end, up to @until. Gives a socket that has connected, or -1. */
+static int await_attempts(struct race *race, int64_t until)
+{
+	int64_t now = clock_now();
+	struct timespec timeout = clock_timespec(until > now ? until - now : 0);
+
+	if (ppoll(race->polls, race->begun, &timeout, NULL) <= 0)
+		return -1;
+	for (unsigned int i = 0; i < race->begun; i++) {
+		int fd = race->polls[i].fd, error = 0;
+
+		if (!race->polls[i].revents)
+			continue;
 		getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
-	if (!error && late)
-		error = ETIMEDOUT;
-	if (!error && meets_itself(fd))
-		error = ECONNREFUSED;
-	if (error)
-		private_close(&fd);
-	return error ? -error : fd;
+		if (!error && !meets_itself(fd)) {
+			race->polls[i].fd = -1;
+			return fd;
+		}
+		give_up(race, i, error ?: ECONNREFUSED);
+	}
+	return -1;
+}
+
+/* Each address gets an attempt even if @end has passed, since a refusal says more than a timeout. */
+static int run_race(struct race *race, int64_t end)
+{
+	for (;;) {
+		int64_t now = clock_now(), until = end;
+		int fd;
+
+		for (unsigned int i = 0; i < race->count; i++)
+			if (race->due[i] <= now)
+				attempt(race, i);
+		for (unsigned int i = 0; i < race->count; i++)
+			until = race->due[i] < until ? race->due[i] : until;
+		fd = race->running ? await_attempts(race, until) : -1;
+		if (fd >= 0)
+			return fd;
+		if (race->begun < race->count || (race->running && now < end))
+			continue;
+		if (race->running)
+			note_error(race, ETIMEDOUT);
+		return -race->error;
+	}
+}
+
+static int connect_to_any(const struct addrinfo *list, int64_t deadline)
+{
+	int64_t now = clock_now(), left_ns = deadline > now ? deadline - now : 0, stagger_ns;
+	struct race race = { .error = EAFNOSUPPORT };
+	int ret;
+
+	for (const struct addrinfo *at = list; at && race.count < HOST_ADDRESSES_MAX;
+	     at = at->ai_next)
+		race.entries[race.count++] = at;
+	left_ns = (int64_t)min_u64((uint64_t)left_ns, CONNECT_NS);
+	/* The last address is left half of the time. */
+	stagger_ns = (int64_t)min_u64((uint64_t)left_ns / (2 * race.count + 1), STAGGER_NS);
+	for (unsigned int i = 0; i < race.count; i++) {
+		race.polls[i] = (struct pollfd){ .fd = -1, .events = POLLOUT };
+		race.due[i] = now + i * stagger_ns;
+	}
+	ret = run_race(&race, now + left_ns);
+	for (unsigned int i = 0; i < race.count; i++)
+		private_close(&race.polls[i].fd);
+	return ret;
 }
 
 int socket_connect(const struct socket_address *address, int64_t deadline)
 {
 	struct addrinfo *list;
 	int ret = resolve(address, &list);
-	bool refused = false;
 
 	if (ret)
 		return ret;
-	ret = -EHOSTUNREACH;
-	for (const struct addrinfo *at = list; at && ret < 0; at = at->ai_next) {
-		ret = connect_to(at, deadline);
-		refused |= ret == -ECONNREFUSED;
-	}
+	ret = connect_to_any(list, deadline);
 	freeaddrinfo(list);
 	if (ret >= 0)
 		return ret;
-	if (refused)
+	if (ret == -ECONNREFUSED)
 		return fail(ECONNREFUSED, "nobody listens there");
 	error_set("cannot connect: %s", text_errno(-ret).s);
 	return ret == -EMFILE || ret == -ENFILE || ret == -EAFNOSUPPORT ? ret : -EAGAIN;

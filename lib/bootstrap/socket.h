@@ -7,6 +7,8 @@
 
 #include "base/macros.h"
 
+#define HOST_ADDRESSES_MAX 64 /* that are listened on, or tried */
+
 /* The host is a name or an IP address, without brackets. */
 struct socket_address {
 	char host[SHMBELL_ADDRESS_BYTES], port[8];
@@ -18,11 +20,11 @@ int socket_address_parse(const char *scheme, const char *name, struct socket_add
 /* The other end's address, for messages. */
 struct socket_address socket_peer(int fd);
 
-/* The rest give a socket, with SO_REUSEADDR and TCP_NODELAY. All but the last set the error text. */
+/* The rest give sockets with SO_REUSEADDR and TCP_NODELAY. All but the last set the error text. */
 
-/* -EADDRINUSE: another has the port. */
-int socket_listen(const struct socket_address *address);
-/* Try each of the host's addresses once. -ECONNREFUSED: nobody listens. -EAGAIN: it may pass. */
+/* Listen on each of the host's addresses that is ours, and give how many. -EADDRINUSE, if any is. */
+int socket_listen(const struct socket_address *address, int fds[HOST_ADDRESSES_MAX]);
+/* The first of the host's addresses to answer. -ECONNREFUSED: nobody listens. -EAGAIN: it may pass. */
 int socket_connect(const struct socket_address *address, int64_t deadline);
 int socket_accept(int listener);
 

@@ -293,7 +293,7 @@ static void tell(int fd, enum lie lie)
 	answer.verdict = lie == OTHER_SCHEME ? VERDICT_SCHEME : VERDICT_YES;
 	if (lie == UNKNOWN_VERDICT)
 		answer.verdict = 99;
-	answer.sizes.ranks = lie == NO_RANKS ? 0 : lie == TOO_MANY_RANKS ? 257 : 2;
+	answer.sizes.ranks = lie == NO_RANKS ? 0 : lie == TOO_MANY_RANKS ? MAX_GROUP_RANKS + 1 : 2;
 	say(fd, &answer, sizeof(answer));
 	if (lie < RANK_OUT_OF_RANGE)
 		return;
@@ -327,4 +327,60 @@ CASE(a_joiner_checks_what_rank_zero_says, 0)
 		FINISHES(-EPROTO, &job);
 		close(fd);
 	}
+}
+
+static struct roster follower;
+static int changes;
+
+static void count_record(struct roster *roster, const struct record *record)
+{
+	changes++;
+}
+
+static int follow(struct shmbell_group *unused, int64_t timeout)
+{
+	static const struct roster_ops ops = { .changed = count_record };
+	const struct shmbell_config *config = CONFIG(1, 3);
+	int64_t deadline = now() + timeout;
+	struct socket_address where;
+	struct fork_mark mark;
+
+	follower = (struct roster){ .ops = &ops, .address = address, .scheme = ROSTER_UCX };
+	OK(fork_mark_init(&mark));
+	OK(socket_address_parse("ucx", strchr(address, ':') + 1, &where));
+	OK(roster_open(&follower, &where, config, deadline));
+	OK(roster_claim(&follower, deadline));
+	return roster_enter(&follower, NULL, 0, deadline);
+}
+
+CASE(news_that_comes_with_the_end_of_the_join_is_reported, 0)
+{
+	const struct holder first = { .word = holder_word(1, SHMBELL_HOLDER_HELD) };
+	struct record record = { { CONTROL_RECORD, sizeof(record) }, .holder = first };
+	struct answer answer = {
+		{ CONTROL_ANSWER, sizeof(answer) }, .rank = 1, .sizes.ranks = 3, .holder = first
+	};
+	const struct control ready = { CONTROL_READY, sizeof(ready) };
+	char all[3 * sizeof(record) + sizeof(ready)], *end = all;
+	int listener = listen_as_rank_zero(), fd;
+	struct background job;
+
+	background(&job, follow, NULL);
+	fd = SYS(accept(listener, NULL, NULL));
+	for (uint32_t kind = 0; kind < 2; kind++) {
+		hear(fd, kind ? CONTROL_CLAIM : CONTROL_ASK);
+		say(fd, &answer, sizeof(answer));
+	}
+	hear(fd, CONTROL_RECORD);
+	for (record.rank = 0; record.rank < 3; record.rank++) {
+		end = mempcpy(end, &record, sizeof(record));
+		if (record.rank == 1)
+			end = mempcpy(end, &ready, sizeof(ready));
+	}
+	say(fd, all, sizeof(all));
+	FINISHES(0, &job);
+	CHECK(!follower.records[2] && readable(follower.fd, PATIENCE));
+	OK(roster_serve(&follower));
+	CHECK(follower.records[2] && changes == 1 && !readable(follower.fd, 0));
+	roster_close(&follower);
 }

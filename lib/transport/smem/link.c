@@ -194,8 +194,8 @@ static void serve(struct service *service, uint32_t events UNUSED)
 	smem_serve(s);
 	if (s->tell_at != NEVER && clock_now() >= s->tell_at)
 		smem_tell_awaited(s);
-	/* The roster's own alarm is only for listening, which is over. */
-	service_schedule(service, s->tell_at);
+	service_schedule(service,
+			 s->unlinked ? s->tell_at : (int64_t)min_u64(s->tell_at, s->roster.alarm));
 	if (s->unlinked)
 		service_watch(service, -1, 0);
 	pthread_mutex_unlock(&s->lock);

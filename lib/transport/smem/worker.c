@@ -114,6 +114,7 @@ static int in_library(struct smem *s, int (*call)(struct smem *s))
 	fault.call.detail = (uint32_t)s->object.code;
 	/* Another rank's fault may have caused this one. If so, rank 0 passes that on first. */
 	smem_serve(s);
+	service_schedule(&s->service, s->roster.alarm);
 	smem_submit(s, &fault);
 	while (!broken(s))
 		rest(s);

@@ -36,10 +36,11 @@ int __wrap_memory_allocate(uint64_t bytes, int64_t deadline UNUSED, void **memor
 	return 0;
 }
 
-int __wrap_socket_listen(const struct socket_address *address UNUSED)
+int __wrap_socket_listen(const struct socket_address *address UNUSED, int fds[HOST_ADDRESSES_MAX])
 {
 	listener = private_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	return listener;
+	fds[0] = listener;
+	return 1;
 }
 
 int __wrap_socket_accept(int fd)
@@ -141,7 +142,7 @@ static void speak(struct input *input)
 {
 	uint32_t choice = take_below(input, 256);
 	int line = line_count ? lines[choice / 8 % line_count] : -1;
-	struct leaving leaving = { { CONTROL_LEAVING, sizeof(leaving) }, { { choice / 16 } } };
+	struct leaving leaving = { { CONTROL_LEAVING, sizeof(leaving) }, { 1, { choice / 16 } } };
 	struct {
 		struct control control;
 		uint32_t rank;
@@ -222,7 +223,7 @@ static void run(struct input *input, int rank)
 	ret = shmbell_join("ucx:unused:1", &config, &member.group);
 	if (!expect_result(ret, EACCES, EBUSY, ECONNRESET, EEXIST, EINVAL, ENOENT, ENOMEM, EPROTO,
 			   ETIMEDOUT, EUSERS)) {
-		EXPECT(member.group->ep->ranks <= MAX_RANKS &&
+		EXPECT(member.group->ep->ranks <= MAX_GROUP_RANKS &&
 		       member.group->ep->rank < member.group->ep->ranks);
 		for (int other = 1; !rank && other < config.ranks && !(choice & 8); other++)
 			call_hub(input);

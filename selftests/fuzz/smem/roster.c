@@ -30,7 +30,8 @@ static void change(struct roster *roster, int rank, uint32_t state)
 int __wrap_roster_open(struct roster *roster, const struct socket_address *where UNUSED,
 		       const struct shmbell_config *config, int64_t deadline UNUSED)
 {
-	EXPECT(!roster->records[0]);
+	EXPECT(!roster->records);
+	roster->records = zeroed((size_t)self->ranks * sizeof(struct record *));
 	roster->alarm = NEVER;
 	listening = !config->rank;
 	started = voting = (struct rankset){ 0 };
@@ -57,9 +58,10 @@ void __wrap_roster_stop_listening(struct roster *roster UNUSED)
 
 void __wrap_roster_close(struct roster *roster)
 {
-	for (int rank = 0; rank < self->ranks; rank++)
+	for (int rank = 0; roster->records && rank < self->ranks; rank++)
 		free(roster->records[rank]);
-	memset(roster->records, 0, sizeof(roster->records));
+	free(roster->records);
+	roster->records = NULL;
 }
 
 int __wrap_roster_send(struct roster *roster, int rank, const void *data, size_t bytes)
