@@ -205,6 +205,7 @@ static void join_with_bad_settings(int unused)
 static void join_over_shared_memory(int unused)
 {
 	SYS(setenv("UCX_TLS", "posix", 1));
+	SYS(setenv("SHMBELL_MACHINE_RANKS", "1", 1));
 	GIVES(-EHOSTUNREACH, TRY_JOIN(1, 2));
 	SAYS("rank 0");
 }
