@@ -112,6 +112,7 @@ static void end_holder(struct roster *roster, const struct client *was)
 	news_publish(roster, was->rank, was->receivers);
 	free(was->receivers);
 	free(was->senders);
+	free(was->mail.iov_base);
 }
 
 static void drop(struct roster *roster, struct client *client)
@@ -503,6 +504,7 @@ void hub_close(struct roster *roster)
 		free(client->claim);
 		free(client->receivers);
 		free(client->senders);
+		free(client->mail.iov_base);
 	}
 	free(hub->clients);
 	free(hub->batch);

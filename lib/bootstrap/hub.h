@@ -28,7 +28,8 @@ struct client {
 	/* These two are NULL but for the moments in which they have a member. */
 	struct rankset *receivers; /* what it has said in leaving */
 	struct rankset *senders; /* leavers that have named it, and whose records it lacks */
-	bool leaves, owed_ready, owed_leaving;
+	struct iovec mail; /* control messages that must follow records which it lacks */
+	bool leaves, owed_ready;
 };
 
 struct seat {
@@ -53,7 +54,6 @@ struct roster_hub {
 	struct list behind, current; /* the round: members that await their turn, and the rest */
 	struct iovec *batch;
 	unsigned int batch_max;
-	struct leaving leaving; /* rank 0's own */
 
 	struct seat seats[];
 };

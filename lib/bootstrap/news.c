@@ -11,6 +11,7 @@
 #include "bootstrap/hub.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "base/error.h"
@@ -98,41 +99,44 @@ static struct seat *send_batch(struct roster *roster, struct client *client, str
 	return seat;
 }
 
-/*
- * Send @all, or else until the socket is full, so that a member that does not read costs one record.
- * One whose connection has failed is found by reading.
- */
-static void brief(struct roster *roster, struct client *client, bool all)
+static void send_records(struct roster *roster, struct client *client)
 {
-	static const struct control ready = { CONTROL_READY, sizeof(ready) };
-	struct connection *connection = &client->connection;
-	struct roster_hub *hub = roster->hub;
-	bool member = client->stage == STAGE_MEMBER;
+	struct seat *seat = first_news(roster->hub, client);
 
-	connection_flush(connection);
-	if (member && (all || !connection->out)) {
-		struct seat *seat = first_news(hub, client);
-
-		while (seat && (all || !connection->out))
-			seat = send_batch(roster, client, seat);
-	}
+	while (seat && !client->connection.out)
+		seat = send_batch(roster, client, seat);
 	if (client->senders && rankset_empty(client->senders)) {
 		free(client->senders);
 		client->senders = NULL;
 	}
-	if (!member || client->told == hub->change_count) {
-		if (client->owed_ready)
-			connection_send(connection, &ready);
-		if (client->owed_leaving)
-			connection_send(connection, &hub->leaving.control);
-		client->owed_ready = client->owed_leaving = false;
-	}
-	connection_watch(roster, connection);
 }
 
+static void send_mail(struct client *client)
+{
+	static const struct control ready = { CONTROL_READY, sizeof(ready) };
+
+	if (client->owed_ready)
+		connection_send(&client->connection, &ready);
+	client->owed_ready = false;
+	if (!client->mail.iov_len)
+		return;
+	connection_send_some(&client->connection, &client->mail, 1);
+	free(client->mail.iov_base);
+	client->mail = (struct iovec){ 0 };
+}
+
+/* A member that does not read costs one record. One whose connection has failed is found by reading. */
 void news_brief(struct roster *roster, struct client *client)
 {
-	brief(roster, client, false);
+	struct connection *connection = &client->connection;
+	bool member = client->stage == STAGE_MEMBER;
+
+	connection_flush(connection);
+	if (member && !connection->out)
+		send_records(roster, client);
+	if (!connection->out && (!member || client->told == roster->hub->change_count))
+		send_mail(client);
+	connection_watch(roster, connection);
 }
 
 static void brief_next(struct roster *roster)
@@ -165,27 +169,35 @@ static struct client *addressee(struct roster *roster, int rank)
 	return client;
 }
 
+static int post(struct roster *roster, struct client *client, const struct control *control)
+{
+	char *mail = realloc(client->mail.iov_base, client->mail.iov_len + control->bytes);
+
+	if (!mail)
+		return -ENOMEM;
+	memcpy(mail + client->mail.iov_len, control, control->bytes);
+	client->mail = (struct iovec){ mail, client->mail.iov_len + control->bytes };
+	news_brief(roster, client);
+	return 0;
+}
+
 int hub_send(struct roster *roster, int rank, const struct control *control)
 {
 	struct client *client = addressee(roster, rank);
 
 	if (!client || client->stage != STAGE_MEMBER)
 		return -ENOTCONN;
-	connection_flush(&client->connection);
-	if (client->connection.queued < QUEUE_MAX)
-		brief(roster, client, true);
-	return connection_post(roster, &client->connection, control);
+	if (client->mail.iov_len >= QUEUE_MAX)
+		news_brief(roster, client);
+	return client->mail.iov_len < QUEUE_MAX ? post(roster, client, control) : -ENOBUFS;
 }
 
 void hub_leave(struct roster *roster, const struct leaving *leaving)
 {
-	roster->hub->leaving = *leaving;
 	for (int rank = 1; rank < (int)roster->sizes.ranks; rank++) {
 		struct client *client = addressee(roster, rank);
 
-		if (!client)
-			continue;
-		client->owed_leaving = true;
-		news_brief(roster, client);
+		if (client)
+			post(roster, client, &leaving->control);
 	}
 }

@@ -124,6 +124,7 @@ int roster_serve(struct roster *roster);
 /*
  * Send a control message of 1 to ROSTER_MESSAGE_MAX bytes: from a member to @rank 0, or from rank 0 to
  * a member. It arrives after all earlier messages and records, and before the sender's end.
+ * Later records overtake it only on the way to a member whose socket is full.
  * -ENOTCONN: the rank has no connection. -ENOBUFS: it has left 64 KiB unread. -ENOMEM.
  */
 int roster_send(struct roster *roster, int rank, const void *data, size_t bytes);

@@ -22,7 +22,7 @@ struct player {
 	} head;
 	int answers, held, ended, flagged; /* the last three count records */
 	long rank_sum; /* of the held ones */
-	bool ready, leaving;
+	bool ready, told, leaving;
 };
 
 static struct player players[ALL];
@@ -127,6 +127,10 @@ static void take_control(struct player *player)
 	} else if (kind == CONTROL_ANSWER) {
 		CHECK_EQ(player->head.answer.verdict, VERDICT_YES);
 		player->answers++;
+	} else if (kind == CONTROL_MESSAGE) {
+		/* It says how many records came before it. */
+		CHECK(player->ready && player->held == (int)player->head.words[1]);
+		player->told = true;
 	} else {
 		CHECK(kind == CONTROL_LEAVING || (kind == CONTROL_READY && !player->ready));
 		*(kind == CONTROL_READY ? &player->ready : &player->leaving) = true;
@@ -315,11 +319,13 @@ CASE(members_that_do_not_read_cost_a_record_each, 0)
 		arrive(rank, data_bytes);
 		UNTIL(hub.records[rank], serve());
 	}
+	for (int rank = 1; rank < ranks; rank++)
+		OK(roster_send(&hub, rank, &(uint64_t){ ranks }, sizeof(uint64_t)));
 	roster_leave(&hub, NULL);
 	CHECK_LE(heap_bytes() - before, 2 * ranks * (data_bytes + KIB));
 	all_meet(ranks);
 	for (int rank = 1; rank < ranks; rank++)
-		PLAY_UNTIL(players[rank].leaving);
+		PLAY_UNTIL(players[rank].told && players[rank].leaving);
 	roster_close(&hub);
 }
 
