@@ -297,7 +297,7 @@ int launcher_place(struct job *job, int32_t *rank, int32_t *ranks)
 void launcher_tell_joined(const char *address, int rank)
 {
 	const char *text = variable("SHMBELL_RUN_SOCKET");
-	const uint8_t byte = (uint8_t)rank;
+	const uint8_t bytes[] = { (uint8_t)rank, (uint8_t)(rank >> 8) };
 	struct endpoint launcher;
 	int fd;
 
@@ -307,6 +307,6 @@ void launcher_tell_joined(const char *address, int rank)
 	fd = endpoint_connect(&launcher);
 	if (fd < 0)
 		return;
-	send(fd, &byte, 1, MSG_NOSIGNAL);
+	send(fd, bytes, sizeof(bytes), MSG_NOSIGNAL);
 	private_close(&fd);
 }

@@ -4,7 +4,7 @@
 
 #include <shmbell/collective.h>
 
-#define MOST_RANKS 256
+#define MOST_RANKS 4096
 
 /* How a call uses one of its two buffers. */
 enum use {
@@ -18,7 +18,7 @@ struct collective {
 	int root, type, op;
 	size_t block; /* the caller's own, or each one if they are even */
 	bool uneven;
-	size_t in_blocks[MOST_RANKS], out_blocks[MOST_RANKS];
+	size_t *in_blocks, *out_blocks; /* if uneven; the first is the memory of both */
 	struct shmbell_request **request; /* NULL for a blocking call */
 };
 
@@ -108,6 +108,10 @@ static bool get_uneven(struct collective *c, const struct kind *kind, const stru
 	if (!args->counts || !out_counts)
 		return PyErr_Format(PyExc_ValueError,
 				    "give both counts and out_counts, or neither");
+	c->in_blocks = PyMem_Calloc(2 * (size_t)group->ranks, sizeof(*c->in_blocks));
+	if (!c->in_blocks)
+		return PyErr_NoMemory();
+	c->out_blocks = c->in_blocks + group->ranks;
 	if ((kind->in & FOR_EACH) &&
 	    !get_blocks(c->in_blocks, args->counts, group->ranks, has_in ? c->in : c->out, has_in))
 		return false;
@@ -143,7 +147,6 @@ static bool prepare(struct collective *c, const struct kind *kind, const struct 
 	bool is_root, has_in, has_out, in_place;
 	size_t unit;
 
-	c->root = 0;
 	if (!kind->in)
 		return true;
 	if (!py_to_int(args->root, "root", &c->root))
@@ -178,15 +181,13 @@ static PyObject *run(struct py_group *group, const struct kind *kind, const stru
 {
 	struct py_data in = { 0 }, out = { 0 };
 	PyObject *result = NULL;
-	struct collective c;
+	struct collective c = { .in = &in, .out = &out };
 	int64_t timeout_ns;
 
-	c.in = &in;
-	c.out = &out;
-	c.request = NULL;
 	if (py_group_check(group) && py_to_timeout(args->timeout, &timeout_ns) &&
 	    prepare(&c, kind, args, group))
 		result = py_done(group, py_call(group, kind->attempt, &c, timeout_ns));
+	PyMem_Free(c.in_blocks);
 	py_data_release(&in);
 	py_data_release(&out);
 	return result;
@@ -195,7 +196,8 @@ static PyObject *run(struct py_group *group, const struct kind *kind, const stru
 static PyObject *start(struct py_group *group, const struct kind *kind, const struct args *args)
 {
 	struct py_pending *pending = py_group_check(group) ? py_pending_new(2) : NULL;
-	struct collective c;
+	struct collective c = { 0 };
+	PyObject *result = NULL;
 
 	if (!pending)
 		return NULL;
@@ -203,9 +205,11 @@ static PyObject *start(struct py_group *group, const struct kind *kind, const st
 	c.out = &pending->data[1];
 	c.request = &pending->handle;
 	if (prepare(&c, kind, args, group))
-		return py_request_start(group, pending, kind->attempt, &c, false);
-	py_pending_free(pending);
-	return NULL;
+		result = py_request_start(group, pending, kind->attempt, &c, false);
+	else
+		py_pending_free(pending);
+	PyMem_Free(c.in_blocks);
+	return result;
 }
 
 /* The library's call of that name, or the one that gives a request. */

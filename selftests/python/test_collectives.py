@@ -159,6 +159,15 @@ def test_ranks_that_disagree_can_regroup():
     run_group(2, work)
 
 
+def test_the_team_of_a_machine():
+    def work(group):
+        team = group.split_machine()
+        assert (team.rank, team.ranks) == (group.rank, 2)
+        team.barrier()
+
+    run_group(2, work)
+
+
 def test_teams():
     def work(group):
         team = group.split(None if group.rank == 1 else 5, key=-group.rank)

@@ -37,6 +37,7 @@ WAITS = {
     "publish": full_queue,
     "allreduce": lambda group: group.allreduce(np.zeros(1 << 20)),
     "split": lambda group: group.split(0),
+    "split_machine": lambda group: group.split_machine(),
     "shrink": lambda group: group.shrink(),
 }
 

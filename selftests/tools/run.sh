@@ -353,6 +353,9 @@ a_share_of_the_ranks() {
 	exits 5 shmbell run -n 2 --first-rank 4 --ranks 6 --address "$address" \
 		sh -c 'exit $((SHMBELL_RANK / 5 * 5))'
 	matches err '^shmbell run: rank 5 .* status 5$'
+	exits 5 shmbell run -n 2 --first-rank 4094 --ranks 4096 --address ucx:127.0.0.1:1 \
+		sh -c 'exit $((SHMBELL_RANK / 4095 * 5))'
+	matches err '^shmbell run: rank 4095 .* status 5$'
 }
 
 two_launchers_make_one_group() {
@@ -382,6 +385,9 @@ a_share_must_fit_and_have_an_address() {
 	exits 2 shmbell run -n 2 --ranks 4 true
 	says err --address
 	exits 2 shmbell run -n 1 --ranks 257 --address "$address" true
+	says err 'only ucx:HOST:PORT takes more than 256'
+	exits 2 shmbell run -n 1 --ranks 4097 --address ucx:127.0.0.1:1 true
+	exits 2 shmbell run -n 257 --ranks 4096 --address ucx:127.0.0.1:1 true
 	exits 2 shmbell run -n 1 --first-rank -1 --ranks 2 --address "$address" true
 	exits 0 shmbell run -n 2 --first-rank 0 --ranks 2 true
 }

@@ -99,10 +99,10 @@ static void look_at_roll(struct absence *absence)
 	int running = -1, absent = 0;
 
 	roll_read(&absence->roll);
-	for (int rank = 0; rank < MAX_RANKS; rank++)
+	for (int rank = 0; rank < MAX_JOB_RANKS; rank++)
 		if (joined[rank] && !absence->ends[rank].pid && running < 0)
 			running = rank;
-	for (int rank = 0; rank < MAX_RANKS; rank++) {
+	for (int rank = 0; rank < MAX_JOB_RANKS; rank++) {
 		if (joined[rank] || !absence->ends[rank].pid)
 			continue;
 		absent++;

@@ -18,7 +18,8 @@
 
 #include "../collect/listener.h"
 
-#define MAX_RANKS 256
+#define MAX_RANKS 256 /* of one launcher, as of a machine */
+#define MAX_JOB_RANKS 4096 /* of all launchers together, on ucx: */
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -86,7 +87,7 @@ struct roll {
 	char address[64]; /* empty where $SHMBELL_ADDRESS can be inspected, and no roll is kept */
 	struct collect_config config;
 	struct listener listener;
-	bool joined[MAX_RANKS];
+	bool joined[MAX_JOB_RANKS];
 };
 
 /* Call this before starting a rank. */
@@ -99,9 +100,9 @@ void roll_read(struct roll *roll);
 
 struct absence {
 	struct roll roll;
-	struct failure ends[MAX_RANKS]; /* by rank; pid 0 unless it has ended for good */
+	struct failure ends[MAX_JOB_RANKS]; /* by rank; pid 0 unless it has ended for good */
 	int reported; /* how many were absent at the latest report */
-	bool named[MAX_RANKS]; /* reported from the roll */
+	bool named[MAX_JOB_RANKS]; /* reported from the roll */
 	int64_t due_ns; /* of the next look; starts as SHMBELL_FOREVER */
 	int64_t pause_ns;
 };

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Which ranks have joined, at an address that cannot be inspected. Each connects to the keeper's socket
- * and writes its rank as one byte. The connections wait in the backlog until the keeper has a question.
+ * and writes its rank as two bytes, the low one first; an older library writes only that. The
+ * connections wait in the backlog until the keeper has a question.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -15,7 +16,7 @@
 #include "../cli.h"
 #include "job.h"
 
-#define BYTE_PATIENCE_MS 1000
+#define RANK_PATIENCE_MS 1000
 
 void roll_open(struct roll *roll)
 {
@@ -35,12 +36,14 @@ void roll_open(struct roll *roll)
 void roll_read(struct roll *roll)
 {
 	struct pollfd caller = { .events = POLLIN };
-	uint8_t rank;
 	pid_t pid;
 
 	while ((caller.fd = listener_accept(&roll->listener, &pid)) >= 0) {
-		if (poll(&caller, 1, BYTE_PATIENCE_MS) > 0 && read(caller.fd, &rank, 1) == 1)
-			roll->joined[rank] = true;
+		uint8_t bytes[2] = { 0 };
+
+		if (poll(&caller, 1, RANK_PATIENCE_MS) > 0 &&
+		    read(caller.fd, bytes, sizeof(bytes)) > 0)
+			roll->joined[(bytes[0] | bytes[1] << 8) % MAX_JOB_RANKS] = true;
 		close(caller.fd);
 	}
 }

@@ -23,7 +23,8 @@ static const char usage[] =
 	"  -n N, -np N       the number of ranks, 1 to 256\n"
 	"      --address A   the group's address (default: a fresh name)\n"
 	"      --ranks TOTAL, --first-rank K\n"
-	"                    start ranks K to K+N-1 of TOTAL; other launchers start the rest\n"
+	"                    start ranks K to K+N-1 of TOTAL; other launchers start the rest.\n"
+	"                    TOTAL is at most 256, or 4096 at a ucx: address\n"
 	"      --bind        pin each rank to one of the allowed CPUs, in turn\n"
 	"      --restart     start a failed rank again\n"
 	"      --keep-going  let the others finish without a failed rank\n"
@@ -196,6 +197,10 @@ static void check_ranks(struct job_config *config, const char *address)
 				config->first_rank + config->ranks - 1, config->all_ranks);
 	if (config->ranks < config->all_ranks && !address)
 		cli_usage_error("other launchers cannot find a fresh name; give all one --address");
+	if (address && config->all_ranks > MAX_RANKS &&
+	    strncmp(address, "ucx:", strlen("ucx:")) != 0)
+		cli_usage_error("--ranks is %d, and only ucx:HOST:PORT takes more than %d",
+				config->all_ranks, MAX_RANKS);
 }
 
 /* To getopt, mpirun's -np is -n with the value "p". */
@@ -243,7 +248,7 @@ int run_main(int argc, char **argv)
 			break;
 		case 'f':
 			config.first_rank =
-				(int)cli_parse_count("--first-rank", optarg, 0, MAX_RANKS - 1);
+				(int)cli_parse_count("--first-rank", optarg, 0, MAX_JOB_RANKS - 1);
 			break;
 		case 'g':
 			config.grace_ns =
@@ -259,7 +264,8 @@ int run_main(int argc, char **argv)
 			config.ranks = parse_ranks(argc, argv);
 			break;
 		case 'N':
-			config.all_ranks = (int)cli_parse_count("--ranks", optarg, 1, MAX_RANKS);
+			config.all_ranks =
+				(int)cli_parse_count("--ranks", optarg, 1, MAX_JOB_RANKS);
 			break;
 		case 'p':
 			collect_set_period(&tracer.config, "--trace-period", optarg);
