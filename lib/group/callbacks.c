@@ -101,9 +101,15 @@ static bool next_end(struct attachment *a, int rank, struct shmbell_status *stat
 
 static int find_end(struct attachment *a, int first, int last, struct shmbell_status *status)
 {
-	for (int rank = first; rank <= last; rank++)
+	struct ends *ends = &a->group->ep->msg->match.ends;
+
+	for (int rank = first; (rank = rankset_next(&ends->uncalled, rank)) >= 0 && rank <= last;
+	     rank++) {
 		if (next_end(a, rank, status))
 			return true;
+		if (!generation_after(ends->rank[rank].open, ends->rank[rank].uncalled))
+			rankset_remove(&ends->uncalled, rank);
+	}
 	return false;
 }
 

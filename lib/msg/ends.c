@@ -110,6 +110,7 @@ bool ends_close(struct ends *ends, int rank, uint32_t last, uint32_t death, uint
 	}
 	r->open = generation_add(last, 1);
 	r->spoke = false;
+	rankset_add(&ends->uncalled, rank);
 	set_aside(ends, rank);
 	if (!ends_overtaken(ends, peer_make(rank, last)))
 		r->addressed = 0;

@@ -30,6 +30,7 @@ struct rank_ends {
 
 struct ends {
 	struct list deaths;
+	struct rankset uncalled; /* ranks that may have an end which no loop has called back */
 	struct rank_ends *rank;
 	int ranks;
 };
