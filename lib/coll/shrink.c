@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: MIT
 #include "coll/shrink.h"
 
+#include <stdio.h>
+
 #include "msg/msg.h"
 #include "base/error.h"
 
 #define LATE_VOTES 4 /* for a call that only tries, that many for each rank */
+#define RELAYED 3 /* a step's result, beside the AGREEMENT_ ones */
 
-_Static_assert(offsetof(struct vote, generation) <= EAGER_LEAST,
-	       "a vote never waits for its receiver");
+_Static_assert(sizeof(struct vote) <= EAGER_LEAST, "a vote never waits for its receiver");
 
 static shmbell_peer member(const struct agreement *a, int rank)
 {
@@ -21,40 +23,82 @@ static bool has_ended(const struct agreement *a, int rank)
 	return is_end(team_resolve(a->context->ep, a->context->team, &peer));
 }
 
-static void begin_round(struct agreement *a)
+static int leader(const struct agreement *a)
 {
-	a->sent = 0;
-	a->heard = 0;
-	a->early = 0;
-	a->unanimous = true;
-	a->next = a->ours.alive;
+	return a->candidate % a->context->ranks;
 }
 
-/* Start with the members in a->generation. */
-static void begin(struct agreement *a, struct epoch epoch)
+static bool leads(const struct agreement *a)
 {
-	a->ours = (struct vote){ .epoch = epoch };
-	a->gone = a->decided = (struct rankset){ 0 };
-	memset(a->addresses, 0, (size_t)a->context->ranks * sizeof(*a->addresses));
-	for (int rank = 0; rank < a->context->ranks; rank++) {
-		a->ours.generation[rank] = (uint16_t)a->generation[rank];
-		if (rank == a->context->rank || !has_ended(a, rank))
-			rankset_add(&a->ours.alive, rank);
+	return leader(a) == a->context->rank;
+}
+
+static void go_to(struct agreement *a, enum vote_kind step)
+{
+	a->step = step;
+	a->done = 0;
+	a->part = 0;
+}
+
+/* Follow the first candidate from @candidate on. We are one ourselves, so there is such a one. */
+static void follow(struct agreement *a, int candidate)
+{
+	for (a->candidate = candidate;; a->candidate++) {
+		bool senior = a->context->team || a->generation[leader(a)] == 1;
+
+		if (senior == (a->candidate < a->context->ranks))
+			break;
 	}
-	begin_round(a);
+	go_to(a, VOTE_CALL);
+}
+
+/*
+ * We took part in every regroup that anybody has finished, so we know who its members were. Of those
+ * that have been replaced since, it is enough to know that they have ended.
+ */
+static void begin(struct agreement *a, struct term term)
+{
+	const struct context *context = a->context;
+	bool regrouped = !context->team && !same_epoch(&term.epoch, &context->epoch);
+	struct msg *msg = context->ep->msg;
+
+	a->term = term;
+	match_begin_term(&msg->match, context->id, &term);
+	for (int rank = 0; rank < context->ranks; rank++) {
+		a->generation[rank] = context->generation[rank];
+		if (regrouped && rank != context->rank)
+			msg_holder_in(msg, rank, &term.epoch, &a->generation[rank]);
+	}
+	a->proposed = a->unmade = a->called_all = false;
+	follow(a, 0);
+}
+
+size_t agreement_bytes(int ranks)
+{
+	return sizeof(struct agreement) +
+	       (size_t)ranks * (2 * sizeof(struct survivor) + sizeof(uint32_t));
 }
 
 void agreement_begin(struct agreement *a, const struct context *context)
 {
-	a->context = context;
-	a->late = 0;
-	memcpy(a->generation, context->generation, (size_t)context->ranks * sizeof(*a->generation));
-	begin(a, context->epoch);
+	const struct term *next = &context->ep->msg->match.terms[context->id];
+	const struct term first = { context->epoch, 0 };
+
+	*a = (struct agreement){ .context = context };
+	a->proposal = (struct survivor *)a->tables;
+	a->draft = a->proposal + context->ranks;
+	a->generation = (uint32_t *)(a->draft + context->ranks);
+	begin(a, term_after(next, &first) ? *next : first);
 }
 
-void agreement_offer(struct agreement *a, struct team_address address)
+/* Ours is the same, unless the member has ended. Then it may be an earlier one. */
+uint32_t agreement_generation(const struct agreement *a, int rank)
 {
-	a->addresses[a->context->rank] = a->ours.address = address;
+	uint32_t ours = a->generation[rank];
+
+	if (a->context->team || !has_ended(a, rank))
+		return ours;
+	return generation_add(ours, (uint16_t)(a->proposal[rank].generation - ours));
 }
 
 /* How many votes there are is up to the other ranks, so going through them counts as waiting. */
@@ -69,191 +113,290 @@ static int run_in_time(struct agreement *a, struct shmbell_request *request,
 	return left ? -ETIMEDOUT : -EAGAIN;
 }
 
+static int give_up(struct agreement *a, int rank, int error, int64_t timeout_ns)
+{
+	struct endpoint *ep = a->context->ep;
+	char whom[sizeof(struct text) + 48];
+
+	a->late = 0;
+	if (!wait_ended(error)) {
+		error_prefix("shrink: ");
+		return error;
+	}
+	snprintf(whom, sizeof(whom), "%s%s", endpoint_label(ep, a->context->map[rank]),
+		 rank == leader(a) ? ", which collects the answers of all" : "");
+	return endpoint_wait_failed(ep, "shrink", error, timeout_ns, whom);
+}
+
 /* Gives 0, an end, or else an error with its text. One that sends nonsense counts as dead. */
 static int run(struct agreement *a, struct shmbell_request *request, int rank,
 	       struct timeout *timeout)
 {
-	struct endpoint *ep = a->context->ep;
 	shmbell_peer peer = member(a, rank);
 	int ret;
 
 	/* A first holder has no name until it comes. */
-	if (!endpoint_holder(ep, peer_rank(peer)))
+	if (!endpoint_holder(a->context->ep, peer_rank(peer)))
 		peer = peer_rank(peer);
 	request->context |= CONTEXT_CONTROL;
 	request->peer = request->status.peer = peer;
 	ret = run_in_time(a, request, timeout);
 	if (ret == -EPROTO || ret == -EMSGSIZE)
 		return -ECONNRESET;
-	if (!ret || is_end(ret))
-		return ret;
-	a->late = 0;
-	if (wait_ended(ret))
-		return endpoint_wait_failed(ep, "shrink", ret, timeout->ns,
-					    endpoint_label(ep, peer_rank(peer)));
-	error_prefix("shrink: ");
-	return ret;
+	return !ret || is_end(ret) ? ret : give_up(a, rank, ret, timeout->ns);
 }
 
-static int send_votes(struct agreement *a, struct timeout *timeout)
+static struct survivor own_report(const struct agreement *a)
 {
-	const struct iovec iov = { &a->ours, offsetof(struct vote, generation) +
-						     (size_t)a->context->ranks * sizeof(uint16_t) };
-	struct shmbell_request request;
+	return (struct survivor){ a->address.serial, (uint16_t)a->generation[a->context->rank],
+				  (uint8_t)a->address.id, true };
+}
 
-	for (; a->sent < a->context->ranks; a->sent++) {
-		int ret;
+/* How many survivors the next part of a proposal has. */
+static int part_length(const struct agreement *a)
+{
+	return (int)min_u64((uint64_t)(a->context->ranks - a->part), VOTE_SURVIVORS);
+}
 
-		if (a->sent == a->context->rank || !rankset_has(&a->ours.alive, a->sent))
-			continue;
-		request_init_send(&request, a->context, a->sent, 0, &iov, iov.iov_len);
-		ret = run(a, &request, a->sent, timeout);
-		if (ret && !is_end(ret))
-			return ret;
+static size_t gone_words(const struct agreement *a)
+{
+	return ((size_t)a->context->ranks + 63) / 64;
+}
+
+/* The present step's vote, or its next part. Gives its length. */
+static size_t compose(const struct agreement *a, struct vote *vote)
+{
+	size_t bytes = 0;
+
+	vote->term = a->term;
+	vote->kind = a->step;
+	if (a->step == VOTE_REPORT) {
+		bytes = sizeof(vote->report);
+		vote->report = own_report(a);
+	} else if (a->step == VOTE_PROPOSAL) {
+		bytes = (size_t)part_length(a) * sizeof(*vote->survivors);
+		memcpy(vote->survivors, a->proposal + a->part, bytes);
+	} else if (a->step == VOTE_SURE || a->step == VOTE_RELAY) {
+		bytes = gone_words(a) * sizeof(*vote->gone);
+		memcpy(vote->gone, a->gone.word, bytes);
 	}
-	return 0;
+	return offsetof(struct vote, report) + bytes;
 }
 
-/* A vote goes only to those who are in it. */
-static bool well_formed(const struct agreement *a, const struct vote *vote)
+/* Whether that was the last part of the present step's vote. */
+static bool next_part(struct agreement *a)
 {
-	const struct context *context = a->context;
-
-	return vote->address.id <= (uint32_t)teams_limit(context->ep->ranks) &&
-	       vote->full <= (uint32_t)context->ranks && rankset_has(&vote->alive, context->rank) &&
-	       rankset_next(&vote->alive, context->ranks) < 0;
+	a->part += part_length(a);
+	if (a->step == VOTE_PROPOSAL && a->part < a->context->ranks)
+		return false;
+	a->part = 0;
+	return true;
 }
 
-/* Read the next vote of a->heard. Those of an earlier epoch were given up. */
-static int hear(struct agreement *a, struct vote *vote, struct timeout *timeout)
+/* Send @rank the present step's vote. Its end is left for a receive to find. */
+static int tell(struct agreement *a, int rank, struct timeout *timeout)
 {
 	struct shmbell_request request;
+	struct vote vote;
 	int ret;
 
 	do {
-		*vote = (struct vote){ 0 };
-		request_init_recv(&request, REQUEST_RECV, a->context, a->heard, 0, 0, vote,
-				  sizeof(*vote));
-		ret = run(a, &request, a->heard, timeout);
-	} while (!ret && epoch_after(&a->ours.epoch, &vote->epoch));
-	return ret || well_formed(a, vote) ? ret : -ECONNRESET;
-}
+		const struct iovec iov = { &vote, compose(a, &vote) };
 
-static void count(struct agreement *a, int rank, const struct vote *vote)
-{
-	a->addresses[rank] = vote->address;
-	if (vote->decided) {
-		a->next = vote->alive;
-		a->ours.full = vote->full;
-		rankset_add(&a->decided, rank);
-	} else if (rankset_empty(&a->decided)) {
-		a->unanimous &= !memcmp(&vote->alive, &a->ours.alive, sizeof(vote->alive));
-		for (unsigned int i = 0; i < ARRAY_SIZE(a->next.word); i++)
-			rankset_set_word(&a->next, i, a->next.word[i] & vote->alive.word[i]);
-	}
-}
-
-/*
- * Begin again in the epoch of @vote, which is the first of a->heard there. We have seen all members
- * of that regroup, since we took part, so each is the latest generation that has those low bits.
- */
-static int restart(struct agreement *a, const struct vote *vote)
-{
-	const struct context *context = a->context;
-	int sender = a->heard;
-
-	for (int rank = 0; !context->team && rank < context->ranks; rank++) {
-		uint32_t latest = word_generation(endpoint_holder(context->ep, rank));
-
-		if (rank != context->rank)
-			a->generation[rank] = generation_add(
-				latest, -(uint16_t)(latest - vote->generation[rank]));
-	}
-	begin(a, vote->epoch);
-	a->early = sender + 1;
-	count(a, sender, vote);
-	return AGREEMENT_VOID;
-}
-
-static int run_round(struct agreement *a, struct timeout *timeout)
-{
-	int ret = send_votes(a, timeout);
-	struct vote vote;
-
-	if (ret)
+		request_init_send(&request, a->context, rank, 0, &iov, iov.iov_len);
+		ret = run(a, &request, rank, timeout);
+	} while (!ret && !next_part(a));
+	if (!is_end(ret))
 		return ret;
-	for (; a->heard < a->context->ranks; a->heard++) {
-		if (a->heard == a->context->rank || !rankset_has(&a->ours.alive, a->heard) ||
-		    a->heard + 1 == a->early)
-			continue;
-		ret = hear(a, &vote, timeout);
-		if (ret && !is_end(ret))
-			return ret;
-		if (!ret && !same_epoch(&vote.epoch, &a->ours.epoch))
-			return restart(a, &vote);
-		if (!ret) {
-			count(a, a->heard, &vote);
-		} else if (rankset_empty(&a->decided)) {
-			a->unanimous = false;
-			rankset_remove(&a->next, a->heard);
-		}
+	a->part = 0;
+	return 0;
+}
+
+static bool well_formed(const struct agreement *a, const struct survivor *survivor)
+{
+	return survivor->id <= teams_limit(a->context->ep->ranks);
+}
+
+/* These two give false for nonsense. */
+static bool take_part(struct agreement *a, const struct vote *vote)
+{
+	const struct survivor ours = own_report(a);
+
+	for (int i = 0; i < part_length(a); i++) {
+		if (!well_formed(a, &vote->survivors[i]) ||
+		    (a->part + i == a->context->rank &&
+		     memcmp(&vote->survivors[i], &ours, sizeof(ours)) != 0))
+			return false;
+		a->draft[a->part + i] = vote->survivors[i];
 	}
-	return 0;
+	return true;
 }
 
-/* One who takes over a decision may never have heard some of its members, and so takes this too. */
-static uint32_t find_full(const struct agreement *a)
+static bool take_gone(struct agreement *a, const struct vote *vote)
 {
-	if (!rankset_empty(&a->decided))
-		return a->ours.full ?: a->ours.address.id ? 0 : (uint32_t)a->context->rank + 1;
-	for_each_rank(rank, &a->next)
-		if (!a->addresses[rank].id)
-			return (uint32_t)rank + 1;
-	return 0;
+	struct rankset gone = { 0 };
+
+	for (unsigned int i = 0; i < gone_words(a); i++)
+		rankset_set_word(&gone, i, vote->gone[i]);
+	if (!a->proposed || rankset_next(&gone, a->context->ranks) >= 0 ||
+	    rankset_has(&gone, a->context->rank))
+		return false;
+	a->gone = gone;
+	return true;
 }
 
-int agreement_decide(struct agreement *a, struct timeout *timeout)
+/* Gives 0, RELAYED, or -ECONNRESET for nonsense. */
+static int take(struct agreement *a, int rank, const struct vote *vote)
 {
-	while (!a->ours.decided) {
-		int ret = run_round(a, timeout);
+	bool good = vote->kind == a->step;
 
+	if (vote->kind == VOTE_RELAY)
+		return take_gone(a, vote) ? RELAYED : -ECONNRESET;
+	if (good && a->step == VOTE_REPORT) {
+		good = well_formed(a, &vote->report);
+		a->draft[rank] = vote->report;
+	} else if (good && a->step == VOTE_PROPOSAL) {
+		good = take_part(a, vote);
+	} else if (good && a->step == VOTE_SURE) {
+		good = take_gone(a, vote);
+	}
+	return good ? 0 : -ECONNRESET;
+}
+
+/* Read @rank's vote of the present step. Gives that of run() or take(), or AGREEMENT_VOID. */
+static int hear(struct agreement *a, int rank, struct timeout *timeout)
+{
+	for (;;) {
+		struct shmbell_request request;
+		struct vote vote = { 0 };
+		int ret;
+
+		request_init_recv(&request, REQUEST_RECV, a->context, rank, 0, 0, &vote,
+				  sizeof(vote));
+		ret = run(a, &request, rank, timeout);
 		if (ret)
 			return ret;
-		a->ours.decided = a->unanimous || !rankset_empty(&a->decided);
-		a->ours.full = a->ours.decided ? find_full(a) : 0;
-		a->ours.alive = a->next;
-		begin_round(a);
+		if (term_after(&vote.term, &a->term)) {
+			begin(a, vote.term);
+			return AGREEMENT_VOID;
+		}
+		if (vote.kind == VOTE_CALL)
+			continue;
+		ret = take(a, rank, &vote);
+		if (ret || next_part(a))
+			return ret;
+	}
+}
+
+/* Whether the present step is between the leader and @rank, or in a relay between us and it. */
+static bool takes_part(const struct agreement *a, int rank)
+{
+	return rank != a->context->rank && (a->step <= VOTE_REPORT || a->proposal[rank].survives);
+}
+
+static int tell_all(struct agreement *a, struct timeout *timeout)
+{
+	int ret = 0;
+
+	for (; !ret && a->done < a->context->ranks; a->done += !ret)
+		ret = takes_part(a, a->done) ? tell(a, a->done, timeout) : 0;
+	return ret;
+}
+
+static int hear_all(struct agreement *a, struct timeout *timeout)
+{
+	for (; a->done < a->context->ranks; a->done++) {
+		int ret = takes_part(a, a->done) ? hear(a, a->done, timeout) : 0;
+
+		if (ret && !is_end(ret))
+			return ret;
+		if (ret && a->step == VOTE_REPORT)
+			a->draft[a->done] = (struct survivor){ 0 };
+		if (a->step == VOTE_MADE)
+			rankset_assign(&a->gone, a->done, ret == -EPIPE);
 	}
 	return 0;
 }
 
-/* Read a->heard's votes up to its decision. Of one that is left out, drop all up to its end. */
-static int hear_out(struct agreement *a, struct timeout *timeout)
+/* A team stays as it is if the proposal does, since a member that was sure may have used it. */
+static void adopt_draft(struct agreement *a)
 {
-	bool survives = rankset_has(&a->ours.alive, a->heard);
-	struct vote vote;
-	int ret;
+	size_t bytes = (size_t)a->context->ranks * sizeof(*a->draft);
 
-	if (survives ? rankset_has(&a->decided, a->heard) : !has_ended(a, a->heard))
-		return 0;
-	while (!(ret = hear(a, &vote, timeout))) {
-		if (survives && !same_epoch(&vote.epoch, &a->ours.epoch))
-			return restart(a, &vote);
-		if (survives && vote.decided)
-			return 0;
-	}
-	if (survives && ret == -EPIPE)
-		rankset_add(&a->gone, a->heard);
-	return is_end(ret) ? 0 : ret;
+	a->unmade = !a->proposed || memcmp(a->proposal, a->draft, bytes) != 0;
+	a->proposed = true;
+	memcpy(a->proposal, a->draft, bytes);
 }
 
-int agreement_confirm(struct agreement *a, struct timeout *timeout)
+static void propose(struct agreement *a)
 {
-	int ret = send_votes(a, timeout);
+	rankset_clear(&a->gone);
+	if (a->proposed)
+		return;
+	for (int rank = 0; rank < a->context->ranks; rank++)
+		if (has_ended(a, rank))
+			a->draft[rank] = (struct survivor){ 0 };
+	a->draft[a->context->rank] = own_report(a);
+	adopt_draft(a);
+}
 
-	while (!ret && a->heard < a->context->ranks) {
-		ret = a->heard == a->context->rank ? 0 : hear_out(a, timeout);
-		a->heard += !ret;
-	}
+static int call(struct agreement *a, struct timeout *timeout)
+{
+	int ret;
+
+	if (a->called_all)
+		return 0;
+	if (!leads(a) && a->candidate < a->context->ranks)
+		return tell(a, leader(a), timeout);
+	ret = tell_all(a, timeout);
+	a->called_all = !ret;
 	return ret;
+}
+
+static int run_step(struct agreement *a, struct timeout *timeout)
+{
+	switch (a->step) {
+	case VOTE_CALL:
+		return call(a, timeout);
+	case VOTE_REPORT:
+	case VOTE_MADE:
+	case VOTE_HEARD:
+		return leads(a) ? hear_all(a, timeout) : tell(a, leader(a), timeout);
+	case VOTE_RELAY:
+		return tell_all(a, timeout);
+	default:
+		return leads(a) ? tell_all(a, timeout) : hear(a, leader(a), timeout);
+	}
+}
+
+static void end_step(struct agreement *a)
+{
+	struct term next = { a->term.epoch, a->term.shrinks + 1 };
+
+	if (a->step == VOTE_REPORT && leads(a))
+		propose(a);
+	else if (a->step == VOTE_PROPOSAL && !leads(a))
+		adopt_draft(a);
+	a->finished = a->step >= VOTE_DONE;
+	if (a->finished)
+		match_begin_term(&a->context->ep->msg->match, a->context->id, &next);
+	else
+		go_to(a, a->step + 1);
+}
+
+int agreement_run(struct agreement *a, struct timeout *timeout)
+{
+	while (!a->finished && !a->unmade) {
+		int ret = run_step(a, timeout);
+
+		if (ret == RELAYED || (is_end(ret) && a->step > VOTE_SURE))
+			go_to(a, VOTE_RELAY);
+		else if (is_end(ret))
+			follow(a, a->candidate + 1);
+		else if (ret)
+			return ret;
+		else
+			end_step(a);
+	}
+	return a->finished ? 0 : AGREEMENT_PROPOSED;
 }

@@ -1,14 +1,25 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Agreeing on who survives. In each round a member sends the others the set of those that it believes
- * to be alive, and reads theirs or their ends. It decides once it has heard exactly its own set from all
- * who are in that, or another's decision. Else it keeps those that all still have, and goes round again.
+ * Agreeing on who survives. The first member that has not ended leads, and the others talk only to it:
  *
- * It then sends its decision, and reads everybody's. So when any rank returns, all that live have the
- * same set and have made the team, and no vote is left over.
+ *   REPORT    to the leader: our address for the new team.
+ *   PROPOSAL  from it: all that have reported. Each makes that team.
+ *   MADE      to it.
+ *   SURE      from it: all that live have made the team, so it is final and may be used.
+ *   HEARD     to it.
+ *   DONE      from it: all that live are sure, so nobody needs us any more.
  *
- * A death may let only some finish a regroup. Votes therefore carry their epoch: those of an earlier
- * one are dropped, and one of a later makes its reader begin again there.
+ * If the leader ends, the next begins again. It repeats the proposal that it has, if any: once a member
+ * is sure, all that live have that one. A member that is sure cannot follow another leader, who may have
+ * had its DONE and returned. It sends everybody a RELAY instead and returns, and so does whoever reads
+ * one. Apart from the next paragraph, that is the only case in which all talk to all.
+ *
+ * A death may let only some finish a regroup, so members may differ on who the members are. A CALL
+ * therefore comes before a sender's other votes, and one of a later term makes its reader begin again
+ * there. First holders lead before successors, since they are members of every epoch. If none is left,
+ * there may be several leaders, and each member calls all others.
+ *
+ * No vote is longer than EAGER_LEAST, and those of a term that is over are dropped as they arrive.
  */
 #ifndef COLL_SHRINK_H
 #define COLL_SHRINK_H
@@ -17,43 +28,76 @@
 #include "msg/team.h"
 
 #define AGREEMENT_VOID 1
+#define AGREEMENT_PROPOSED 2
 
-/* Its ranks are the group's. */
+/* In the order of an agreement's steps. */
+enum vote_kind {
+	VOTE_CALL,
+	VOTE_REPORT,
+	VOTE_PROPOSAL,
+	VOTE_MADE,
+	VOTE_SURE,
+	VOTE_HEARD,
+	VOTE_DONE,
+	VOTE_RELAY,
+};
+
+/* What a proposal says of one rank. All zero unless it survives. */
+struct survivor {
+	uint32_t serial; /* with @id, its address */
+	uint16_t generation; /* the low bits */
+	uint8_t id;
+	uint8_t survives;
+};
+
+#define VOTE_SURVIVORS 120
+
+/* Its ranks are the group's. Only as much of it travels as is in use. */
 struct vote {
-	struct epoch epoch;
-	struct team_address address;
-	uint32_t decided;
-	uint32_t full; /* in a decision: 1 more than a survivor that has no id to spare, or 0 */
-	struct rankset alive;
-	/* The low bits of the epoch's members'. Only as many travel as there are. */
-	uint16_t generation[MAX_GROUP_RANKS];
+	struct term term;
+	uint32_t kind;
+	union {
+		struct survivor report;
+		struct survivor survivors[VOTE_SURVIVORS]; /* the next part of a proposal */
+		uint64_t gone[MAX_GROUP_RANKS / 64]; /* in a SURE or RELAY; see struct agreement */
+	};
 };
 
 struct agreement {
 	const struct context *context;
-	struct vote ours;
-	uint32_t generation[MAX_GROUP_RANKS];
-	struct team_address addresses[MAX_GROUP_RANKS];
-	struct rankset gone; /* those that left in place of sending their decision */
+	struct term term;
+	struct team_address address; /* ours */
+	uint32_t *generation; /* of the term's members */
+	struct survivor *proposal; /* the latest, if @proposed */
+	struct survivor *draft; /* the next, while it arrives or the reports do */
+	struct rankset gone; /* survivors that left in place of making the team */
+	bool proposed;
+	bool unmade; /* the caller has yet to make the team of @proposal, and then clears this */
+	bool called_all;
+	bool finished;
 	int late; /* votes that the present call has sent or read with no time left */
 
-	/* The present round. */
-	int sent, heard; /* the ranks below these are done */
-	int early; /* 1 more than a rank that was heard before its turn, or 0 */
-	bool unanimous;
-	struct rankset next;
-	struct rankset decided; /* those whose decision has been read */
+	/* Where it goes on. */
+	int candidate; /* the leader's rank; more by the number of ranks if that is a successor */
+	enum vote_kind step;
+	int done; /* in that step, with the ranks below this */
+	int part; /* and in a proposal, with the survivors below this */
+
+	uint64_t tables[];
 };
 
+/* The size of the agreement of so many @ranks. */
+size_t agreement_bytes(int ranks);
 void agreement_begin(struct agreement *a, const struct context *context);
-/* Follows that, and each AGREEMENT_VOID. Others may have given up a team at the earlier address. */
-void agreement_offer(struct agreement *a, struct team_address address);
 
 /*
- * Each goes on from where it gave up, and sets the error text. After the first, a->ours is the
- * decision. AGREEMENT_VOID: a later regroup has come to light, and it has begun again.
+ * Go on from where it gave up, until all are agreed. Sets the error text. a->address must be set first,
+ * and anew after each AGREEMENT_VOID: a later regroup has come to light, and others may have given up a
+ * team at the earlier address. AGREEMENT_PROPOSED: see a->unmade.
  */
-int agreement_decide(struct agreement *a, struct timeout *timeout);
-int agreement_confirm(struct agreement *a, struct timeout *timeout);
+int agreement_run(struct agreement *a, struct timeout *timeout);
+
+/* The generation of the survivor @rank in a->proposal. */
+uint32_t agreement_generation(const struct agreement *a, int rank);
 
 #endif

@@ -49,6 +49,7 @@ struct shmbell_group *group_create(struct endpoint *ep, struct team *team, const
 	group->features = ep->features & ~(team ? NOT_IN_TEAMS : 0);
 	group->context = context;
 	fill_tables(&group->context, group->tables, map);
+	ep->msg->match.terms[context.id] = (struct term){ group->context.epoch, 0 };
 	list_init(&group->requests);
 	group->coll = coll_create(&group->context);
 	if (!group->coll) {

@@ -129,6 +129,44 @@ static int finish(struct endpoint *ep, struct forming **place, int ret, bool rep
 	return ret;
 }
 
+struct members_waiter {
+	struct waiter waiter;
+	const struct team *team;
+	int rank; /* the members below this are known */
+};
+
+static int check_members(struct endpoint *ep, struct waiter *waiter)
+{
+	struct members_waiter *wait = container_of(waiter, struct members_waiter, waiter);
+
+	for (int rank = wait->rank; (rank = rankset_next(&wait->team->members, rank)) >= 0;
+	     rank++) {
+		shmbell_peer member = peer_make(rank, wait->team->member[rank].generation);
+
+		wait->rank = rank;
+		waiter->subject.peer = rank;
+		if (endpoint_resolve(ep, &member) == -EINVAL)
+			return -EINPROGRESS;
+	}
+	return 0;
+}
+
+/* We may have heard of a member only through others, and know neither where it is nor that it is. */
+static int await_members(struct endpoint *ep, const char *call, const struct team *team,
+			 struct timeout *timeout)
+{
+	struct members_waiter wait = { .waiter.check = check_members, .team = team };
+	int ret;
+
+	endpoint_refresh(ep);
+	if (!check_members(ep, &wait.waiter))
+		return 0;
+	ret = endpoint_wait(ep, &wait.waiter, timeout_left(timeout, 0));
+	if (!wait_ended(ret))
+		return ret;
+	return endpoint_wait_failed(ep, call, ret, timeout->ns, endpoint_label(ep, wait.rank));
+}
+
 /* Make the group's @rank, with @generation, the next of the team's *@count members. */
 static void add_member(struct shmbell_group *group, struct forming *f, int *count, int rank,
 		       uint32_t generation, struct team_address address)
@@ -140,8 +178,12 @@ static void add_member(struct shmbell_group *group, struct forming *f, int *coun
 }
 
 static int make(struct shmbell_group *group, const char *call, struct forming *f, int count,
-		bool machine)
+		bool machine, struct timeout *timeout)
 {
+	int ret = await_members(group->ep, call, f->team, timeout);
+
+	if (ret)
+		return ret;
 	f->made = group_create(group->ep, f->team, f->members, count);
 	if (!f->made)
 		return fail(ENOMEM, "%s on %s: out of memory", call, group->ep->address);
@@ -185,7 +227,8 @@ static int compare_keys(const void *first, const void *second, void *entries)
 	return (a > b) - (a < b);
 }
 
-static int make_color(struct shmbell_group *group, struct forming *f, int color)
+static int make_color(struct shmbell_group *group, struct forming *f, int color,
+		      struct timeout *timeout)
 {
 	int count = 0, added = 0;
 
@@ -199,7 +242,7 @@ static int make_color(struct shmbell_group *group, struct forming *f, int color)
 		add_member(group, f, &added, rank, group->context.generation[rank],
 			   f->entries[rank].address);
 	}
-	return make(group, "split", f, count, color == BY_MACHINE);
+	return make(group, "split", f, count, color == BY_MACHINE, timeout);
 }
 
 static int gather_entries(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
@@ -257,8 +300,11 @@ static int split(struct shmbell_group *group, int color, int key, struct shmbell
 	ret = gather_entries(group, f, timeout);
 	if (!ret)
 		full = find_full(group, f);
-	if (!ret && full < 0 && f->team && make_color(group, f, color))
-		return finish(group->ep, &group->split, -ENOMEM, true, team);
+	if (!ret && full < 0 && f->team) {
+		ret = make_color(group, f, color, timeout);
+		if (ret)
+			return finish(group->ep, &group->split, ret, true, team);
+	}
 	ret = ret ?: coll_run(group->coll, &made, timeout);
 	if (!ret && full >= 0)
 		ret = refuse_full(group, "split", full);
@@ -296,16 +342,37 @@ int shmbell_split_machine(struct shmbell_group *group, struct shmbell_group **te
 	return ret ?: locked(group, split(group, BY_MACHINE, 0, team, &timeout));
 }
 
-static int make_survivors(struct shmbell_group *group, struct forming *f)
+/* The first survivor that has no id to spare, or -1. */
+static int find_full_survivor(const struct agreement *a)
+{
+	for (int rank = 0; rank < a->context->ranks; rank++)
+		if (a->proposal[rank].survives && !a->proposal[rank].id)
+			return rank;
+	return -1;
+}
+
+/* It replaces the team of an earlier proposal, which nobody can have used. */
+static int make_survivors(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
 {
 	const struct agreement *a = f->agreement;
 	int count = 0;
 
-	if (f->made || a->ours.full)
+	if (f->made)
+		f->team = f->made->context.team;
+	group_destroy(f->made);
+	f->made = NULL;
+	if (f->team)
+		team_empty(f->team);
+	if (!f->team || find_full_survivor(a) >= 0)
 		return 0;
-	for_each_rank(rank, &a->ours.alive)
-		add_member(group, f, &count, rank, a->generation[rank], a->addresses[rank]);
-	return make(group, "shrink", f, count, false);
+	for (int rank = 0; rank < group->context.ranks; rank++) {
+		const struct survivor *survivor = &a->proposal[rank];
+
+		if (survivor->survives)
+			add_member(group, f, &count, rank, agreement_generation(a, rank),
+				   (struct team_address){ survivor->serial, survivor->id });
+	}
+	return make(group, "shrink", f, count, false, timeout);
 }
 
 static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout)
@@ -313,8 +380,7 @@ static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout
 	int ret = f->offered ? 0 : reserve(ep, "shrink", timeout, &f->team);
 
 	if (!ret && !f->offered)
-		agreement_offer(f->agreement,
-				f->team ? f->team->address : (struct team_address){ 0 });
+		f->agreement->address = f->team ? f->team->address : (struct team_address){ 0 };
 	f->offered = !ret;
 	return ret;
 }
@@ -322,13 +388,18 @@ static int offer(struct endpoint *ep, struct forming *f, struct timeout *timeout
 static int agree(struct shmbell_group *group, struct forming *f, struct timeout *timeout)
 {
 	for (;;) {
-		int ret = offer(group->ep, f, timeout) ?: agreement_decide(f->agreement, timeout);
+		int ret = offer(group->ep, f, timeout) ?: agreement_run(f->agreement, timeout);
 
-		ret = ret ?: make_survivors(group, f);
-		ret = ret ?: agreement_confirm(f->agreement, timeout);
-		if (ret != AGREEMENT_VOID)
+		if (ret == AGREEMENT_PROPOSED) {
+			ret = make_survivors(group, f, timeout);
+			if (ret)
+				return ret;
+			f->agreement->unmade = false;
+		} else if (ret == AGREEMENT_VOID) {
+			give_up_team(group->ep, f);
+		} else {
 			return ret;
-		give_up_team(group->ep, f);
+		}
 	}
 }
 
@@ -344,9 +415,10 @@ static int shrink(struct shmbell_group *group, struct shmbell_group **survivors,
 	    word_generation(endpoint_holder(ep, ep->rank)))
 		return refuse(group, "shrink", "this rank is a successor, and has not regrouped");
 	if (group->shrink &&
-	    epoch_after(&group->context.epoch, &group->shrink->agreement->ours.epoch))
+	    epoch_after(&group->context.epoch, &group->shrink->agreement->term.epoch))
 		forming_end(ep, &group->shrink);
-	ret = enter(group, "shrink", &group->shrink, sizeof(*a), false, timeout);
+	ret = enter(group, "shrink", &group->shrink, agreement_bytes(group->context.ranks), false,
+		    timeout);
 	if (ret < 0)
 		return ret;
 	f = group->shrink;
@@ -356,7 +428,7 @@ static int shrink(struct shmbell_group *group, struct shmbell_group **survivors,
 	ret = agree(group, f, timeout);
 	if (!ret && !f->made)
 		return finish(ep, &group->shrink,
-			      refuse_full(group, "shrink", (int)a->ours.full - 1), false,
+			      refuse_full(group, "shrink", find_full_survivor(a)), false,
 			      survivors);
 	if (!ret)
 		for_each_rank(rank, &a->gone)

@@ -296,6 +296,29 @@ void match_drop_context(struct match *match, uint8_t id)
 				match_drop(match, message);
 }
 
+bool match_outdated(const struct match *match, uint8_t context, const void *data, uint64_t bytes)
+{
+	struct term term;
+
+	if (!(context & CONTEXT_CONTROL) || bytes < sizeof(term))
+		return false;
+	memcpy(&term, data, sizeof(term));
+	return term_after(&match->terms[context & ~CONTEXT_CONTROL], &term);
+}
+
+void match_begin_term(struct match *match, uint8_t id, const struct term *term)
+{
+	struct shmbell_message *message, *next;
+
+	match->terms[id] = *term;
+	for_each_rank(rank, &match->store.senders)
+		list_for_each_entry_safe(message, next, &match->store.from[rank], node)
+			if (belongs(message, id) &&
+			    match_outdated(match, message->envelope.context, message->body.data,
+					   message->stashed))
+				match_drop(match, message);
+}
+
 /* Have the transport put no more of @message straight into its receiver's buffer. */
 static void recall(struct match *match, const struct shmbell_message *message)
 {

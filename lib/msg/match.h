@@ -42,6 +42,7 @@ struct match {
 	struct ends ends;
 	bool first_closed; /* the group that joined has been left, and its teams go on */
 	struct team *teams[MAX_TEAMS + 1]; /* by id */
+	struct term terms[MAX_TEAMS + 1]; /* by id: control messages of earlier ones are dropped */
 	struct keyed ids; /* announced messages, by rank and id */
 	struct rankset cleared; /* ranks that may have a message which flows after a CTS */
 
@@ -125,6 +126,10 @@ void match_abandon(struct match *match, struct shmbell_request *request);
 /* Throw away a message that is in the store; or all stored and claimed ones of the group @id. */
 void match_drop(struct match *match, struct shmbell_message *message);
 void match_drop_context(struct match *match, uint8_t id);
+/* Whether a whole message, in the valid @context, is of a term that is over. */
+bool match_outdated(const struct match *match, uint8_t context, const void *data, uint64_t bytes);
+/* End the terms of the group @id that come before @term, and drop their stored messages. */
+void match_begin_term(struct match *match, uint8_t id, const struct term *term);
 
 /* Give a claimed message back to matching. */
 void match_unclaim(struct match *match, struct shmbell_message *message);

@@ -24,6 +24,17 @@ static void advance(struct handler *handler)
 		teams_track_leaves(msg);
 }
 
+static void note_tenure(struct msg *msg, int rank)
+{
+	uint32_t generation = word_generation(endpoint_holder(msg->ep, rank));
+	struct tenure *tenure = &msg->tenures[rank];
+
+	if (generation == tenure->generation)
+		return;
+	msg->roster += generation - tenure->generation;
+	*tenure = (struct tenure){ generation, msg->roster };
+}
+
 static void changed(struct handler *handler, int rank)
 {
 	struct msg *msg = container_of(handler, struct msg, handler);
@@ -33,6 +44,7 @@ static void changed(struct handler *handler, int rank)
 		rankset_add(&msg->ending, rank);
 		rankset_add(&msg->ep->readable, rank);
 	}
+	note_tenure(msg, rank);
 	teams_holder_changed(msg, rank);
 	send_holder_changed(msg, rank);
 }
@@ -74,13 +86,16 @@ bool msg_begin(struct msg *msg)
 	keyed_init(&msg->announced);
 	msg->senders = calloc(ranks, sizeof(*msg->senders));
 	msg->queues = calloc(ranks, sizeof(*msg->queues));
+	msg->tenures = calloc(ranks, sizeof(*msg->tenures));
 	msg->direct.rank = calloc(ranks, sizeof(*msg->direct.rank));
-	if (!match_init(&msg->match, ep) || !msg->senders || !msg->queues || !msg->direct.rank)
+	if (!match_init(&msg->match, ep) || !msg->senders || !msg->queues || !msg->tenures ||
+	    !msg->direct.rank)
 		return false;
 	for (int rank = 0; rank < ep->ranks; rank++) {
 		list_init(&msg->queues[rank].queued);
 		list_init(&msg->queues[rank].announced);
 		ends_begin(&msg->match.ends, rank, endpoint_holder(ep, rank));
+		note_tenure(msg, rank);
 	}
 	msg->under_way = under_way(ep);
 	list_add_tail(&msg->handler.node, &ep->handlers);
@@ -98,6 +113,7 @@ void msg_destroy(struct msg *msg)
 		free(msg->queues[rank].cancels);
 	free(msg->senders);
 	free(msg->queues);
+	free(msg->tenures);
 	free(msg->direct.rank);
 }
 

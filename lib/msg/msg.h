@@ -19,6 +19,12 @@ struct send_queue {
 	bool tried; /* a send gave -EAGAIN, so room is an event */
 };
 
+/* Since when a rank has had its latest generation. */
+struct tenure {
+	uint32_t generation; /* 0 if it was never held */
+	uint32_t roster; /* msg's, with that generation in it for the first time */
+};
+
 struct msg {
 	struct endpoint *ep;
 	struct handler handler;
@@ -33,6 +39,8 @@ struct msg {
 	uint64_t under_way; /* what the senders together may have sent without asking */
 	shmbell_peer *senders; /* the generation of each rank's latest hello, or 0 */
 	struct send_queue *queues; /* by rank */
+	uint32_t roster; /* the sum of all ranks' latest generations, as in struct epoch */
+	struct tenure *tenures; /* by rank */
 	struct direct direct;
 };
 
@@ -61,6 +69,16 @@ static inline int team_resolve(const struct endpoint *ep, const struct team *tea
 			       shmbell_peer *peer)
 {
 	return team_left(team, peer_rank(*peer)) ? -EPIPE : endpoint_resolve(ep, peer);
+}
+
+/* Set *@generation to @rank's latest if that was a member of @epoch, whose regroup we were in. */
+static inline void msg_holder_in(const struct msg *msg, int rank, const struct epoch *epoch,
+				 uint32_t *generation)
+{
+	const struct tenure *tenure = &msg->tenures[rank];
+
+	if (tenure->generation && !after(tenure->roster, epoch->roster))
+		*generation = tenure->generation;
 }
 
 /* After a regroup: announce no end of the generations before @member. */

@@ -20,14 +20,15 @@ static int close_before(struct msg *msg, int rank, uint32_t living, uint32_t dea
 }
 
 /* The transports of a mixed group that may have packets of @rank's. */
-#define for_each_carrier(t, ep, rank)                                  \
-	for (struct transport *(t) = (ep)->transport; t; (t) = (t)->next) \
+#define for_each_carrier(t, ep, rank)                                      \
+	for (struct transport * (t) = (ep)->transport; t; (t) = (t)->next) \
 		if ((t) != (ep)->shared || (ep)->peers[rank].local >= 0)
 
 /* Whether the other transport still has packets from before the generation @from. */
 static NOINLINE bool too_early(struct endpoint *ep, int rank, uint32_t from)
 {
-	for_each_carrier(t, ep, rank) {
+	for_each_carrier(t, ep, rank)
+	{
 		uint32_t sender = t->ops->next_sender(t, rank);
 
 		if (sender && generation_after(from, sender))
@@ -118,6 +119,8 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 	closed = likely(!packet->context) ? match->first_closed : context_closed(match, packet);
 	if (unlikely(closed < 0))
 		return closed;
+	if (unlikely(packet->context & CONTEXT_CONTROL) && packet->kind == PACKET_EAGER)
+		closed |= match_outdated(match, packet->context, packet->data, packet->bytes);
 	if (unlikely(packet->descriptors)) {
 		arrival.envelope.fd_count = (uint8_t)packet->descriptors->count;
 		arrival.envelope.fd_key = packet->descriptors->key;
@@ -228,7 +231,8 @@ static NOINLINE int read_moved(struct endpoint *ep, int rank)
 {
 	int ret = 0;
 
-	for_each_carrier(t, ep, rank) {
+	for_each_carrier(t, ep, rank)
+	{
 		int own = t->ops->read(t, rank);
 
 		if (!ret || ret == -EAGAIN || own == -EPROTO)

@@ -85,6 +85,12 @@ void team_add(struct msg *msg, struct team *team, shmbell_peer peer, struct team
 	note_death(msg, team, rank);
 }
 
+void team_empty(struct team *team)
+{
+	rankset_clear(&team->members);
+	rankset_clear(&team->died);
+}
+
 void teams_holder_changed(struct msg *msg, int rank)
 {
 	for (int id = 1; id <= MAX_TEAMS; id++)

@@ -55,6 +55,8 @@ struct notices {
 int team_reserve(struct msg *msg, struct team **team);
 /* Take in the generation @peer, whose own address for @team is @address. That opens the team. */
 void team_add(struct msg *msg, struct team *team, shmbell_peer peer, struct team_address address);
+/* Forget the members of a team that none of them has used. Nobody is told. */
+void team_empty(struct team *team);
 /* Give up @team, in any state. None of its requests may be pending. NULL is fine. */
 void team_close(struct msg *msg, struct team *team);
 /* Have the background thread go on for as long as some leave is yet to be sent. */

@@ -19,6 +19,12 @@ struct epoch {
 	uint32_t round; /* counts the regroups with this roster */
 };
 
+/* Names one shrink of a group. Each message in CONTEXT_CONTROL begins with that of its own. */
+struct term {
+	struct epoch epoch;
+	uint32_t shrinks; /* those before it in that epoch */
+};
+
 struct context {
 	struct endpoint *ep;
 	struct team *team; /* NULL for the group that joined, whose ranks are the endpoint's */
@@ -47,6 +53,12 @@ static inline bool same_epoch(const struct epoch *a, const struct epoch *b)
 static inline bool epoch_after(const struct epoch *a, const struct epoch *b)
 {
 	return a->roster == b->roster ? after(a->round, b->round) : after(a->roster, b->roster);
+}
+
+static inline bool term_after(const struct term *a, const struct term *b)
+{
+	return same_epoch(&a->epoch, &b->epoch) ? after(a->shrinks, b->shrinks) :
+						  epoch_after(&a->epoch, &b->epoch);
 }
 
 /* The endpoint's name for a peer of the group. Wildcards stay what they are. */

@@ -36,7 +36,7 @@ static struct node *next_turn(void)
 	struct node *node = nodes[below(ranks)];
 
 	stir();
-	return node && !node->successes ? node : NULL;
+	return node && !node->absent && !node->successes ? node : NULL;
 }
 
 static void count(struct node *node, int ret)
@@ -45,14 +45,32 @@ static void count(struct node *node, int ret)
 	node->successes = !ret;
 }
 
+/* Whoever has returned may send to any member, which must know the team by then. */
+static void check_made(const struct context *context)
+{
+	for (int i = 0; i < context->ranks; i++) {
+		const struct team_member *member = &context->team->member[context->map[i]];
+		const struct node *other = nodes[context->map[i]];
+		const struct team *team;
+
+		if (!other || other->absent || other->self != context_to_endpoint(context, i))
+			continue;
+		team = other->engine.msg.match.teams[member->id];
+		MUST(team && team->address.serial == member->serial &&
+		     rankset_has(&team->members, context->ep->rank));
+	}
+}
+
 static void shrink_turn(void)
 {
 	struct node *node = next_turn();
 
 	if (node)
 		count(node, shmbell_shrink(node->group, &node->made, 0));
-	if (node && node->made)
+	if (node && node->made) {
 		check_members(&node->made->context);
+		check_made(&node->made->context);
+	}
 }
 
 static void regroup_turn(void)
@@ -100,6 +118,15 @@ static void finish_shrink(void)
 	next_call();
 }
 
+/* Gives @ranks if there is none. */
+static int next_living(int rank)
+{
+	while (rank < ranks && !nodes[rank])
+		rank++;
+	return rank;
+}
+
+/* Every other end is the leader's. */
 static void shrink_amid_ends(void)
 {
 	bool living[MAX_RANKS] = { 0 };
@@ -107,11 +134,11 @@ static void shrink_amid_ends(void)
 	for (int rank = 0; rank < ranks; rank++)
 		living[rank] = nodes[rank];
 	for (int ends = below(4); ends; ends--) {
-		int rank = 1 + below(ranks - 1);
+		int rank = below(2) ? below(ranks) : next_living(0);
 
-		for (int i = below(4 * ranks * ranks); i; i--)
+		for (int i = below(12 * ranks * ranks); i; i--)
 			shrink_turn();
-		if (nodes[rank])
+		if (nodes[rank] && next_living(next_living(0) + 1) < ranks)
 			end(rank, below(8) ? SHMBELL_HOLDER_DIED : SHMBELL_HOLDER_LEFT);
 	}
 	finish_shrink();
@@ -130,6 +157,89 @@ TEST(all_who_return_have_the_same_members)
 				nodes[rank]->group = nodes[rank]->made;
 		shrink_amid_ends();
 	}
+}
+
+/* Those who lack the leader's last word must do without the ones that have had it. */
+TEST(the_leader_may_die_when_some_have_returned)
+{
+	int relays = 0;
+
+	for (int variation = 0; variation < 1000; variation++) {
+		int sent;
+
+		net_begin(3 + variation % 6, variation);
+		next_call();
+		while (!outcome.known)
+			shrink_turn();
+		end(0, SHMBELL_HOLDER_DIED);
+		sent = packets_sent;
+		for (int i = below(4 * ranks); i; i--)
+			shrink_turn();
+		if (variation % 2)
+			end(1 + below(ranks - 1), SHMBELL_HOLDER_DIED);
+		UNTIL_EACH(node, node->successes, shrink_turn());
+		relays += packets_sent != sent;
+		finish_shrink();
+		finish_shrink();
+		MUST(all_members_live());
+	}
+	MUST(relays >= 100);
+}
+
+/* Large enough for a proposal to have several parts. */
+TEST(votes_go_only_to_and_from_the_leader)
+{
+	net_begin(150, 0);
+	next_call();
+	end(0, SHMBELL_HOLDER_DIED);
+	end(130, SHMBELL_HOLDER_DIED);
+	for (int rank = 0; rank < ranks; rank++)
+		while (nodes[rank] && word_held(endpoint_holder(&nodes[rank]->engine.ep, 0)))
+			stir();
+	UNTIL_EACH(node, node->successes, shrink_turn());
+	MUST(outcome.ranks == ranks - 2 && packets_sent <= 10 * ranks);
+	for (int rank = 2; rank < ranks; rank++)
+		for (int other = 0; nodes[rank] && other < ranks; other++)
+			MUST(!nodes[rank]->engine.msg.senders[other] == (other != 1));
+}
+
+static void failing_barrier_turn(void)
+{
+	struct node *node = next_turn();
+	int ret = node ? shmbell_barrier(node->made, 0) : -EAGAIN;
+
+	MUST(ret == -EAGAIN || ret == -EPIPE);
+	if (ret == -EPIPE)
+		node->successes = 1;
+}
+
+/* It does not end, so only the agreement can tell the others that it will never be in their team. */
+TEST(nobody_waits_for_one_that_has_left_the_old_team_meanwhile)
+{
+	int included = 0;
+
+	for (int variation = 0; variation < 1000; variation++) {
+		struct node *leaver;
+
+		net_begin(3 + variation % 4, variation);
+		next_call();
+		finish_shrink();
+		for (int rank = 0; rank < ranks; rank++)
+			nodes[rank]->group = nodes[rank]->made;
+		for (int i = below(8 * ranks * ranks); i; i--)
+			shrink_turn();
+		leaver = nodes[below(ranks)];
+		shmbell_leave(leaver->group);
+		shmbell_leave(leaver->successes ? leaver->made : NULL);
+		leaver->absent = true;
+		UNTIL_EACH(node, node->successes, shrink_turn());
+		next_call();
+		if (outcome.ranks < ranks)
+			continue;
+		included++;
+		UNTIL_EACH(node, node->successes, failing_barrier_turn());
+	}
+	MUST(included >= 100 && included <= 950);
 }
 
 static void crowded_turn(void)
@@ -173,27 +283,40 @@ static int find_decider(void)
 	return -1;
 }
 
+/* Afterwards no first holder is left. */
+static void replace_all(void)
+{
+	for (int rank = 0; rank < ranks; rank++) {
+		end(rank, SHMBELL_HOLDER_DIED);
+		join(rank);
+	}
+	UNTIL_EACH(node, node->successes, regroup_turn());
+}
+
 /*
- * The last rank is replaced, and another dies in the regroup, which perhaps only some finish. Before
- * that, all may have given up a shrink.
+ * The first or last rank is replaced, and another dies in the regroup, which perhaps only some finish.
+ * Before that, all may have given up a shrink.
  */
 TEST(a_regroup_that_only_some_have_finished_counts_for_all)
 {
 	int mixed = 0;
 
-	for (int variation = 0; variation < 750; variation++) {
-		int last, decider, finished = 0, witnesses = 0, unfinished = 0;
+	for (int variation = 0; variation < 1500; variation++) {
+		int heir, decider, finished = 0, witnesses = 0, unfinished = 0;
 
 		net_begin(4 + variation % 5, variation);
-		last = ranks - 1;
+		heir = below(2) ? ranks - 1 : 0;
+		if (!below(3))
+			replace_all();
 		next_call();
-		end(last, SHMBELL_HOLDER_DIED);
+		end(heir, SHMBELL_HOLDER_DIED);
 		for (int i = variation % 2 * below(40 * ranks * ranks); i && find_decider() < 0;
 		     i--)
 			shrink_turn();
 		decider = find_decider();
-		join(last);
-		while (!nodes[0]->successes && !nodes[last]->successes && below(30 * ranks * ranks))
+		join(heir);
+		while (!nodes[0]->successes && !nodes[ranks - 1]->successes &&
+		       below(30 * ranks * ranks))
 			regroup_turn();
 		end(1, SHMBELL_HOLDER_DIED);
 		for (int i = below(8 * ranks); i; i--)
@@ -201,15 +324,15 @@ TEST(a_regroup_that_only_some_have_finished_counts_for_all)
 		for (int rank = 0; rank < ranks; rank++) {
 			finished += nodes[rank] && nodes[rank]->successes;
 			unfinished += nodes[rank] && !nodes[rank]->successes;
-			witnesses += nodes[rank] && nodes[rank]->successes && rank != last &&
+			witnesses += nodes[rank] && nodes[rank]->successes && rank != heir &&
 				     rank != decider;
 		}
 		/* The others can complete the earlier epoch's shrink without those two, who then wait. */
 		if (finished && !witnesses)
 			continue;
-		if (!nodes[last]->successes) {
-			MUST(shmbell_shrink(nodes[last]->group, &nodes[last]->made, 0) == -EINVAL);
-			end(last, SHMBELL_HOLDER_LEFT);
+		if (!nodes[heir]->successes) {
+			MUST(shmbell_shrink(nodes[heir]->group, &nodes[heir]->made, 0) == -EINVAL);
+			end(heir, SHMBELL_HOLDER_LEFT);
 		}
 		mixed += finished && unfinished;
 		next_call();

@@ -64,8 +64,9 @@ CASE(it_waits_for_a_member_until_that_dies, TEAMS | DEATHS)
 	GIVES(-ETIMEDOUT, shmbell_shrink(all.at[0], &team, MS));
 	CHECK(!team);
 	victim = SPAWN(idle, 2, 3);
-	for_each_in(i, &all)
-		GIVES(-ETIMEDOUT, shmbell_shrink(all.at[i], &team, BRIEF));
+	GIVES(-ETIMEDOUT, shmbell_shrink(all.at[1], &team, BRIEF));
+	SAYS("rank 0");
+	GIVES(-ETIMEDOUT, shmbell_shrink(all.at[0], &team, BRIEF));
 	SAYS("rank 2");
 	kill_rank(victim);
 	survivors = SHRINKS_TO(&all, 0, 1);

@@ -190,14 +190,14 @@ void vandal_campaign(struct input *input, struct shmbell_group *sender)
 	int to = context->map[take_below(input, MEMBERS) % (uint32_t)context->ranks];
 	uint32_t id = CONTEXT_CONTROL | team_remote_id(context->team, to);
 	uint32_t choice = take_below(input, 256);
-	struct vote vote = { .epoch = context->epoch,
-			     .address = { 1, choice % 4 },
-			     .decided = choice & 4,
-			     .full = choice >= 240 };
+	struct vote vote = { .term = sender->ep->msg->match.terms[context->id],
+			     .kind = take_below(input, VOTE_RELAY + 2) };
 	struct shm_record record = { 0 };
 
-	vote.epoch.round += choice / 8 % 8 == 7;
-	vote.alive.word[0] = ~take(input, 1) & ((1ULL << min_u64(context->ranks, 63)) - 1);
+	vote.term.epoch.round += choice / 8 % 8 == 7;
+	for (int rank = 0; rank < MEMBERS; rank++)
+		vote.survivors[rank] = (struct survivor){ (uint32_t)take(input, 1), 1, choice % 4,
+							  !(choice >> rank & 4) };
 	memcpy(record.data, &vote, sizeof(record.data));
 	if (choice / 64 == 1) {
 		id = CONTEXT_NOTICE;
