@@ -386,11 +386,10 @@ void receive_start(struct msg *msg, struct shmbell_request *request)
 	struct match *match = &msg->match;
 	struct endpoint *ep = msg->ep;
 	bool any = request->peer == SHMBELL_ANY_RANK;
-	struct transport *t = any ? NULL : ep->peers[request->status.rank].transport;
 
 	/* A receive that names a rank is for the generation that holds it now. */
-	if (t && t->refreshes_cheaply)
-		t->ops->refresh(t);
+	if (!any)
+		endpoint_refresh_region(ep);
 	if (any && match->store.count)
 		look_around(msg);
 	if (match->store.count && !request->message)
