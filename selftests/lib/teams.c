@@ -294,7 +294,8 @@ CASE(a_team_refuses_loans_eventfds_accelerators_and_loops, TEAMS)
 	void *loan;
 
 	OK(shmbell_features(team, &features));
-	CHECK_EQ(features, backend_features & ~(LOANS | POOLS | EVENTFD));
+	CHECK_EQ(features, (backend_features & ~(LOANS | POOLS | EVENTFD)) |
+				   (scheme_is("ucx:") ? MEMORY : 0));
 	GIVES(-EOPNOTSUPP, shmbell_borrow(team, 1, &loan, 0));
 	GIVES(-EOPNOTSUPP, shmbell_subscribe(team, 1, 0));
 	GIVES(-EOPNOTSUPP, shmbell_take(team, 0, &frame, NULL, NULL, 0));

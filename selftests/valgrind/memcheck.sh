@@ -53,6 +53,7 @@ memfd: lib/request_sets either_wait_advances_the_whole_set
 memfd: lib/requests pieces_arrive_as_one_message
 memfd: lib/requests test_some_collects_what_is_complete
 memfd: lib/subscribers a_full_queue_holds_up_the_publisher_and_then_nobody_gets_it
+memfd: lib/team_machines where_all_share_memory_it_has_everybody
 memfd: lib/teams members_go_by_color_then_key_then_rank
 memfd: lib/telemetry the_most_counters_span_many_packets
 memfd: lib/telemetry values_fit_32_bits_and_sums_stay_exact
