@@ -53,5 +53,5 @@ static void store(struct steps *steps, const struct collective *call)
 }
 
 /* Kind 4 is taken: on a device, a member of release 1.0 has it for an allreduce of other steps. */
-DEFINE_ALGORITHM(allreduce, 6, ACTIVITY_ALLREDUCE, load, store)
-DEFINE_ALGORITHM(reduce, 7, ACTIVITY_REDUCE, load, store)
+DEFINE_ALGORITHM(allreduce, 6, ACTIVITY_ALLREDUCE, load, store, PATTERN_REDUCE)
+DEFINE_ALGORITHM(reduce, 7, ACTIVITY_REDUCE, load, store, PATTERN_REDUCE)

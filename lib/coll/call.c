@@ -115,6 +115,7 @@ int coll_run(struct coll *coll, const struct collective *call, struct timeout *t
 	coll->calling = false;
 	if (unlikely(ret)) {
 		coll->steps.resumed |= coll->call == &coll->entered;
+		coll->announced = false;
 		if (coll->call == &coll->entered && coll->steps.shared)
 			sharing_recall(coll);
 		return wait_ended(ret) ? blame_wait(coll, call, ret, timeout->ns) : ret;
@@ -154,20 +155,24 @@ bool coll_entered(const struct coll *coll, const struct algorithm *algorithm)
 	return coll->entered.algorithm == algorithm;
 }
 
-/* Whether repeating the entered call would now get further. True once for each step. */
+/* Whether repeating the entered call would now get further. True once for each time that it returns. */
 static bool news(struct handler *handler)
 {
 	struct coll *coll = container_of(handler, struct coll, handler);
 
 	if (!coll->started || coll->call != &coll->entered || coll->calling || coll->announced)
 		return false;
-	coll->announced = coll_step_over(coll);
+	coll->announced = coll_step_over(coll) ||
+			  (coll->ops->awaits_caller && coll->ops->awaits_caller(coll));
 	return coll->announced;
 }
 
-static void changed(struct handler *handler, int rank UNUSED)
+static void changed(struct handler *handler, int rank)
 {
-	members_survey(container_of(handler, struct coll, handler));
+	struct coll *coll = container_of(handler, struct coll, handler);
+
+	if (context_rank(coll->context, rank) >= 0)
+		members_review(coll, context_rank(coll->context, rank));
 }
 
 static void fill(struct steps *steps UNUSED, char *outbox, const char *data, size_t bytes)
@@ -177,25 +182,66 @@ static void fill(struct steps *steps UNUSED, char *outbox, const char *data, siz
 
 bool coll_prepare_team(struct endpoint *ep, uint8_t id)
 {
-	struct shm *shm = shm_of(ep->transport);
+	return !ep->shared || flat_prepare_team(shm_of(ep->shared), id);
+}
 
-	return !shm || flat_prepare_team(shm, id);
+/*
+ * Whether all members are in our region, and stay there. They all come to the same answer, unless one
+ * has ended, and then the team's collectives fail with either engine.
+ */
+static bool shares_region(const struct context *context)
+{
+	struct endpoint *ep = context->ep;
+
+	if (ep->shared == ep->transport)
+		return true;
+	if (!ep->shared || !context->team)
+		return false;
+	endpoint_refresh(ep);
+	for (int i = 0; i < context->ranks; i++) {
+		const struct remote *remote = &ep->peers[context->map[i]];
+
+		if (remote->transport != ep->shared ||
+		    word_generation(remote->holder.word) != context->generation[i])
+			return false;
+	}
+	return true;
+}
+
+static struct coll *create_engine(const struct context *context)
+{
+	struct smem *smem = smem_of(context->ep->transport);
+
+	if (shares_region(context))
+		return flat_create(shm_of(context->ep->shared), context);
+	return smem ? offload_create(smem, context->ranks) : exchange_create(context->ranks);
+}
+
+static void free_engine(struct coll *coll)
+{
+	if (coll->ops->release)
+		coll->ops->release(coll);
+	free(coll->steps.sharing);
+	free(coll->steps.inputs);
+	free(coll->steps.results);
+	free(coll->member);
+	free(coll);
 }
 
 struct coll *coll_create(struct context *context)
 {
-	struct shm *shm = shm_of(context->ep->transport);
-	struct smem *smem = smem_of(context->ep->transport);
-	struct coll *coll;
+	struct coll *coll = create_engine(context);
+	size_t ranks = (size_t)context->ranks;
 
-	if (shm)
-		coll = flat_create(shm, context);
-	else if (smem)
-		coll = offload_create(smem, context->ranks);
-	else
-		coll = exchange_create(context->ranks);
 	if (!coll)
 		return NULL;
+	coll->member = malloc(ranks * sizeof(*coll->member));
+	coll->steps.inputs = malloc(ranks * sizeof(*coll->steps.inputs));
+	coll->steps.results = malloc(ranks * sizeof(*coll->steps.results));
+	if (!coll->member || !coll->steps.inputs || !coll->steps.results) {
+		free_engine(coll);
+		return NULL;
+	}
 	coll->ep = context->ep;
 	coll->context = context;
 	coll->steps.rank = context->rank;
@@ -217,8 +263,5 @@ void coll_destroy(struct coll *coll)
 		return;
 	list_del(&coll->handler.node);
 	list_del(&coll->runner.node);
-	if (coll->ops->release)
-		coll->ops->release(coll);
-	free(coll->steps.sharing);
-	free(coll);
+	free_engine(coll);
 }

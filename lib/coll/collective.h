@@ -28,6 +28,17 @@ struct collective {
 	struct blocks in, out; /* what this rank gives to each rank, and takes from each */
 };
 
+/* What a call does with its blocks, for an engine that has ways of its own to move long ones. */
+enum pattern {
+	PATTERN_NONE, /* only its steps say, and they have only common blocks */
+	PATTERN_SPREAD, /* each giver's block goes to all */
+	PATTERN_PAIRS, /* each giver has a block for each taker */
+	PATTERN_REDUCE, /* the takers get all blocks combined */
+	PATTERN_REDUCE_EACH, /* each rank gets those for it combined */
+	PATTERN_SCAN,
+	PATTERN_EXSCAN,
+};
+
 /* A call of no bytes is one step without data, for which neither function is called. */
 struct algorithm {
 	const char *name;
@@ -37,6 +48,7 @@ struct algorithm {
 	void (*load)(struct steps *steps, const struct collective *call);
 	/* Give the caller what steps->done brought. */
 	void (*store)(struct steps *steps, const struct collective *call);
+	enum pattern pattern;
 };
 
 extern const struct algorithm barrier_algorithm, regroup_algorithm, allgather_algorithm,

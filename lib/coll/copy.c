@@ -28,9 +28,9 @@ static void store(struct steps *steps, const struct collective *call)
 	}
 }
 
-DEFINE_ALGORITHM(allgather, 2, ACTIVITY_ALLGATHER, load_common, store)
-DEFINE_ALGORITHM(broadcast, 3, ACTIVITY_BROADCAST, load_common, store)
-DEFINE_ALGORITHM(gather, 9, ACTIVITY_GATHER, load_common, store)
-DEFINE_ALGORITHM(scatter, 10, ACTIVITY_SCATTER, load_each, store)
-DEFINE_ALGORITHM(alltoall, 11, ACTIVITY_ALLTOALL, load_each, store)
-DEFINE_ALGORITHM(split, 14, ACTIVITY_SPLIT, load_common, store)
+DEFINE_ALGORITHM(allgather, 2, ACTIVITY_ALLGATHER, load_common, store, PATTERN_SPREAD)
+DEFINE_ALGORITHM(broadcast, 3, ACTIVITY_BROADCAST, load_common, store, PATTERN_SPREAD)
+DEFINE_ALGORITHM(gather, 9, ACTIVITY_GATHER, load_common, store, PATTERN_PAIRS)
+DEFINE_ALGORITHM(scatter, 10, ACTIVITY_SCATTER, load_each, store, PATTERN_PAIRS)
+DEFINE_ALGORITHM(alltoall, 11, ACTIVITY_ALLTOALL, load_each, store, PATTERN_PAIRS)
+DEFINE_ALGORITHM(split, 14, ACTIVITY_SPLIT, load_common, store, PATTERN_NONE)

@@ -49,10 +49,12 @@ static ALWAYS_INLINE void start_step(struct coll *coll, bool may_spin)
 
 	if (unlikely(call->uneven && coll->first_step) && !empty)
 		uneven_load(&coll->steps, call);
-	else if (call->algorithm->load && coll->steps.bytes && !empty)
-		call->algorithm->load(&coll->steps, call);
-	else
+	else if (!call->algorithm->load || !coll->steps.bytes || empty)
 		coll->steps.next = no_data;
+	else if (coll->ops->load)
+		coll->ops->load(coll);
+	else
+		call->algorithm->load(&coll->steps, call);
 	coll->step++;
 	coll->started = true;
 	coll->over = coll->ops->start(coll, may_spin);
@@ -69,7 +71,10 @@ static ALWAYS_INLINE bool store_step(struct coll *coll)
 	if (unlikely(coll->call->uneven && coll->first_step)) {
 		coll->sizes_agree = uneven_store(steps);
 	} else if (steps->bytes) {
-		coll->call->algorithm->store(steps, coll->call);
+		if (coll->ops->store)
+			coll->ops->store(coll);
+		else
+			coll->call->algorithm->store(steps, coll->call);
 		steps->number++;
 	}
 	coll->first_step = false;

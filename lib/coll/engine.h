@@ -20,12 +20,17 @@
 struct engine_ops {
 	/* Optional. Get ready for @call, which resumes none, or refuse it with an error text. */
 	int (*admit)(struct coll *coll, const struct collective *call);
+	/* Optional. These take the place of the algorithm's, and may call them. */
+	void (*load)(struct coll *coll);
+	void (*store)(struct coll *coll);
 	/* Start steps.next, which is loaded and is number coll->step. Whether it is over already. */
 	bool (*start)(struct coll *coll, bool may_spin);
 	/* Optional. Give up any step. The regroup that follows is under way until test() says so. */
 	void (*regroup)(struct coll *coll);
 	/* Whether that step or regroup is over, perhaps with a fault. If not, sets coll->needs. */
 	bool (*test)(struct coll *coll);
+	/* Optional. Whether the step would get further if the caller came back with its buffers. */
+	bool (*awaits_caller)(struct coll *coll);
 	/* Optional. A timeout is near, so find out whom to name. */
 	void (*inquire)(struct coll *coll);
 	/* Add those who are awaited to @ranks and give NULL, or give words for them. */
@@ -54,7 +59,7 @@ struct coll {
 	bool closing; /* @call has stored all, and its last step is for those who have shared */
 	bool started; /* the engine has a step or a regroup, whose result no call has taken */
 	bool over; /* it has that result */
-	bool announced; /* an arm has reported that result */
+	bool announced; /* an arm has reported that the call would get further */
 	bool regrouping; /* called for, or owed because we joined after some end */
 	bool proposed; /* this regroup has begun an epoch */
 	bool replaced; /* some member has a successor */
@@ -67,7 +72,7 @@ struct coll {
 	struct handler runner; /* listed while there are requests */
 	struct epoch epoch;
 	uint32_t step; /* the latest that began in it */
-	uint32_t member[MAX_RANKS]; /* the generations of this epoch */
+	uint32_t *member; /* the generations of this epoch */
 };
 
 /* The engines. Each allocates and fills in its own part of the state, or gives NULL. */
@@ -81,8 +86,8 @@ struct coll *offload_create(struct smem *smem, int ranks);
 /* members.c */
 void members_init(struct coll *coll);
 enum fault member_fault(const struct coll *coll, int rank);
-/* Bring coll->ended and coll->replaced up to date. */
-void members_survey(struct coll *coll);
+/* Bring coll->ended and coll->replaced up to date, after a change at @rank. */
+void members_review(struct coll *coll, int rank);
 /* In a regroup: begin an epoch with the present holders, if all ranks are held and we have not. */
 bool members_propose(struct coll *coll);
 void members_end_regroup(struct coll *coll);
@@ -117,8 +122,9 @@ static inline struct signature signature_of(const struct collective *call)
 	int root = call->giver != EVERYBODY ? call->giver :
 		   call->taker != EVERYBODY ? call->taker :
 					      0;
-	uint32_t detail =
-		(uint32_t)(root | call->reduction.operation << 8 | call->reduction.type << 16);
+	/* Devices store this, and their roots have only the lower 8 bits. */
+	uint32_t detail = (uint32_t)((root & 0xff) | call->reduction.operation << 8 |
+				     call->reduction.type << 16 | root >> 8 << 24);
 
 	return (struct signature){ call->bytes, detail | (call->uneven ? DETAIL_UNEVEN : 0),
 				   call->algorithm->kind };

@@ -305,7 +305,7 @@ static const char *awaited(struct coll *coll, struct rankset *ranks)
 	return NULL;
 }
 
-/* These two give the size of the seat's stages. */
+/* These two take a rank of the region, and give the size of the seat's stages. */
 static size_t find_seat(const struct shm *shm, int rank, struct seat *seat)
 {
 	const struct shm_layout *layout = &shm->layout;
@@ -378,14 +378,14 @@ struct coll *flat_create(struct shm *shm, const struct context *context)
 	if (!f)
 		return NULL;
 	for (int i = 0; i < context->ranks; i++) {
-		int rank = context->map[i];
+		int rank = context->map[i], local = context->ep->peers[rank].local;
 
 		/* A member that never told of its seat has ended, and so no step will begin. */
 		bytes = min_u64(bytes, context->team ?
-					       find_team_seat(shm, rank,
+					       find_team_seat(shm, local,
 							      context->team->member[rank].id ?: 1,
 							      &f->seats[i]) :
-					       find_seat(shm, rank, &f->seats[i]));
+					       find_seat(shm, local, &f->seats[i]));
 	}
 	f->shm = shm;
 	f->coll.ops = &ops;

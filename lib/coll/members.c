@@ -2,20 +2,7 @@
 /* Which generations take part in the collectives, and how a regroup changes that. */
 #include "coll/engine.h"
 
-DEFINE_ALGORITHM(regroup, 5, ACTIVITY_REGROUP, NULL, NULL)
-
-void members_init(struct coll *coll)
-{
-	struct context *context = coll->context;
-
-	coll->epoch = context->epoch;
-	memcpy(coll->member, context->generation, (size_t)context->ranks * sizeof(*coll->member));
-	coll->ended = NO_RANK;
-	if (context->team)
-		members_survey(coll);
-	for (int rank = 0; !context->team && rank < context->ranks; rank++)
-		coll->regrouping |= word_living(holder_of(coll, rank)) != 1;
-}
+DEFINE_ALGORITHM(regroup, 5, ACTIVITY_REGROUP, NULL, NULL, PATTERN_NONE)
 
 enum fault member_fault(const struct coll *coll, int rank)
 {
@@ -28,19 +15,37 @@ enum fault member_fault(const struct coll *coll, int rank)
 }
 
 /* A death explains more than a leave, which may be its result. */
-void members_survey(struct coll *coll)
+void members_review(struct coll *coll, int rank)
+{
+	enum fault fault = member_fault(coll, rank), known;
+
+	if (!fault)
+		return;
+	coll->replaced |= word_generation(holder_of(coll, rank)) != coll->member[rank];
+	known = coll->ended == NO_RANK ? FAULT_NONE : member_fault(coll, coll->ended);
+	if (!known || fault < known || (fault == known && rank < coll->ended))
+		coll->ended = rank;
+}
+
+static void members_survey(struct coll *coll)
 {
 	coll->ended = NO_RANK;
 	coll->replaced = false;
-	for (int rank = 0; rank < coll->steps.ranks; rank++) {
-		enum fault fault = member_fault(coll, rank);
+	for (int rank = 0; rank < coll->steps.ranks; rank++)
+		members_review(coll, rank);
+}
 
-		if (!fault)
-			continue;
-		coll->replaced |= word_generation(holder_of(coll, rank)) != coll->member[rank];
-		if (coll->ended == NO_RANK || fault < member_fault(coll, coll->ended))
-			coll->ended = rank;
-	}
+void members_init(struct coll *coll)
+{
+	struct context *context = coll->context;
+
+	coll->epoch = context->epoch;
+	memcpy(coll->member, context->generation, (size_t)context->ranks * sizeof(*coll->member));
+	coll->ended = NO_RANK;
+	if (context->team)
+		members_survey(coll);
+	for (int rank = 0; !context->team && rank < context->ranks; rank++)
+		coll->regrouping |= word_living(holder_of(coll, rank)) != 1;
 }
 
 bool members_propose(struct coll *coll)

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Steps that take one piece of the callers' blocks at a time. */
 #include "coll/step.h"
-#include "base/rankset.h"
 
 #define BROADCAST_PIECES \
 	4 /* at least, so that the takers copy one while the giver copies the next */
@@ -125,7 +124,7 @@ static NOINLINE void combine_shared(struct steps *steps, struct reduction reduct
 {
 	bool replaces = overlap(mine, (struct span){ result, mine.bytes });
 	_Alignas(64) char tile[TILE_BYTES];
-	const void *inputs[MAX_RANKS];
+	const void **inputs = steps->inputs;
 
 	for (size_t at = 0; at < mine.bytes;) {
 		size_t bytes = replaces ? min_u64(mine.bytes - at, sizeof(tile)) : mine.bytes;
@@ -149,7 +148,7 @@ static NOINLINE void combine_shared(struct steps *steps, struct reduction reduct
 static ALWAYS_INLINE void combine(struct steps *steps, struct reduction reduction, char *result,
 				  struct span mine, int count, bool common)
 {
-	const void *inputs[MAX_RANKS];
+	const void **inputs = steps->inputs;
 
 	if (unlikely(steps->shared)) {
 		combine_shared(steps, reduction, result, mine, count);

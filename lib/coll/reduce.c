@@ -14,6 +14,7 @@
 #define MAX_STREAMS 8
 #define LINE_BYTES 64
 #define TILE_BYTES 4096
+#define MOST_VECTOR_MEANS 256 /* inputs of an integer average; see mean_field() */
 
 /* Until it is set, the scalar code gives the same results. */
 static const struct variant *chosen;
@@ -91,14 +92,13 @@ static void share_out(const struct variant *variant, const struct job *job, size
 
 void reduce_with(const struct variant *variant, const struct job *job, size_t bytes)
 {
-	float_mode theirs = get_float_mode();
-	bool unusual = !is_default_float_mode(theirs);
+	float_mode theirs = enter_default_float_mode();
 
-	if (unusual)
-		set_float_mode(DEFAULT_FLOAT_MODE);
+	if (job->count > MOST_VECTOR_MEANS && job->reduction.operation == SHMBELL_AVERAGE &&
+	    !is_float(job->reduction.type))
+		variant = NULL;
 	share_out(variant, job, bytes);
-	if (unusual)
-		set_float_mode(theirs);
+	restore_float_mode(theirs);
 }
 
 static NOINLINE void reduce_in_parts(struct reduction reduction, void *result,

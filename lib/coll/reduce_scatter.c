@@ -13,4 +13,4 @@ static void store(struct steps *steps, const struct collective *call)
 		reduce_inboxes(steps, call, call->out.data + steps->number * steps->piece, mine);
 }
 
-DEFINE_ALGORITHM(reduce_scatter, 8, ACTIVITY_REDUCE_SCATTER, load_each, store)
+DEFINE_ALGORITHM(reduce_scatter, 8, ACTIVITY_REDUCE_SCATTER, load_each, store, PATTERN_REDUCE_EACH)

@@ -4,7 +4,6 @@
  * each round: the slices go to their owners, and every prefix of each comes back.
  */
 #include "coll/step.h"
-#include "base/rankset.h"
 
 /* How many ranks @rank's result combines. */
 static int prefix_length(const struct collective *call, int rank)
@@ -16,8 +15,8 @@ static void load_prefixes(struct steps *steps, const struct collective *call, si
 {
 	struct span mine = slice_of(steps, call->in.data, round, steps->rank);
 	int count = prefix_length(call, steps->ranks - 1);
-	const void *inputs[MAX_RANKS];
-	void *results[MAX_RANKS];
+	const void **inputs = steps->inputs;
+	void **results = steps->results;
 
 	if (!mine.bytes)
 		return;
@@ -68,5 +67,5 @@ static void store(struct steps *steps, const struct collective *call)
 	}
 }
 
-DEFINE_ALGORITHM(scan, 12, ACTIVITY_SCAN, load, store)
-DEFINE_ALGORITHM(exscan, 13, ACTIVITY_EXSCAN, load, store)
+DEFINE_ALGORITHM(scan, 12, ACTIVITY_SCAN, load, store, PATTERN_SCAN)
+DEFINE_ALGORITHM(exscan, 13, ACTIVITY_EXSCAN, load, store, PATTERN_EXSCAN)

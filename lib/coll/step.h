@@ -36,6 +36,9 @@ struct steps {
 	size_t most_common, most_broadcast, most_each, most_both;
 	size_t least; /* shorter pieces would lose more by their steps than they gain by overlapping */
 	size_t align; /* a multiple of any element's size */
+	bool unsliced; /* the engine gives an algorithm no reduction that is long enough to slice */
+	const void **inputs; /* scratch, with a place for each rank */
+	void **results; /* likewise */
 	/* In the next step, our block for @rank. For our own rank: the common one, or else scratch. */
 	char *(*outbox)(struct steps *steps, int rank);
 	/* In the step that is done, the block of @from for @to: for us, or for itself the common one. */
@@ -134,7 +137,8 @@ void slices_load(struct steps *steps, const struct collective *call, size_t roun
 /* Two ranks would move as much in slices as they do without. */
 static inline bool slicing_pays(const struct steps *steps)
 {
-	return steps->ranks > 2 && steps->bytes > UNSLICED_BYTES / (size_t)steps->ranks;
+	return steps->ranks > 2 && steps->bytes > UNSLICED_BYTES / (size_t)steps->ranks &&
+	       !steps->unsliced;
 }
 
 static inline struct span slice_of(const struct steps *steps, char *data, size_t round, int rank)

@@ -2,7 +2,7 @@
 
 # They call hidden functions, and stand in for a transport.
 EXCHANGE := $(O)/selftests/exchange
-EXCHANGE_TESTS := $(EXCHANGE)/model $(EXCHANGE)/shrink
+EXCHANGE_TESTS := $(addprefix $(EXCHANGE)/,model reductions shrink traffic)
 
 $(addsuffix .o,$(EXCHANGE_TESTS) $(EXCHANGE)/support/net): PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(O)/lint/selftests/exchange/%: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib

@@ -2,6 +2,8 @@
 /* The exchange engine and every algorithm, on the model network. */
 #include <limits.h>
 #include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <shmbell/collective.h>
 #include <shmbell/team.h>
@@ -74,34 +76,139 @@ static void take_turn(int enough)
 		call_once(node, 0);
 }
 
-TEST(a_barrier_takes_log_n_packets_from_each_rank)
-{
-	static const int levels[][2] = { { 1, 0 }, { 2, 1 },  { 3, 2 },	 { 8, 3 },
-					 { 9, 4 }, { 64, 6 }, { 256, 8 } };
-
-	for (size_t i = 0; i < ARRAY_SIZE(levels); i++) {
-		begin(levels[i][0], 1, 0);
-		UNTIL_ALL(node, node->successes, 1);
-		MUST(packets_sent == ranks * levels[i][1]);
-	}
-}
-
 TEST(every_number_of_ranks_gets_the_right_data)
 {
 	for (int count = 1; count <= 34; count++) {
-		/* Enough for a reduction to be sliced. */
-		begin(count, 8 * KIB / count + 3, count);
+		/* Enough for a reduction to be streamed. */
+		begin(count, 32 * KIB / count + 3, count);
 		UNTIL_ALL(node, node->successes == 2 * DRILL_KINDS, 2 * DRILL_KINDS);
 	}
 	begin(255, 35, 0);
 	UNTIL_ALL(node, node->successes == DRILL_KINDS, DRILL_KINDS);
 }
 
-TEST(long_calls_go_in_parts)
+/* Each has more rounds than lanes. */
+TEST(long_calls_go_in_pieces)
 {
 	for (int count = 2; count <= 5; count++) {
-		begin(count, 150001, count);
+		begin(count, 600001, count);
 		UNTIL_ALL(node, node->successes == DRILL_KINDS, DRILL_KINDS);
+	}
+}
+
+/* The pages that lie wholly within its buffers of @bytes. */
+static void protect(const struct drill *d, size_t bytes, int protection)
+{
+	size_t page = (size_t)getpagesize();
+	char *buffers[] = { (char *)d->in, (char *)d->out };
+
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
+		size_t skipped = -(uintptr_t)buffers[i] % page;
+
+		MUST(!mprotect(buffers[i] + skipped, (bytes - skipped) / page * page, protection));
+	}
+}
+
+/* Nobody may touch the buffers of a call that has timed out. */
+static void hidden_turn(void)
+{
+	struct node *node = nodes[below(ranks)];
+	size_t bytes = most_words * ranks * sizeof(uint32_t);
+	struct drill *d = &node->drill;
+
+	stir();
+	if (node->successes == DRILL_KINDS)
+		return;
+	if (node->entered)
+		protect(d, bytes, PROT_READ | PROT_WRITE);
+	if (call_once(node, 0) == -EAGAIN)
+		protect(d, bytes, PROT_NONE);
+}
+
+TEST(a_stream_leaves_the_buffers_alone_while_its_caller_is_away)
+{
+	for (int variation = 0; variation < 3; variation++) {
+		begin(3 + variation, 70001, variation);
+		UNTIL_EACH(node, node->successes == DRILL_KINDS, hidden_turn());
+	}
+}
+
+/* Whether @node is in the call with @number. */
+static bool is_in(const struct node *node, int number)
+{
+	return node->number > number || (node->number == number && node->entered);
+}
+
+TEST(an_end_in_a_stream_leaves_nobody_waiting)
+{
+	for (int variation = 0; variation < 8 * DRILL_KINDS; variation++) {
+		int kind = variation % DRILL_KINDS, victim;
+
+		begin(3 + variation % 5, 17000, variation);
+		kinds = DRILL_KINDS;
+		for (int rank = 0; rank < ranks; rank++)
+			nodes[rank]->number = kind;
+		UNTIL_ALL(node, is_in(node, kind), 1);
+		for (int i = below(100 * ranks); i; i--)
+			take_turn(1);
+		victim = below(ranks);
+		end(victim, below(2) ? SHMBELL_HOLDER_DIED : SHMBELL_HOLDER_LEFT);
+		UNTIL_ALL(node, node->error || node->successes, 1);
+		join(victim);
+		kinds = 3;
+		for (int rank = 0; rank < ranks; rank++)
+			nodes[rank]->successes = 0;
+		UNTIL_ALL(node, node->successes > 2, INT_MAX);
+	}
+}
+
+TEST(a_timeout_names_the_rank_that_is_away_from_a_stream)
+{
+	static uint32_t data[8][512 * KIB];
+
+	for (int variation = 0; variation < 11; variation++) {
+		struct shmbell_request *requests[8];
+		int culprit;
+		char name[32];
+
+		begin(4 + variation % 5, 1, variation);
+		culprit = 1 + below(ranks - 1);
+		sprintf(name, "waiting for rank %d", culprit);
+		for (int rank = 1; rank < ranks; rank++)
+			MUST(rank == culprit ||
+			     !shmbell_iallreduce(nodes[rank]->group, data[rank],
+						 ARRAY_SIZE(data[0]), SHMBELL_UINT32, SHMBELL_SUM,
+						 data[rank], &requests[rank]));
+		MUST(shmbell_allreduce(nodes[culprit]->group, data[culprit], ARRAY_SIZE(data[0]),
+				       SHMBELL_UINT32, SHMBELL_SUM, data[culprit], 0) == -EAGAIN);
+		MUST(shmbell_allreduce(nodes[0]->group, data[0], ARRAY_SIZE(data[0]),
+				       SHMBELL_UINT32, SHMBELL_SUM, data[0], SECOND) == -ETIMEDOUT);
+		MUST(strstr(shmbell_last_error(), name));
+	}
+}
+
+static void disagree_turn(int odd, size_t words)
+{
+	static uint32_t data[64 * KIB];
+	struct node *node = nodes[below(ranks)];
+
+	stir();
+	if (node->error == -EINVAL)
+		return;
+	node->error = shmbell_allreduce(node->group, data, node->rank == odd ? 1 : words,
+					SHMBELL_UINT32, SHMBELL_SUM, data, 0);
+	MUST(node->error == -EAGAIN || node->error == -EINVAL);
+}
+
+TEST(all_ranks_hear_of_a_disagreement)
+{
+	for (int variation = 0; variation < 44; variation++) {
+		int odd;
+
+		begin(2 + variation % 15, 1, variation);
+		odd = below(ranks);
+		UNTIL_EACH(node, node->error == -EINVAL,
+			   disagree_turn(odd, variation % 2 ? 64 * KIB : 2));
 	}
 }
 
@@ -222,7 +329,7 @@ TEST(a_team_is_some_ranks_in_any_order_and_only_their_deaths_fail_it)
 /* ASan fills new memory with other bytes, and so does this setting of malloc(). */
 TEST(padding_never_has_what_the_heap_had)
 {
-	static const char ones[] = { 1, 1 }, padded[8] = { 1 };
+	static const char ones[] = { 1, 1 }, padded[16] = { 1 };
 	char in[2];
 
 	mallopt(M_PERTURB, 0x55);

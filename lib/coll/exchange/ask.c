@@ -22,13 +22,13 @@ void ask_begin(struct exchange *x)
 void ask_deliver(struct exchange *x, int rank, shmbell_peer from, const struct header *header)
 {
 	if (header->type == HEADER_ASK) {
-		struct question *question = &x->question[rank];
+		struct question *question = &x->source[rank].question;
 		bool keeps_fault = rankset_has(&x->askers, rank) && question->fault &&
 				   !memcmp(&question->key, &header->key, sizeof(header->key));
 
 		if (!keeps_fault)
 			*question =
-				(struct question){ header->key, from, header->rank, header->fault };
+				(struct question){ header->key, header->rank, header->fault, from };
 		rankset_add(&x->askers, rank);
 		return;
 	}
@@ -37,8 +37,7 @@ void ask_deliver(struct exchange *x, int rank, shmbell_peer from, const struct h
 	if (header->type == HEADER_ABSENT) {
 		if (header->fault)
 			exchange_fail(x, header->fault, header->rank);
-	} else if (rank == x->suspect && header->rank != x->coll.steps.rank &&
-		   x->hops < x->levels) {
+	} else if (rank == x->suspect && header->rank != x->coll.steps.rank && x->hops < x->ranks) {
 		x->hops++;
 		x->suspect = header->rank;
 		x->question_due = true;
@@ -59,14 +58,16 @@ static bool answer(struct exchange *x, const struct question *question)
 	} else if (after(x->coll.step, question->key.step)) {
 		return true;
 	} else if (x->coll.step == question->key.step) {
-		if (x->sent == x->levels)
+		/* A stream that waits for our caller, or for nobody, leaves the blame with us. */
+		if (x->finished || (x->running && exchange_needs(x) == NO_RANK) ||
+		    (x->streaming && !caller_present(&x->coll)))
 			return true;
 		if (x->running)
 			header = (struct header){ .key = question->key,
 						  .rank = (uint16_t)exchange_needs(x),
 						  .type = HEADER_WAITING };
 	}
-	return exchange_send(x, question->from, &header, NULL, 0) != -EAGAIN;
+	return exchange_send(x, question->from, &header, NULL) != -EAGAIN;
 }
 
 static bool ask(struct exchange *x)
@@ -79,7 +80,7 @@ static bool ask(struct exchange *x)
 		return true;
 	if (x->coll.ended != NO_RANK)
 		header.fault = (uint8_t)member_fault(&x->coll, x->coll.ended);
-	return exchange_send(x, member_of(&x->coll, x->suspect), &header, NULL, 0) != -EAGAIN;
+	return exchange_send(x, member_of(&x->coll, x->suspect), &header, NULL) != -EAGAIN;
 }
 
 void ask_advance(struct exchange *x)
@@ -89,7 +90,7 @@ void ask_advance(struct exchange *x)
 		x->coll.ep->work++;
 	}
 	for_each_rank(rank, &x->askers) {
-		if (answer(x, &x->question[rank])) {
+		if (answer(x, &x->source[rank].question)) {
 			rankset_remove(&x->askers, rank);
 			x->coll.ep->work++;
 		}

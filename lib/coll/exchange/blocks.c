@@ -1,169 +1,184 @@
 // SPDX-License-Identifier: MIT
 /*
- * Where a step's blocks lie, and which of them travel at each level. The common blocks come first, and
- * number i is that of the rank i below ours. Of the others, number i is for the rank i above ours when
- * the step begins, and from the one i below when it is done.
+ * Choosing the way that a call's blocks go, and where they lie if they go in the meeting. We may not
+ * know the machines yet when a step is loaded, so the choice depends only on the number of ranks.
  */
 #include <stdlib.h>
 
 #include "coll/exchange/exchange.h"
+#include "coll/partial.h"
 #include "base/error.h"
 
 #define BLOCK_ALIGN sizeof(uint64_t)
 
-/* Blocks travel whole even if they are short, so no byte is left as the heap had it. */
-bool room_reserve(struct room *room, size_t bytes)
+/* Up to this much from all givers together, a meeting's few hops make up for its copies. */
+#define SHORT_BYTES (128 * KIB)
+#define SHORT_RECORD 128 /* or this much from each */
+#define SHORT_SPREAD (64 * KIB) /* of one block that goes to all, in as many steps as it takes */
+
+_Static_assert(SHORT_RECORD *MAX_GROUP_RANKS <= COLLECTIVE_DATA_BYTES, "they fit in a packet");
+
+static bool combines(const struct collective *call)
 {
+	return call->algorithm->pattern == PATTERN_REDUCE ||
+	       call->algorithm->pattern == PATTERN_REDUCE_EACH;
+}
+
+static size_t blocks_in_record(const struct collective *call, int ranks)
+{
+	enum pattern pattern = call->algorithm->pattern;
+
+	if (pattern == PATTERN_REDUCE_EACH ||
+	    (pattern == PATTERN_PAIRS && call->taker == EVERYBODY))
+		return (size_t)ranks;
+	return 1;
+}
+
+/* How many times a block's size the records of all givers come to, at most. */
+static size_t blocks_in_all(const struct collective *call, int ranks)
+{
+	size_t blocks = blocks_in_record(call, ranks) * (call->giver == EVERYBODY ? ranks : 1);
+
+	return combines(call) ? partial_bytes(call->reduction, blocks) : blocks;
+}
+
+/* For @call, if its longest block has @bytes. */
+static enum way choose_way(const struct collective *call, size_t bytes, int ranks)
+{
+	size_t most = max_u64(SHORT_BYTES, SHORT_RECORD * (size_t)ranks);
+
+	if (ranks == 1 || !call->algorithm->pattern)
+		return WAY_COPIED;
+	if (call->algorithm->pattern == PATTERN_SPREAD)
+		return bytes > SHORT_SPREAD ? WAY_STREAMED : WAY_COPIED;
+	if (align_up(bytes, BLOCK_ALIGN) > most / blocks_in_all(call, ranks))
+		return WAY_STREAMED;
+	return combines(call) ? WAY_COMBINED : WAY_COPIED;
+}
+
+/* Blocks travel whole even if they are short, so no byte is left as the heap had it. */
+static bool room_reserve(struct room *room, uint64_t wanted)
+{
+	size_t bytes = min_u64(wanted, COLLECTIVE_DATA_BYTES);
 	char *data;
 
 	if (likely(bytes <= room->bytes))
 		return true;
-	data = realloc(room->data, bytes);
+	data = calloc(1, bytes);
 	if (!data)
 		return false;
-	memset(data + room->bytes, 0, bytes - room->bytes);
+	/* An earlier request may be using it. */
+	if (room->bytes)
+		memcpy(data, room->data, room->bytes);
+	free(room->data);
 	*room = (struct room){ data, bytes };
 	return true;
 }
 
-/* No packet has more than half of the blocks of a kind. */
-static size_t blocks_in_packet(int ranks)
+static bool rooms_reserve(struct exchange *x, const struct collective *call)
 {
-	return max_u64(ranks / 2, 1);
+	uint64_t block = align_up(min_u64(call->bytes, COLLECTIVE_DATA_BYTES), BLOCK_ALIGN);
+
+	if (call->uneven)
+		block = COLLECTIVE_DATA_BYTES;
+	return room_reserve(&x->mine, block * blocks_in_record(call, x->ranks)) &&
+	       room_reserve(&x->all, block * blocks_in_all(call, x->ranks));
 }
 
-/* Get all the room that @call can need, so that no step fails for the lack of it. */
+/* Get all the room that @call can need. An uneven one may turn out to go either way. */
 int blocks_reserve(struct coll *coll, const struct collective *call)
 {
-	const struct steps *steps = &coll->steps;
 	struct exchange *x = to_exchange(coll);
-	size_t block = steps->most_common;
+	bool streams;
 
-	if (!call->uneven)
-		block = min_u64(block, 2 * align_up(call->bytes, BLOCK_ALIGN));
-	if (room_reserve(&x->blocks[0], block * steps->ranks) &&
-	    room_reserve(&x->blocks[1], block * steps->ranks) &&
-	    room_reserve(&x->packed, block * blocks_in_packet(steps->ranks)))
+	if (!call->bytes && !call->uneven)
+		return 0;
+	streams = choose_way(call, call->bytes, x->ranks) == WAY_STREAMED;
+	if ((streams || rooms_reserve(x, call)) &&
+	    (!(streams || call->uneven) || stream_reserve(&x->stream, call, x->ranks)))
 		return 0;
 	return fail(ENOMEM, "%s on %s: there is no memory for its buffers", call->algorithm->name,
 		    coll->ep->address);
 }
 
-/* These two are of the step with @number. Of one giver's, only one common block is kept. */
-static char *common_block(const struct exchange *x, const struct step *step, uint32_t number, int i)
-{
-	return x->blocks[number % 2].data +
-	       (step->giver == EVERYBODY ? (size_t)i * step->common : 0);
-}
-
-static char *each_block(const struct exchange *x, const struct step *step, uint32_t number, int i)
-{
-	return x->blocks[number % 2].data + (size_t)x->coll.steps.ranks * step->common +
-	       (size_t)i * step->each;
-}
-
 static char *outbox(struct steps *steps, int rank)
 {
 	struct exchange *x = container_of(steps, struct exchange, coll.steps);
-	int above = (rank + steps->ranks - steps->rank) % steps->ranks;
 
-	return above ? each_block(x, &steps->next, x->coll.step + 1, above) :
-		       common_block(x, &steps->next, x->coll.step + 1, 0);
+	return x->mine.data + (size_t)rank * steps->next.each;
 }
 
 static const char *inbox(struct steps *steps, int from, int to)
 {
 	struct exchange *x = container_of(steps, struct exchange, coll.steps);
+	const struct step *step = &steps->done;
+	const char *record = x->mine.data;
 
-	return (from == to ? common_block : each_block)(x, &steps->done, x->coll.step,
-							rank_at(x, -from));
+	if (step->giver == EVERYBODY && from != steps->rank)
+		record = x->all.data + x->machines.place[from] * record_bytes(step, steps->ranks);
+	return record + (size_t)to * step->each;
 }
 
-void blocks_init(struct exchange *x, int ranks)
+/* The blocks of a record that is combined lie side by side, each as long as the longest. */
+static void load_combined(struct exchange *x, const struct collective *call)
 {
-	size_t block = COLLECTIVE_DATA_BYTES / blocks_in_packet(ranks) & ~(2 * BLOCK_ALIGN - 1);
+	struct steps *steps = &x->coll.steps;
+	size_t blocks = blocks_in_record(call, x->ranks), end = 0;
+
+	steps->piece = steps->bytes;
+	steps->next = (struct step){ EVERYBODY, call->taker, blocks * steps->bytes, .last = true };
+	x->reduction = call->reduction;
+	for (size_t i = 0; i < blocks; i++) {
+		struct span block = block_piece(steps, &call->in, (int)i, &end);
+
+		if (block.bytes)
+			memcpy(x->mine.data + i * steps->bytes, block.data, block.bytes);
+	}
+}
+
+void blocks_load(struct coll *coll)
+{
+	const struct collective *call = coll->call;
+	struct exchange *x = to_exchange(coll);
+
+	x->next_way = choose_way(call, coll->steps.bytes, x->ranks);
+	if (x->next_way == WAY_COPIED) {
+		call->algorithm->load(&coll->steps, call);
+	} else if (x->next_way == WAY_COMBINED) {
+		load_combined(x, call);
+	} else {
+		coll->steps.next = (struct step){ EVERYBODY, EVERYBODY, .last = true };
+		stream_load(&x->stream, call, coll->steps.bytes);
+	}
+}
+
+void blocks_store(struct coll *coll)
+{
+	const struct collective *call = coll->call;
+	struct exchange *x = to_exchange(coll);
+	struct steps *steps = &coll->steps;
+	size_t ours = blocks_in_record(call, x->ranks) > 1 ? (size_t)steps->rank : 0;
+
+	if (x->way == WAY_COPIED)
+		call->algorithm->store(steps, call);
+	else if (x->way == WAY_COMBINED && call->out.bytes)
+		memcpy(call->out.data, x->mine.data + ours * steps->bytes,
+		       min_u64(call->out.bytes, steps->bytes));
+}
+
+/* No step has both kinds of block, and choose_way() keeps those with a block for each short. */
+void blocks_init(struct exchange *x)
+{
+	size_t share = COLLECTIVE_DATA_BYTES / (size_t)x->ranks & ~(BLOCK_ALIGN - 1);
 
 	x->coll.steps = (struct steps){
-		.most_common = block,
+		.most_common = share,
 		.most_broadcast = COLLECTIVE_DATA_BYTES,
-		.most_each = block,
-		.most_both = block / 2,
+		.most_each = share,
 		.least = COLLECTIVE_DATA_BYTES,
 		.align = BLOCK_ALIGN,
+		.unsliced = true,
 		.outbox = outbox,
 		.inbox = inbox,
 	};
-}
-
-/* How many common blocks @sender passes on to the rank @span above it. */
-static int common_count(const struct step *step, int ranks, int sender, int span)
-{
-	int known = (int)min_u64(span, ranks - span), to_taker;
-
-	if (step->giver != EVERYBODY)
-		return (sender + ranks - step->giver) % ranks < known;
-	if (step->taker == EVERYBODY)
-		return known;
-	/* A binomial tree: each rank sends once, at the lowest bit of its distance. */
-	to_taker = (step->taker + ranks - sender) % ranks;
-	return (to_taker & -to_taker) == span ? (int)min_u64(span, ranks - to_taker) : 0;
-}
-
-/* The other blocks travel at the levels that are the bits of their number. */
-static bool travels(const struct step *step, int ranks, int sender, int span, int i)
-{
-	return (i & span) && (step->giver == EVERYBODY ||
-			      (i & (span - 1)) == (sender + ranks - step->giver) % ranks);
-}
-
-/* The size of the data that @sender sends to the rank @span above it. */
-static size_t level_bytes(const struct steps *steps, int sender, int span)
-{
-	const struct step *step = &steps->next;
-	size_t bytes = (size_t)common_count(step, steps->ranks, sender, span) * step->common;
-
-	for (int i = span; step->each && i < steps->ranks; i++)
-		bytes += travels(step, steps->ranks, sender, span, i) * step->each;
-	return bytes;
-}
-
-/* What to send at @level, and its size. */
-size_t blocks_pack(struct exchange *x, int level, const void **data)
-{
-	const struct steps *steps = &x->coll.steps;
-	const struct step *step = &steps->next;
-	int span = 1 << level;
-	size_t common = (size_t)common_count(step, steps->ranks, steps->rank, span) * step->common;
-	char *end;
-
-	*data = x->blocks[x->coll.step % 2].data;
-	if (!step->each)
-		return common;
-	end = mempcpy(x->packed.data, *data, common);
-	for (int i = span; i < steps->ranks; i++)
-		if (travels(step, steps->ranks, steps->rank, span, i))
-			end = mempcpy(end, each_block(x, step, x->coll.step, i), step->each);
-	*data = x->packed.data;
-	return (size_t)(end - x->packed.data);
-}
-
-/* Take what came at @level. False if it has the wrong size. */
-bool blocks_unpack(struct exchange *x, int level, const char *data, size_t bytes)
-{
-	const struct steps *steps = &x->coll.steps;
-	const struct step *step = &steps->next;
-	int span = 1 << level, sender = rank_at(x, -span);
-	size_t common = (size_t)common_count(step, steps->ranks, sender, span) * step->common;
-
-	if (bytes != level_bytes(steps, sender, span))
-		return false;
-	if (common)
-		memcpy(common_block(x, step, x->coll.step, span), data, common);
-	for (int i = span; step->each && i < steps->ranks; i++) {
-		if (travels(step, steps->ranks, sender, span, i)) {
-			memcpy(each_block(x, step, x->coll.step, i), data + common, step->each);
-			common += step->each;
-		}
-	}
-	return true;
 }

@@ -1,16 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The engine for ranks that can only send each other packets. A step has ceil(log2(ranks)) levels. At
- * level k a rank sends one packet to the rank 2^k above it and takes one from the rank 2^k below,
- * going round. After the last it has heard of every rank. All steps have this shape, and so ranks
- * that call different collectives still meet and find out. A regroup is step 0 of its epoch.
+ * The engine for ranks that send each other packets. It goes in two levels: within each machine, and
+ * between machines.
+ *
+ * Every step begins with a meeting (meeting.c), after which a rank has heard of all others. Meetings all
+ * have one shape, and so ranks that call different collectives still meet and find out. Short blocks
+ * travel in the meeting, between rooms of the engine's (blocks.c). Long ones follow it in a stream
+ * (stream.h), between the callers' buffers. A regroup is step 0 of its epoch.
  */
 #ifndef COLL_EXCHANGE_EXCHANGE_H
 #define COLL_EXCHANGE_EXCHANGE_H
 
-#include "coll/engine.h"
-
-#define MAX_LEVELS 8
+#include "coll/exchange/machines.h"
+#include "coll/exchange/stream.h"
 
 struct step_key {
 	struct epoch epoch;
@@ -19,8 +21,9 @@ struct step_key {
 
 enum header_type {
 	HEADER_NONE,
-	HEADER_STEP, /* unless it is NO_RANK, @rank called @odd, which is not @call */
-	HEADER_QUIT, /* no packet will come for this step or a later one, because of @rank's @fault */
+	HEADER_STEP, /* of a meeting. Unless it is NO_RANK, @rank called @odd, which is not @call */
+	HEADER_PIECE, /* of a stream, in @round */
+	HEADER_QUIT, /* this step and the later ones have failed, because of @rank's @fault */
 	HEADER_ASK, /* whom do you wait for? If there is a @fault, @rank had ended before this */
 	HEADER_WAITING, /* for @rank */
 	HEADER_ABSENT, /* from that step; repeats the question's @rank and @fault */
@@ -28,48 +31,78 @@ enum header_type {
 };
 
 struct header {
-	struct signature call, odd;
+	union {
+		struct signature call; /* in a regroup, its bytes are the machines' hash */
+		uint64_t round;
+	};
+	struct signature odd;
 	struct step_key key;
 	uint16_t rank;
 	uint8_t type, fault;
 };
 
 _Static_assert(sizeof(struct header) == COLLECTIVE_HEADER_BYTES, "the header has no padding");
-_Static_assert(1 << MAX_LEVELS >= MAX_RANKS, "the levels reach every rank");
+
+/* A packet of this epoch that has come before its turn. */
+struct kept {
+	struct kept *next;
+	struct header header;
+	size_t bytes, capacity;
+	char data[];
+};
+
+/* What has come from one rank. */
+struct source {
+	struct kept *kept;
+	/* Its packets in a regroup, which needs no memory: of our epoch, and of a later one. */
+	struct regrouped {
+		struct epoch epoch;
+		uint32_t hash;
+	} present, early;
+	struct question {
+		struct step_key key;
+		uint16_t rank;
+		uint8_t fault;
+		shmbell_peer from;
+	} question;
+};
 
 struct room {
 	char *data;
 	size_t bytes;
 };
 
-struct delivery {
-	struct header header;
-	struct room room;
-	size_t bytes;
-};
-
-/* What has come from one level's source. */
-struct source {
-	struct delivery delivery[2]; /* for even and odd steps of this epoch */
-	struct header quit;
-	struct header early; /* its regroup, in an epoch that we have not begun */
+/* What becomes of a step's data. A rank's record is all the blocks that it gives in the meeting. */
+enum way {
+	WAY_COPIED, /* the takers get the givers' records */
+	WAY_COMBINED, /* they get one that is the reduction of those */
+	WAY_STREAMED, /* there are none, and a stream follows */
 };
 
 struct exchange {
 	struct coll coll;
-	int levels;
+	struct machines machines;
 
 	bool running; /* coll.step is */
+	bool streaming; /* and its meeting is over */
+	bool finished; /* we have sent all packets of coll.step */
+	enum way way, next_way;
 	struct signature call;
-	int sent, taken; /* levels */
-	int odd_rank; /* one whose call was coll.failure.odd, or NO_RANK */
-	struct room blocks[2]; /* for even and odd steps */
-	struct room packed; /* those that go in one packet */
+	struct reduction reduction;
 
-	/* The latest failure, which the targets must hear of even if a regroup has begun. */
+	int met; /* how many of our turns in the meeting are done; -1 until we know the machines */
+	int odd_rank; /* one whose call was coll.failure.odd, or NO_RANK */
+	struct room mine; /* our record; or the one that all get */
+	struct room all; /* the ranks' records, by place; or each machine's partial result */
+	struct stream stream;
+	struct kept *spares; /* long ones, which the allocator would give back to the kernel */
+	int spare_count;
+
+	/* Our latest failure, which the others must hear of even if a regroup has begun. */
 	struct header quit;
-	int quit_sent; /* levels of its step that were sent */
-	uint32_t quits; /* levels whose target has yet to hear */
+	bool quit_unaddressed; /* we did not know the machines yet */
+	struct rankset quits; /* those who have yet to hear */
+	struct header heard; /* the QUIT for the earliest step that has come */
 
 	int suspect; /* the last link that is known in the chain of those who wait, or NO_RANK */
 	int hops;
@@ -77,24 +110,13 @@ struct exchange {
 	bool asked_of_end; /* some member had ended when the questions began */
 	struct rankset askers;
 
-	struct source source[MAX_LEVELS];
-	struct question {
-		struct step_key key;
-		shmbell_peer from;
-		uint16_t rank;
-		uint8_t fault;
-	} question[MAX_RANKS];
+	int ranks;
+	struct source source[];
 };
 
 static inline struct exchange *to_exchange(struct coll *coll)
 {
 	return container_of(coll, struct exchange, coll);
-}
-
-/* The rank that is @distance above ours, which is at most the number of ranks either way. */
-static inline int rank_at(const struct exchange *x, int distance)
-{
-	return (x->coll.steps.rank + x->coll.steps.ranks + distance) % x->coll.steps.ranks;
 }
 
 static inline struct step_key present_key(const struct exchange *x)
@@ -107,21 +129,56 @@ static inline bool is_present(const struct exchange *x, const struct step_key *k
 	return same_epoch(&key->epoch, &x->coll.epoch) && key->step == x->coll.step;
 }
 
-/* blocks.c */
-bool room_reserve(struct room *room, size_t bytes);
-void blocks_init(struct exchange *x, int ranks);
-int blocks_reserve(struct coll *coll, const struct collective *call);
-size_t blocks_pack(struct exchange *x, int level, const void **data);
-bool blocks_unpack(struct exchange *x, int level, const char *data, size_t bytes);
+static inline size_t record_bytes(const struct step *step, int ranks)
+{
+	return step->common + step->each * (size_t)ranks;
+}
 
-/* step.c */
+/* The step has got further. */
+static inline void exchange_moved(struct exchange *x)
+{
+	x->suspect = NO_RANK;
+	x->coll.ep->work++;
+}
+
+/* blocks.c */
+void blocks_init(struct exchange *x);
+int blocks_reserve(struct coll *coll, const struct collective *call);
+void blocks_load(struct coll *coll);
+void blocks_store(struct coll *coll);
+
+/* meeting.c. All but the first are for when we know the machines. Whether the meeting is over. */
+bool meeting_run(struct exchange *x, bool may_emit);
+/* Take a packet of the present meeting, if it is the one that is needed next. */
+bool meeting_take(struct exchange *x, int rank, const struct header *header, const char *data,
+		  size_t bytes);
+int meeting_needs(const struct exchange *x);
+/* Whether a packet that the meeting needs will never come. */
+bool meeting_starved(struct exchange *x);
+/* Add those to whom we send in a meeting. */
+void meeting_targets(const struct exchange *x, struct rankset *ranks);
+
+/* step.c. The data is two spans, or NULL. */
 int exchange_send(struct exchange *x, shmbell_peer to, const struct header *header,
-		  const void *data, size_t bytes);
+		  const struct span *data);
+/* The same for the running step, which fails if there is no memory. Whether it was sent. */
+bool exchange_give(struct exchange *x, int rank, const struct header *header,
+		   const struct span *data);
+/* Take the running step as far as it goes. */
+void exchange_run(struct exchange *x, bool may_emit);
 void exchange_fail(struct exchange *x, enum fault fault, int culprit);
+/* Keep a QUIT of this epoch, which fails the step that it names when that runs. */
+void exchange_hear(struct exchange *x, const struct header *quit);
 int exchange_needs(const struct exchange *x);
+/* Whether nothing more can come from the member at @rank. */
+bool exchange_closed(const struct exchange *x, int rank);
 
 /* deliver.c */
 void exchange_deliver(struct handler *handler, const struct packet *packet);
+/* The present step's packet from @rank, or NULL. @round counts only for a HEADER_PIECE. */
+struct kept *kept_find(struct exchange *x, int rank, enum header_type type, uint64_t round);
+void kept_drop(struct exchange *x, int rank, struct kept *kept);
+void kept_free_all(struct exchange *x);
 
 /* ask.c */
 void ask_begin(struct exchange *x);

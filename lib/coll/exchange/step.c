@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * One step, level by level. A member's end does not fail it by itself: that rank may have done its
+ * One step, from its start to its end. A member's end does not fail it by itself: that rank may have done its
  * part, and what it sent may be on its way here through others. Those whom it owes a packet can tell,
  * and each rank that fails tells its own targets.
  */
@@ -10,17 +10,16 @@
 
 /* Gives 0, -EAGAIN or -ENOMEM. @to is the endpoint's. One that has ended needs no packet. */
 int exchange_send(struct exchange *x, shmbell_peer to, const struct header *header,
-		  const void *data, size_t bytes)
+		  const struct span *data)
 {
 	const struct remote *remote = &x->coll.ep->peers[peer_rank(to)];
 	const struct team *team = x->coll.context->team;
-	const struct iovec iov = { (void *)data, bytes };
-	struct payload payload = { .iov = &iov };
+	struct iovec iov[2] = { 0 };
+	struct payload payload = { .iov = iov };
 	struct packet packet = { .kind = PACKET_COLLECTIVE,
 				 .context = team_remote_id(team, peer_rank(to)),
 				 .peer = to,
-				 .header = header,
-				 .bytes = bytes };
+				 .header = header };
 	uint32_t word = remote->holder.word;
 	int ret;
 
@@ -29,13 +28,28 @@ int exchange_send(struct exchange *x, shmbell_peer to, const struct header *head
 	if (unlikely(word != holder_word(peer_generation(to), SHMBELL_HOLDER_HELD) ||
 		     team_left(team, peer_rank(to))))
 		return 0;
+	for (size_t i = 0; data && i < ARRAY_SIZE(iov); i++) {
+		iov[i] = (struct iovec){ data[i].data, data[i].bytes };
+		packet.bytes += data[i].bytes;
+	}
 	ret = remote->transport->ops->emit(remote->transport, &packet, &payload);
 	return ret == -EAGAIN || ret == -ENOMEM ? ret : 0;
+}
+
+bool exchange_give(struct exchange *x, int rank, const struct header *header,
+		   const struct span *data)
+{
+	int ret = exchange_send(x, member_of(&x->coll, rank), header, data);
+
+	if (unlikely(ret == -ENOMEM))
+		exchange_fail(x, FAULT_MEMORY, x->coll.steps.rank);
+	return !ret;
 }
 
 static void end_step(struct exchange *x)
 {
 	x->running = false;
+	x->streaming = false;
 	x->question_due = false;
 	endpoint_event(x->coll.ep);
 }
@@ -46,13 +60,14 @@ void exchange_fail(struct exchange *x, enum fault fault, int culprit)
 	if (x->coll.failure.fault || x->coll.regrouping)
 		return;
 	coll_fail(&x->coll, fault, culprit);
-	x->quit = (struct header){ .key = present_key(x),
+	x->quit = (struct header){ .key = { x->coll.epoch, x->coll.step + x->finished },
 				   .rank = (uint16_t)culprit,
 				   .type = HEADER_QUIT,
 				   .fault = (uint8_t)fault };
-	x->quit_sent = x->sent;
 	/* Everybody learns of a disagreement in the step itself. */
-	x->quits = fault == FAULT_DISAGREED ? 0 : (1U << x->levels) - 1;
+	x->quit_unaddressed = fault != FAULT_DISAGREED;
+	if (x->running && x->way == WAY_STREAMED && x->met >= 0 && fault != FAULT_DISAGREED)
+		stream_targets(x, &x->quits);
 	end_step(x);
 }
 
@@ -61,16 +76,22 @@ static void fail_for_end(struct exchange *x)
 	exchange_fail(x, member_fault(&x->coll, x->coll.ended), x->coll.ended);
 }
 
+void exchange_hear(struct exchange *x, const struct header *quit)
+{
+	if (!x->heard.type || after(x->heard.key.step, quit->key.step))
+		x->heard = *quit;
+}
+
 static void send_quits(struct exchange *x)
 {
-	for (int level = 0; level < x->levels; level++) {
-		struct header header = x->quit;
-
-		header.key.step += level < x->quit_sent;
-		if (!(x->quits & 1U << level) ||
-		    exchange_send(x, member_of(&x->coll, rank_at(x, 1 << level)), &header, NULL, 0))
+	if (x->quit_unaddressed && machines_find(&x->machines, &x->coll)) {
+		meeting_targets(x, &x->quits);
+		x->quit_unaddressed = false;
+	}
+	for_each_rank(rank, &x->quits) {
+		if (exchange_send(x, member_of(&x->coll, rank), &x->quit, NULL))
 			continue;
-		x->quits &= ~(1U << level);
+		rankset_remove(&x->quits, rank);
 		x->coll.ep->work++;
 	}
 }
@@ -78,106 +99,67 @@ static void send_quits(struct exchange *x)
 static void begin_step(struct exchange *x, struct signature call)
 {
 	x->call = call;
+	x->way = x->next_way;
+	x->next_way = WAY_COPIED;
 	x->running = true;
-	x->sent = 0;
-	x->taken = 0;
+	x->streaming = false;
+	x->finished = false;
+	x->met = -1;
 	x->odd_rank = NO_RANK;
 	x->suspect = NO_RANK;
 }
 
-static bool send_level(struct exchange *x)
+void exchange_run(struct exchange *x, bool may_emit)
 {
-	struct header header = { .call = x->call,
-				 .key = present_key(x),
-				 .rank = (uint16_t)x->odd_rank,
-				 .type = HEADER_STEP };
-	const void *data = NULL;
-	size_t bytes = 0;
-	int ret;
-
-	if (likely(x->odd_rank == NO_RANK))
-		bytes = blocks_pack(x, x->sent, &data);
-	else
-		header.odd = x->coll.failure.odd;
-	ret = exchange_send(x, member_of(&x->coll, rank_at(x, 1 << x->sent)), &header, data, bytes);
-	if (unlikely(ret == -ENOMEM))
-		exchange_fail(x, FAULT_MEMORY, x->coll.steps.rank);
-	x->sent += !ret;
-	return !ret;
-}
-
-/* The present step's packet from the source of @level, if it has come. */
-static const struct delivery *delivery_at(const struct exchange *x, int level)
-{
-	const struct delivery *delivery = &x->source[level].delivery[x->coll.step % 2];
-
-	return delivery->header.type && is_present(x, &delivery->header.key) ? delivery : NULL;
-}
-
-static bool take_level(struct exchange *x)
-{
-	const struct delivery *delivery = delivery_at(x, x->taken);
-	int source = rank_at(x, -(1 << x->taken));
-
-	if (!delivery)
-		return false;
-	if (unlikely(x->coll.regrouping || x->odd_rank != NO_RANK)) {
-		/* There is nothing to agree on, or one witness already. */
-	} else if (unlikely(memcmp(&delivery->header.call, &x->call, sizeof(x->call)) != 0)) {
-		x->odd_rank = source;
-		x->coll.failure.odd = delivery->header.call;
-	} else if (unlikely(delivery->header.rank != NO_RANK)) {
-		x->odd_rank = delivery->header.rank;
-		x->coll.failure.odd = delivery->header.odd;
-	} else if (!blocks_unpack(x, x->taken, delivery->room.data, delivery->bytes)) {
-		exchange_fail(x, FAULT_NONSENSE, source);
-		return false;
-	}
-	x->taken++;
-	return true;
-}
-
-static void run_levels(struct exchange *x)
-{
-	while (x->taken < x->levels) {
-		if (!(x->sent == x->taken ? send_level(x) : take_level(x)))
-			return;
-		x->suspect = NO_RANK;
-		x->coll.ep->work++;
-	}
+	if (!x->streaming && !meeting_run(x, may_emit))
+		return;
+	x->streaming = x->way == WAY_STREAMED && x->odd_rank == NO_RANK;
+	if (x->streaming && !stream_run(x, may_emit))
+		return;
+	x->finished = true;
 	if (unlikely(x->odd_rank != NO_RANK))
 		exchange_fail(x, FAULT_DISAGREED, x->odd_rank);
 	else
 		end_step(x);
 }
 
-/* Fail if a packet that the step needs will never come. */
-static void check_sources(struct exchange *x)
+bool exchange_closed(const struct exchange *x, int rank)
 {
-	struct coll *coll = &x->coll;
+	const struct coll *coll = &x->coll;
 
-	for (int level = x->taken; level < x->levels; level++) {
-		const struct header *quit = &x->source[level].quit;
-		int source = rank_at(x, -(1 << level));
-
-		if (delivery_at(x, level))
-			continue;
-		if (unlikely(quit->type) && same_epoch(&quit->key.epoch, &coll->epoch) &&
-		    !after(quit->key.step, x->coll.step))
-			exchange_fail(x, quit->fault, quit->rank);
-		else if (unlikely(coll->ended != NO_RANK) && member_fault(coll, source) &&
-			 (msg_closed(coll->ep, member_of(coll, source)) ||
-			  team_left(coll->context->team, coll->context->map[source])))
-			fail_for_end(x);
-	}
-	if (unlikely(coll->replaced))
-		fail_for_end(x);
+	return member_fault(coll, rank) &&
+	       (msg_closed(coll->ep, member_of(coll, rank)) ||
+		team_left(coll->context->team, coll->context->map[rank]));
 }
 
-/* The rank that a running step needs next. */
+/* Whether an end keeps the step from finishing. Nobody has finished if we have yet to send. */
+static bool starved(struct exchange *x)
+{
+	if (x->coll.replaced || x->met < 0)
+		return true;
+	return x->streaming ? stream_starved(x) : meeting_starved(x);
+}
+
+static void check_step(struct exchange *x)
+{
+	if (unlikely(x->heard.type) && !after(x->heard.key.step, x->coll.step))
+		exchange_fail(x, x->heard.fault, x->heard.rank);
+	else if (likely(x->coll.ended == NO_RANK))
+		return;
+	else if (starved(x))
+		fail_for_end(x);
+	else if (!x->streaming && (x->suspect == NO_RANK || !x->asked_of_end))
+		ask_begin(x);
+}
+
+/* The rank that a running step needs next, or NO_RANK. */
 int exchange_needs(const struct exchange *x)
 {
-	return rank_at(x, x->sent == x->taken ? 1 << x->sent : -(1 << x->taken));
+	int rank = x->met < 0	? x->machines.heard :
+		   x->streaming ? stream_needs(x) :
+				  meeting_needs(x);
+
+	return rank == x->coll.steps.rank ? NO_RANK : rank;
 }
 
 static bool test(struct coll *coll)
@@ -188,15 +170,25 @@ static bool test(struct coll *coll)
 	return !x->running && (!coll->regrouping || coll->proposed);
 }
 
+static bool awaits_caller(struct coll *coll)
+{
+	struct exchange *x = to_exchange(coll);
+
+	return x->streaming && stream_awaits_caller(x);
+}
+
 static void begin_epoch(struct exchange *x)
 {
-	for (int level = 0; level < x->levels; level++) {
-		x->source[level].delivery[0].header = x->source[level].early;
-		x->source[level].delivery[0].bytes = 0;
-	}
+	for (int rank = 0; rank < x->ranks; rank++)
+		if (same_epoch(&x->source[rank].early.epoch, &x->coll.epoch))
+			x->source[rank].present = x->source[rank].early;
+	kept_free_all(x);
+	machines_forget(&x->machines);
+	x->quit_unaddressed = false;
+	x->heard.type = HEADER_NONE;
 	begin_step(x, (struct signature){ .kind = regroup_algorithm.kind });
 	x->coll.ep->work++;
-	run_levels(x);
+	exchange_run(x, true);
 }
 
 /* In every pass, since other ranks wait for what this one passes on, also between its calls. */
@@ -207,19 +199,20 @@ static void advance(struct handler *handler)
 
 	/* First, because a rank that has finished may have ended already. */
 	if (x->running)
-		run_levels(x);
-	if (unlikely(coll->regrouping)) {
-		if (coll->started && !test(coll) && members_propose(coll))
-			begin_epoch(x);
-	} else if (x->running) {
-		check_sources(x);
-		if (unlikely(coll->ended != NO_RANK) && (x->suspect == NO_RANK || !x->asked_of_end))
-			ask_begin(x);
-	}
-	if (unlikely(x->quits))
+		exchange_run(x, true);
+	if (x->running && likely(!coll->regrouping))
+		check_step(x);
+	/* Before a new epoch has other machines. */
+	if (unlikely(x->quit_unaddressed || !rankset_empty(&x->quits)))
 		send_quits(x);
+	if (unlikely(coll->regrouping) && coll->started && !test(coll) && members_propose(coll))
+		begin_epoch(x);
 	if (unlikely(x->question_due || !rankset_empty(&x->askers)))
 		ask_advance(x);
+	/* The program may be waiting on its descriptor to repeat the call. */
+	if (unlikely(x->streaming) && !caller_present(coll) && coll->ep->armed &&
+	    !coll->announced && awaits_caller(coll))
+		endpoint_event(coll->ep);
 }
 
 static bool start(struct coll *coll, bool may_spin UNUSED)
@@ -227,9 +220,9 @@ static bool start(struct coll *coll, bool may_spin UNUSED)
 	struct exchange *x = to_exchange(coll);
 
 	begin_step(x, signature_of(coll->call));
-	/* With more than one level, a rank's part includes passing on what we have yet to send. */
+	/* Among more than two, no rank can have finished without hearing from us. */
 	if (unlikely(coll->ended != NO_RANK) &&
-	    (coll->replaced || x->levels > 1 || coll->context->team))
+	    (coll->replaced || x->ranks > 2 || coll->context->team))
 		fail_for_end(x);
 	advance(&coll->handler);
 	return !x->running;
@@ -242,6 +235,7 @@ static void regroup(struct coll *coll)
 	if (x->running && coll->ended != NO_RANK)
 		fail_for_end(x);
 	x->running = false;
+	x->streaming = false;
 }
 
 static void inquire(struct coll *coll)
@@ -253,12 +247,13 @@ static void inquire(struct coll *coll)
 static const char *awaited(struct coll *coll, struct rankset *ranks)
 {
 	const struct exchange *x = to_exchange(coll);
+	int suspect = x->suspect == NO_RANK && x->running ? exchange_needs(x) : x->suspect;
 
-	for (int rank = 0; rank < coll->steps.ranks; rank++)
+	for (int rank = 0; rank < x->ranks; rank++)
 		if (!holder_of(coll, rank))
 			rankset_add(ranks, rank);
-	if (rankset_empty(ranks) && x->running)
-		rankset_add(ranks, x->suspect != NO_RANK ? x->suspect : exchange_needs(x));
+	if (rankset_empty(ranks) && x->running && suspect != NO_RANK)
+		rankset_add(ranks, suspect);
 	return NULL;
 }
 
@@ -266,19 +261,21 @@ static void release(struct coll *coll)
 {
 	struct exchange *x = to_exchange(coll);
 
-	for (int parity = 0; parity < 2; parity++) {
-		for (int level = 0; level < x->levels; level++)
-			free(x->source[level].delivery[parity].room.data);
-		free(x->blocks[parity].data);
-	}
-	free(x->packed.data);
+	kept_free_all(x);
+	stream_free(&x->stream);
+	machines_free(&x->machines);
+	free(x->mine.data);
+	free(x->all.data);
 }
 
 static const struct engine_ops exchange_ops = {
 	.admit = blocks_reserve,
+	.load = blocks_load,
+	.store = blocks_store,
 	.start = start,
 	.regroup = regroup,
 	.test = test,
+	.awaits_caller = awaits_caller,
 	.inquire = inquire,
 	.awaited = awaited,
 	.release = release,
@@ -286,17 +283,18 @@ static const struct engine_ops exchange_ops = {
 
 struct coll *exchange_create(int ranks)
 {
-	struct exchange *x = calloc(1, sizeof(*x));
+	struct exchange *x = calloc(1, sizeof(*x) + (size_t)ranks * sizeof(x->source[0]));
 
-	if (!x)
+	if (!x || !machines_init(&x->machines, ranks)) {
+		free(x);
 		return NULL;
-	while (1 << x->levels < ranks)
-		x->levels++;
-	x->sent = x->levels;
+	}
+	x->ranks = ranks;
+	x->finished = true;
 	x->suspect = NO_RANK;
 	x->coll.ops = &exchange_ops;
 	x->coll.handler.advance = advance;
 	x->coll.handler.deliver = exchange_deliver;
-	blocks_init(x, ranks);
+	blocks_init(x);
 	return &x->coll;
 }

@@ -60,4 +60,20 @@ static inline bool is_default_float_mode(float_mode mode)
 	return (mode & ~FLOAT_STATUS_BITS) == DEFAULT_FLOAT_MODE;
 }
 
+/* Gives the thread's own mode, for restore_float_mode(). */
+static inline float_mode enter_default_float_mode(void)
+{
+	float_mode theirs = get_float_mode();
+
+	if (!is_default_float_mode(theirs))
+		set_float_mode(DEFAULT_FLOAT_MODE);
+	return theirs;
+}
+
+static inline void restore_float_mode(float_mode theirs)
+{
+	if (!is_default_float_mode(theirs))
+		set_float_mode(theirs);
+}
+
 #endif

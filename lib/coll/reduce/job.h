@@ -8,7 +8,7 @@
 struct job {
 	struct reduction reduction;
 	bool prefixes; /* each input has a result, and not only the last */
-	int count; /* 1 to 256 */
+	int count; /* 1 to 4096 */
 	const void *const *inputs;
 	void *const *results;
 };

@@ -110,6 +110,46 @@ HELPER void fold(int type, int operation, aligned_vector *totals, const void *in
 	}
 }
 
+/* The two halves of a vector of 16-bit floats. Unlike a total, a partial result keeps their order. */
+union halves {
+	vector whole;
+	half_vu16 half[2];
+};
+
+HELPER void to_partial(int type, void *partial, const void *input, size_t bytes)
+{
+	for (size_t at = 0; is_short_float(type) && at < bytes; at += WIDTH) {
+		union halves lanes = { load(input, at, WIDTH) };
+		struct total total = widen(type, SHMBELL_SUM, lanes.whole);
+
+		if (type == SHMBELL_BFLOAT16) {
+			total.a = __builtin_convertvector(lanes.half[0], vector) << 16;
+			total.b = __builtin_convertvector(lanes.half[1], vector) << 16;
+		}
+		store(partial, 2 * at, WIDTH, total.a);
+		store(partial, 2 * at + WIDTH, WIDTH, total.b);
+	}
+}
+
+HELPER void from_partial(int type, int operation, void *result, const void *partial, int count,
+			 size_t bytes)
+{
+	size_t parts = is_short_float(type) ? 2 : 1;
+
+	for (size_t at = 0; at < bytes; at += WIDTH) {
+		struct total total = { .a = load(partial, parts * at, WIDTH),
+				       .b = load(partial, parts * (at + WIDTH) - WIDTH, WIDTH) };
+		vector lanes = finish(type, operation, total, count);
+
+		if (type == SHMBELL_BFLOAT16)
+			lanes = (union halves){
+				.half = { __builtin_convertvector(lanes, half_vu16),
+					  __builtin_convertvector(lanes >> 16, half_vu16) }
+			}.whole;
+		store(result, at, WIDTH, lanes);
+	}
+}
+
 #define DEFINE_KERNEL(type, operation, head)                                                    \
 	static TARGET void direct_##type##_##operation(void *result, const void *const *inputs, \
 						       int count, size_t from, size_t to)       \
@@ -133,7 +173,21 @@ HELPER void fold(int type, int operation, aligned_vector *totals, const void *in
 	DEFINE(INT##bits, MIN)      \
 	DEFINE(INT##bits, MAX)
 
+#define DEFINE_FINISH(type, operation)                                                            \
+	static TARGET void finish_##type##_##operation(void *result, const void *partial,         \
+						       int count, size_t bytes)                   \
+	{                                                                                         \
+		from_partial(SHMBELL_##type, SHMBELL_##operation, result, partial, count, bytes); \
+	}
+
 #define DEFINE_FLOATS(type)                                                                  \
+	static TARGET void widen_##type(void *partial, const void *input, size_t bytes)      \
+	{                                                                                    \
+		to_partial(SHMBELL_##type, partial, input, bytes);                           \
+	}                                                                                    \
+                                                                                             \
+	DEFINE_FINISH(type, SUM)                                                             \
+	DEFINE_FINISH(type, AVERAGE)                                                         \
 	DEFINE_KERNEL(type, SUM, float_sum(SHMBELL_##type, result, inputs, count, from, to)) \
 	DEFINE(type, PRODUCT)                                                                \
 	DEFINE(type, MIN)                                                                    \
@@ -160,7 +214,7 @@ DEFINE_FLOATS(FLOAT32)
 DEFINE_FLOATS(FLOAT64)
 
 #define AS(operation, type, other) \
-	[SHMBELL_##operation] = { direct_##type##_##other, fold_##type##_##other }
+	[SHMBELL_##operation] = { .direct = direct_##type##_##other, .fold = fold_##type##_##other }
 #define OWN(type, operation) AS(operation, type, operation)
 #define BITWISE(type) OWN(type, AND), OWN(type, OR), OWN(type, XOR)
 
@@ -168,8 +222,12 @@ DEFINE_FLOATS(FLOAT64)
 #define INTEGERS(type, bits)                                                            \
 	OWN(UINT##bits, SUM), OWN(UINT##bits, PRODUCT), OWN(type, MIN), OWN(type, MAX), \
 		BITWISE(UINT8)
-#define FLOATS(type) \
-	OWN(type, SUM), OWN(type, PRODUCT), OWN(type, MIN), OWN(type, MAX), OWN(type, AVERAGE)
+#define ROUNDED(type, operation, as)                                                      \
+	[SHMBELL_##operation] = { direct_##type##_##operation, fold_##type##_##operation, \
+				  widen_##type, finish_##type##_##as }
+#define FLOATS(type)                                                                          \
+	ROUNDED(type, SUM, SUM), ROUNDED(type, PRODUCT, SUM), OWN(type, MIN), OWN(type, MAX), \
+		ROUNDED(type, AVERAGE, AVERAGE)
 
 /* The averages of wider integers do not fit a float, and are left to the scalar code. */
 static const struct kernel kernels[TYPES_END][OPERATIONS_END] = {

@@ -112,10 +112,10 @@ HELPER uint64_t combine(int type, int operation, uint64_t a, uint64_t b)
 	}
 }
 
-/* Long division of the magnitude, since the sum may have 72 bits. */
+/* Long division of the magnitude, since the sum may have 76 bits. */
 static uint64_t integer_mean(struct total sum, unsigned int count)
 {
-	int64_t signed_high = sum.high + (int64_t)(sum.bits >> 32);
+	int64_t signed_high = (int64_t)((uint64_t)sum.high + (sum.bits >> 32));
 	uint64_t high = signed_high, mean;
 	uint32_t low = sum.bits;
 
@@ -199,5 +199,46 @@ TARGET void reduce_scalar(const struct job *job, size_t from, size_t to)
 		TYPE(SHMBELL_FLOAT32);
 		TYPE(SHMBELL_FLOAT64);
 		TYPE(SHMBELL_BOOL);
+	}
+}
+
+/* The sum of 64-bit integers is both halves of a total. That of narrower ones is one signed number. */
+TARGET void widen_scalar(struct reduction reduction, void *partial, const void *input, size_t from,
+			 size_t to)
+{
+	size_t unit = type_bytes(reduction.type);
+	size_t growth = partial_growth(reduction.type, reduction.operation);
+
+	for (size_t at = from; at < to; at += unit) {
+		struct total total =
+			widen(reduction.type, reduction.operation, (const char *)input + at);
+		char *place = (char *)partial + at * growth;
+
+		if (unit * growth == sizeof(total))
+			memcpy(place, &total, sizeof(total));
+		else
+			store(place, ((uint64_t)total.high << 32) + total.bits, unit * growth);
+	}
+}
+
+TARGET void finish_scalar(struct reduction reduction, void *result, const void *partial, int count,
+			  size_t from, size_t to)
+{
+	size_t unit = type_bytes(reduction.type);
+	size_t growth = partial_growth(reduction.type, reduction.operation);
+
+	for (size_t at = from; at < to; at += unit) {
+		const char *place = (const char *)partial + at * growth;
+		struct total total = { 0 };
+
+		if (unit * growth == sizeof(total))
+			memcpy(&total, place, sizeof(total));
+		else if (is_float(reduction.type))
+			total.bits = load(place, unit * growth);
+		else
+			total = widen(unit == 4 ? SHMBELL_INT64 : SHMBELL_INT32, SHMBELL_AVERAGE,
+				      place);
+		store((char *)result + at,
+		      finish(reduction.type, reduction.operation, total, count), unit);
 	}
 }

@@ -65,4 +65,14 @@ static ALWAYS_INLINE int total_parts(int type, int operation)
 	return type_bytes(type) == 1 ? 4 : type_bytes(type) == 2 ? 2 : 1;
 }
 
+/* How many times as long as an input a partial result is. */
+static ALWAYS_INLINE size_t partial_growth(int type, int operation)
+{
+	if (is_short_float(type))
+		return operation == SHMBELL_MIN || operation == SHMBELL_MAX ? 1 : 2;
+	if (is_float(type) || operation != SHMBELL_AVERAGE)
+		return 1;
+	return type_bytes(type) == 1 ? 4 : 2;
+}
+
 #endif

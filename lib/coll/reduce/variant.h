@@ -14,6 +14,9 @@ struct kernel {
 	 * total_parts() times as long. Write what they come to in @result, unless that is NULL.
 	 */
 	void (*fold)(void *totals, const void *input, int nth, void *result, size_t bytes);
+	/* For floats: whole vectors of input to a partial result, and back. See partial.h. */
+	void (*widen)(void *partial, const void *input, size_t bytes);
+	void (*finish)(void *result, const void *partial, int count, size_t bytes);
 };
 
 struct variant {

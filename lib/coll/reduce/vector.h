@@ -20,6 +20,7 @@ typedef int64_t vs64 __attribute__((vector_size(WIDTH)));
 typedef uint64_t vu64 __attribute__((vector_size(WIDTH)));
 typedef float vf32 __attribute__((vector_size(WIDTH)));
 typedef double vf64 __attribute__((vector_size(WIDTH)));
+typedef uint16_t half_vu16 __attribute__((vector_size(WIDTH / 2)));
 
 /* Lanes of whatever type a reduction has. */
 typedef vu32 vector;

@@ -8,13 +8,17 @@
 
 #include "../../lib/support/setting.h"
 
-#define MAX_FLIGHTS 16384
+#define MAX_FLIGHTS 65536
 
-struct node *nodes[MAX_RANKS];
+struct node *nodes[MAX_GROUP_RANKS];
 struct flight flights[MAX_FLIGHTS];
 int ranks, flying, packets_sent;
 
-static struct holder holders[MAX_RANKS];
+static struct holder holders[MAX_GROUP_RANKS];
+static int machines[MAX_GROUP_RANKS]; /* of those */
+static struct placement placed;
+static uint64_t first_id; /* of the machines, which differs from group to group */
+static bool calm;
 static unsigned int first_seed, seed;
 
 void broken(const char *file, int line, const char *condition)
@@ -32,13 +36,15 @@ int below(int limit)
 
 static int emit(struct transport *t, struct packet *packet, struct payload *payload)
 {
-	const struct node *node = container_of(t, struct node, transport);
+	struct node *node = container_of(t, struct node, transport);
+	struct traffic *traffic =
+		node->machine == machines[peer_rank(packet->peer)] ? &node->within : &node->between;
 	struct flight *flight = &flights[flying];
 	void *data;
 
 	MUST(packet->kind == PACKET_COLLECTIVE || packet->kind == PACKET_EAGER);
 	MUST(flying < MAX_FLIGHTS && packet->bytes <= COLLECTIVE_DATA_BYTES);
-	if (!below(8))
+	if (!calm && !below(8))
 		return -EAGAIN;
 	data = malloc(packet->bytes + 1);
 	MUST(data);
@@ -46,17 +52,29 @@ static int emit(struct transport *t, struct packet *packet, struct payload *payl
 	*flight = (struct flight){ .packet = *packet, .to = packet->peer, .order = packets_sent++ };
 	flight->packet.peer = node->self;
 	flight->packet.data = data;
-	if (packet->kind == PACKET_COLLECTIVE)
+	if (packet->kind == PACKET_COLLECTIVE) {
 		memcpy(flight->header, packet->header, COLLECTIVE_HEADER_BYTES);
+		traffic->packets++;
+		traffic->bytes += packet->bytes;
+	}
 	flying++;
 	return 0;
+}
+
+static uint64_t machine_id(int rank)
+{
+	if (placed.kind == PLACED_NOWHERE || !holders[rank].word)
+		return 0;
+	return (first_id + (uint64_t)machines[rank]) * 0x9e3779b97f4a7c15;
 }
 
 /* Tell @node who holds @rank. */
 static void inform(struct node *node, int rank)
 {
-	if (endpoint_holder(&node->engine.ep, rank) != holders[rank].word)
-		endpoint_set_holder(&node->engine.ep, rank, &holders[rank]);
+	if (endpoint_holder(&node->engine.ep, rank) == holders[rank].word)
+		return;
+	node->engine.ep.peers[rank].machine = machine_id(rank);
+	endpoint_set_holder(&node->engine.ep, rank, &holders[rank]);
 }
 
 void deliver(struct node *node, const struct flight *flight)
@@ -126,6 +144,21 @@ void stir(void)
 	}
 }
 
+int net_settle(void)
+{
+	int most = 0;
+
+	while (flying) {
+		struct node *node = nodes[peer_rank(flights[flying - 1].to)];
+
+		most = (int)max_u64(most, flying);
+		deliver(node, &flights[flying - 1]);
+		drop(flying - 1);
+		progress_pass(&node->engine.ep, NULL, POLL_ONCE);
+	}
+	return most;
+}
+
 /* A timeout here is long enough for everything that can happen. */
 static int wait_for_step(struct endpoint *ep, struct waiter *waiter, int64_t timeout_ns)
 {
@@ -153,7 +186,18 @@ static void no_refresh(struct transport *t)
 {
 }
 
-void join(int rank)
+static void take_rank(int rank)
+{
+	holders[rank].died = holder_last_death(&holders[rank]);
+	holders[rank].word =
+		holder_word(word_generation(holders[rank].word) + 1, SHMBELL_HOLDER_HELD);
+	machines[rank] = placed.kind == PLACED_IN_BLOCKS ? rank / placed.number :
+			 placed.kind == PLACED_IN_TURN	 ? rank % placed.number :
+			 placed.kind == PLACED_AT_RANDOM ? below(placed.number) :
+							   rank;
+}
+
+static void create_node(int rank)
 {
 	static const struct transport_ops ops = { .pid = no_pid,
 						  .emit = emit,
@@ -161,7 +205,6 @@ void join(int rank)
 						  .read = read_rank,
 						  .refresh = no_refresh };
 	const struct shmbell_config config = { .flags = SHMBELL_ONE_THREAD, .store_bytes = MIB };
-	uint32_t generation = word_generation(holders[rank].word) + 1;
 	struct node *node = aligned_alloc(__alignof__(*node), sizeof(*node));
 	struct endpoint *ep;
 
@@ -172,16 +215,17 @@ void join(int rank)
 	node->engine.users = 1;
 	MUST(!endpoint_init(ep, "model", &config));
 	progress_init(&node->engine.progress, ep, config.flags);
-	holders[rank].died = holder_last_death(&holders[rank]);
-	holders[rank].word = holder_word(generation, SHMBELL_HOLDER_HELD);
 	node->rank = rank;
-	node->self = peer_make(rank, generation);
+	node->machine = machines[rank];
+	node->self = peer_make(rank, word_generation(holders[rank].word));
 	node->transport.ops = &ops;
 	ep->rank = rank;
 	ep->ranks = ranks;
 	ep->wait = wait_for_step;
-	for (int other = 0; other < ranks; other++)
+	for (int other = 0; other < ranks; other++) {
 		ep->peers[other].holder = holders[other];
+		ep->peers[other].machine = machine_id(other);
+	}
 	endpoint_attach(ep, &node->transport);
 	ep->features = SHMBELL_FEATURE_COLLECTIVES | SHMBELL_FEATURE_TEAMS;
 	msg_init(&node->engine.msg, ep);
@@ -189,6 +233,12 @@ void join(int rank)
 	node->group = node->joined = group_create(ep, NULL, NULL, ranks);
 	MUST(node->joined);
 	nodes[rank] = node;
+}
+
+void join(int rank)
+{
+	take_rank(rank);
+	create_node(rank);
 }
 
 /* With a packet go the messages that follow it. */
@@ -222,7 +272,7 @@ void end(int rank, uint32_t state)
 	nodes[rank] = NULL;
 }
 
-void net_begin(int count, unsigned int variation)
+static void reset(int count, unsigned int variation, struct placement placement)
 {
 	/* Else most of the time goes on faulting the same pages in again. */
 	mallopt(M_TRIM_THRESHOLD, INT_MAX);
@@ -236,6 +286,37 @@ void net_begin(int count, unsigned int variation)
 	seed = first_seed = (unsigned int)test_seed() * 100000 + variation;
 	ranks = count;
 	packets_sent = 0;
+	placed = placement;
+	first_id += MAX_GROUP_RANKS;
+}
+
+void net_begin_placed(int count, unsigned int variation, struct placement placement)
+{
+	reset(count, variation, placement);
+	calm = false;
 	for (int rank = 0; rank < ranks; rank++)
 		join(rank);
+}
+
+/* Their number is a prime, so that each meets every size that a test takes in turn. */
+void net_begin(int count, unsigned int variation)
+{
+	static const struct placement placements[] = {
+		{ PLACED_AT_RANDOM, 3 }, { PLACED_NOWHERE, 0 },	  { PLACED_IN_BLOCKS, 2 },
+		{ PLACED_IN_TURN, 1 },	 { PLACED_IN_TURN, 3 },	  { PLACED_AT_RANDOM, 7 },
+		{ PLACED_IN_BLOCKS, 1 }, { PLACED_AT_RANDOM, 2 }, { PLACED_IN_BLOCKS, 5 },
+		{ PLACED_IN_TURN, 2 },	 { PLACED_AT_RANDOM, 5 },
+	};
+
+	net_begin_placed(count, variation, placements[variation % ARRAY_SIZE(placements)]);
+}
+
+void net_begin_calm(int count, struct placement placement)
+{
+	reset(count, 0, placement);
+	calm = true;
+	for (int rank = 0; rank < ranks; rank++)
+		take_rank(rank);
+	for (int rank = 0; rank < ranks; rank++)
+		create_node(rank);
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * All ranks in one thread, on a transport that delays packets, reorders those of collectives, refuses
- * some for a while, and tells each rank of joins and ends at a time of its own.
+ * some for a while, and tells each rank of joins and ends at a time of its own. A calm network does
+ * none of that, and is quick enough for thousands of ranks.
  */
 #ifndef SELFTESTS_EXCHANGE_NET_H
 #define SELFTESTS_EXCHANGE_NET_H
@@ -13,6 +14,22 @@
 
 #define MUST(condition) ((condition) ? (void)0 : broken(__FILE__, __LINE__, #condition))
 
+/* Where the holders are. */
+struct placement {
+	enum {
+		PLACED_NOWHERE, /* the transport knows of no machines, so each rank is its own */
+		PLACED_IN_BLOCKS, /* of @number ranks */
+		PLACED_IN_TURN, /* on @number machines */
+		PLACED_AT_RANDOM, /* likewise, and successors too */
+	} kind;
+	int number;
+};
+
+/* What collectives have sent. */
+struct traffic {
+	uint64_t packets, bytes;
+};
+
 struct node {
 	struct engine engine;
 	struct transport transport;
@@ -20,6 +37,8 @@ struct node {
 	int rank;
 	shmbell_peer self;
 	bool absent, frozen; /* it makes no call; nor any pass */
+	int machine; /* counts from 0 */
+	struct traffic within, between; /* to its own machine, and to others */
 
 	/* The rest is the tests' own. */
 	struct shmbell_group *group; /* in which it makes its calls */
@@ -37,15 +56,19 @@ struct flight {
 	int order;
 };
 
-extern struct node *nodes[MAX_RANKS];
+extern struct node *nodes[MAX_GROUP_RANKS];
 extern struct flight flights[];
 extern int ranks, flying, packets_sent;
 
 _Noreturn void broken(const char *file, int line, const char *condition);
 int below(int limit);
 
-/* End all ranks, and make a new group. */
+/* End all ranks, and make a new group. The first places it as @variation has it. */
 void net_begin(int count, unsigned int variation);
+void net_begin_placed(int count, unsigned int variation, struct placement placement);
+void net_begin_calm(int count, struct placement placement);
+/* On a calm network: deliver packets until none is under way. Gives the most that were at once. */
+int net_settle(void);
 void join(int rank);
 /* A death loses some of the packets that were under way. */
 void end(int rank, uint32_t state);
