@@ -12,7 +12,7 @@
 #include "ranks.h"
 #include "traffic.h"
 
-#define MAX_CHILDREN 300
+#define MAX_CHILDREN 320
 
 struct request {
 	enum {
