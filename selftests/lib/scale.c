@@ -80,3 +80,15 @@ CASE(the_last_of_256_ranks_gets_large_messages_and_can_die, MESSAGES | DEATHS)
 	GIVES(-ECONNRESET, recv_nothing(g, SHMBELL_ANY_RANK, PATIENCE));
 	SAYS("rank 255");
 }
+
+CASE(so_does_the_last_of_4096_on_a_network, MESSAGES | DEATHS)
+{
+	struct shmbell_group *g;
+
+	REQUIRE(scheme_is("ucx:"), "only ucx: takes more than 256 ranks");
+	g = JOIN(0, 4096, .timeout_ns = PATIENCE);
+	SPAWN(take_large, 4095, 4096);
+	OK(put(g, 4095, 1, LARGE));
+	GIVES(-ECONNRESET, recv_nothing(g, SHMBELL_ANY_RANK, PATIENCE));
+	SAYS("rank 4095");
+}
