@@ -111,6 +111,36 @@ bench-plot: ## plot latency and allreduce by size, with the peers, in docs/refer
 		cp $(O)/$$plot.svg docs/reference/ || exit; \
 	done
 
+# Machines as network namespaces. machine.c counts each subject's bytes around the timed steps.
+BENCH_CLUSTER := $(O)/tools/bench/cluster
+BENCH_COUNTED := -Wl,--wrap=timing_mean,--wrap=timing_run
+
+$(BENCH_CLUSTER)/measure: $(patsubst %,$(BENCH_CLUSTER)/%.o,measure machine) \
+		$(patsubst %,$(O)/tools/bench/%.o,cpus floors group team timing traffic works) \
+		$(patsubst %,$(O)/tools/shmbell/%.o,message options units) \
+		$(BENCH_PEERS)/operands.o $(LIB_STATIC)
+	$(call say,LD)
+	$(Q)$(LINK) $(BENCH_COUNTED) -o $@ $^ $(LIB_LIBS)
+
+$(BENCH_CLUSTER)/mpi: $(BENCH_CLUSTER)/machine.o $(O)/tools/bench/timing.o \
+		$(O)/tools/bench/traffic.o $(patsubst %,$(BENCH_PEERS)/%.o,mpi-openmpi operands payload)
+	$(call say,LD)
+	$(Q)$(LINK) $(BENCH_COUNTED) -o $@ $^ $(call bench_mpi,libs,openmpi,$(BENCH_PEERS)/openmpi.prefix)
+
+$(BENCH_CLUSTER)/gloo.so: $(patsubst %,tools/bench/%.c,cluster/gloo cluster/machine peers/operands timing) \
+		$(wildcard tools/bench/*.h tools/bench/*/*.h)
+	$(call say,CC)
+	@mkdir -p $(@D)
+	$(Q)$(COMPILE) -O3 -fPIC -shared $(BENCH_COUNTED) -o $@ $(filter %.c,$^)
+
+.PHONY: bench-cluster
+bench-cluster: ## compare ucx: on several machines with memfd:, Open MPI and Gloo (ROWS, RUNS, MS, PEERS)
+	$(Q)tools/packaging/install-packages bench
+	$(Q)$(MAKE) $(addprefix $(BENCH_CLUSTER)/,measure mpi gloo.so)
+	$(Q)tools/bench/cluster/collect $(BENCH_CLUSTER) $(RUNS) $(MS) $(ROWS) >$(O)/bench-cluster.partial
+	$(Q)mv $(O)/bench-cluster.partial $(O)/bench-cluster.samples
+	$(Q)tools/bench/cluster/report $(O)/bench-cluster.samples
+
 BENCH_SCALE := $(O)/tools/bench/scale/scale
 
 $(BENCH_SCALE): %: %.o $(patsubst %,$(O)/tools/bench/%.o,cpus team timing) \
