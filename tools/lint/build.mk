@@ -46,7 +46,7 @@ lint-text:
 
 # Tests need no types. Those of NumPy and PyTorch come from the pinned version, whatever is present.
 LINT_PYTHON := setup.py $(LINT_FOLDERS)
-LINT_TYPED := lib/python/shmbell $(wildcard tools/examples/*.py) tools/bench/python
+LINT_TYPED := lib/python/shmbell $(wildcard tools/examples/*.py) tools/bench/python tools/bench/cluster
 
 lint-python:
 	$(Q)tools=$$(tools/packaging/fetch-python tools) && \
