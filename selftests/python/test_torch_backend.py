@@ -38,9 +38,12 @@ LAYOUTS = {
     "transposed": lambda tensor: tensor.t().contiguous().t(),
     "strided": lambda tensor: torch.stack([tensor, tensor], -1)[..., 0],
 }
+MEMBERS = []  # test_torch_machines.py runs these too
 
 
 def in_each_rank(function):
+    MEMBERS.append(function)
+
     def test():
         run_job(RANKS, function)
 

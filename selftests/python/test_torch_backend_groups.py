@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """How the backend's process groups begin and end: subgroups, restarts, timeouts and deaths."""
 
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -17,21 +16,13 @@ import torch._dynamo  # DDP would import it in each rank
 import torch.distributed as dist
 from ranks import run_processes
 from torch.nn.parallel import DistributedDataParallel
-from torch_ranks import die, init, run_job
+from torch_ranks import die, init, run_job, total
 
 import shmbell
-
-CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 
 needs_python_backends = pytest.mark.skipif(
     not hasattr(dist.Backend, "_ensure_backend_registered"), reason="needs PyTorch 2.14"
 )
-
-
-def total(value, group=None):
-    tensor = torch.tensor([value])
-    dist.all_reduce(tensor, group=group)
-    return tensor.item()
 
 
 def test_subgroups():
@@ -157,32 +148,6 @@ def test_ranks_with_different_job_keys(tmp_path):
     def member(rank):
         os.environ["SHMBELL_JOB_KEY"] = "other" if rank == 1 else "ours"
         with pytest.raises(dist.DistBackendError, match="rank 1 .* cannot join rank 0 .*job"):
-            init(tmp_path / "store", rank, 3, seconds=600)
-
-    run_processes(3, member)
-
-
-def enter_a_network_namespace():
-    user = os.geteuid()
-    unshare = ctypes.CDLL(None).unshare
-    if unshare(CLONE_NEWNET) == 0:
-        return True
-    if unshare(CLONE_NEWUSER | CLONE_NEWNET):
-        return False
-    with open("/proc/self/uid_map", "w") as file:
-        file.write(f"{user} {user} 1")
-    return True
-
-
-def test_ranks_that_share_no_memory(tmp_path):
-    if os.path.exists("/dev/shmbell"):
-        pytest.skip("the module reaches other network namespaces")
-    if run_processes(1, lambda _: enter_a_network_namespace()) != [True]:
-        pytest.skip("cannot make a network namespace")
-
-    def member(rank):
-        assert rank != 1 or enter_a_network_namespace()
-        with pytest.raises(dist.DistBackendError, match="rank 1 .* machine, user or network"):
             init(tmp_path / "store", rank, 3, seconds=600)
 
     run_processes(3, member)

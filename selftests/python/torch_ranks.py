@@ -41,3 +41,14 @@ def die():
 
 def same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def total(value, group=None):
+    tensor = torch.tensor([value])
+    dist.all_reduce(tensor, group=group)
+    return tensor.item()
+
+
+def scheme(group):
+    """Only a region outlives its rank 0."""
+    return "region" if "leaderless" in group._link.group.features else "ucx"

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """The classes that torch.distributed calls.
 
-Each process group has a region of its own. Teams would cost less, but a rank can be in only 32, and
-all ranks of the parent would have to call, which PyTorch does not promise.
+Each process group joins a group of its own. Teams would cost less, but a rank can be in only 32,
+and all ranks of the parent would have to call, which PyTorch does not promise.
 """
 
 from __future__ import annotations

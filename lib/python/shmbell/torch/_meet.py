@@ -1,30 +1,45 @@
 # SPDX-License-Identifier: MIT
-"""How the ranks of a process group find their region through PyTorch's store.
+"""How the ranks of a process group find each other through PyTorch's store.
+
+Rank 0 first offers a region. If a rank is elsewhere and cannot join that, it offers a ucx: group
+instead, and only then leaves the region, which makes those in it look at the offer again.
 
 A store may outlive a run, so a key with a fixed name may be stale, and nothing fails because of
 one. The other keys have a random part, and only a live rank of this run can have written them.
 
-    hello/RANK            A rank's random ticket
-    answer/TICKET         From rank 0: the address of the region that it has made
-    refused/ADDRESS/RANK  Why that rank could not join
-    failed/ADDRESS        From rank 0: why it gave up
+    hello/RANK         A rank's random ticket
+    answer/TICKET      From rank 0: the meeting's random name
+    MEETING/offer      From rank 0: what to join, or why it gave up
+    MEETING/elsewhere  Why some rank needs the network
+    MEETING/refused    Why some rank cannot take part
+    MEETING/gone       How many ranks have given up, knowing why
 """
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import socket
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from torch._C._distributed_c10d import Store
 
-from .. import Group, PeerLeft, join
+from .. import Group, join
+from . import _network
+
+_REGION_RANKS = 256  # at most
 
 # After a refusal, rank 0 goes on for so many seconds, so that late ranks learn of it too.
 _GRACE = 5.0
+
+# Rank 0 listens before it offers, so a rank whose join takes longer is cut off from it.
+_JOIN_SECONDS, _JOIN_SECONDS_EACH = 60.0, 0.1
+
+_JOIN_ERRORS = (OSError, ValueError, MemoryError)
 
 
 def check_alive(group: Group, rank: int) -> bool:
@@ -32,122 +47,235 @@ def check_alive(group: Group, rank: int) -> bool:
     state, pid = group.inspect(rank)
     if state not in ("left", "died"):
         return state == "held"
-    text = f"rank {rank} (pid {pid}) {state}"
+    text = _ended(rank, state, pid)
     # It may have left because it saw a death first.
     for other in range(group.ranks) if state == "left" else ():
         state, pid = group.inspect(other)
         if state == "died":
-            text += f", and rank {other} (pid {pid}) died"
+            text += f", and {_ended(other, state, pid)}"
     raise ConnectionError(text)
 
 
-def _polls(deadline: float) -> Iterator[None]:
-    """A store cannot wait for one of several keys, nor for a death."""
-    pause = 0.0002
-    yield
-    while time.monotonic() < deadline:
-        time.sleep(pause)
-        pause = min(pause * 1.5, 0.05)
-        yield
-
-
-def _read(store: Store, key: str) -> str | None:
-    return store.get(key).decode() if store.check([key]) else None
+def _ended(rank: int, state: str, pid: int) -> str:
+    return f"rank {rank} (pid {pid}) {state}" if pid else f"rank {rank} {state}"
 
 
 def _place() -> str:
     return f"user {os.geteuid()} on {socket.gethostname()}"
 
 
-def _create(ranks: int, timeout: float) -> tuple[Group, str]:
-    """A bare name would fail where the module's node is denied. Here one rank chooses for all."""
-    name = f"torch-{uuid.uuid4().hex}"
-    with contextlib.suppress(OSError):
-        return join(f"kernel:{name}", 0, ranks, timeout=timeout), f"kernel:{name}"
-    return join(f"memfd:{name}", 0, ranks, timeout=timeout), f"memfd:{name}"
+def _surroundings() -> str:
+    """Equal for two processes that surely find the same regions."""
+    parts = [_place()]
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        parts.append(boot.read())
+        parts += (os.readlink(f"/proc/self/ns/{kind}") for kind in ("net", "mnt", "user"))
+    return " ".join(parts)
 
 
-def _admit(
-    store: Store, group: Group, address: str, deadline: float, watch: Callable[[int], object]
-) -> None:
-    """Rank 0 answers the others until all have joined."""
-    missing = set(range(1, group.ranks))
-    answered: set[str] = set()
-    refusal = None
-    for _ in _polls(deadline):
-        for rank in range(1, group.ranks):
+class _Offer(NamedTuple):
+    """A region, or a host and a port, or a failure. The rest describes rank 0."""
+
+    region: str = ""
+    host: str = ""
+    port: int = 0
+    failure: str = ""
+    place: str = ""
+    surroundings: str = ""
+
+
+class _Refusal(ConnectionError):
+    """The group cannot be formed, though all ranks live and can be told."""
+
+
+class _Meeting:
+    def __init__(
+        self, store: Store, rank: int, ranks: int, timeout: float, watch: Callable[[int], object]
+    ) -> None:
+        self.store = store
+        self.rank = rank
+        self.ranks = ranks
+        self.deadline = time.monotonic() + timeout
+        self.watch = watch
+        self.name = ""
+
+    def polls(self, seconds: float = float("inf")) -> Iterator[None]:
+        """A store cannot wait for one of several keys, nor for a death."""
+        deadline = min(self.deadline, time.monotonic() + seconds)
+        pause, longest = 0.0002, max(0.05, self.ranks / 4000)  # one server answers all ranks
+        yield
+        while time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(pause * 1.5, longest)
+            yield
+
+    def time_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 1)
+
+    def read(self, key: str) -> str:
+        return self.store.get(key).decode() if self.store.check([key]) else ""
+
+    def enter(self, address: str) -> Group:
+        if address.startswith("ucx:"):
+            _network.allow_descriptors(self.ranks)
+        timeout = min(self.time_left(), _JOIN_SECONDS + _JOIN_SECONDS_EACH * self.ranks)
+        return join(address, self.rank, self.ranks, attach=self.rank > 0, timeout=timeout)
+
+
+class _Leader(_Meeting):
+    """Rank 0."""
+
+    def meet(self) -> Group:
+        self.name = uuid.uuid4().hex
+        self.answered: set[str] = set()
+        self.offered: list[Group] = []
+        try:
+            if self.ranks > _REGION_RANKS:
+                group = self.offer_network(f"a region holds only {_REGION_RANKS} ranks")
+            else:
+                group = self.offer_region()
+                if reason := self.admit(group, f"{self.name}/elsewhere"):
+                    region, group = group, self.offer_network(reason)
+                    region.leave()
+            self.admit(group)
+            group.barrier(self.time_left())
+            return group
+        except BaseException as error:
+            self.give_up(error)
+            raise
+
+    def offer(self, offer: _Offer, group: Group | None = None) -> None:
+        self.offered += [group] if group else []
+        offer = offer._replace(place=_place(), surroundings=_surroundings())
+        self.store.set(f"{self.name}/offer", json.dumps(offer))
+
+    def offer_region(self) -> Group:
+        """A bare name would fail where the module's node is denied. Here one chooses for all."""
+        try:
+            group = self.enter(address := f"kernel:torch-{self.name}")
+        except OSError:
             try:
-                if check_alive(group, rank):
-                    missing.discard(rank)
-                if rank not in missing:
-                    continue
-                if reason := _read(store, f"refused/{address}/{rank}"):
-                    missing.discard(rank)
-                    refusal = refusal or reason
-                    deadline = min(deadline, time.monotonic() + _GRACE)
-                    continue
-                watch(rank)
-            except ConnectionError as error:
-                raise ConnectionError(refusal or error) from None
-            ticket = _read(store, f"hello/{rank}")
-            if ticket and ticket not in answered:
-                store.set(f"answer/{ticket}", f"{address} {_place()}")
-                answered.add(ticket)
-        if not missing or time.monotonic() >= deadline:
-            break
-    if refusal:
-        raise ConnectionError(refusal)
-    if missing:
-        raise TimeoutError(f"timed out waiting for ranks {sorted(missing)}")
+                group = self.enter(address := f"memfd:torch-{self.name}")
+            except _JOIN_ERRORS as error:
+                raise _Refusal(f"rank 0 ({_place()}) cannot make a region: {error}") from error
+        self.offer(_Offer(region=address), group)
+        return group
+
+    def offer_network(self, reason: str) -> Group:
+        try:
+            ours, host = _network.choose_host(self.store)
+            with _network.reserved_port(ours) as port:
+                group = self.enter(_network.address(ours, port))
+        except _JOIN_ERRORS as error:
+            raise _Refusal(f"{reason}, and rank 0 cannot use the network: {error}") from error
+        self.offer(_Offer(host=host, port=port), group)
+        return group
+
+    def answer(self, rank: int) -> None:
+        ticket = self.read(f"hello/{rank}")
+        if ticket and ticket not in self.answered:
+            self.store.set(f"answer/{ticket}", self.name)
+            self.answered.add(ticket)
+
+    def admit(self, group: Group, unless: str = "") -> str:
+        """Answers the others until all have joined, or gives what the key unless has come to say."""
+        for _ in self.polls():
+            missing = [rank for rank in range(1, self.ranks) if not check_alive(group, rank)]
+            if not missing:
+                return ""
+            if reason := self.read(f"{self.name}/refused"):
+                raise _Refusal(reason)
+            if reason := unless and self.read(unless):
+                return reason
+            for rank in missing:
+                self.watch(rank)
+                self.answer(rank)
+        raise TimeoutError(f"timed out waiting for ranks {missing}")
+
+    def give_up(self, error: BaseException) -> None:
+        with contextlib.suppress(RuntimeError):  # the store may have gone with its rank
+            try:
+                self.offer(_Offer(failure=str(error) or repr(error)))
+            finally:
+                for group in self.offered:
+                    group.leave()
+            for _ in self.polls(_GRACE) if isinstance(error, _Refusal) else ():
+                if self.store.add(f"{self.name}/gone", 0) >= self.ranks - 1:
+                    break
+                for rank in range(1, self.ranks):
+                    self.answer(rank)
 
 
-def _ask(
-    store: Store, rank: int, ranks: int, deadline: float, watch: Callable[[int], object]
-) -> tuple[Group, str]:
-    """Any other rank asks for the region, and joins it."""
-    ticket = uuid.uuid4().hex
-    store.set(f"hello/{rank}", ticket)
-    for _ in _polls(deadline):
-        if answer := _read(store, f"answer/{ticket}"):
-            break
-        for other in range(ranks):
-            watch(other)
-    else:
+class _Member(_Meeting):
+    """Any other rank."""
+
+    def meet(self) -> Group:
+        ticket = uuid.uuid4().hex
+        self.store.set(f"hello/{self.rank}", ticket)
+        self.name = self.await_news(f"answer/{ticket}")
+        text = ""
+        while True:
+            text = self.await_news(f"{self.name}/offer", text)
+            offer = _Offer(*json.loads(text))
+            if offer.failure:
+                self.give_up()
+                raise ConnectionError(offer.failure)
+            if group := self.take(offer, text):
+                return group
+
+    def await_news(self, key: str, known: str = "") -> str:
+        for _ in self.polls():
+            if (text := self.read(key)) not in ("", known):
+                return text
+            for rank in range(self.ranks):
+                self.watch(rank)
         raise TimeoutError("timed out waiting for rank 0")
-    address, place = answer.split(" ", 1)
-    try:
-        timeout = max(deadline - time.monotonic(), 1)
-        return join(address, rank, ranks, attach=True, timeout=timeout), address
-    except (OSError, ValueError, MemoryError) as error:
-        reason = f"rank {rank} ({_place()}) cannot join rank 0 ({place}): {error}"
-        if isinstance(error, FileNotFoundError):
-            reason += (
-                ". Unless rank 0 has ended, they differ in machine, user or network namespace,"
-                " which all ranks of a group must share"
-            )
-        store.set(f"refused/{address}/{rank}", reason)
-        raise ConnectionError(_read(store, f"failed/{address}") or reason) from error
+
+    def is_withdrawn(self, text: str) -> bool:
+        with contextlib.suppress(RuntimeError):  # the store may have gone with its rank
+            return self.read(f"{self.name}/offer") != text
+        return False
+
+    def take(self, offer: _Offer, text: str) -> Group | None:
+        """Gives the group once all are in it, or None if another offer has come or will."""
+        try:
+            group = self.enter(offer.region or _network.reach(self.store, offer.host, offer.port))
+        except _JOIN_ERRORS as error:
+            if not self.is_withdrawn(text):
+                self.decline(offer, error)
+            return None
+        try:
+            # Rank 0 may have left before we came, and a barrier would wait for its successor.
+            if not self.is_withdrawn(text):
+                group.barrier(self.time_left())
+                return group
+        except BaseException as error:
+            if not isinstance(error, ConnectionError) or not self.is_withdrawn(text):
+                group.leave()
+                raise
+        group.leave()
+        return None
+
+    def decline(self, offer: _Offer, error: Exception) -> None:
+        ours, theirs = f"rank {self.rank} ({_place()})", f"rank 0 ({offer.place})"
+        if offer.region and offer.surroundings != _surroundings():
+            self.store.set(f"{self.name}/elsewhere", f"{ours} shares no memory with {theirs}")
+            return
+        reason = f"{ours} cannot join {theirs}: {error}"
+        if not offer.region and "UCX" not in str(error):
+            reason += ". If that is the wrong network, set GLOO_SOCKET_IFNAME"
+        self.give_up(reason)
+        raise ConnectionError(reason) from error
+
+    def give_up(self, reason: str = "") -> None:
+        with contextlib.suppress(RuntimeError):
+            if reason:
+                self.store.set(f"{self.name}/refused", reason)
+            self.store.add(f"{self.name}/gone", 1)
 
 
 def meet(
     store: Store, rank: int, ranks: int, timeout: float, watch: Callable[[int], object]
 ) -> Group:
     """Gives the group once all have joined. watch(rank) raises if that one will never come."""
-    deadline = time.monotonic() + timeout
-    group, address = _ask(store, rank, ranks, deadline, watch) if rank else _create(ranks, timeout)
-    try:
-        if rank == 0:
-            _admit(store, group, address, deadline, watch)
-        group.barrier(max(deadline - time.monotonic(), 1))
-    except BaseException as error:
-        reason = None
-        with contextlib.suppress(RuntimeError):  # the store may have gone with its rank
-            if rank == 0:
-                store.set(f"failed/{address}", str(error))
-            elif isinstance(error, PeerLeft):
-                reason = _read(store, f"failed/{address}")
-        group.leave()
-        if reason:
-            raise ConnectionError(reason) from None
-        raise
-    return group
+    return (_Member if rank else _Leader)(store, rank, ranks, timeout, watch).meet()

@@ -44,7 +44,7 @@ def refuse(call: str, reason: object) -> dist.DistBackendError:
 
 
 class Link:
-    """One process group's region, and what is under way on it."""
+    """The library's group behind a process group, and what is under way on it."""
 
     def __init__(self, group: Group, timeout: float) -> None:
         self.group = group
