@@ -65,7 +65,7 @@ static bool has_unclaimed(uint64_t state, uint32_t id)
 
 static struct direct_words *words_of(const struct msg *msg, int rank, bool incoming)
 {
-	struct transport *t = msg->ep->peers[rank].transport;
+	struct transport *t = msg->ep->shared;
 
 	return t->ops->direct_words(t, rank, incoming);
 }
@@ -80,7 +80,7 @@ static struct copy plan(const struct msg *msg, int rank, uint32_t id, uint64_t s
 	size_t chunk_bytes = max_u64((divide_up(whole, chunks) + page - 1) & -page, page);
 
 	return (struct copy){
-		.t = msg->ep->peers[rank].transport,
+		.t = msg->ep->shared,
 		.rank = rank,
 		.word = &words_of(msg, rank, side == RECEIVING)->state,
 		.id = id,
@@ -248,7 +248,7 @@ bool direct_help(struct msg *msg, struct shmbell_request *request)
 bool direct_retract(struct msg *msg, struct shmbell_request *request)
 {
 	int rank = request->status.rank;
-	struct transport *t = msg->ep->peers[rank].transport;
+	struct transport *t = msg->ep->shared;
 	struct direct_out *out = &msg->direct.rank[rank].out;
 	uint64_t *word = &words_of(msg, rank, false)->state, state;
 	uint32_t id = request->id;
@@ -437,9 +437,7 @@ bool direct_begin(struct msg *msg, struct shmbell_message *message)
 
 void direct_advance(struct msg *msg)
 {
-	struct rankset copying = msg->direct.copying;
-
-	for_each_rank(rank, &copying) {
+	for_each_rank(rank, &msg->direct.copying) {
 		struct direct_in *in = &msg->direct.rank[rank].in;
 		struct copy copy = plan_receive(msg, in->message);
 
@@ -464,10 +462,9 @@ bool direct_recall(struct msg *msg, struct shmbell_message *message, bool wanted
 
 bool direct_exclude(struct msg *msg, const void *data, size_t bytes)
 {
-	struct rankset copying = msg->direct.copying;
 	bool excluded = true;
 
-	for_each_rank(rank, &copying) {
+	for_each_rank(rank, &msg->direct.copying) {
 		const struct direct_in *in = &msg->direct.rank[rank].in;
 		struct copy copy = plan_receive(msg, in->message);
 
@@ -496,5 +493,5 @@ void direct_watch(struct msg *msg, struct watch *watch)
 		watch_state(watch, words_of(msg, rank, true), direct->rank[rank].in.state);
 	for_each_rank(rank, &direct->held_back)
 		watch_state(watch, words_of(msg, rank, true), direct->rank[rank].in.state);
-	direct->held_back = (struct rankset){ 0 };
+	rankset_clear(&direct->held_back);
 }
