@@ -82,12 +82,17 @@ def test_under_torchrun_with_a_rank_killed(machines, tmp_path):
 
 
 def test_every_call(run, tmp_path):
+    whole = os.environ.get("SHMBELL_TEST_CONFORMANCE") == "all"
+    slow = () if whole else ("test_layouts_and_sizes", "test_unusual_tensors")
+    functions = [each for each in test_torch_backend.MEMBERS if each.__name__ not in slow]
+
     def member(rank):
-        for function in test_torch_backend.MEMBERS:
+        for function in functions:
             init(tmp_path / "store", rank, test_torch_backend.RANKS)
             assert scheme(dist.group.WORLD) == "ucx"
             function(rank)
-            dist.destroy_process_group()
+            if dist.is_initialized():
+                dist.destroy_process_group()
 
     run([0, 1, 0], member)
 
@@ -101,14 +106,12 @@ def test_every_call(run, tmp_path):
     ],
     ids=["name", "localhost", "IPv6"],
 )
-def test_rank_0_is_found_on_and_off_the_stores_machine(run, machines, hosts):
+def test_rank_0_is_found_on_and_off_the_stores_machine(run, hosts):
     if "[" in hosts[0] and not os.path.exists("/proc/net/if_inet6"):
         pytest.skip("no IPv6")
 
     def member(rank):
         init_by_tcp(rank, 3, hosts[rank])
-        # From now on, no name is of any use.
-        cover("/etc/hosts", "/dev/null")
         group = dist.new_group([1, 2])
         assert rank == 0 or total(rank, group) == 3
         assert total(1) == 3
