@@ -13,7 +13,7 @@ import time
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
-from torch_ranks import scheme, die, same, total
+from torch_ranks import die, same, scheme, total
 
 
 def train(group):

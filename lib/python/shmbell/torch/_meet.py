@@ -178,7 +178,7 @@ class _Leader(_Meeting):
             self.answered.add(ticket)
 
     def admit(self, group: Group, unless: str = "") -> str:
-        """Answers the others until all have joined, or gives what the key unless has come to say."""
+        """Answers the others until all have joined. If the key unless is set, gives its text."""
         for _ in self.polls():
             missing = [rank for rank in range(1, self.ranks) if not check_alive(group, rank)]
             if not missing:
