@@ -16,6 +16,11 @@ static struct share own_share(const struct endpoint *ep, const struct shared_ran
 	return (struct share){ .link = with_rank(range->key, ep->rank) };
 }
 
+static bool holds_range(struct endpoint *ep, const void *data, size_t bytes)
+{
+	return hold_around(ep->loans, data, bytes, 1);
+}
+
 static bool share_range(struct endpoint *ep, const void *data, size_t bytes, shmbell_peer peer,
 			bool writable, struct shared_range *range)
 {
@@ -73,6 +78,7 @@ static void close_opened(struct endpoint *ep, struct open_range *open)
 }
 
 const struct range_ops loan_range_ops = {
+	.holds = holds_range,
 	.share = share_range,
 	.revoke = revoke_range,
 	.evict = evict_range,

@@ -29,6 +29,8 @@ struct open_range {
 
 /* What the layer that owns the buffers does for messages. */
 struct range_ops {
+	/* Whether the range lies in one borrowed buffer or taken frame. */
+	bool (*holds)(struct endpoint *ep, const void *data, size_t bytes);
 	/* False if the range cannot be shared in that way. */
 	bool (*share)(struct endpoint *ep, const void *data, size_t bytes, shmbell_peer peer,
 		      bool writable, struct shared_range *range);

@@ -292,8 +292,26 @@ static void recall(struct match *match, const struct shmbell_message *message)
 {
 	struct transport *t = match->ep->peers[message_rank(message)].transport;
 
-	if (message->flowing && message->receiver && t->ops->recall)
+	if (message->id && message->flowing && (message->receiver || message->place) &&
+	    t->ops->recall)
 		t->ops->recall(t, message_rank(message));
+}
+
+/* Move what has come of @message from its receiver's buffer to its body. */
+static void stash(struct shmbell_message *message)
+{
+	const char *data = message->receiver->data;
+	uint64_t end = message->received;
+
+	/* Its sender may have put all of it there, and count it as sent, though we have yet to hear. */
+	if (message->place && message->place == data) {
+		message->place = message->body.data;
+		end = message->envelope.bytes;
+	}
+	if (end > message->stashed && !message->unwanted)
+		memcpy(message->body.data + message->stashed, data + message->stashed,
+		       end - message->stashed);
+	message->stashed = message->received;
 }
 
 /* The same for a caller that cannot fail, so it waits for memory or for a direct copy's sender. */
@@ -318,11 +336,9 @@ static bool take_back(struct match *match, struct shmbell_request *request)
 	}
 	if (message->direct && !direct_recall(ep->msg, message, true))
 		return false;
-	recall(match, message);
-	if (message->received > message->stashed && !message->unwanted)
-		memcpy(message->body.data + message->stashed, request->data + message->stashed,
-		       message->received - message->stashed);
-	message->stashed = message->received;
+	if (!message->place || message->place != message->body.data)
+		recall(match, message);
+	stash(message);
 	message->receiver = NULL;
 	request->message = NULL;
 	/* A request that is not blocking took over the claim, so nobody else has the handle. */
@@ -604,6 +620,7 @@ int match_begin(struct match *match, const struct arrival *arrival, struct shmbe
 	message->source = arrival->source;
 	message->flowing = !arrival->id;
 	message->blocking = arrival->blocking;
+	message->in_place = arrival->in_place;
 	message->order = ++match->order;
 	if (message->flowing && (!message->receiver || passes_fds(message)) &&
 	    !message_add_body(&match->store, message)) {

@@ -50,6 +50,7 @@ struct arrival {
 	uint64_t overdraft; /* how far it may take the store beyond its limit */
 	struct shared_range source; /* as in the message */
 	uint32_t id; /* not 0 for an RTS */
+	uint8_t in_place;
 	bool blocking;
 };
 

@@ -75,7 +75,7 @@ int receive_packet(struct endpoint *ep, const struct packet *packet);
 void receive_start(struct msg *msg, struct shmbell_request *request);
 void receive_advance(struct msg *msg);
 /* Ask for the fragments of a message that has been cleared. */
-void receive_emit_cts(struct msg *msg, const struct shmbell_message *message);
+void receive_emit_cts(struct msg *msg, struct shmbell_message *message);
 /* Try the short path for a blocking receive that has slept. Whether that has completed it. */
 bool receive_woken(struct msg *msg, struct shmbell_request *request);
 

@@ -11,6 +11,10 @@ int reassembly_append(struct match *match, int rank, uint32_t id, const void *da
 	struct shmbell_message **place = flowing(match, rank, id), *message = *place;
 	uint64_t left = message ? message->envelope.bytes - message->received : 0;
 
+	if (unlikely(!bytes) && message && message->place) {
+		data = message->place;
+		bytes = message->envelope.bytes;
+	}
 	if (!bytes || bytes > left || message->id != id || message->direct)
 		return -EPROTO;
 	if (bytes == left)

@@ -3,6 +3,7 @@
 #include "msg/msg.h"
 
 #include "msg/fds.h"
+#include "msg/place.h"
 #include "msg/reassembly.h"
 #include "progress/progress.h"
 
@@ -123,6 +124,7 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 		return -EPROTO;
 	arrival.id = packet->id;
 	arrival.blocking = packet->blocking;
+	arrival.in_place = packet->in_place;
 	if (packet->header && direct_reaches(msg, rank) && !packet->descriptors) {
 		const struct rts_offer *offer = packet->header;
 
@@ -234,7 +236,7 @@ static void read_rank(struct msg *msg, int rank)
 		rankset_add(&ep->readable, rank);
 }
 
-void receive_emit_cts(struct msg *msg, const struct shmbell_message *message)
+void receive_emit_cts(struct msg *msg, struct shmbell_message *message)
 {
 	struct packet cts = { .kind = PACKET_CTS,
 			      .id = message->id,
@@ -248,8 +250,11 @@ void receive_emit_cts(struct msg *msg, const struct shmbell_message *message)
 	if (message->receiver && t->ops->recall &&
 	    !(message->receiver->blocking && message->receiver->peer == SHMBELL_ANY_RANK))
 		cts.data = message->receiver->data;
+	if (message->in_place)
+		place_accept(msg, message, &cts);
 	if (t->ops->emit(t, &cts, NULL))
 		endpoint_break(ep, rank, "a CTS cannot be sent");
+	message->place = cts.in_place ? cts.data : NULL;
 }
 
 static void clear_to_send(struct msg *msg, int rank)

@@ -8,6 +8,8 @@
 
 #include <stdlib.h>
 
+#include "msg/place.h"
+
 /* Of one rank's, in one pass, so that the others get their turn and a call that only tries returns. */
 #define PACKETS_PER_PASS 1024
 #define BYTES_PER_PASS MIB
@@ -55,6 +57,8 @@ static void finish(struct sender *s, struct shmbell_request *request, int result
 	if (queue->tried && (request->id || request == queue->started))
 		endpoint_event(s->ep);
 	if (request->id) {
+		if (s->t->ops->release)
+			s->t->ops->release(s->t, s->rank, request->id);
 		keyed_del(&s->msg->announced, &request->key);
 		queue->announced_count--;
 	}
@@ -146,6 +150,8 @@ static int emit(struct sender *s, struct shmbell_request *request, enum packet_k
 					    request->blocking && out->filler.past_cache };
 		packet.header = &offer;
 	}
+	if ((kind == PACKET_FIRST || kind == PACKET_RTS) && s->t->ops->release)
+		place_offer(s->msg, request, &packet);
 	ret = s->t->ops->emit(s->t, &packet, kind == PACKET_RTS ? NULL : &request->payload);
 	if (kind == PACKET_RTS)
 		request->cookie = packet.cookie;

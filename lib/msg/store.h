@@ -28,8 +28,10 @@ struct shmbell_message {
 	struct list rts; /* while it waits at its sender */
 	struct keyed_node key; /* by its id, for as long */
 	struct shared_range source; /* no key unless its RTS offers a direct copy */
+	const char *place; /* where all of it is, if an empty fragment comes; or NULL */
 	uint32_t id; /* of its RTS, or 0 */
 	int lost; /* why a claimed message will never come */
+	uint8_t in_place; /* as its RTS says */
 	bool stored;
 	bool flowing; /* the sender is to send it, or has */
 	bool direct; /* it is being copied to its receiver; none of it counts as received yet */

@@ -77,11 +77,19 @@ struct direct_words {
 	struct shared_range target;
 };
 
+/* Whether a message can go without fragments: see transport_ops.release. */
+enum in_place {
+	IN_PLACE_NEVER,
+	IN_PLACE_POSSIBLE,
+	IN_PLACE_WANTED, /* its buffer is borrowed or registered */
+};
+
 struct packet {
 	enum packet_kind kind;
 	uint8_t context; /* of an EAGER, FIRST, RTS or COLLECTIVE */
 	bool blocking; /* its sender sends nothing else until this message has gone */
 	bool at_once; /* emit this FIRST only if all its fragments can follow now */
+	uint8_t in_place; /* of a FIRST, RTS or CTS */
 	uint32_t id;
 	shmbell_peer peer; /* one generation: the receiver's when emitted, else the sender's */
 	uint64_t tag;

@@ -111,6 +111,12 @@ struct transport_ops {
 	 */
 	void (*recall)(struct transport *t, int rank);
 	/*
+	 * Optional, with recall(), for messages that go in place (msg/place.h). A FIRST or an RTS that
+	 * offers that has the sender's buffer as @data. The emit of a CTS clears @in_place unless it
+	 * accepts. That of a fragment may keep the buffer: this takes it back, as the message @id ends.
+	 */
+	void (*release)(struct transport *t, int rank, uint32_t id);
+	/*
 	 * Optional. The words for @rank's messages to us if @incoming, and else for ours to it. The
 	 * second follows a change in either, and wakes the rank if it sleeps.
 	 */

@@ -21,6 +21,14 @@ CASE(the_structs_agree, 0)
 	SAME_MEMBER(ucx_context_params, features, ucp_params_t, features);
 	SAME_MEMBER(ucx_worker_params, mask, ucp_worker_params_t, field_mask);
 	SAME_MEMBER(ucx_worker_params, threads, ucp_worker_params_t, thread_mode);
+	SAME_MEMBER(ucx_worker_params, epoll, ucp_worker_params_t, event_fd);
+	SAME_MEMBER(ucx_worker_facts, mask, ucp_worker_attr_t, field_mask);
+	SAME_MEMBER(ucx_worker_facts, address_flags, ucp_worker_attr_t, address_flags);
+	SAME_MEMBER(ucx_worker_facts, address, ucp_worker_attr_t, address);
+	SAME_MEMBER(ucx_worker_facts, address_bytes, ucp_worker_attr_t, address_length);
+	SAME_MEMBER(ucx_map_params, mask, ucp_mem_map_params_t, field_mask);
+	SAME_MEMBER(ucx_map_params, address, ucp_mem_map_params_t, address);
+	SAME_MEMBER(ucx_map_params, bytes, ucp_mem_map_params_t, length);
 	SAME_MEMBER(ucx_ep_params, mask, ucp_ep_params_t, field_mask);
 	SAME_MEMBER(ucx_ep_params, address, ucp_ep_params_t, address);
 	SAME_MEMBER(ucx_ep_params, failures, ucp_ep_params_t, err_mode);
@@ -29,6 +37,7 @@ CASE(the_structs_agree, 0)
 	SAME_MEMBER(ucx_op_params, mask, ucp_request_param_t, op_attr_mask);
 	SAME_MEMBER(ucx_op_params, flags, ucp_request_param_t, flags);
 	SAME_MEMBER(ucx_op_params, datatype, ucp_request_param_t, datatype);
+	SAME_MEMBER(ucx_op_params, mapping, ucp_request_param_t, memh);
 	CHECK_GE(sizeof(struct ucx_op_params), sizeof(ucp_request_param_t));
 	SAME_MEMBER(ucx_arrival, flags, ucp_am_recv_param_t, recv_attr);
 	SAME_MEMBER(ucx_handler_params, mask, ucp_am_handler_param_t, field_mask);
@@ -58,6 +67,14 @@ CASE(the_constants_agree, 0)
 	CHECK_EQ(UCX_FEATURE_AM, UCP_FEATURE_AM);
 	CHECK_EQ(UCX_WORKER_THREADS, UCP_WORKER_PARAM_FIELD_THREAD_MODE);
 	CHECK_EQ(UCX_THREADS_TAKE_TURNS, UCS_THREAD_MODE_SERIALIZED);
+	CHECK_EQ(UCX_FEATURE_RMA, UCP_FEATURE_RMA);
+	CHECK_EQ(UCX_WORKER_EPOLL, UCP_WORKER_PARAM_FIELD_EVENT_FD);
+	CHECK_EQ(UCX_FACT_ADDRESS, UCP_WORKER_ATTR_FIELD_ADDRESS);
+	CHECK_EQ(UCX_FACT_ADDRESS_FLAGS, UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS);
+	CHECK_EQ(UCX_ADDRESS_NETWORK_ONLY, UCP_WORKER_ADDRESS_FLAG_NET_ONLY);
+	CHECK_EQ(UCX_MAP_ADDRESS, UCP_MEM_MAP_PARAM_FIELD_ADDRESS);
+	CHECK_EQ(UCX_MAP_BYTES, UCP_MEM_MAP_PARAM_FIELD_LENGTH);
+	CHECK_EQ(UCX_OP_MAPPING, UCP_OP_ATTR_FIELD_MEMH);
 	CHECK_EQ(UCX_EP_ADDRESS, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS);
 	CHECK_EQ(UCX_EP_FAILURES, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE);
 	CHECK_EQ(UCX_EP_ON_FAILURE, UCP_EP_PARAM_FIELD_ERR_HANDLER);

@@ -11,7 +11,7 @@ $(UCX_TESTS): %: %.o $(SUITE_SUPPORT) $(UCX_TEST_SUPPORT) | $(LIB_SHARED)
 $(addsuffix .o,$(UCX_TESTS)) $(UCX_TEST_SUPPORT): PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(O)/lint/selftests/ucx/%.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(addsuffix .o,$(UCX_TESTS)): override CFLAGS += -O0
-$(O)/selftests/ucx/binding $(O)/selftests/ucx/packets: $(O)/lib/vendor/ucp.o
+$(O)/selftests/ucx/binding $(O)/selftests/ucx/bulk $(O)/selftests/ucx/packets: $(O)/lib/vendor/ucp.o
 # It calls hidden functions.
 $(O)/selftests/ucx/roster: $(LIB_OBJECTS)
 

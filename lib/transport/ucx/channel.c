@@ -76,7 +76,7 @@ static int make_context(struct worker *w)
 
 static int make_worker(struct worker *w, ucx_handler_fn *arrive, void *argument)
 {
-	const struct ucx_worker_params params = { UCX_WORKER_THREADS, UCX_THREADS_TAKE_TURNS };
+	const struct ucx_worker_params params = { .mask = UCX_WORKER_THREADS, .threads = UCX_THREADS_TAKE_TURNS };
 	const struct ucx_handler_params handler = {
 		.mask = UCX_HANDLER_ID | UCX_HANDLER_FLAGS | UCX_HANDLER_FUNCTION |
 			UCX_HANDLER_ARGUMENT,

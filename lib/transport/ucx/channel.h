@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A UCX worker, and channels that carry packets from it to others. A packet is an active message.
- * UCX cannot cancel a send, so it never gets a caller's buffer: it copies from one during the call,
+ * UCX cannot cancel a send, so it never gets a caller's buffer here: it copies from one during the call,
  * or from a parcel later. The endpoint's lock guards all of this.
  */
 #ifndef TRANSPORT_UCX_CHANNEL_H

@@ -58,6 +58,7 @@ static ALWAYS_INLINE int deliver(struct ucx *ucx, struct link *link, shmbell_pee
 		.context =
 			kind == WIRE_COLLECTIVE ? (uint8_t)envelope.wire.value : envelope.context,
 		.blocking = envelope.blocking,
+		.in_place = envelope.in_place,
 		.id = kind == WIRE_FRAGMENT || kind == WIRE_CANCEL || kind == WIRE_CTS ?
 			      (uint32_t)envelope.wire.value :
 			      envelope.id,
@@ -72,6 +73,10 @@ static ALWAYS_INLINE int deliver(struct ucx *ucx, struct link *link, shmbell_pee
 
 	if (unlikely(kind == WIRE_FIRST && packet.total > ucx->window))
 		return -EPROTO;
+	if (kind == WIRE_CTS && link->feed)
+		source_cleared(ucx, link, packet.id, data, bytes);
+	else if (kind == WIRE_FRAGMENT && link->guest)
+		sink_fragment(ucx, link, packet.id, bytes);
 	ret = endpoint_deliver(ucx->ep, &packet);
 	if (likely(!ret && wire_in_stream(kind) && kind != WIRE_CANCEL &&
 		   sender == link->session.peer))

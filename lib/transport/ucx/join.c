@@ -30,6 +30,7 @@ static void destroy(struct ucx *ucx)
 	roster_close(&ucx->roster);
 	for (int rank = 0; ucx->links && rank < ucx->ep->ranks; rank++)
 		link_destroy(ucx, &ucx->links[rank]);
+	bulk_close(ucx);
 	if (!ucx->ep->lost)
 		worker_close(&ucx->worker);
 	bindings_close(&ucx->bindings);
@@ -124,6 +125,8 @@ static const struct transport_ops ucx_ops = {
 	.pid = ucx_pid,
 	.limits = ucx_limits,
 	.emit = ucx_emit,
+	.recall = ucx_recall,
+	.release = ucx_release,
 	.poll = ucx_poll,
 	.read = ucx_read,
 	.send_now = ucx_send_now,
@@ -141,6 +144,8 @@ static const struct transport_ops ucx_ops = {
 	.access = ucx_access,
 	.awaited = ucx_awaited,
 	.written = ucx_written,
+	.register_memory = ucx_register,
+	.unregister_memory = ucx_unregister,
 };
 
 static const struct roster_ops roster_ops = {
@@ -246,6 +251,7 @@ static void init(struct ucx *ucx, struct endpoint *ep, uint64_t job)
 	ucx->roster.least_data = sizeof(struct contact) + 1;
 	list_init(&ucx->node);
 	keyed_init(&ucx->waiting_rts);
+	bulk_init(&ucx->bulk);
 	bindings_init(&ucx->bindings);
 }
 

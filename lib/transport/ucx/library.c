@@ -138,17 +138,17 @@ static bool ucx_may_use(const struct ifaddrs *entry)
 }
 
 /* UCX's and ours. An interface with several addresses counts for each, to be on the safe side. */
-static int descriptors_to_start(void)
+bool library_has_descriptors(void)
 {
 	struct ifaddrs *list;
 	int count = TO_START;
 
 	if (getifaddrs(&list))
-		return count;
+		return descriptors_free(count);
 	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
 		count += ucx_may_use(entry) ? PER_INTERFACE : 0;
 	freeifaddrs(list);
-	return count;
+	return descriptors_free(count);
 }
 
 static void reset_lock(void)
@@ -166,7 +166,7 @@ int library_open(const struct ucp_table **ucp)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int ret;
 
-	if (!descriptors_free(descriptors_to_start()))
+	if (!library_has_descriptors())
 		return descriptors_refused("starting UCX");
 	pthread_once(&once, watch_forks);
 	complaint[0] = '\0';
@@ -236,6 +236,21 @@ int library_settings(const struct ucp_table *ucp, struct ucp_config **config)
 	if (asks_for_shared_memory())
 		set_default(ucp, *config, "", "MM_ERROR_HANDLING", "y");
 	return 0;
+}
+
+void library_settings_for_puts(const struct ucp_table *ucp, struct ucp_config *config)
+{
+	unsigned int major, minor, release;
+
+	ucp->ucp_get_version(&major, &minor, &release);
+	if (minor < PUTS_MINOR)
+		return;
+	/* Without these it emulates puts, and aborts a receiver whose answer finds the sender gone. */
+	ucp->ucp_config_modify(config, "RNDV_THRESH", "inf");
+	ucp->ucp_config_modify(config, "TCP_PUT_ENABLE", "y");
+	/* Its cache of mappings would not notice that a pool has given pages back. */
+	ucp->ucp_config_modify(config, "RCACHE_ENABLE", "n");
+	set_default(ucp, config, "", "TLS", "^sm");
 }
 
 int library_failed(const struct ucp_table *ucp, const char *action, ucx_status status)

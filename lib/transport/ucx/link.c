@@ -78,6 +78,7 @@ static void close_session(struct ucx *ucx, struct link *link, bool gently)
 		channel_abandon(&link->channel);
 	else
 		channel_disconnect(&link->channel, gently);
+	bulk_end_session(ucx, link);
 	list_free(&link->channel.queue);
 	link->channel.failure = 0;
 	free(link->session.address);

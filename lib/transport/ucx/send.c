@@ -63,6 +63,7 @@ static int push(struct ucx *ucx, struct link *link, enum wire_kind kind,
 		.id = packet->id,
 		.context = packet->context,
 		.blocking = packet->blocking,
+		.in_place = (uint8_t)(kind == WIRE_RTS ? source_offer(ucx, packet) : 0),
 	};
 	const void *data;
 
@@ -82,6 +83,8 @@ static int emit_first(struct ucx *ucx, struct link *link, const struct packet *p
 	bool burst = packet->at_once || packet->bytes <= BURST_BYTES;
 	size_t part = min_u64(link->channel.part, packet->bytes);
 
+	if (source_offer(ucx, packet) == IN_PLACE_WANTED)
+		return -E2BIG;
 	if (!has_turn(ucx, link) ||
 	    (burst &&
 	     !has_credit(ucx, &link->out, divide_up(packet->bytes, part) * wire_cost(part))))
@@ -94,7 +97,14 @@ static int emit_fragment(struct ucx *ucx, struct link *link, const struct packet
 			 struct payload *payload)
 {
 	uint32_t burst = packet->id ? 0 : link->out.burst;
+	int ret = link->feed ? source_put(ucx, link, packet, payload) : -ENOTSUP;
 
+	if (!ret) {
+		ret = push(ucx, link, WIRE_FRAGMENT, packet, payload, 0);
+		payload->sent = ret ? 0 : packet->total;
+	}
+	if (ret != -ENOTSUP)
+		return ret;
 	if (!burst && !has_turn(ucx, link))
 		return -EAGAIN;
 	return push(ucx, link, WIRE_FRAGMENT, packet, payload,
@@ -141,10 +151,15 @@ int ucx_emit(struct transport *t, struct packet *packet, struct payload *payload
 
 	switch (packet->kind) {
 	case PACKET_CTS:
+		if (open && sink_grant(ucx, link, packet))
+			return 0;
+		packet->in_place = IN_PLACE_NEVER;
+		if (open)
+			wire_tell(ucx, link, WIRE_CTS, packet->id);
+		return 0;
 	case PACKET_CANCEL:
 		if (open)
-			wire_tell(ucx, link, packet->kind == PACKET_CTS ? WIRE_CTS : WIRE_CANCEL,
-				  packet->id);
+			wire_tell(ucx, link, WIRE_CANCEL, packet->id);
 		return 0;
 	case PACKET_COLLECTIVE:
 		return open ? emit_collective(ucx, link, packet, payload) : 0;

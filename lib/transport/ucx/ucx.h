@@ -16,6 +16,7 @@
 #include "bootstrap/roster.h"
 #include "loop/service.h"
 #include "transport/transport.h"
+#include "transport/ucx/bulk.h"
 #include "transport/ucx/channel.h"
 #include "transport/ucx/wire.h"
 
@@ -94,6 +95,8 @@ struct link {
 	struct channel channel;
 	struct outbound out;
 	struct inbound in;
+	struct feed *feed; /* to its sink, or NULL */
+	struct guest *guest; /* of ours, or NULL */
 	struct list early; /* packets that came before their turn */
 	struct {
 		uint32_t generation;
@@ -117,6 +120,7 @@ struct ucx {
 	struct transport transport;
 	struct endpoint *ep;
 	struct worker worker;
+	struct bulk bulk;
 	struct link *links;
 	uint32_t nonce, window;
 	void *memory;

@@ -53,6 +53,8 @@ bool ucx_progress(struct ucx *ucx, unsigned int tries)
 
 	if (unlikely(ep->lost))
 		return false;
+	if (unlikely(ucx->bulk.context) && bulk_progress(ucx))
+		tries = 1;
 	while (!(work = w->ucp->ucp_worker_progress(w->handle)) && --tries &&
 	       !load_once(&ep->contenders))
 		;
@@ -102,7 +104,7 @@ static int sleep_on_worker(struct ucx *ucx, int64_t deadline)
 	bool interrupted;
 
 	/* Some of UCX's transports cannot be armed while a send waits for room. */
-	if (!ucx->worker.ucp->ucp_worker_arm(ucx->worker.handle))
+	if (bulk_arm_all(ucx))
 		ucx->busy_arms = 0;
 	else if (++ucx->busy_arms < BUSY_ARMS)
 		return 0;
@@ -164,7 +166,7 @@ bool ucx_arm_background(struct transport *t)
 {
 	struct ucx *ucx = to_ucx(t);
 
-	return !ucx_intact(ucx) || !ucx->worker.ucp->ucp_worker_arm(ucx->worker.handle);
+	return !ucx_intact(ucx) || bulk_arm_all(ucx);
 }
 
 bool links_any(const struct ucx *ucx, link_test *test)

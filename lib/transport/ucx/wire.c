@@ -49,6 +49,9 @@ static NOINLINE void control(struct ucx *ucx, struct link *link, const void *hea
 	case WIRE_COLLECTIVE:
 		inbox_arrive_unordered(ucx, link, header, data, bytes);
 		break;
+	case WIRE_INVITE:
+		source_invited(ucx, link, envelope.wire.value, data, bytes);
+		break;
 	case WIRE_CREDIT:
 		link->out.credited = low;
 		link->out.eager = high;

@@ -18,7 +18,7 @@ struct contact {
 enum wire_kind {
 	/* These six are the stream of messages, which takes credit and may wait in the inbox. */
 	WIRE_EAGER, /* the tag. For context 0 */
-	WIRE_FRAGMENT, /* the RTS's id, or 0 after a first fragment */
+	WIRE_FRAGMENT, /* the RTS's id, or 0 after a first fragment. Without data, it ends a put */
 	WIRE_CANCEL, /* the same */
 	WIRE_EAGER_IN_CONTEXT, /* the tag. This and the next three have an envelope */
 	WIRE_FIRST, /* the tag */
@@ -28,7 +28,7 @@ enum wire_kind {
 	WIRE_PUT, /* the same */
 	WIRE_PUT_LAST, /* the same. It gets an answer without data */
 	WIRE_ANSWER, /* none. The next part of what the oldest get, last put or atomic asked for */
-	WIRE_CTS, /* the RTS's id */
+	WIRE_CTS, /* the RTS's id. Any data is a wire_grant */
 	WIRE_COLLECTIVE, /* the context. The collective's header follows ours */
 	WIRE_HELLO, /* whether the sender has heard the receiver. Its number counts dials */
 	WIRE_CREDIT, /* the longest message that may start << 32 | the cost of all consumed */
@@ -38,6 +38,7 @@ enum wire_kind {
 	WIRE_FLUSH, /* as for a bye. From a process that exits */
 	WIRE_CONFIRM, /* which of those two has arrived */
 	WIRE_ATOMIC, /* the word's offset. The data is a wire_atomic, and the answer the old word */
+	WIRE_INVITE, /* a ticket's token. The data is a sink's address; none says that it is closed */
 };
 
 /* The kinds that carry what a call has reported as sent. */
@@ -58,13 +59,24 @@ struct wire_envelope {
 	uint64_t bytes; /* of the whole message, or of the get */
 	uint32_t id;
 	uint8_t context, blocking;
-	uint16_t unused;
+	uint8_t in_place; /* of an RTS */
+	uint8_t unused;
 };
 
 struct wire_atomic {
 	uint64_t value, expected;
 	uint32_t kind; /* enum atomic_kind */
 	uint32_t unused;
+};
+
+/* Where a message is to be put. UCX's key follows. */
+struct wire_grant {
+	uint64_t address, bytes;
+};
+
+/* The header of the one active message that goes to a sink. */
+struct wire_ticket {
+	uint64_t token, rank;
 };
 
 #define PIECES 8 /* gets, atomics and last parts of puts that may await their answers */

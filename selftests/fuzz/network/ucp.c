@@ -208,6 +208,14 @@ static const char *status_name(ucx_status status UNUSED)
 	return "a failure";
 }
 
+/* One that makes no puts, which would need more workers. */
+static void get_version(unsigned int *major, unsigned int *minor, unsigned int *release)
+{
+	*major = UCX_API_MAJOR;
+	*minor = UCX_API_MINOR;
+	*release = 0;
+}
+
 /* Whatever its arguments are. The handles that it leaves NULL are never looked at. */
 static ucx_status succeed(void)
 {
@@ -224,6 +232,7 @@ static const struct ucp_table table = {
 	LIKE(ucp_worker_arm, succeed),
 	LIKE(ucp_request_free, succeed),
 	LIKE(ucp_dt_create_generic, succeed),
+	.ucp_get_version = get_version,
 	.ucp_worker_get_address = get_address,
 	.ucp_worker_set_am_recv_handler = set_handler,
 	.ucp_worker_get_efd = get_fd,

@@ -48,6 +48,7 @@ double loan_frames_in_1g(const struct member *member);
 /* messages.c */
 double messages_private(const struct member *member);
 double messages_borrowed(const struct member *member);
+double messages_registered(const struct member *member);
 
 /* sparse.c */
 enum sparse_pattern {

@@ -24,6 +24,7 @@ static const char usage[] =
 	"  used:SIZE       ns          bare\n"
 	"  borrowed-latency:SIZE  ns   bare, bare/alternating; so too borrowed-used\n"
 	"  rate:SIZE       messages/s  socket\n"
+	"  registered-rate:SIZE  messages/s\n"
 	"  barrier:RANKS   ns          pthread\n"
 	"  allreduce:SIZE  ns          bare, bare/halves\n"
 	"  allreduce-RANKS:SIZE  ns\n"
@@ -52,6 +53,9 @@ static const struct work extra_works[] = {
 	{ "used", "one-thread", .run = messages_private, .join_flags = SHMBELL_ONE_THREAD },
 	{ "used", "thread-safe", .run = messages_private },
 	{ "used", "bare", .run = bare_ring, .open_fds = bare_open_memory },
+	{ "registered-rate", "one-thread", .run = messages_registered,
+	  .join_flags = SHMBELL_ONE_THREAD },
+	{ "registered-rate", "thread-safe", .run = messages_registered },
 	{ "borrowed-message", "one-thread", .run = messages_borrowed,
 	  .join_flags = SHMBELL_ONE_THREAD },
 	{ "borrowed-message", "thread-safe", .run = messages_borrowed },
@@ -180,7 +184,8 @@ static void parse_row(const char *row, char *kind, size_t capacity, struct job *
 		job->silence_ns =
 			NS_PER_S / (int64_t)cli_parse_count(kind, argument, 1, SPARSE_MAX_RATE);
 	else if (job->collective >= 0 || !strcmp(kind, "latency") || job->used ||
-		 is_borrowed_message(kind) || !strcmp(kind, "frame") || !strcmp(kind, "rate"))
+		 is_borrowed_message(kind) || !strcmp(kind, "frame") || !strcmp(kind, "rate") ||
+		 !strcmp(kind, "registered-rate"))
 		job->bytes = cli_parse_size(kind, argument, 1, JOB_MAX_BYTES);
 	else if (!strcmp(kind, "loan"))
 		job->bytes = cli_parse_size(kind, argument, sizeof(uint64_t), JOB_MAX_BYTES);

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* shmbell's long messages, between private buffers and between borrowed ones. */
+/* shmbell's long messages, between private, borrowed or registered buffers. */
+#include <shmbell/access.h>
+
 #include "../group.h"
 #include "extra.h"
 #include "payload.h"
@@ -19,6 +21,11 @@ static inline void receive_one(const struct link *link)
 static void ping_pong(void *link, uint64_t count)
 {
 	traffic_ping_pong(link, count, send_one, receive_one);
+}
+
+static void stream(void *link, uint64_t count)
+{
+	traffic_stream(link, count, send_one, receive_one);
 }
 
 double messages_private(const struct member *member)
@@ -46,4 +53,19 @@ double messages_borrowed(const struct member *member)
 		ns = traffic_latency(&link, ping_pong, job->time_ns);
 	group_leave(group);
 	return ns;
+}
+
+double messages_registered(const struct member *member)
+{
+	struct shmbell_group *group = group_join(member, member->number);
+	struct link link = traffic_link(member->number, member->job->bytes, group);
+	double rate;
+
+	traffic_allocate(&link);
+	group_check(shmbell_register(group, link.out, link.bytes));
+	group_check(shmbell_register(group, link.in, link.bytes));
+	rate = traffic_rate(&link, stream, member->job->time_ns);
+	group_leave(group);
+	traffic_free(&link);
+	return rate;
 }
