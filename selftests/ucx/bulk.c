@@ -29,6 +29,7 @@ static _Atomic uintptr_t watched;
 static _Atomic size_t uncopied; /* bytes of the watched buffer */
 static _Atomic int64_t bytes_to_halt, calls_to_halt; /* 0: no halt is planned */
 static _Atomic bool halts_after_put;
+static _Atomic int put_socket;
 
 __attribute__((constructor)) static void use_tcp(void)
 {
@@ -82,10 +83,16 @@ EXPORTED ssize_t recv(int fd, void *data, size_t most, int flags)
 	return moved(bytes, is_watched(data) ? bytes : 0);
 }
 
+/* What goes to another socket after a whole put says that the message is there. */
+static void before_sending(int fd)
+{
+	if (uncopied == BYTES && fd != put_socket && atomic_exchange(&halts_after_put, false))
+		halt();
+}
+
 EXPORTED ssize_t send(int fd, const void *data, size_t bytes, int flags)
 {
-	if (uncopied == BYTES && atomic_exchange(&halts_after_put, false))
-		halt();
+	before_sending(fd);
 	return moved(syscall(SYS_sendto, fd, data, bytes, flags, NULL, 0), 0);
 }
 
@@ -97,8 +104,10 @@ EXPORTED ssize_t sendmsg(int fd, const struct msghdr *given, int flags)
 	struct iovec iov[8];
 	ssize_t bytes;
 
+	before_sending(fd);
 	if (!count || count > ARRAY_SIZE(iov) || !is_watched(given->msg_iov[count - 1].iov_base))
 		return moved(syscall(SYS_sendmsg, fd, given, flags), 0);
+	put_socket = fd;
 	message.msg_iov = memcpy(iov, given->msg_iov, count * sizeof(*iov));
 	for (size_t i = 0; i + 1 < count; i++)
 		before += iov[i].iov_len;

@@ -11,6 +11,7 @@ void bulk_init(struct bulk *bulk)
 {
 	list_init(&bulk->registered);
 	list_init(&bulk->busy);
+	list_init(&bulk->idle);
 	list_init(&bulk->guests);
 	list_init(&bulk->dismissed);
 }

@@ -4,8 +4,8 @@
  *
  * UCX can neither cancel a put nor refuse one: over TCP it does not even check the key. So puts stay
  * off the links. They go from a second worker, the source, to a third, the sink. A sender takes its
- * buffer back by closing its endpoint, and a receiver by destroying its sink. The messages that this
- * interrupts start again as fragments.
+ * buffer back by destroying its source, and a receiver by destroying its sink. The other messages that
+ * this interrupts start again as fragments.
  *
  *  1. For a message that would gain by it, the receiver invites the sender to its sink. The sender
  *     connects and shows its ticket. Until that has arrived, messages flow as fragments.
@@ -41,7 +41,7 @@ struct bulk {
 	struct ucp_context *context;
 	struct ucp_worker *source, *sink;
 	struct list registered;
-	struct list busy; /* feeds that wait for UCX */
+	struct list busy, idle; /* feeds that wait for UCX, and the others */
 	struct list guests, dismissed; /* of the sink; and of closed ones, who are yet to be told */
 	unsigned int grants; /* that are open */
 	uint32_t invitations, polls;

@@ -169,7 +169,7 @@ static void channel_fail(struct channel *channel, ucx_status status)
 	channel->worker->failures = true;
 }
 
-static void close_endpoint(struct worker *w, struct ucp_ep *ep, uint32_t flags)
+void worker_close_endpoint(struct worker *w, struct ucp_ep *ep, uint32_t flags)
 {
 	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = flags };
 	void *request = w->ucp->ucp_ep_close_nbx(ep, &params);
@@ -185,7 +185,7 @@ void channel_disconnect(struct channel *channel, bool gently)
 	if (!channel->ep)
 		return;
 	/* A gentle close waits for the peer to take what is left, which it may never do. */
-	close_endpoint(w, channel->ep, gently && channel_free(channel) ? 0 : UCX_CLOSE_FORCE);
+	worker_close_endpoint(w, channel->ep, gently && channel_free(channel) ? 0 : UCX_CLOSE_FORCE);
 	channel->ep = NULL;
 	if (channel->flight)
 		list_add_tail(&channel->flight->node, &w->strays);
@@ -261,7 +261,7 @@ static void on_failure(void *argument, struct ucp_ep *ep, ucx_status status)
 	if (ep == channel->ep)
 		channel_fail(channel, status);
 	else
-		close_endpoint(channel->worker, ep, UCX_CLOSE_FORCE);
+		worker_close_endpoint(channel->worker, ep, UCX_CLOSE_FORCE);
 }
 
 /* A flush keeps the channel from being free until its connection is made. */

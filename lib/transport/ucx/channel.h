@@ -44,6 +44,9 @@ struct channel {
 int worker_open(struct worker *worker, ucx_handler_fn *arrive, void *argument);
 void worker_close(struct worker *worker);
 
+/* Close an endpoint of any worker, without waiting. */
+void worker_close_endpoint(struct worker *worker, struct ucp_ep *ep, uint32_t flags);
+
 /* Free the strays that UCX has let go. */
 void worker_sweep(struct worker *worker);
 

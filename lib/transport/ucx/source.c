@@ -18,7 +18,7 @@ enum feed_state {
 
 /* Our endpoint to one rank's sink, and the message that it carries. */
 struct feed {
-	struct list node; /* among the busy ones, while there is a request */
+	struct list node; /* among the busy or the idle ones */
 	struct link *link;
 	struct ucp_ep *ep;
 	struct wire_ticket ticket;
@@ -41,72 +41,52 @@ enum in_place source_offer(const struct ucx *ucx, const struct packet *packet)
 	return mapping_find(ucx, packet->data, packet->total) ? IN_PLACE_WANTED : packet->in_place;
 }
 
-static void drop_message(struct ucx *ucx, struct feed *feed)
+static void drop_key(struct ucx *ucx, struct feed *feed)
 {
 	if (feed->key && !ucx->ep->lost)
 		ucx->worker.ucp->ucp_rkey_destroy(feed->key);
+	feed->key = NULL;
+}
+
+static void drop_message(struct ucx *ucx, struct feed *feed)
+{
+	drop_key(ucx, feed);
 	if (feed->mapping)
 		mapping_put(ucx, feed->mapping);
-	feed->key = NULL;
 	feed->mapping = NULL;
 	feed->id = 0;
 }
 
-/* Only for a request of an endpoint that is closed by force, which waits for no peer. */
-static void see_out(struct ucx *ucx, void *request)
+static void free_feed(struct ucx *ucx, struct feed *feed)
 {
-	const struct ucp_table *ucp = ucx->worker.ucp;
-
-	if (!request || ucx_failed(request))
-		return;
-	while (ucp->ucp_request_check_status(request) == UCX_INPROGRESS)
-		ucp->ucp_worker_progress(ucx->bulk.source);
-	ucp->ucp_request_free(request);
-}
-
-/* From its return on, UCX does not read the caller's buffer. */
-void source_disconnect(struct ucx *ucx, struct link *link)
-{
-	static const struct ucx_op_params force = { .mask = UCX_OP_FLAGS, .flags = UCX_CLOSE_FORCE };
-	struct feed *feed = link->feed;
-
-	if (!feed)
-		return;
-	if (!ucx->ep->lost) {
-		see_out(ucx, ucx->worker.ucp->ucp_ep_close_nbx(feed->ep, &force));
-		see_out(ucx, feed->request);
-	}
 	drop_message(ucx, feed);
+	endpoint_credit(ucx->ep, feed->link->rank);
+	feed->link->feed = NULL;
 	list_del(&feed->node);
 	free(feed);
-	link->feed = NULL;
-	endpoint_credit(ucx->ep, link->rank);
 }
 
-static void on_failure(void *argument, struct ucp_ep *ep UNUSED, ucx_status status)
-{
-	((struct feed *)argument)->failure = status;
-}
-
-/* Enter @state, in which UCX works on @request. advance() goes on from there. */
-static void await(struct ucx *ucx, struct feed *feed, enum feed_state state, void *request)
-{
-	feed->state = state;
-	if (ucx_failed(request))
-		feed->failure = ucx_status_of(request);
-	else
-		feed->request = request;
-	if (list_empty(&feed->node))
-		list_add_tail(&feed->node, &ucx->bulk.busy);
-}
-
-static void show_ticket(struct ucx *ucx, struct feed *feed)
+/*
+ * To close only the endpoint would not do. UCX 1.22 then keeps a TCP socket that is half-way through a
+ * put, and uses freed memory when the other end closes it.
+ */
+static void close_source(struct ucx *ucx)
 {
 	const struct ucp_table *ucp = ucx->worker.ucp;
+	struct bulk *bulk = &ucx->bulk;
+	struct feed *feed, *next;
 
-	await(ucx, feed, FEED_IDLE,
-	      ucp->ucp_am_send_nbx(feed->ep, TICKET_HANDLER_ID, &feed->ticket, sizeof(feed->ticket),
-				   NULL, 0, &plain));
+	list_for_each_entry_safe(feed, next, &bulk->busy, node) {
+		if (feed->request)
+			ucp->ucp_request_free(feed->request);
+		list_move_tail(&feed->node, &bulk->idle);
+	}
+	list_for_each_entry(feed, &bulk->idle, node)
+		drop_key(ucx, feed);
+	ucp->ucp_worker_destroy(bulk->source);
+	bulk->source = NULL;
+	list_for_each_entry_safe(feed, next, &bulk->idle, node)
+		free_feed(ucx, feed);
 }
 
 /* Whether UCX is done with the feed's request, if there is one. */
@@ -127,6 +107,48 @@ static bool reap(struct ucx *ucx, struct feed *feed)
 	return true;
 }
 
+/* From its return on, UCX does not read the caller's buffer. */
+void source_disconnect(struct ucx *ucx, struct link *link)
+{
+	struct feed *feed = link->feed;
+
+	if (!feed)
+		return;
+	if (ucx->ep->lost) {
+		free_feed(ucx, feed);
+	} else if (reap(ucx, feed)) {
+		drop_key(ucx, feed);
+		worker_close_endpoint(&ucx->worker, feed->ep, UCX_CLOSE_FORCE);
+		free_feed(ucx, feed);
+	} else {
+		close_source(ucx);
+	}
+}
+
+static void on_failure(void *argument, struct ucp_ep *ep UNUSED, ucx_status status)
+{
+	((struct feed *)argument)->failure = status;
+}
+
+/* Enter @state, in which UCX works on @request. For a busy feed, advance() goes on from there. */
+static void await(struct feed *feed, enum feed_state state, void *request)
+{
+	feed->state = state;
+	if (ucx_failed(request))
+		feed->failure = ucx_status_of(request);
+	else
+		feed->request = request;
+}
+
+static void show_ticket(struct ucx *ucx, struct feed *feed)
+{
+	const struct ucp_table *ucp = ucx->worker.ucp;
+
+	await(feed, FEED_IDLE,
+	      ucp->ucp_am_send_nbx(feed->ep, TICKET_HANDLER_ID, &feed->ticket, sizeof(feed->ticket),
+				   NULL, 0, &plain));
+}
+
 static void advance(struct ucx *ucx, struct feed *feed)
 {
 	const struct ucp_table *ucp = ucx->worker.ucp;
@@ -135,16 +157,16 @@ static void advance(struct ucx *ucx, struct feed *feed)
 		if (feed->state == FEED_CONNECTING) {
 			show_ticket(ucx, feed);
 		} else if (feed->state == FEED_PUTTING) {
-			await(ucx, feed, FEED_FLUSHING, ucp->ucp_ep_flush_nbx(feed->ep, &plain));
+			await(feed, FEED_FLUSHING, ucp->ucp_ep_flush_nbx(feed->ep, &plain));
 		} else {
 			if (feed->state == FEED_FLUSHING)
 				feed->state = FEED_PLACED;
-			list_del(&feed->node);
+			list_move_tail(&feed->node, &ucx->bulk.idle);
 			endpoint_credit(ucx->ep, feed->link->rank);
 			return;
 		}
 	}
-	if (!feed->failure)
+	if (feed->request)
 		return;
 	log_at(SHMBELL_LOG_DEBUG, "%s: the connection for puts to %s failed: %s", ucx->ep->address,
 	       endpoint_label(ucx->ep, feed->link->rank), ucp->ucs_status_string(feed->failure));
@@ -175,6 +197,14 @@ void source_invited(struct ucx *ucx, struct link *link, uint64_t token, const vo
 	const struct ucp_table *ucp = ucx->worker.ucp;
 	struct feed *feed;
 
+	/*
+	 * A put to a sink that is closed does no harm, and will fail long before its message is copied.
+	 * If we closed the source for it, other ranks would close their sinks, and so on.
+	 */
+	if (!bytes && link->feed && link->feed->request) {
+		link->feed->failure = UCX_UNREACHABLE;
+		return;
+	}
 	source_disconnect(ucx, link);
 	if (!bytes || ucx->leaving || !bulk_suits(ucx, BULK_LEAST) ||
 	    !bulk_open_worker(ucx, &ucx->bulk.source) || !descriptors_free(DESCRIPTORS_SPARE))
@@ -183,13 +213,13 @@ void source_invited(struct ucx *ucx, struct link *link, uint64_t token, const vo
 	if (!feed)
 		return;
 	*feed = (struct feed){ .link = link, .ticket = { token, (uint64_t)ucx->ep->rank } };
-	list_init(&feed->node);
 	if (ucp->ucp_ep_create(ucx->bulk.source, &params, &feed->ep)) {
 		free(feed);
 		return;
 	}
 	link->feed = feed;
-	await(ucx, feed, FEED_CONNECTING, ucp->ucp_ep_flush_nbx(feed->ep, &plain));
+	list_add_tail(&feed->node, &ucx->bulk.busy);
+	await(feed, FEED_CONNECTING, ucp->ucp_ep_flush_nbx(feed->ep, &plain));
 }
 
 /* Forget the feed's message, and stop it if UCX is at work. */
@@ -210,7 +240,7 @@ void source_cleared(struct ucx *ucx, struct link *link, uint32_t id, const void 
 
 	abandon(ucx, link->feed);
 	feed = link->feed;
-	if (!feed || feed->state != FEED_IDLE || bytes <= sizeof(feed->grant))
+	if (!feed || feed->failure || feed->state != FEED_IDLE || bytes <= sizeof(feed->grant))
 		return;
 	memcpy(&feed->grant, grant, sizeof(feed->grant));
 	if (ucx->worker.ucp->ucp_ep_rkey_unpack(feed->ep, (const char *)grant + sizeof(feed->grant),
@@ -232,7 +262,8 @@ static void start_put(struct ucx *ucx, struct feed *feed, const void *data)
 		params.mask = UCX_OP_MAPPING;
 		params.mapping = feed->mapping->handle;
 	}
-	await(ucx, feed, FEED_PUTTING,
+	list_move_tail(&feed->node, &ucx->bulk.busy);
+	await(feed, FEED_PUTTING,
 	      ucx->worker.ucp->ucp_put_nbx(feed->ep, data, feed->grant.bytes, feed->grant.address,
 					   feed->key, &params));
 	/* UCX has work now, of which its descriptor may not tell. */
@@ -245,7 +276,7 @@ int source_put(struct ucx *ucx, struct link *link, const struct packet *packet,
 {
 	struct feed *feed = link->feed;
 
-	if (!feed->id || feed->id != packet->id || payload->sent ||
+	if (feed->failure || !feed->id || feed->id != packet->id || payload->sent ||
 	    payload->iov->iov_len != packet->total || feed->grant.bytes != packet->total)
 		return -ENOTSUP;
 	if (feed->state == FEED_PLACED)
