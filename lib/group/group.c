@@ -4,26 +4,51 @@
 
 #include "group/owned.h"
 
-#define NOT_IN_TEAMS (SHMBELL_FEATURE_LOANS | SHMBELL_FEATURE_POOLS | SHMBELL_FEATURE_EVENTFD)
+#define NOT_IN_TEAMS (MACHINE_FEATURES | SHMBELL_FEATURE_EVENTFD)
 
 _Static_assert(SHMBELL_PEER_HELD == SHMBELL_HOLDER_HELD &&
 		       SHMBELL_PEER_LEFT == SHMBELL_HOLDER_LEFT &&
 		       SHMBELL_PEER_DIED == SHMBELL_HOLDER_DIED,
 	       "a peer's state is its holder's");
 
-struct shmbell_group *group_create(const struct context *context)
+static size_t tables_bytes(const struct context *context)
 {
-	struct shmbell_group *group = calloc(1, sizeof(*group));
-	struct endpoint *ep = context->ep;
+	return (size_t)context->ranks * (sizeof(*context->generation) + sizeof(*context->map)) +
+	       (size_t)context->ep->ranks * sizeof(*context->unmap);
+}
+
+static void fill_tables(struct context *context, uint32_t *tables, const uint16_t *members)
+{
+	uint16_t *map = (uint16_t *)(tables + context->ranks);
+	int16_t *unmap = (int16_t *)(map + context->ranks);
+
+	memset(unmap, -1, (size_t)context->ep->ranks * sizeof(*unmap));
+	for (int rank = 0; rank < context->ranks; rank++) {
+		map[rank] = members ? members[rank] : (uint16_t)rank;
+		unmap[map[rank]] = (int16_t)rank;
+		tables[rank] = context->team ? context->team->member[map[rank]].generation : 1;
+		context->epoch.roster += tables[rank];
+	}
+	context->generation = tables;
+	context->map = map;
+	context->unmap = unmap;
+	context->rank = unmap[context->ep->rank];
+}
+
+struct shmbell_group *group_create(struct endpoint *ep, struct team *team, const uint16_t *map,
+				   int ranks)
+{
+	const struct context context = {
+		.ep = ep, .team = team, .ranks = ranks, .id = team ? (uint8_t)team->address.id : 0
+	};
+	struct shmbell_group *group = calloc(1, sizeof(*group) + tables_bytes(&context));
 
 	if (!group)
 		return NULL;
 	group->ep = ep;
-	group->features = ep->features & ~(context->team ? NOT_IN_TEAMS : 0);
-	group->context = *context;
-	group->context.rank = context_rank(context, ep->rank);
-	for (int rank = 0; rank < context->ranks; rank++)
-		group->context.epoch.roster += context->generation[rank];
+	group->features = ep->features & ~(team ? NOT_IN_TEAMS : 0);
+	group->context = context;
+	fill_tables(&group->context, group->tables, map);
 	list_init(&group->requests);
 	group->coll = coll_create(&group->context);
 	if (!group->coll) {
@@ -32,6 +57,27 @@ struct shmbell_group *group_create(const struct context *context)
 	}
 	list_add_tail(&group->node, &engine_of(ep)->groups);
 	return group;
+}
+
+static bool all_in_region(const struct context *context)
+{
+	const struct endpoint *ep = context->ep;
+
+	for (int rank = 0; rank < context->ranks; rank++)
+		if (ep->peers[context->map[rank]].machine != ep->peers[ep->rank].machine)
+			return false;
+	return true;
+}
+
+void group_place(struct shmbell_group *team, bool machine)
+{
+	struct endpoint *ep = team->ep;
+
+	team->machine = machine;
+	if (machine)
+		team->features |= ep->features & MACHINE_FEATURES;
+	if (endpoint_mixed(ep) && (machine || all_in_region(&team->context)))
+		team->features |= SHMBELL_FEATURE_MEMORY | (machine ? MACHINE_FEATURES : 0);
 }
 
 void group_close(struct shmbell_group *group)
@@ -116,7 +162,7 @@ static int check_memory(const struct shmbell_group *group, int rank)
 {
 	int ret = check_call(group, "memory", 0, 0);
 
-	if (ret || (group->ep->features & (SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_DEVICE_MEMORY)))
+	if (ret || (group->features & (SHMBELL_FEATURE_MEMORY | SHMBELL_FEATURE_DEVICE_MEMORY)))
 		return ret ?: check_peer(group, "memory", rank, SHMBELL_COMMON);
 	ret = check_call(group, "memory", SHMBELL_FEATURE_PUT_GET, 0);
 	ret = ret ?: check_peer(group, "memory", rank, SHMBELL_COMMON);
@@ -132,7 +178,8 @@ void *shmbell_memory(struct shmbell_group *group, int rank, size_t *bytes)
 	size_t size = 0;
 
 	if (!check_memory(group, rank)) {
-		struct transport *t = group->ep->transport;
+		/* A member's memory stays in the region, even if its successor runs elsewhere. */
+		struct transport *t = group->ep->shared ?: group->ep->transport;
 
 		memory = t->ops->memory(t, (int)group_to_endpoint(group, rank), &size);
 		if (!size)

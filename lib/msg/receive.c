@@ -20,6 +20,24 @@ static int close_before(struct msg *msg, int rank, uint32_t living, uint32_t dea
 	return match_end(match, rank, generation_add(living, -1), death) ? 0 : -ENOBUFS;
 }
 
+/* The transports of a mixed group that may have packets of @rank's. */
+#define for_each_carrier(t, ep, rank)                                      \
+	for (struct transport * (t) = (ep)->transport; t; (t) = (t)->next) \
+		if ((t) != (ep)->shared || (ep)->peers[rank].local >= 0)
+
+/* Whether the other transport still has packets from before the generation @from. */
+static NOINLINE bool too_early(struct endpoint *ep, int rank, uint32_t from)
+{
+	for_each_carrier(t, ep, rank)
+	{
+		uint32_t sender = t->ops->next_sender(t, rank);
+
+		if (sender && generation_after(from, sender))
+			return true;
+	}
+	return false;
+}
+
 static int take_hello(struct msg *msg, int rank, const struct packet *hello)
 {
 	uint32_t from = peer_generation(hello->peer), word = endpoint_holder(msg->ep, rank);
@@ -27,6 +45,8 @@ static int take_hello(struct msg *msg, int rank, const struct packet *hello)
 
 	if (!word || generation_after(from, word_generation(word)))
 		return -EPROTO;
+	if (unlikely(rankset_has(&msg->ep->moved, rank)) && too_early(msg->ep, rank, from))
+		return -EAGAIN;
 	if (generation_after(ends->open, from)) {
 		if (msg->senders[rank])
 			return -EPROTO;
@@ -54,7 +74,7 @@ static bool has_ended(const struct endpoint *ep, shmbell_peer peer)
 static uint64_t overdraft(struct msg *msg, int rank, const struct packet *packet)
 {
 	const struct endpoint *ep = msg->ep;
-	uint64_t under_way = ep->peers[rank].transport->window * (uint64_t)ep->ranks, bytes = 0;
+	uint64_t under_way = msg->under_way, bytes = 0;
 
 	if (unlikely(has_ended(ep, packet->peer)))
 		bytes = ep->store_bytes + under_way + reassembly_half_way(&msg->match);
@@ -206,6 +226,21 @@ static NOINLINE void drop(struct msg *msg, int rank)
 	send_advance(msg, rank);
 }
 
+/* Each transport stops at a generation that is not next, so they take turns until both are empty. */
+static NOINLINE int read_moved(struct endpoint *ep, int rank)
+{
+	int ret = 0;
+
+	for_each_carrier(t, ep, rank)
+	{
+		int own = t->ops->read(t, rank);
+
+		if (!ret || ret == -EAGAIN || own == -EPROTO)
+			ret = own ?: ret;
+	}
+	return ret;
+}
+
 static void read_rank(struct msg *msg, int rank)
 {
 	struct endpoint *ep = msg->ep;
@@ -217,7 +252,8 @@ static void read_rank(struct msg *msg, int rank)
 	int ret;
 
 	rankset_remove(&ep->readable, rank);
-	ret = t->ops->read(t, rank);
+	ret = unlikely(rankset_has(&ep->moved, rank)) ? read_moved(ep, rank) :
+							t->ops->read(t, rank);
 	if (unlikely(ret == -EPROTO || rankset_has(&ep->broken, rank))) {
 		drop(msg, rank);
 		ret = 0;
@@ -234,6 +270,8 @@ static void read_rank(struct msg *msg, int rank)
 	rankset_assign(&msg->ending, rank, ending);
 	if (ret || ending)
 		rankset_add(&ep->readable, rank);
+	else if (holder.word == endpoint_holder(ep, rank) && unlikely(!rankset_empty(&ep->moved)))
+		rankset_remove(&ep->moved, rank);
 }
 
 void receive_emit_cts(struct msg *msg, struct shmbell_message *message)
@@ -275,13 +313,13 @@ static void clear_to_send(struct msg *msg, int rank)
 void receive_advance(struct msg *msg)
 {
 	struct endpoint *ep = msg->ep;
-	struct rankset due = ep->readable;
+	const int start = msg->next_rank;
 
 	if (unlikely(!rankset_empty(&msg->direct.copying)))
 		direct_advance(msg);
-	while (!rankset_empty(&due) && !endpoint_satisfied(ep)) {
-		int rank = rankset_pop_from(&due, msg->next_rank);
-
+	for_each_rank_from(rank, &ep->readable, start) {
+		if (endpoint_satisfied(ep))
+			break;
 		read_rank(msg, rank);
 		msg->next_rank = rank + 1;
 	}
@@ -290,27 +328,29 @@ void receive_advance(struct msg *msg)
 			clear_to_send(msg, rank);
 }
 
-/*
- * The stored message that @request would get, after a look whether it has been withdrawn. One that
- * flows and fits is best taken at once, before more of it goes to the store.
- */
+/* One that flows and fits is best taken at once, before more of it goes to the store. */
+static bool needs_look(const struct shmbell_message *message, const struct shmbell_request *request)
+{
+	return message && message->received != message->envelope.bytes &&
+	       !(message->flowing && message->envelope.bytes <= request->bytes);
+}
+
+/* The stored message that @request would get, after a look whether it has been withdrawn. */
 static const struct shmbell_message *find_stored(struct msg *msg,
 						 const struct shmbell_request *request)
 {
-	struct rankset looked = { 0 };
+	const struct shmbell_message *message = match_find(&msg->match, request);
 
-	for (;;) {
-		const struct shmbell_message *message = match_find(&msg->match, request);
-		int rank = message ? message_rank(message) : 0;
+	while (needs_look(message, request) && !rankset_has(&msg->looked, message_rank(message))) {
+		int rank = message_rank(message);
 
-		if (!message || message->received == message->envelope.bytes ||
-		    (message->flowing && message->envelope.bytes <= request->bytes) ||
-		    rankset_has(&looked, rank))
-			return message;
-		rankset_add(&looked, rank);
+		rankset_add(&msg->looked, rank);
 		progress_poll(msg->ep);
 		read_rank(msg, rank);
+		message = match_find(&msg->match, request);
 	}
+	rankset_clear(&msg->looked);
+	return message;
 }
 
 /* The ranks whose turn comes before @last's have nothing stored for @request, but may have sent more. */
@@ -318,16 +358,14 @@ static void read_in_turn(struct msg *msg, struct shmbell_request *request, int l
 {
 	struct match *match = &msg->match;
 	struct endpoint *ep = msg->ep;
-	struct rankset due;
+	const int turn = match->turn;
 
 	match_post_ahead(match, request);
-	due = ep->readable;
-	rankset_add(&due, last);
 	ep->result = &request->result;
-	while (!request_done(request) && !request->message) {
-		int rank = rankset_pop_from(&due, match->turn);
-
-		if (rank == last)
+	for_each_rank_from(rank, &ep->readable, turn) {
+		/* Unsigned, so that the ranks below @turn come last. */
+		if (request_done(request) || request->message ||
+		    (unsigned int)(rank - turn) >= (unsigned int)(last - turn))
 			break;
 		if (!store_find_from(&match->store, request, rank))
 			read_rank(msg, rank);
@@ -351,11 +389,10 @@ void receive_start(struct msg *msg, struct shmbell_request *request)
 	struct match *match = &msg->match;
 	struct endpoint *ep = msg->ep;
 	bool any = request->peer == SHMBELL_ANY_RANK;
-	struct transport *t = any ? NULL : ep->peers[request->status.rank].transport;
 
 	/* A receive that names a rank is for the generation that holds it now. */
-	if (t && t->refreshes_cheaply)
-		t->ops->refresh(t);
+	if (!any)
+		endpoint_refresh_region(ep);
 	if (any && match->store.count)
 		look_around(msg);
 	if (match->store.count && !request->message)

@@ -54,7 +54,8 @@ struct endpoint {
 	struct fork_mark mark;
 	struct activity *activity; /* where observers see it; may be read until the leave begins */
 	struct transport *transport; /* the first */
-	struct transport *shared; /* the one that has a region, or NULL; the second in a mixed group */
+	struct transport
+		*shared; /* the one that has a region, or NULL; the second in a mixed group */
 	uint64_t features;
 	int rank, ranks, lenders;
 	bool locking; /* false with SHMBELL_ONE_THREAD, unless the transport's join sets it */
@@ -83,6 +84,7 @@ struct endpoint {
 	uint32_t told; /* @events when the sleepers were last woken */
 	bool armed; /* the program's descriptor is, and no event has come since */
 	bool watched; /* the background thread sleeps until the transport has news */
+	bool background_reads; /* and then reads messages or frames */
 	struct listener *listener; /* or NULL; taken away without the lock */
 	struct list handlers;
 
@@ -96,6 +98,8 @@ struct endpoint {
 
 	struct rankset readable; /* ranks whose packets or end need a look */
 	struct rankset blocked; /* those of them whose next packet found no room in the store */
+	struct rankset
+		moved; /* ranks of whose earlier holders the other transport may have packets */
 	struct rankset broken; /* ranks that sent nonsense */
 	struct rankset sending; /* ranks for which a send waits, be it for a CTS */
 	struct rankset wants_credit; /* those of them for which it waits for credit */
@@ -108,9 +112,10 @@ struct endpoint {
 
 	struct remote peers[MAX_GROUP_RANKS];
 	struct {
+		int rank;
 		uint32_t word; /* the holder that @text describes */
 		struct text text;
-	} labels[MAX_RANKS];
+	} labels[16]; /* a cache, by the rank's low bits */
 	char address[4 * SHMBELL_ADDRESS_BYTES]; /* printable */
 	struct activity own_activity; /* unless the transport's join points @activity elsewhere */
 };
@@ -202,7 +207,7 @@ static inline bool wait_ended(int error)
 int endpoint_wait_failed(const struct endpoint *ep, const char *call, int error, int64_t timeout_ns,
 			 const char *whom);
 
-/* "rank 3 (pid 4711)". The label, of the latest generation, is kept and so is cheap. */
+/* "rank 3 (pid 4711)". The label, of the latest generation, is cheap, and lasts until the next. */
 struct text endpoint_peer_text(struct endpoint *ep, shmbell_peer peer);
 const char *endpoint_label(struct endpoint *ep, int rank);
 
@@ -230,6 +235,14 @@ extern __thread bool thread_woke_peer;
  * finds it, and its bells and collective packets delivered.
  */
 void endpoint_set_holder(struct endpoint *ep, int rank, const struct holder *holder);
+/* The same for the end of its present holder. */
+void endpoint_end_holder(struct endpoint *ep, int rank, uint32_t state);
+/*
+ * The same in a mixed group, for a later @holder, which @t reaches. The ends that we have seen stay as
+ * we have seen them, since rank 0 does not know which leave has cost us something.
+ */
+void endpoint_place_holder(struct endpoint *ep, int rank, const struct holder *holder,
+			   struct transport *t, uint64_t machine);
 
 /*
  * Hand a packet to the core, which checks its fields, copies its data and emits nothing meanwhile.
