@@ -2,6 +2,8 @@
 /* Making and freeing our references, and finding the buffers that are no longer in use. */
 #include "buffer/outlet.h"
 
+#include "buffer/ship/ship.h"
+
 #define LATEST 32 /* buffers that each reclaim looks at */
 
 struct ref *ref_make(struct loans *loans, enum ref_kind kind, uint32_t flags)
@@ -195,25 +197,28 @@ static bool droppable(const struct ref *child)
 	return outlet_drops(child->outlet) && outlet_has(child->outlet, child->position);
 }
 
-static bool all_droppable(struct loans *loans, const struct ref *buffer)
+static bool all_droppable(struct loans *loans, const struct ref *buffer, bool begun_too)
 {
 	for (const struct ref *child = buffer->children; child; child = child->next)
-		if (child_in_use(loans, buffer, child) && !droppable(child) && !child->retained)
+		if (child_in_use(loans, buffer, child) && !droppable(child) && !child->retained &&
+		    !(child->load && consign_droppable(child->load, begun_too)))
 			return false;
 	return relays_drop(loans, buffer, false);
 }
 
 /* It may be in use even then, if it was taken meanwhile. */
-bool account_drop_oldest(struct loans *loans)
+static bool drop_oldest(struct loans *loans, bool begun_too)
 {
 	struct ref *buffer, *next;
 
 	list_for_each_entry_safe(buffer, next, &loans->out, node) {
-		if (buffer->kind != REF_BUFFER || !all_droppable(loans, buffer))
+		if (buffer->kind != REF_BUFFER || !all_droppable(loans, buffer, begun_too))
 			continue;
 		for (const struct ref *child = buffer->children; child; child = child->next) {
 			if (child->retained)
 				retain_let_go(loans, child);
+			if (child->load)
+				consign_drop(loans->ship, child->load);
 			while (child_in_use(loans, buffer, child) && droppable(child))
 				outlet_drop(loans, child->outlet);
 		}
@@ -222,6 +227,12 @@ bool account_drop_oldest(struct loans *loans)
 			return true;
 	}
 	return false;
+}
+
+/* A frame that is half way to another machine goes last, or none might ever get there. */
+bool account_drop_oldest(struct loans *loans)
+{
+	return drop_oldest(loans, false) || (loans->ship && drop_oldest(loans, true));
 }
 
 bool account_ask(struct loans *loans)

@@ -9,6 +9,7 @@
 struct fit {
 	uint64_t bytes, extent_bytes, align;
 	uint32_t shifts;
+	bool unlimited;
 };
 
 struct borrow_waiter {
@@ -23,7 +24,7 @@ struct borrow_waiter {
  */
 static ALWAYS_INLINE struct fit fit_for(const struct loans *loans, uint64_t bytes)
 {
-	struct fit fit = { bytes, 0, bytes < LOAN_PAGE ? LINE : LOAN_PAGE, 1 };
+	struct fit fit = { bytes, 0, bytes < LOAN_PAGE ? LINE : LOAN_PAGE, 1, false };
 
 	if (bytes >= LARGE_BUFFER && loans->pools)
 		fit.shifts = bytes >= MIB ? 17 : bytes >= 256 * KIB ? 7 : 3;
@@ -32,9 +33,9 @@ static ALWAYS_INLINE struct fit fit_for(const struct loans *loans, uint64_t byte
 	return fit;
 }
 
-static ALWAYS_INLINE bool within_limit(const struct loans *loans, uint64_t bytes)
+static ALWAYS_INLINE bool within_limit(const struct loans *loans, const struct fit *fit)
 {
-	return loans->out_bytes + bytes <= loans->limit &&
+	return (loans->out_bytes + fit->bytes <= loans->limit || fit->unlimited) &&
 	       (loans->pools || !rankset_empty(&loans->numbers));
 }
 
@@ -64,7 +65,7 @@ static struct extent *find_backed(struct loans *loans, const struct fit *fit)
 {
 	struct extent *extent = NULL;
 
-	if (within_limit(loans, fit->bytes))
+	if (within_limit(loans, fit))
 		extent = place(loans, fit);
 	if (extent && !pool_is_warm(extent) && (pool_lacks(extent) || pool_warm(loans, extent))) {
 		arena_free(&loans->arena, extent);
@@ -118,13 +119,13 @@ static int find_room(struct loans *loans, const struct fit *fit, struct extent *
 	/* New memory costs in proportion to its size, and so may the search that avoids it. */
 	account_reclaim(loans, 64 + fit->bytes / KIB);
 	*extent = find_backed(loans, fit);
-	if (!*extent && (!loans->pools || !within_limit(loans, fit->bytes))) {
+	if (!*extent && (!loans->pools || !within_limit(loans, fit))) {
 		ret = subscribers_update(loans) ?: refs_prepare(loans, 1);
 		if (ret)
 			return ret;
 		account_reclaim(loans, RECLAIM_ALL);
 		while (!(*extent = find_backed(loans, fit)) &&
-		       (!loans->pools || !within_limit(loans, fit->bytes)))
+		       (!loans->pools || !within_limit(loans, fit)))
 			if (!account_drop_oldest(loans))
 				return -EINPROGRESS;
 	}
@@ -170,7 +171,8 @@ static NOINLINE int await_room(struct loans *loans, const struct fit *fit, struc
 	return ret;
 }
 
-static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, struct extent *extent)
+static ALWAYS_INLINE struct holding *lend(struct loans *loans, const struct fit *fit,
+					  struct extent *extent)
 {
 	struct ref *buffer = ref_make(loans, REF_BUFFER, 0);
 	struct view *view = extent->bank->view;
@@ -196,7 +198,7 @@ static ALWAYS_INLINE void *lend(struct loans *loans, const struct fit *fit, stru
 	hold->buffer = buffer;
 	hold->writable = true;
 	hold->renewed = 0;
-	return hold->data;
+	return hold;
 }
 
 int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns)
@@ -228,6 +230,23 @@ int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_
 		if (ret)
 			return ret;
 	}
-	*data = lend(loans, &fit, extent);
+	*data = lend(loans, &fit, extent)->data;
 	return 0;
+}
+
+struct holding *borrow_for_landing(struct loans *loans, size_t bytes)
+{
+	struct fit fit = fit_for(loans, bytes);
+	struct extent *extent = NULL;
+	struct holding *hold;
+
+	fit.unlimited = true;
+	if (find_room(loans, &fit, &extent))
+		return NULL;
+	hold = lend(loans, &fit, extent);
+	hold->busy = true;
+	/* Its line keeps the true size, for whoever sweeps after us. */
+	hold->buffer->bytes = 0;
+	account_count(loans, -(uint64_t)bytes, 0);
+	return hold;
 }

@@ -191,23 +191,6 @@ int inlet_report_end(struct loans *loans, struct inlet *inlet, shmbell_peer next
 	return ret;
 }
 
-/* Frames for a subscription that is over were given up, not missed. */
-static ALWAYS_INLINE uint64_t count_missed(const struct front *front)
-{
-	const struct shm_frame *frame = &front->frame;
-	struct inlet *inlet = front->inlet;
-	uint64_t missed = frame->for_one - inlet->for_one;
-
-	if (unlikely(frame->subscription != inlet->subscription))
-		inlet->for_all = 0;
-	if (likely(frame->subscription == front->sub->word))
-		missed += frame->for_all - inlet->for_all;
-	inlet->subscription = frame->subscription;
-	inlet->for_all = frame->for_all + !!(frame->buffer & FRAME_FOR_ALL);
-	inlet->for_one = frame->for_one + !(frame->buffer & FRAME_FOR_ALL);
-	return missed;
-}
-
 static ALWAYS_INLINE int take_front(struct loans *loans, const struct front *front,
 				    struct shmbell_frame *frame)
 {
@@ -236,7 +219,7 @@ static ALWAYS_INLINE int take_front(struct loans *loans, const struct front *fro
 	if (unlikely(ret))
 		return ret;
 	frame->status.tag = front->frame.tag;
-	frame->missed = count_missed(front);
+	frame->missed = inlet_count_missed(inlet, front->sub->word, &front->frame);
 	inlet->publisher = publisher;
 	inlet_deliver(loans, front->sub, hold, frame);
 	return 0;

@@ -53,6 +53,29 @@ static ALWAYS_INLINE bool pass_head(struct loans *loans, struct subscription *su
 	return passed;
 }
 
+/* @word is the subscription's. Frames for one that is over were given up, not missed. */
+static ALWAYS_INLINE uint64_t inlet_count_missed(struct inlet *inlet, uint32_t word,
+						 const struct shm_frame *frame)
+{
+	uint64_t missed = frame->for_one - inlet->for_one;
+
+	if (unlikely(frame->subscription != inlet->subscription))
+		inlet->for_all = 0;
+	if (likely(frame->subscription == word))
+		missed += frame->for_all - inlet->for_all;
+	inlet->subscription = frame->subscription;
+	inlet->for_all = frame->for_all + !!(frame->buffer & FRAME_FOR_ALL);
+	inlet->for_one = frame->for_one + !(frame->buffer & FRAME_FOR_ALL);
+	return missed;
+}
+
+/* The end of the generation @ended is to be reported, also if it follows no frame, or has been. */
+static inline void inlet_expect_end(struct inlet *inlet, shmbell_peer ended)
+{
+	if (!inlet->publisher || peer_after(inlet->publisher, ended))
+		inlet->publisher = ended;
+}
+
 /* Hand @hold to the caller. */
 static ALWAYS_INLINE void inlet_deliver(struct loans *loans, struct subscription *sub,
 					struct holding *hold, struct shmbell_frame *frame)

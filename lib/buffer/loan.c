@@ -9,6 +9,7 @@
 #include "buffer/patch.h"
 #include "buffer/range.h"
 #include "buffer/parcel.h"
+#include "buffer/ship/ship.h"
 #include "progress/progress.h"
 
 /* Whether a call waits for what has happened. */
@@ -225,7 +226,17 @@ int loans_init(struct endpoint *ep, const struct shmbell_config *config)
 		return fail(ENOMEM, "out of memory");
 	shm->look_at_frames = look;
 	ret = snapshot_register(loans) ?: subscription_create(loans, 0);
-	return ret ?: loans->pools ? start_in_ram(loans, config) : start_on_device(loans);
+	ret = ret ?: loans->pools ? start_in_ram(loans, config) : start_on_device(loans);
+	if (ret || ep->shared == ep->transport)
+		return ret;
+	ep->features |= SHMBELL_FEATURE_LOANS;
+	return ship_start(loans);
+}
+
+void loans_leave(struct endpoint *ep)
+{
+	if (ep->loans && ep->loans->ship)
+		consign_drain(ep->loans->ship);
 }
 
 /* Survivors do the same after a death, but only in their next call. */
@@ -235,6 +246,7 @@ static void give_up_memory(struct loans *loans)
 
 	/* No timer is to start any more. */
 	loans->trim_due = true;
+	ship_destroy(loans->ship);
 	retain_end(loans);
 	if (ep->lost && ep->lost(ep))
 		return;

@@ -57,6 +57,7 @@ struct ref {
 	uint32_t position, holder;
 	struct outlet *outlet; /* NULL if it was never in a queue */
 	struct retained *retained; /* or NULL */
+	struct consignment *load; /* or NULL; see ship/ship.h */
 
 	/* A buffer or a relay. */
 	uint16_t number; /* on a device */
@@ -163,6 +164,8 @@ struct partner {
 	struct rankset held; /* on a device: its buffers */
 };
 
+struct shipping;
+
 struct loans {
 	struct shm *shm;
 	struct endpoint *ep;
@@ -170,6 +173,7 @@ struct loans {
 	struct shm_loans *common;
 	const struct shmbell_rank_status *holders;
 	struct shm_pool *pools, *own; /* NULL on a device */
+	struct shipping *ship; /* NULL unless the group may span machines */
 	int rank, ranks;
 	uint32_t generation, frame_mask;
 	struct list views;
@@ -268,6 +272,14 @@ static inline bool subscription_active(uint32_t word)
 	return word & SUBSCRIPTION_DEPTH;
 }
 
+/* How many frames of one publisher may wait for the subscription @word. */
+static inline uint32_t subscription_depth(const struct loans *loans, uint32_t word)
+{
+	uint32_t depth = word & SUBSCRIPTION_DEPTH;
+
+	return depth && depth <= loans->frame_mask ? depth : loans->frame_mask + 1;
+}
+
 static inline bool topic_has(uint64_t topic, uint64_t mask, uint64_t tag)
 {
 	return !((topic ^ tag) & mask);
@@ -283,11 +295,16 @@ static inline bool topic_has(uint64_t topic, uint64_t mask, uint64_t tag)
 	     at_ <= &(loans)->subscriptions[LOST_JOBS]; at_++)                 \
 		if (((sub) = *at_))
 
-/* The loan_ calls are what the public ones do. They set the error text. */
+/*
+ * The loan_ calls are what the public ones do. They set the error text. With @ship, which is the
+ * loans' own, they reach other machines too. It is NULL for a call on a team.
+ */
 
 /* loan.c. Init does nothing without loans. Destroying comes between the background thread's stop and the transport's close. */
 int loans_init(struct endpoint *ep, const struct shmbell_config *config);
 void loans_destroy(struct endpoint *ep);
+/* Before the transports leave. May wait. */
+void loans_leave(struct endpoint *ep);
 /* From now on subscribers hear of our death. */
 void loans_begin_publishing(struct loans *loans);
 /* Begin or cease to attend to new subscriptions and to releases while no call is made. It nests. */
@@ -295,10 +312,12 @@ void loans_listen(struct loans *loans, bool listens);
 
 /* borrow.c */
 int loan_borrow(struct loans *loans, size_t bytes, void **data, int64_t timeout_ns);
+/* A busy buffer for a frame from another machine, which no limit holds up or counts. Or NULL. */
+struct holding *borrow_for_landing(struct loans *loans, size_t bytes);
 
 /* publish.c. A @policy other than 0 makes it a job. */
-int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag, void *data,
-		 size_t bytes, int64_t timeout_ns);
+int loan_publish(struct loans *loans, struct shipping *ship, shmbell_peer to, int policy,
+		 uint64_t tag, void *data, size_t bytes, int64_t timeout_ns);
 
 /* attachment.c */
 int loan_attach_fds(struct loans *loans, const void *data, const int *fds, unsigned int count);
@@ -314,14 +333,15 @@ struct topic_request {
 	bool serves;
 };
 
-int loan_subscribe(struct loans *loans, int number, const struct topic_request *request);
+int loan_subscribe(struct loans *loans, struct shipping *ship, int number,
+		   const struct topic_request *request);
 int loan_unsubscribe(struct loans *loans, int number);
 
 /* take.c. @number may be SHMBELL_ANY_SUBSCRIPTION or LOST_JOBS. */
-int loan_take(struct loans *loans, int number, int from, struct shmbell_frame *frame,
-	      int64_t timeout_ns);
+int loan_take(struct loans *loans, struct shipping *ship, int number, int from,
+	      struct shmbell_frame *frame, int64_t timeout_ns);
 /* Whether a take from any rank and subscription would not wait; and the words that tell of a frame. */
-bool take_ready(struct loans *loans);
+bool take_ready(struct loans *loans, struct shipping *ship);
 void take_watch(struct endpoint *ep, struct waiter *waiter, struct watch *watch);
 
 /* hold.c */

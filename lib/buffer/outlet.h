@@ -25,16 +25,9 @@ static ALWAYS_INLINE struct outlet *outlet_of(const struct loans *loans, int ran
 	return loans->partners[rank].outlets ? loans->partners[rank].outlets[number] : NULL;
 }
 
-static ALWAYS_INLINE uint32_t outlet_depth(const struct loans *loans, const struct outlet *outlet)
-{
-	uint32_t depth = outlet->subscription & SUBSCRIPTION_DEPTH;
-
-	return depth && depth <= loans->frame_mask ? depth : loans->frame_mask + 1;
-}
-
 static ALWAYS_INLINE bool outlet_full(const struct loans *loans, const struct outlet *outlet)
 {
-	return outlet->tail - outlet->head >= outlet_depth(loans, outlet);
+	return outlet->tail - outlet->head >= subscription_depth(loans, outlet->subscription);
 }
 
 static inline bool outlet_drops(const struct outlet *outlet)

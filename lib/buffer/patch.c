@@ -126,8 +126,8 @@ static int borrow_second(struct loans *loans, const struct holding *hold, size_t
 	return ret;
 }
 
-int patch_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
-		  struct holding *hold, size_t bytes, int64_t timeout_ns)
+int patch_publish(struct loans *loans, struct shipping *ship, shmbell_peer to, int policy,
+		  uint64_t tag, struct holding *hold, size_t bytes, int64_t timeout_ns)
 {
 	int64_t deadline = clock_deadline(clock_now(), timeout_ns);
 	void *copy = NULL;
@@ -138,12 +138,14 @@ int patch_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag
 	timeout_ns = clock_left(timeout_ns, deadline);
 	if (!copy) {
 		hold->busy = false;
-		return ret ?: loan_publish(loans, to, policy, tag, hold->data, bytes, timeout_ns);
+		return ret   ?:
+			       loan_publish(loans, ship, to, policy, tag, hold->data, bytes,
+					    timeout_ns);
 	}
 	memcpy(copy, hold->data, bytes);
 	if (hold->attachment)
 		hold_find(loans, copy)->attachment = attachment_get(hold->attachment);
-	ret = loan_publish(loans, to, policy, tag, copy, bytes, timeout_ns);
+	ret = loan_publish(loans, ship, to, policy, tag, copy, bytes, timeout_ns);
 	hold->busy = false;
 	hold_end(loans, ret < 0 ? hold_find(loans, copy) : hold);
 	return ret;

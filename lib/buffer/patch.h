@@ -19,8 +19,8 @@ void patches_drop(struct loans *loans, const struct holding *hold);
 void patches_destroy(struct loans *loans);
 
 /* As loan_publish(), for a buffer that is left with a patch: another one is published in its place. */
-int patch_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
-		  struct holding *hold, size_t bytes, int64_t timeout_ns);
+int patch_publish(struct loans *loans, struct shipping *ship, shmbell_peer to, int policy,
+		  uint64_t tag, struct holding *hold, size_t bytes, int64_t timeout_ns);
 
 static inline bool range_patched(struct loans *loans, const void *data, size_t bytes)
 {

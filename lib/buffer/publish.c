@@ -6,9 +6,11 @@
 #include "buffer/outlet.h"
 #include "buffer/patch.h"
 #include "buffer/parcel.h"
+#include "buffer/ship/ship.h"
 
 struct publishing {
 	struct holding *hold;
+	struct shipping *ship;
 	struct source source;
 	shmbell_peer to;
 	int policy;
@@ -86,6 +88,15 @@ static bool holds_up(const struct outlet *outlet)
 	return !outlet->broken && !outlet_drops(outlet);
 }
 
+/* A team's member is on this machine, so a call that comes here is the joined group's. */
+static NOINLINE int publish_elsewhere(struct loans *loans, struct publishing *call)
+{
+	int ret = consign_check(loans->ship, call->to, &call->awaited);
+
+	ret = ret < 0 ? ret : open_source(loans, call, 1);
+	return ret ?: consign_load(loans->ship, call->to, call->hold, &call->source) ?: 1;
+}
+
 static int publish_to_one(struct loans *loans, struct publishing *call)
 {
 	int rank = peer_rank(call->to), ret;
@@ -100,7 +111,8 @@ static int publish_to_one(struct loans *loans, struct publishing *call)
 		return ret;
 	rank = rank_here(loans, rank);
 	if (unlikely(rank < 0))
-		return fail(EOPNOTSUPP, "the rank is on another machine");
+		return publish_elsewhere(loans, call);
+	/* The region and the roster tell of a change at different times. */
 	if (unlikely(known_holder(loans, rank) != endpoint_holder(loans->ep, call->awaited)))
 		return -EINPROGRESS;
 	outlet = outlet_of(loans, rank, 0);
@@ -144,8 +156,12 @@ static int publish_to_all(struct loans *loans, struct publishing *call)
 {
 	bool retains = !list_empty(&loans->topics);
 	struct outlet *outlet;
-	int count = 0, ret = 0;
+	int count = 0, elsewhere = 0, ret = 0;
 
+	if (unlikely(ship_concerned(call->ship)))
+		elsewhere = consign_check(call->ship, call->to, &call->awaited);
+	if (unlikely(elsewhere < 0))
+		return elsewhere;
 	list_for_each_entry(outlet, &loans->subscribers, node) {
 		if (!wants(outlet, call->source.tag))
 			continue;
@@ -156,12 +172,14 @@ static int publish_to_all(struct loans *loans, struct publishing *call)
 	}
 	if (unlikely(retains))
 		ret = retain_prepare(loans, call->source.tag);
-	ret = ret ?: open_source(loans, call, (uint32_t)count);
+	ret = ret ?: open_source(loans, call, (uint32_t)(count + elsewhere));
+	if (unlikely(elsewhere) && !ret)
+		ret = consign_load(call->ship, call->to, call->hold, &call->source);
 	if (unlikely(call->source.attachment) && !ret)
 		ret = post_to_all(loans, call);
 	if (unlikely(ret))
 		return ret;
-	count = 0;
+	count = elsewhere;
 	list_for_each_entry(outlet, &loans->subscribers, node)
 		count += wants(outlet, call->source.tag) && push(loans, call, outlet);
 	if (unlikely(retains))
@@ -243,11 +261,12 @@ static NOINLINE int set_error(struct endpoint *ep, const struct publishing *call
 	return error;
 }
 
-int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag, void *data,
-		 size_t bytes, int64_t timeout_ns)
+int loan_publish(struct loans *loans, struct shipping *ship, shmbell_peer to, int policy,
+		 uint64_t tag, void *data, size_t bytes, int64_t timeout_ns)
 {
 	struct publishing call = {
 		.hold = hold_find(loans, data),
+		.ship = ship,
 		.source = { .bytes = bytes, .tag = tag },
 		.to = to,
 		.policy = policy,
@@ -263,7 +282,7 @@ int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
 		return fail(EINVAL, "%s on %s: %zu bytes are more than the buffer's %zu",
 			    name_of(&call), ep->address, bytes, (size_t)call.hold->bytes);
 	if (range_patched(loans, data, call.hold->bytes))
-		return patch_publish(loans, to, policy, tag, call.hold, bytes, timeout_ns);
+		return patch_publish(loans, ship, to, policy, tag, call.hold, bytes, timeout_ns);
 	if (unlikely(!loans->publishes))
 		loans_begin_publishing(loans);
 	if (unlikely(call.hold->attachment) && call.hold->attachment->count) {
@@ -284,5 +303,7 @@ int loan_publish(struct loans *loans, shmbell_peer to, int policy, uint64_t tag,
 	if (unlikely(!call.hold->buffer) && call.source.parent)
 		source_close(loans, &call.source);
 	hold_end(loans, call.hold);
+	if (ship)
+		ship_flush(ship);
 	return ret;
 }

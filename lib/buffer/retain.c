@@ -128,7 +128,7 @@ void retain_replay(struct loans *loans, struct outlet *outlet)
 		if (!topic_has(outlet->tag, outlet->mask, frame->source.tag))
 			continue;
 		parcels -= !!frame->source.attachment;
-		if (left-- > outlet_depth(loans, outlet))
+		if (left-- > subscription_depth(loans, outlet->subscription))
 			continue;
 		if (refs_prepare(loans, 1) || !outlet_make_room(loans, outlet))
 			break;

@@ -28,6 +28,13 @@ int share_make(struct loans *loans, struct holding *hold, const void *data, shmb
 	return 0;
 }
 
+bool share_waits(const struct loans *loans, const struct share *share)
+{
+	const struct ref *ref = ref_of(loans, share->link);
+
+	return ref && (load_once(&ref->shared->state) & REF_STATUS) == REF_QUEUED;
+}
+
 bool share_revoke(struct loans *loans, const struct share *share)
 {
 	const struct ref *ref = ref_of(loans, share->link);

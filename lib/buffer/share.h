@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Letting one peer use a buffer or frame in place, while the caller keeps it: for messages and
- * collectives. Only with pools. A share that is open keeps the memory from being reused or freed,
+ * Letting one peer use a buffer or frame in place, while the caller keeps it: for messages,
+ * collectives and frames from other machines. Only with pools. A share that is open keeps the memory from being reused or freed,
  * whatever becomes of its maker. One that is not yet open goes with its maker.
  */
 #ifndef BUFFER_SHARE_H
@@ -26,6 +26,8 @@ struct open_share {
 /* Share the range at @data, within @hold, with the generation @peer. Sets the error text. */
 int share_make(struct loans *loans, struct holding *hold, const void *data, shmbell_peer peer,
 	       bool writable, struct share *share);
+/* Whether it has been neither opened nor revoked. */
+bool share_waits(const struct loans *loans, const struct share *share);
 /* Keep it from being opened. Whether the peer is not using it now, and so never will. */
 bool share_revoke(struct loans *loans, const struct share *share);
 

@@ -9,6 +9,7 @@
 
 #include "buffer/inlet.h"
 #include "buffer/outlet.h"
+#include "buffer/ship/ship.h"
 #include "progress/progress.h"
 
 #define BATCH_BUFFERS 32 /* see borrow.c */
@@ -136,8 +137,8 @@ static ALWAYS_INLINE void prefetch_next(struct loans *loans, const struct ref *b
 		prefetch_for_write(next->extent->bank->view->memory + next->extent->start + shift);
 }
 
-static ALWAYS_INLINE bool publish_now(struct loans *loans, shmbell_peer to, uint64_t tag,
-				      const void *data, size_t bytes)
+static ALWAYS_INLINE bool publish_now(struct loans *loans, const struct shipping *ship,
+				      shmbell_peer to, uint64_t tag, const void *data, size_t bytes)
 {
 	struct holding *hold = loans->last_hold;
 	struct outlet *outlet;
@@ -146,7 +147,7 @@ static ALWAYS_INLINE bool publish_now(struct loans *loans, shmbell_peer to, uint
 
 	if (unlikely(!hold || hold->data != data || hold->busy || !hold->buffer ||
 		     bytes > hold->bytes || hold->attachment || !list_empty(&loans->patches) ||
-		     loans->awaited))
+		     loans->awaited || (to == SHMBELL_ALL_RANKS && ship_concerned(ship))))
 		return false;
 	child = hold->buffer->children;
 	outlet = only_outlet(loans, to, tag);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "buffer/outlet.h"
 #include "buffer/parcel.h"
+#include "buffer/ship/ship.h"
 
 _Static_assert(MAX_SUBSCRIPTIONS == SHMBELL_MAX_SUBSCRIPTIONS, "the public limit");
 
@@ -115,7 +116,8 @@ static void begin(struct loans *loans, struct subscription *sub)
 		endpoint_event(loans->ep);
 }
 
-int loan_subscribe(struct loans *loans, int number, const struct topic_request *request)
+int loan_subscribe(struct loans *loans, struct shipping *ship, int number,
+		   const struct topic_request *request)
 {
 	const struct endpoint *ep = loans->ep;
 	struct subscription *sub;
@@ -140,6 +142,8 @@ int loan_subscribe(struct loans *loans, int number, const struct topic_request *
 	begin(loans, sub);
 	announce(loans, sub,
 		 request->depth | (request->flags & SHMBELL_DROP_OLDEST ? SUBSCRIPTION_DROPS : 0));
+	if (ship)
+		ship_subscribe(ship);
 	return number;
 }
 
@@ -158,6 +162,8 @@ int loan_unsubscribe(struct loans *loans, int number)
 	/* Another thread may be in a take from it. */
 	if (number)
 		endpoint_event(loans->ep);
+	else if (loans->ship && subscription_active(loans->ship->word))
+		ship_subscribe(loans->ship);
 	return 0;
 }
 

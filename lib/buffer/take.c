@@ -8,6 +8,7 @@
 
 struct take_waiter {
 	struct waiter waiter;
+	struct shipping *ship;
 	struct subscription *sub; /* NULL for any */
 	uint32_t word; /* its word at the start */
 	int from; /* the endpoint's rank, or SHMBELL_ANY_RANK */
@@ -69,17 +70,14 @@ static int take_from_any(struct loans *loans, struct subscription *sub, struct s
 static int take_from_one(struct loans *loans, struct subscription *sub, struct take_waiter *wait)
 {
 	int rank = loans->ep->peers[wait->from].local;
-	shmbell_peer *publisher;
 
 	if (rank < 0)
 		return -EINPROGRESS;
-	publisher = &sub->inlets[rank].publisher;
 	if (sub->number == LOST_JOBS)
 		return rank == loans->rank ? take_from_any(loans, sub, wait->frame) : -EINPROGRESS;
-	/* This take reports the end, also if it follows no frame, or another take has. */
-	if (wait->sub && is_end(endpoint_resolve(loans->ep, &wait->holder)) &&
-	    (!*publisher || peer_after(*publisher, wait->holder)))
-		*publisher = wait->holder;
+	if (wait->sub && !(wait->ship && rank_here(loans, wait->from) < 0) &&
+	    is_end(endpoint_resolve(loans->ep, &wait->holder)))
+		inlet_expect_end(&sub->inlets[rank], wait->holder);
 	rankset_add(&sub->ready, rank);
 	return take_or_end(loans, sub, rank, wait->frame);
 }
@@ -96,6 +94,31 @@ static int try_subscription(struct loans *loans, struct subscription *sub, struc
 {
 	return wait->from == SHMBELL_ANY_RANK ? take_from_any(loans, sub, wait->frame) :
 						take_from_one(loans, sub, wait);
+}
+
+/*
+ * For subscription 0. This machine and the others take turns. Where a rank's holders have been on both,
+ * the side of its latest comes second.
+ */
+static int try_all_machines(struct loans *loans, struct take_waiter *wait)
+{
+	struct shipping *ship = wait->ship;
+	bool any = wait->from == SHMBELL_ANY_RANK, here = !any && rank_here(loans, wait->from) >= 0;
+	shmbell_peer ended = 0;
+	int ret = -EINPROGRESS;
+
+	if (any ? ship->first : here)
+		ret = dock_take(ship, wait->from, 0, wait->frame);
+	ship->first = false;
+	if (ret != -EINPROGRESS)
+		return ret;
+	ret = try_subscription(loans, wait->sub, wait);
+	ship->first = ret != -EINPROGRESS;
+	if (ret != -EINPROGRESS || here || undrained(loans, wait->sub, wait->from))
+		return ret;
+	if (!any && is_end(endpoint_resolve(loans->ep, &wait->holder)))
+		ended = wait->holder;
+	return dock_take(ship, wait->from, ended, wait->frame);
 }
 
 static int try_each(struct loans *loans, struct take_waiter *wait, bool *drained)
@@ -132,7 +155,12 @@ static int check_take(struct endpoint *ep, struct waiter *waiter)
 
 	if (sub && sub->number && sub->word != wait->word)
 		return no_subscription(ep->loans, sub->number);
-	ret = sub ? try_subscription(ep->loans, sub, wait) : try_each(ep->loans, wait, &drained);
+	if (!sub)
+		ret = try_each(ep->loans, wait, &drained);
+	else if (wait->ship)
+		ret = try_all_machines(ep->loans, wait);
+	else
+		ret = try_subscription(ep->loans, sub, wait);
 	if (ret != -EINPROGRESS || wait->from < 0 || !drained ||
 	    (sub && undrained(ep->loans, sub, wait->from)))
 		return ret;
@@ -210,10 +238,11 @@ void take_watch(struct endpoint *ep, struct waiter *waiter UNUSED, struct watch 
 	}
 }
 
-static int wait_for_frame(struct loans *loans, struct subscription *sub, int from,
-			  struct shmbell_frame *frame, int64_t timeout_ns)
+static int wait_for_frame(struct loans *loans, struct shipping *ship, struct subscription *sub,
+			  int from, struct shmbell_frame *frame, int64_t timeout_ns)
 {
 	struct take_waiter wait = { { .check = check_take, .watch = take_watch },
+				    ship,
 				    sub,
 				    sub ? sub->word : 0,
 				    from,
@@ -225,6 +254,12 @@ static int wait_for_frame(struct loans *loans, struct subscription *sub, int fro
 		/* The answer that the caller awaits may be from a holder that is gone already. */
 		wait.holder = loans->ep->msg->match.ends.rank[from].untold ?: from;
 		endpoint_resolve(loans->ep, &wait.holder);
+		/* A team's member whose successor is on another machine. */
+		if (loans->ship && !ship && rank_here(loans, from) < 0) {
+			int rank = loans->ep->peers[from].local;
+
+			wait.holder = peer_make(from, word_generation(known_holder(loans, rank)));
+		}
 	}
 	activity_about(&wait.waiter.subject, ACTIVITY_TAKE, from, 0);
 	return endpoint_wait(loans->ep, &wait.waiter, timeout_ns);
@@ -255,8 +290,8 @@ static NOINLINE int set_error(struct endpoint *ep, int error, int from, shmbell_
 	return error;
 }
 
-int loan_take(struct loans *loans, int number, int from, struct shmbell_frame *frame,
-	      int64_t timeout_ns)
+int loan_take(struct loans *loans, struct shipping *ship, int number, int from,
+	      struct shmbell_frame *frame, int64_t timeout_ns)
 {
 	int rank = from < 0 ? -1 : loans->ep->peers[from].local;
 	struct subscription *sub = NULL;
@@ -272,13 +307,16 @@ int loan_take(struct loans *loans, int number, int from, struct shmbell_frame *f
 		if (rank >= 0)
 			pass_over_end(loans, &sub->inlets[rank]);
 		frame->subscription = number == LOST_JOBS ? SHMBELL_LOST_JOBS : number;
-		ret = take_now(loans, sub, from, frame,
-			       timeout_ns ? progress_short_spins(loans->ep) : 0);
+		if (ship && from >= 0 && dock_inlet(ship, from))
+			pass_over_end(loans, dock_inlet(ship, from));
+		if (!ship || !dock_ready(ship, from))
+			ret = take_now(loans, sub, from, frame,
+				       timeout_ns ? progress_short_spins(loans->ep) : 0);
 	} else if (rank >= 0) {
 		for_each_subscription(each, loans) pass_over_end(loans, &each->inlets[rank]);
 	}
 	if (unlikely(ret == -EINPROGRESS))
-		ret = wait_for_frame(loans, sub, from, frame, timeout_ns);
+		ret = wait_for_frame(loans, ship, sub, from, frame, timeout_ns);
 	return likely(!ret) ? 0 : set_error(loans->ep, ret, from, frame->status.peer, timeout_ns);
 }
 
@@ -293,7 +331,7 @@ static bool has_frame(struct loans *loans, struct subscription *sub, int publish
 	return ret != -EINPROGRESS && ret != -EAGAIN;
 }
 
-bool take_ready(struct loans *loans)
+bool take_ready(struct loans *loans, struct shipping *ship)
 {
 	shmbell_peer peer;
 
@@ -306,5 +344,5 @@ bool take_ready(struct loans *loans)
 			    inlet_end(loans, &sub->inlets[publisher], 0, &peer))
 				return true;
 	}
-	return false;
+	return ship && dock_ready(ship, SHMBELL_ANY_RANK);
 }

@@ -54,8 +54,8 @@ int shmbell_dispatch(struct shmbell_group *group, uint64_t tag, void *buffer, si
 		return refuse(group, "dispatch",
 			      "the policy is not SHMBELL_RETRY or SHMBELL_REPORT");
 	return ret   ?:
-		       locked(group, loan_publish(group->ep->loans, SHMBELL_ANY_RANK, policy, tag,
-						  buffer, bytes, timeout_ns));
+		       locked(group, loan_publish(group->ep->loans, NULL, SHMBELL_ANY_RANK, policy,
+						  tag, buffer, bytes, timeout_ns));
 }
 
 int shmbell_take_frame(struct shmbell_group *group, int subscription, int from,

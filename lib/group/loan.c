@@ -21,7 +21,8 @@ static ALWAYS_INLINE int check_place(const struct shmbell_group *group, const ch
 
 static ALWAYS_INLINE int check_lender(const struct shmbell_group *group, const char *call, int rank)
 {
-	if (likely(group->ep->loans->pools || rank < group->ep->lenders))
+	if (likely(group->ep->loans->pools ||
+		   peer_rank(group_to_endpoint(group, rank)) < group->ep->lenders))
 		return 0;
 	return fail(EINVAL, "%s on %s: rank %d is not among the %d lenders", call,
 		    group->ep->address, rank, group->ep->lenders);
@@ -46,15 +47,21 @@ int shmbell_publish(struct shmbell_group *group, shmbell_peer to, uint64_t tag, 
 		    size_t bytes, int64_t timeout_ns)
 {
 	int ret = check(group, "publish", timeout_ns);
+	struct shipping *ship;
+	struct loans *loans;
 
 	ret = ret ?: check_lender(group, "publish", group->context.rank);
 	ret = ret ?: check_peer(group, "publish", to, SHMBELL_ALL_RANKS);
 	ret = ret ?: check_tag(group, "publish", tag);
-	return ret   ?:
-		       locked(group, likely(publish_now(group->ep->loans, to, tag, buffer, bytes)) ?
-					     1 :
-					     loan_publish(group->ep->loans, to, 0, tag, buffer,
-							  bytes, timeout_ns));
+	if (unlikely(ret))
+		return ret;
+	loans = group->ep->loans;
+	ship = group_ship(group);
+	to = group_to_endpoint(group, to);
+	return locked(group,
+		      likely(publish_now(loans, ship, to, tag, buffer, bytes)) ?
+			      1 :
+			      loan_publish(loans, ship, to, 0, tag, buffer, bytes, timeout_ns));
 }
 
 int group_subscribe(struct shmbell_group *group, int number, struct topic_request request)
@@ -63,7 +70,7 @@ int group_subscribe(struct shmbell_group *group, int number, struct topic_reques
 		return fail(EOPNOTSUPP, "subscribe on %s: the flags %#x are unknown",
 			    group->ep->address, request.flags & ~SHMBELL_DROP_OLDEST);
 	request.depth = request.depth ?: 16;
-	return locked(group, loan_subscribe(group->ep->loans, number, &request));
+	return locked(group, loan_subscribe(group->ep->loans, group_ship(group), number, &request));
 }
 
 int shmbell_subscribe(struct shmbell_group *group, uint32_t depth, uint32_t flags)

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Waiting for whatever comes first, and the calls for event loops and signal handlers. */
-#include "buffer/loan.h"
-#include "group/check.h"
+#include "group/loan.h"
 
 #define KNOWN_READY (SHMBELL_READY_MESSAGE | SHMBELL_READY_FRAME | SHMBELL_READY_BELL)
 
@@ -27,7 +26,8 @@ static int check_ready(struct endpoint *ep, struct waiter *waiter)
 
 	if (match_find(match, &poller->probe) || has_death(match, &poller->probe))
 		ready |= SHMBELL_READY_MESSAGE;
-	if ((poller->wanted & SHMBELL_READY_FRAME) && take_ready(ep->loans))
+	if ((poller->wanted & SHMBELL_READY_FRAME) &&
+	    take_ready(ep->loans, group_ship(poller->group)))
 		ready |= SHMBELL_READY_FRAME;
 	if ((ep->bells & poller->bells) || group_has_death(poller->group, REPORT_WAIT))
 		ready |= SHMBELL_READY_BELL;
