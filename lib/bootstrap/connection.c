@@ -9,7 +9,7 @@
 
 #include "base/fork.h"
 
-_Static_assert(sizeof(struct ask) == 64 && sizeof(struct answer) == 80 &&
+_Static_assert(sizeof(struct ask) == 56 && sizeof(struct answer) == 72 &&
 		       sizeof(struct record) == 48,
 	       "control messages have no padding");
 

@@ -78,9 +78,7 @@ static int sizes_differ(const struct roster_sizes *theirs, const struct roster_s
 		return fail(EINVAL, "the group has %u ranks, and this rank asked for %u",
 			    theirs->ranks, ours->ranks);
 	ret = differs("memory_bytes", theirs->memory_bytes, ours->memory_bytes);
-	ret = ret ?: differs("common_bytes", theirs->common_bytes, ours->common_bytes);
-	ret = ret ?: differs("loan_bytes", theirs->loan_bytes, ours->loan_bytes);
-	return ret ?: differs("lenders", theirs->lenders, ours->lenders);
+	return ret ?: differs("common_bytes", theirs->common_bytes, ours->common_bytes);
 }
 
 static int read_verdict(struct roster *roster, const struct answer *answer)

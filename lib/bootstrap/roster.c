@@ -46,9 +46,8 @@ int roster_open(struct roster *roster, const struct socket_address *where,
 		return fail_errno("make the group's descriptors");
 	if (config->flags & SHMBELL_ATTACH)
 		return member_open(roster, where, config, deadline);
-	roster->sizes = (struct roster_sizes){ (uint32_t)config->ranks, config->lenders,
-					       config->memory_bytes, config->common_bytes,
-					       config->loan_bytes };
+	roster->sizes = (struct roster_sizes){ (uint32_t)config->ranks, 0, config->memory_bytes,
+					       config->common_bytes };
 	if (config->rank == SHMBELL_ANY_RANK && config->ranks == 1)
 		return fail(EUSERS, "no rank other than 0 is free");
 	return config->rank ? member_open(roster, where, config, deadline) :

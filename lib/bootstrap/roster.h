@@ -33,8 +33,8 @@ struct control {
 };
 
 struct roster_sizes {
-	uint32_t ranks, lenders;
-	uint64_t memory_bytes, common_bytes, loan_bytes;
+	uint32_t ranks, reserved;
+	uint64_t memory_bytes, common_bytes;
 };
 
 /* A rank's latest generation, as it travels. */

@@ -48,6 +48,7 @@ static int start(struct endpoint *ep, const struct join_request *request,
 		return fail(ENOMEM, "out of memory");
 	endpoint_lock(ep);
 	ret = loans_init(ep, request->config);
+	(*group)->features = ep->features;
 	/* Pairs with the acquire of an observer, who ignores our counts until then. */
 	store_release(&ep->activity->holder, endpoint_holder(ep, ep->rank));
 	ret = ret ?: background_start(ep->progress);
@@ -237,6 +238,7 @@ void shmbell_leave(struct shmbell_group *group)
 	log_at(SHMBELL_LOG_INFO, "%s: left as rank %d", ep->address, ep->rank);
 	counters_remove(ep);
 	endpoint_lock(ep);
+	loans_leave(ep);
 	stop_requests(group);
 	for (struct transport *t = ep->transport; t; t = t->next)
 		if (t->ops->leave)
