@@ -128,7 +128,7 @@ int loan_subscribe(struct loans *loans, struct shipping *ship, int number,
 			    ep->address);
 	if (request->depth > loans->frame_mask + 1)
 		return fail(EINVAL, "subscribe on %s: the depth is %u, and %d ranks allow %u",
-			    ep->address, request->depth, ep->ranks, loans->frame_mask + 1);
+			    ep->address, request->depth, loans->ranks, loans->frame_mask + 1);
 	number = number ? free_number(loans) : 0;
 	ret = number < 0 ? number : subscription_create(loans, number);
 	if (ret)

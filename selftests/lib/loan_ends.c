@@ -51,6 +51,7 @@ CASE(a_killed_subscribers_buffers_come_back, LOANS | DEATHS)
 	struct background job;
 	pid_t pid = clogged_subscriber(g);
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	block(&job, borrow_all, g);
 	kill_rank(pid);
 	FINISHES(0, &job);
@@ -74,6 +75,7 @@ CASE(a_subscribers_death_wakes_an_event_loop_that_lacks_room, LOANS | DEATHS | P
 	pid_t pid = clogged_subscriber(g);
 	int result = borrow_all(g, 0);
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	GIVES(-EAGAIN, result);
 	settle(g);
 	CHECK(!readable(shmbell_fd(g), 0));
@@ -122,6 +124,7 @@ CASE(a_frame_stays_while_any_living_rank_has_it, LOANS)
 	const void *frame;
 	void *buffer;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	OK(shmbell_subscribe(s[0], 0, 0));
 	OK(shmbell_subscribe(s[1], 0, 0));
 	GIVES(2, emit(g, ALL, 1, ROOM));
@@ -177,6 +180,7 @@ CASE(a_killed_publishers_frames_survive_its_successors, LOANS | DEATHS)
 	shmbell_peer dead[2];
 	const void *frames[6];
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	OK(shmbell_subscribe(s, 0, 0));
 	dead[0] = publisher_dies(s, 0);
 	frames[0] = FRAME(s, 1, 0, EIGHTH, 0);
@@ -184,7 +188,7 @@ CASE(a_killed_publishers_frames_survive_its_successors, LOANS | DEATHS)
 	next = JOIN(1, 2, LENDING);
 	CHECK_EQ(overwrite_all(next, EIGHTH), 2 * EIGHTH);
 	CHECK_LE(overwrite_all(next, 5000), 2 * EIGHTH);
-	if (!has(POOLS))
+	if (!has_pools())
 		CHECK_LE(overwrite_all(next, 1), SHMBELL_MAX_LOANS - 6);
 	GIVES(1, emit(next, ALL, 6, EIGHTH));
 
@@ -210,6 +214,7 @@ CASE(a_successor_waits_for_and_drops_its_predecessors_frames, LOANS | DEATHS)
 	shmbell_peer dead;
 	const void *kept;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	OK(shmbell_subscribe(s, 0, DROP));
 	dead = publisher_dies(s, 0);
 	kept = FRAME(s, 1, 0, EIGHTH, 0);
@@ -326,6 +331,7 @@ CASE(a_stopped_dropper_keeps_what_it_took_and_holds_up_nobody, LOANS)
 	struct shmbell_group *g = JOIN(0, 2, LENDING);
 	pid_t pid = SPAWN(keep_one_through_a_stop, 1, 2, LENDING);
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	await(1);
 	GIVES(1, emit(g, ALL, 0, EIGHTH));
 	reach(2);
@@ -343,6 +349,7 @@ CASE(a_stopped_subscriber_that_holds_up_is_not_taken_for_dead, LOANS)
 	struct shmbell_group *g = JOIN(0, 2, LENDING);
 	pid_t pid = clogged_subscriber(g);
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	stop_rank(pid);
 	GIVES(-ETIMEDOUT, emit_99_to_all(g, BRIEF));
 	GIVES(-ETIMEDOUT, borrow_all(g, BRIEF));

@@ -96,6 +96,7 @@ CASE(a_buffer_is_given_up_only_once, LOANS)
 	void *buffer = BORROW(a, ROOM, 1);
 	const void *frame;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	OK(shmbell_release(a, buffer));
 	GIVES(-EINVAL, shmbell_release(a, buffer));
 	GIVES(-EINVAL, shmbell_publish(a, 1, 1, buffer, ROOM, 0));
@@ -104,7 +105,7 @@ CASE(a_buffer_is_given_up_only_once, LOANS)
 	GIVES(-EINVAL, shmbell_publish(a, 1, 1, buffer, ROOM, 0));
 	GIVES(-EINVAL, shmbell_release(a, buffer));
 	frame = FRAME(b, 0, 1, ROOM, 0);
-	if (!has(POOLS))
+	if (!has_pools())
 		GIVES(-EINVAL, shmbell_publish(b, 0, 1, (void *)frame, ROOM, 0));
 	GIVES(-EINVAL, shmbell_release(b, (const char *)frame + 4096));
 	GIVES(-EAGAIN, try_borrow(a, 1, 0));
@@ -122,6 +123,7 @@ CASE(a_frame_is_the_very_memory_that_was_borrowed, LOANS)
 {
 	struct shmbell_group *a = JOIN(0, 2, LENDING), *b = JOIN(1, 2, LENDING);
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	for (size_t bytes = 1; bytes <= ROOM; bytes *= 64) {
 		void *buffer = BORROW(a, bytes, 1);
 		struct shmbell_status status;
@@ -237,8 +239,8 @@ CASE(only_on_a_device_has_a_rank_at_most_256_buffers_out, LOANS)
 	GIVES(1, emit(a, 1, 1, SMALL));
 	for (int i = 1; i < SHMBELL_MAX_LOANS; i++)
 		BORROW(a, 1, i);
-	GIVES(has(POOLS) ? 0 : -EAGAIN, try_borrow(a, 1, 0));
-	GIVES(has(POOLS) ? 0 : -ETIMEDOUT, try_borrow(a, 1, BRIEF));
+	GIVES(has_pools() ? 0 : -EAGAIN, try_borrow(a, 1, 0));
+	GIVES(has_pools() ? 0 : -ETIMEDOUT, try_borrow(a, 1, BRIEF));
 	OK(borrow_all(b, 0));
 	CONSUME(b, 0, 1, SMALL, 0);
 	OK(try_borrow(a, 1, 0));
@@ -336,6 +338,7 @@ CASE(frames_come_back_in_any_order_while_one_is_kept, LOANS)
 	const void *held[200];
 	int tags[200];
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	/* Frame 0 stays out while every queue position and buffer number is used many times. */
 	for (int tag = 0; tag < 3000; tag++) {
 		int i = tag < 200 ? tag : 1 + (int)random_below(&seed, 199);
@@ -362,6 +365,7 @@ CASE(sleepers_wake_for_a_frame_and_for_room, LOANS)
 	struct background job;
 	const void *held;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	block(&job, take_any, b);
 	GIVES(1, emit(a, 1, 1, SMALL));
 	FINISHES(0, &job);
@@ -388,6 +392,7 @@ CASE(blocked_calls_hold_up_no_other_thread_and_end_on_an_interrupt, LOANS)
 {
 	struct shmbell_group *a = JOIN(0, 3, LENDING), *c = JOIN(2, 3, LENDING);
 	struct background jobs[3];
+	void *second;
 
 	block(&jobs[0], emit_99_to_rank_1, a);
 	block(&jobs[1], borrow_all, a);
@@ -397,7 +402,9 @@ CASE(blocked_calls_hold_up_no_other_thread_and_end_on_an_interrupt, LOANS)
 	for (int i = 0; i < 3; i++)
 		FINISHES(-ECANCELED, &jobs[i]);
 	GIVES(-ECANCELED, try_borrow(a, 1, PATIENCE));
-	GIVES(1, emit(a, 2, 2, SMALL));
+	OK(shmbell_borrow(a, SMALL, &second, 0));
+	pattern_fill(second, SMALL, 2);
+	GIVES(1, shmbell_publish(a, 2, 2, second, SMALL, 0));
 	CONSUME(c, 0, 1, SMALL, 0);
 	CONSUME(c, 0, 2, SMALL, 0);
 }
@@ -440,6 +447,7 @@ CASE(an_event_loop_wakes_for_room, LOANS | POLL)
 	const void *frame;
 	void *buffer;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	OK(shmbell_subscribe(b, 1, 0));
 	for (int armed = 0; armed < 2; armed++) {
 		GIVES(1, emit(a, ALL, 1, SMALL));

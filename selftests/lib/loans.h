@@ -14,7 +14,37 @@
 #define ALL SHMBELL_ALL_RANKS
 #define DROP SHMBELL_DROP_OLDEST
 
-#define ONLY_ON_DEVICES() REQUIRE(!has(POOLS), "pools have other rules")
+/* A ucx: group has pools too, though only a machine's team has the calls of that feature. */
+static inline bool has_pools(void)
+{
+	return has(POOLS) || scheme_is("ucx:");
+}
+
+static inline bool spans_machines(void)
+{
+	return scheme_is("ucx:") &&
+	       (getenv("SHMBELL_MACHINE_RANKS") || getenv("SHMBELL_TEST_NETNS"));
+}
+
+#define ONLY_ON_DEVICES() REQUIRE(!has_pools(), "pools have other rules")
+#define ONLY_ON_ONE_MACHINE(reason) REQUIRE(!spans_machines(), reason)
+#define NEEDS_TAKERS_TO_KEEP_ROOM() \
+	ONLY_ON_ONE_MACHINE("a frame on another machine is a copy, and keeps no room of its publisher's")
+
+/* What a call with @timeout 0 finds on one machine at once, takes a moment between machines. */
+static inline int64_t after_news(int64_t timeout)
+{
+	if (timeout || !spans_machines())
+		return timeout;
+	let_news_arrive();
+	return 10 * BRIEF;
+}
+
+/* The @result of a call that was given after_news(@timeout). */
+static inline int as_within(int64_t timeout, int result)
+{
+	return !timeout && result == -ETIMEDOUT ? -EAGAIN : result;
+}
 
 #define BORROW(g, bytes, tag) borrow_at(HERE, g, bytes, tag)
 static inline void *borrow_at(const char *where, struct shmbell_group *g, size_t bytes,
@@ -22,7 +52,7 @@ static inline void *borrow_at(const char *where, struct shmbell_group *g, size_t
 {
 	void *buffer = NULL;
 
-	check_result(where, "the borrow", 0, shmbell_borrow(g, bytes, &buffer, 0));
+	check_result(where, "the borrow", 0, shmbell_borrow(g, bytes, &buffer, after_news(0)));
 	pattern_fill(buffer, bytes, tag);
 	return buffer;
 }
@@ -32,12 +62,12 @@ static inline int emit_within(struct shmbell_group *g, shmbell_peer to, uint64_t
 			      int64_t timeout)
 {
 	void *buffer;
-	int result = shmbell_borrow(g, bytes, &buffer, timeout);
+	int result = as_within(timeout, shmbell_borrow(g, bytes, &buffer, after_news(timeout)));
 
 	if (result)
 		return result;
 	pattern_fill(buffer, bytes, tag);
-	result = shmbell_publish(g, to, tag, buffer, bytes, timeout);
+	result = as_within(timeout, shmbell_publish(g, to, tag, buffer, bytes, after_news(timeout)));
 	if (result < 0)
 		OK(shmbell_release(g, buffer));
 	return result;
@@ -58,7 +88,7 @@ static inline const void *frame_at(const char *where, struct shmbell_group *g, i
 	const void *frame;
 
 	memset(&status, 0xff, sizeof(status));
-	check_result(where, "the take", 0, shmbell_take(g, from, &frame, &status, &told, 0));
+	check_result(where, "the take", 0, shmbell_take(g, from, &frame, &status, &told, after_news(0) ? PATIENCE : 0));
 	if ((from != SHMBELL_ANY_RANK && status.rank != from) || status.flags ||
 	    status.tag != tag || status.bytes != bytes || told != missed)
 		fail_at(where, "rank %d, tag %llu, %llu bytes, %llu missed; wanted %llu, %zu, %llu",
@@ -77,16 +107,20 @@ static inline const void *frame_at(const char *where, struct shmbell_group *g, i
 static inline int try_take(struct shmbell_group *g, int from, int64_t timeout)
 {
 	const void *frame;
-	int result = shmbell_take(g, from, &frame, NULL, NULL, timeout);
+	int result;
 
+	after_news(timeout);
+	result = shmbell_take(g, from, &frame, NULL, NULL, timeout);
 	return result ?: shmbell_release(g, frame);
 }
 
 static inline int try_borrow(struct shmbell_group *g, size_t bytes, int64_t timeout)
 {
 	void *buffer;
-	int result = shmbell_borrow(g, bytes, &buffer, timeout);
+	int result;
 
+	after_news(timeout);
+	result = shmbell_borrow(g, bytes, &buffer, timeout);
 	return result ?: shmbell_release(g, buffer);
 }
 

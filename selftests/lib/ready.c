@@ -165,7 +165,7 @@ CASE(bad_arguments_are_refused, 0)
 		GIVES(-EOPNOTSUPP, shmbell_poll(g, MESSAGE | unknown, 0, 0));
 	GIVES(has(MESSAGES) ? -EAGAIN : -EOPNOTSUPP, poll_for(g, MESSAGE, 0));
 	GIVES(has(BELLS) ? -EAGAIN : -EOPNOTSUPP, poll_for(g, BELL, 0));
-	GIVES(has(POOLS) ? -EAGAIN : has(LOANS) ? -EINVAL : -EOPNOTSUPP, poll_for(g, FRAMES, 0));
+	GIVES(has_pools() ? -EAGAIN : has(LOANS) ? -EINVAL : -EOPNOTSUPP, poll_for(g, FRAMES, 0));
 	if (has(BELLS))
 		GIVES(-EINVAL, shmbell_poll(g, BELL, 0, 0));
 	if (has(MESSAGES)) {

@@ -61,6 +61,7 @@ CASE(a_frame_comes_back_when_the_last_subscriber_releases_it, LOANS)
 	struct shmbell_group *s[] = { subscriber(0, 0), subscriber(DROP, 0), subscriber(0, 0) };
 	const void *frames[3];
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	for (int last = 0; last < 3; last++) {
 		GIVES(3, emit(g, ALL, last, ROOM));
 		for (int i = 0; i < 3; i++)
@@ -102,13 +103,15 @@ CASE(subscribers_come_and_go_without_knowing_their_ranks, LOANS)
 
 CASE(a_subscription_covers_publishers_that_join_later, LOANS)
 {
-	struct shmbell_group *s = JOIN(2, 3, LENDING);
+	struct shmbell_group *s;
 
+	join_leader_if_needed(4);
+	s = JOIN(3, 4, LENDING);
 	OK(shmbell_subscribe(s, 0, 0));
-	GIVES(1, emit(JOIN(0, 3, LENDING), ALL, 1, SMALL));
-	GIVES(1, emit(JOIN(1, 3, LENDING), ALL, 2, SMALL));
-	CONSUME(s, 1, 2, SMALL, 0);
-	CONSUME(s, 0, 1, SMALL, 0);
+	GIVES(1, emit(JOIN(1, 4, LENDING), ALL, 1, SMALL));
+	GIVES(1, emit(JOIN(2, 4, LENDING), ALL, 2, SMALL));
+	CONSUME(s, 2, 2, SMALL, 0);
+	CONSUME(s, 1, 1, SMALL, 0);
 }
 
 CASE(a_full_queue_holds_up_the_publisher_and_then_nobody_gets_it, LOANS)
@@ -165,9 +168,11 @@ CASE(both_policies_keep_exactly_the_depth, LOANS)
 
 CASE(the_greatest_depth_halves_in_a_larger_group, LOANS)
 {
-	struct shmbell_group *g = JOIN(0, 32, LENDING, .lenders = 1);
-	struct shmbell_group *s = JOIN(31, 0, .flags = SHMBELL_ATTACH);
+	struct shmbell_group *g, *s;
 
+	ONLY_ON_ONE_MACHINE("the depth goes by the ranks that a machine may have");
+	g = JOIN(0, 32, LENDING, .lenders = 1);
+	s = JOIN(31, 0, .flags = SHMBELL_ATTACH);
 	GIVES(-EINVAL, shmbell_subscribe(s, 129, 0));
 	SAYS("128");
 	check_depth(g, s, 128, 128);
@@ -177,9 +182,11 @@ CASE(at_256_ranks_loans_stay_within_2_mib_of_overhead_a_rank, LOANS)
 {
 	/* One byte past a page, so that 256 buffers would need the most padding. */
 	const size_t room = 4097;
-	struct shmbell_group *g = JOIN(0, 256, .loan_bytes = room, .timeout_ns = PATIENCE), *s;
+	struct shmbell_group *g, *s;
 	struct mappings mappings;
 
+	REQUIRE(!scheme_is("ucx:"), "a machine's region has memory only for the ranks that come");
+	g = JOIN(0, 256, .loan_bytes = room, .timeout_ns = PATIENCE);
 	list_region_mappings(&mappings);
 	/* Most of a pool's mapping has no memory. */
 	if (has(POOLS))
@@ -232,6 +239,7 @@ CASE(a_borrow_takes_back_the_oldest_untaken_frames_of_droppers, LOANS)
 	struct shmbell_group *s[] = { subscriber(DROP, 0), subscriber(DROP, 0) };
 	const void *kept;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	emit_range(g, ALL, 0, 10, ROOM / 4, 2);
 	QUEUE_IS(s[0], 6, 10, ROOM / 4, 6);
 	kept = FRAME(s[1], 0, 6, ROOM / 4, 6);
@@ -257,6 +265,7 @@ CASE(a_borrow_takes_nothing_back_from_one_who_holds_up, LOANS)
 	const void *frame;
 	uint64_t missed;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	emit_range(g, ALL, 0, 4, ROOM / 4, 2);
 	GIVES(-EAGAIN, try_borrow(g, ROOM / 4, 0));
 	GIVES(-ETIMEDOUT, try_borrow(g, ROOM / 4, BRIEF));
@@ -291,6 +300,7 @@ CASE(unsubscribing_gives_back_only_untaken_frames_for_all, LOANS)
 	struct shmbell_group *g = JOIN(0, 2, LENDING), *s = subscriber(0, 0);
 	const void *kept;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	for (int tag = 0; tag < 8; tag++)
 		GIVES(1, emit(g, tag == 2 || tag == 5 ? 1 : ALL, tag, ROOM / 8));
 	kept = FRAME(s, 0, 0, ROOM / 8, 0);
@@ -310,6 +320,7 @@ CASE(unsubscribing_wakes_a_borrower, LOANS)
 	struct shmbell_group *g = JOIN(0, 2, LENDING), *s = subscriber(0, 0);
 	struct background job;
 
+	NEEDS_TAKERS_TO_KEEP_ROOM();
 	GIVES(1, emit(g, ALL, 0, SMALL));
 	block(&job, borrow_all, g);
 	OK(shmbell_unsubscribe(s));
