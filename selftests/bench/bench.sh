@@ -213,7 +213,7 @@ make_up_samples() {
 	samples bursts:700 pipe 2
 	samples tcp-bandwidth:4M one-thread 1900000000
 	samples tcp-bandwidth:4M ucx 2000000000
-	samples tcp-bandwidth:4M ucx/blocking 1000000000
+	samples tcp-bandwidth:4M ucx/put 1000000000
 	samples tcp-barrier:4 one-thread 50000
 	samples tcp-barrier:4 openmpi 40000
 }
@@ -235,7 +235,7 @@ report_is_right() {
 | A bell on kernel: (emulated guest) | 12.0 µs |  |  |  |  | 10.0 µs (eventfd) | 1.20× (1.10–1.30) |  |
 | 8 B latency on one CPU, through two groups | 3.00 µs |  |  |  |  | 2.00 µs (one-group) | 1.50× (1.50–1.50) |  |
 | Receiver's CPU at 500 messages a second | 2.00% |  |  |  |  | 1.00% (pipe) | 2.00× (1.00–4.00) |  |
-| ucx: over TCP, bandwidth at 4 MiB | 1.90 GB/s |  | 2.00 GB/s |  |  |  | 0.95× (0.95–0.95) |  |
+| ucx: over TCP, bandwidth at 4 MiB, registered | 1.90 GB/s |  | 2.00 GB/s |  |  |  | 0.95× (0.95–0.95) | 0.9×, 1.0×: must met |
 | ucx: over TCP, barrier of 4 | 50.0 µs |  |  | 40.0 µs |  |  | 1.25× (1.25–1.25) |  |
 | bursts:700 | 3.00% |  |  |  |  | 2.00% (pipe) | 1.50× (1.50–1.50) |  |
 

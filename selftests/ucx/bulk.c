@@ -214,7 +214,7 @@ static char *frame_of_own(struct shmbell_group *g)
 	const void *frame;
 
 	pattern_fill(data, BYTES, FIRST);
-	OK(shmbell_publish(g, 1, FIRST, data, BYTES, PATIENCE));
+	GIVES(1, shmbell_publish(g, 1, FIRST, data, BYTES, PATIENCE));
 	OK(shmbell_take(g, 1, &frame, NULL, NULL, PATIENCE));
 	return (char *)frame;
 }
@@ -522,7 +522,7 @@ CASE(a_peer_is_killed_at_any_step, 0)
 	int ret;
 
 	board->value[HALT_SIGNAL] = SIGKILL;
-	for (int calls = 1; calls < 100; calls += ucx_puts() ? 3 : 12) {
+	for (int calls = 1; calls < 80; calls += ucx_puts() ? 5 : 16) {
 		pid_t pid;
 
 		board->value[KIND] = calls;

@@ -251,6 +251,9 @@ enum nonsense {
 	ATOMIC_OF_AN_UNKNOWN_KIND,
 	ATOMIC_CUT_SHORT,
 	ANSWER_TO_NOTHING,
+	INVITATION_WITHOUT_SEAL,
+	GRANT_WITHOUT_SEAL,
+	END_OF_A_PUT_THAT_WAS_NOT_GRANTED,
 	NUMBER_TOO_FAR_AHEAD,
 	BEYOND_THE_WINDOW,
 	NONSENSES
@@ -317,6 +320,16 @@ static void emit_nonsense(enum nonsense nonsense)
 		break;
 	case ATOMIC_CUT_SHORT:
 		emit_atomic(0, ATOMIC_ADD, 1);
+		break;
+	case INVITATION_WITHOUT_SEAL:
+		emit(WIRE_INVITE, 0, 1, 100);
+		break;
+	case GRANT_WITHOUT_SEAL:
+		emit(WIRE_CTS, 0, 1, 3);
+		break;
+	case END_OF_A_PUT_THAT_WAS_NOT_GRANTED:
+		emit_envelope(WIRE_FIRST, 0, 12, 0, 0);
+		emit(WIRE_FRAGMENT, 1, 0, 0);
 		break;
 	case ANSWER_TO_NOTHING:
 		emit(WIRE_ANSWER, 0, 0, 8);

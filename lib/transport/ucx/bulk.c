@@ -3,6 +3,7 @@
 #include "transport/ucx/library.h"
 #include "transport/ucx/ucx.h"
 
+#include "base/stdfd.h"
 #include "bootstrap/descriptors.h"
 
 #define IDLE_POLLS 64 /* a look at a worker is a system call, which would slow short messages */
@@ -78,6 +79,9 @@ bool bulk_open_worker(struct ucx *ucx, struct ucp_worker **worker)
 	};
 	struct bulk *bulk = &ucx->bulk;
 
+	/* UCX is about to make descriptors, and the program may have closed a standard one. */
+	stdfd_reserve();
+	stdfd_release();
 	if (*worker)
 		return true;
 	if (!library_has_descriptors())

@@ -73,9 +73,7 @@ static ALWAYS_INLINE int deliver(struct ucx *ucx, struct link *link, shmbell_pee
 
 	if (unlikely(kind == WIRE_FIRST && packet.total > ucx->window))
 		return -EPROTO;
-	if (kind == WIRE_CTS && link->feed)
-		source_cleared(ucx, link, packet.id, data, bytes);
-	else if (kind == WIRE_FRAGMENT && link->guest)
+	if (kind == WIRE_FRAGMENT && link->guest)
 		sink_fragment(ucx, link, packet.id, bytes);
 	ret = endpoint_deliver(ucx->ep, &packet);
 	if (likely(!ret && wire_in_stream(kind) && kind != WIRE_CANCEL &&

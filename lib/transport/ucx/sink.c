@@ -93,6 +93,15 @@ static bool open_sink(struct ucx *ucx)
 			      !ucx->worker.ucp->ucp_worker_set_am_recv_handler(bulk->sink, &handler));
 }
 
+/* Send @wire with the first @bytes of the scratch, and their seal. Whether there was memory. */
+static bool send_sealed(struct ucx *ucx, struct link *link, struct wire *wire, size_t bytes)
+{
+	uint64_t seal = wire_seal(ucx->scratch, bytes);
+
+	memcpy(ucx->scratch + bytes, &seal, sizeof(seal));
+	return !link_send(ucx, link, wire, ucx->scratch, bytes + sizeof(seal));
+}
+
 static void invite(struct ucx *ucx, struct link *link)
 {
 	/* Within a machine UCX would write to us by system calls, which nothing can stop. */
@@ -107,8 +116,10 @@ static void invite(struct ucx *ucx, struct link *link)
 	    ucp->ucp_worker_query(bulk->sink, &facts))
 		return;
 	wire.value = (uint64_t)ucx->nonce << 32 | (++bulk->invitations ?: ++bulk->invitations);
-	guest = malloc(sizeof(*guest));
-	if (guest && !link_send(ucx, link, &wire, facts.address, facts.address_bytes)) {
+	guest = facts.address_bytes <= RECORD_DATA_MAX ? malloc(sizeof(*guest)) : NULL;
+	if (guest)
+		memcpy(ucx->scratch, facts.address, facts.address_bytes);
+	if (guest && send_sealed(ucx, link, &wire, facts.address_bytes)) {
 		*guest = (struct guest){ .link = link, .token = wire.value };
 		list_add_tail(&guest->node, &bulk->guests);
 		link->guest = guest;
@@ -132,7 +143,7 @@ static bool send_grant(struct ucx *ucx, struct link *link, const struct packet *
 	/* A key has at most 256 bytes for each of 64 devices. */
 	memcpy(mempcpy(ucx->scratch, &grant, sizeof(grant)), key, bytes);
 	ucp->ucp_rkey_buffer_release(key);
-	return !link_send(ucx, link, &wire, ucx->scratch, sizeof(grant) + bytes);
+	return send_sealed(ucx, link, &wire, sizeof(grant) + bytes);
 }
 
 bool sink_grant(struct ucx *ucx, struct link *link, const struct packet *cts)

@@ -240,7 +240,7 @@ void source_cleared(struct ucx *ucx, struct link *link, uint32_t id, const void 
 
 	abandon(ucx, link->feed);
 	feed = link->feed;
-	if (!feed || feed->failure || feed->state != FEED_IDLE || bytes <= sizeof(feed->grant))
+	if (!feed || feed->failure || feed->state != FEED_IDLE || bytes <= sizeof(feed->grant) + sizeof(uint64_t))
 		return;
 	memcpy(&feed->grant, grant, sizeof(feed->grant));
 	if (ucx->worker.ucp->ucp_ep_rkey_unpack(feed->ep, (const char *)grant + sizeof(feed->grant),

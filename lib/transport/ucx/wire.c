@@ -33,6 +33,23 @@ struct held_packet *wire_hold(struct ucx *ucx, struct link *link, const void *he
 	return held;
 }
 
+/* Whether there is no data, or data with its seal. If not, the link is broken. */
+static bool is_sealed(struct ucx *ucx, struct link *link, const char *data, size_t bytes)
+{
+	uint64_t seal;
+
+	if (!bytes)
+		return true;
+	if (bytes > sizeof(seal)) {
+		bytes -= sizeof(seal);
+		seal = wire_seal(data, bytes);
+		if (!memcmp(data + bytes, &seal, sizeof(seal)))
+			return true;
+	}
+	endpoint_break(ucx->ep, link->rank, "an address or a key is damaged");
+	return false;
+}
+
 /* UCX may be calling, so whatever has to be sent in return waits for links_tend(). */
 static NOINLINE void control(struct ucx *ucx, struct link *link, const void *header,
 			     const void *data, size_t bytes)
@@ -46,11 +63,18 @@ static NOINLINE void control(struct ucx *ucx, struct link *link, const void *hea
 		access_arrive(ucx, link, &envelope, data, bytes);
 		break;
 	case WIRE_CTS:
+		if (!is_sealed(ucx, link, data, bytes))
+			break;
+		if (link->feed)
+			source_cleared(ucx, link, low, data, bytes);
+		inbox_arrive_unordered(ucx, link, header, NULL, 0);
+		break;
 	case WIRE_COLLECTIVE:
 		inbox_arrive_unordered(ucx, link, header, data, bytes);
 		break;
 	case WIRE_INVITE:
-		source_invited(ucx, link, envelope.wire.value, data, bytes);
+		if (is_sealed(ucx, link, data, bytes))
+			source_invited(ucx, link, envelope.wire.value, data, bytes);
 		break;
 	case WIRE_CREDIT:
 		link->out.credited = low;

@@ -38,7 +38,7 @@ enum wire_kind {
 	WIRE_FLUSH, /* as for a bye. From a process that exits */
 	WIRE_CONFIRM, /* which of those two has arrived */
 	WIRE_ATOMIC, /* the word's offset. The data is a wire_atomic, and the answer the old word */
-	WIRE_INVITE, /* a ticket's token. The data is a sink's address; none says that it is closed */
+	WIRE_INVITE, /* a ticket's token. The data is a sink's address and a seal, or none if it closed */
 };
 
 /* The kinds that carry what a call has reported as sent. */
@@ -84,7 +84,7 @@ struct wire_atomic {
 	uint32_t unused;
 };
 
-/* Where a message is to be put. UCX's key follows. */
+/* Where a message is to be put. UCX's key follows, and then a seal. */
 struct wire_grant {
 	uint64_t address, bytes;
 };
@@ -116,6 +116,19 @@ static ALWAYS_INLINE struct wire_envelope wire_decode(const void *header)
 	else
 		memcpy(&envelope.wire, header, sizeof(envelope.wire));
 	return envelope;
+}
+
+/*
+ * UCX may crash on an address or a key that it has not made. So data that has one ends with a checksum,
+ * the seal, which nonsense is unlikely to match.
+ */
+static inline uint64_t wire_seal(const void *data, size_t bytes)
+{
+	uint64_t seal = 0xcbf29ce484222325; /* FNV-1a */
+
+	for (size_t i = 0; i < bytes; i++)
+		seal = (seal ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
+	return seal;
 }
 
 /* What a packet of the stream takes of the window. A cancel takes nothing. */
