@@ -17,6 +17,11 @@ static struct ucp_ep *ep;
 static uint32_t stamp;
 static int leader;
 
+__attribute__((constructor)) static void keep_ranks_apart(void)
+{
+	setenv("SHMBELL_MACHINE_RANKS", "1", 1);
+}
+
 static struct wire hello; /* rank 0's latest */
 
 static ucx_status note_hello(void *argument, const void *header, size_t header_bytes, void *data,
@@ -110,11 +115,11 @@ static void become_rank_one(int dials)
 	hear(leader, CONTROL_ANSWER);
 	claim(leader);
 	say(leader, &ours, sizeof(ours));
-	say(leader, &(struct contact){ 0 }, sizeof(struct contact));
+	say(leader, &(struct contact){ .machine = 1 }, sizeof(struct contact));
 	say(leader, where, bytes);
 	ucp->ucp_worker_release_address(worker, where);
 	theirs = (void *)((struct record *)hear(leader, CONTROL_RECORD))->data;
-	stamp = 1 + theirs->nonce;
+	stamp = wire_stamp(1, 1, theirs->nonce);
 	params.address = theirs->address;
 	hello.number = 0;
 	PROGRESS_UNTIL(hello.number);
@@ -122,10 +127,19 @@ static void become_rank_one(int dials)
 		CHECK(!ucp->ucp_ep_create(worker, &params, &ep));
 }
 
-/* Rank 0 of a new group, in which the test has become rank 1. */
-static struct shmbell_group *intrude(void)
+/* Rank 0 of a new group. It has a bell for rank 1, and so will connect to that. */
+static struct shmbell_group *lead(void)
 {
 	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = MEMORY_BYTES);
+
+	OK(shmbell_ring(g, 1, 1));
+	return g;
+}
+
+/* The same, once the test has become rank 1. */
+static struct shmbell_group *intrude(void)
+{
+	struct shmbell_group *g = lead();
 
 	become_rank_one(1);
 	emit(WIRE_HELLO, 1, 1, 0);
@@ -153,7 +167,7 @@ static void withdraw(struct shmbell_group *g)
 
 CASE(a_rank_makes_as_many_endpoints_as_the_one_that_greets_it, 0)
 {
-	struct shmbell_group *g = JOIN(0, 3, .memory_bytes = MEMORY_BYTES);
+	struct shmbell_group *g = lead();
 
 	become_rank_one(3);
 	emit(WIRE_HELLO, 3, 0, 0);
@@ -164,6 +178,7 @@ CASE(a_rank_makes_as_many_endpoints_as_the_one_that_greets_it, 0)
 
 static void see_rank_one_die(struct shmbell_group *g)
 {
+	OK(shmbell_ring(g, 1, 1));
 	until_state(g, 1, SHMBELL_PEER_DIED);
 	reach(1);
 	idle(g);
