@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A UCX worker, and channels that carry packets from it to others. A packet is an active message.
- * UCX cannot cancel a send, so it never gets a caller's buffer: it copies from one during the call,
+ * UCX cannot cancel a send, so it never gets a caller's buffer here: it copies from one during the call,
  * or from a parcel later. The endpoint's lock guards all of this.
  */
 #ifndef TRANSPORT_UCX_CHANNEL_H
@@ -43,6 +43,9 @@ struct channel {
 /* The memory at @worker must be zero. Close it also after a failure. */
 int worker_open(struct worker *worker, ucx_handler_fn *arrive, void *argument);
 void worker_close(struct worker *worker);
+
+/* Close an endpoint of any worker, without waiting. */
+void worker_close_endpoint(struct worker *worker, struct ucp_ep *ep, uint32_t flags);
 
 /* Free the strays that UCX has let go. */
 void worker_sweep(struct worker *worker);

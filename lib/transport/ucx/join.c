@@ -32,6 +32,7 @@ static void destroy(struct ucx *ucx)
 		ucx_halt(ucx, ucx->ep->lost);
 	for (int rank = 0; ucx->links && rank < ucx->ep->ranks; rank++)
 		link_destroy(ucx, &ucx->links[rank]);
+	bulk_close(ucx);
 	if (!ucx->ep->lost)
 		worker_close(&ucx->worker);
 	bindings_close(&ucx->bindings);
@@ -136,6 +137,8 @@ static const struct transport_ops ucx_ops = {
 	.pid = ucx_pid,
 	.limits = ucx_limits,
 	.emit = ucx_emit,
+	.recall = ucx_recall,
+	.release = ucx_release,
 	.poll = ucx_poll,
 	.read = ucx_read,
 	.next_sender = ucx_next_sender,
@@ -152,6 +155,8 @@ static const struct transport_ops ucx_ops = {
 	.eventfd_in = ucx_eventfd_in,
 	.memory = ucx_memory,
 	.access = ucx_access,
+	.register_memory = ucx_register,
+	.unregister_memory = ucx_unregister,
 };
 
 static const struct roster_ops roster_ops = {
@@ -304,6 +309,7 @@ static void init(struct ucx *ucx, struct endpoint *ep, uint64_t job)
 	ucx->roster.least_data = sizeof(struct contact) + 1;
 	list_init(&ucx->node);
 	keyed_init(&ucx->waiting_rts);
+	bulk_init(&ucx->bulk);
 	bindings_init(&ucx->bindings);
 }
 

@@ -17,6 +17,7 @@
 #include "bootstrap/roster.h"
 #include "loop/service.h"
 #include "transport/transport.h"
+#include "transport/ucx/bulk.h"
 #include "transport/ucx/channel.h"
 #include "transport/ucx/wire.h"
 
@@ -96,6 +97,8 @@ struct link {
 	struct channel channel;
 	struct outbound out;
 	struct inbound in;
+	struct feed *feed; /* to its sink, or NULL */
+	struct guest *guest; /* of ours, or NULL */
 	struct list early; /* packets that came before their turn */
 	struct {
 		uint32_t generation;
@@ -127,6 +130,7 @@ struct ucx {
 	struct transport transport;
 	struct endpoint *ep;
 	struct worker worker;
+	struct bulk bulk;
 	struct link *links;
 	uint32_t nonce, window;
 	void *memory; /* our own, in the region */
