@@ -246,7 +246,6 @@ static void give_up_memory(struct loans *loans)
 
 	/* No timer is to start any more. */
 	loans->trim_due = true;
-	ship_destroy(loans->ship);
 	retain_end(loans);
 	if (ep->lost && ep->lost(ep))
 		return;
@@ -261,6 +260,7 @@ void loans_destroy(struct endpoint *ep)
 	if (!loans)
 		return;
 	list_del(&loans->handler.node);
+	ship_destroy(loans->ship);
 	snapshot_unregister(loans);
 	if (loans->pools)
 		give_up_memory(loans);

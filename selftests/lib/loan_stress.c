@@ -90,7 +90,7 @@ static void publish_for_ever(struct shmbell_group *g)
 struct reader {
 	struct shmbell_group *g;
 	bool drops;
-	uint64_t seed, last[2];
+	uint64_t seed, last[3];
 	struct {
 		const void *frame;
 		uint64_t tag;
@@ -119,7 +119,7 @@ static void read_one(struct reader *r)
 	if (result == -ECONNRESET)
 		return;
 	OK(result);
-	CHECK(status.rank < 2 && status.bytes == FRAME_BYTES(status.tag));
+	CHECK((status.rank == 1 || status.rank == 2) && status.bytes == FRAME_BYTES(status.tag));
 	CHECK_EQ(status.tag >> 32, info_of(r->g, status.peer).generation * 256 + status.rank);
 	CHECK(pattern_holds(frame, status.bytes, status.tag));
 	CHECK(status.tag > r->last[status.rank] && (r->drops || !missed));
@@ -133,46 +133,46 @@ static void read_one(struct reader *r)
 
 static void read_for_ever(struct shmbell_group *g)
 {
-	struct reader r = { g, .drops = shmbell_rank(g) == 3, .seed = test_seed() };
+	struct reader r = { g, .drops = shmbell_rank(g) == 4, .seed = test_seed() };
 
 	for (;;) {
 		OK(shmbell_subscribe(g, 1 + random_below(&r.seed, 20), r.drops ? DROP : 0));
 		for (uint32_t frames = random_below(&r.seed, 300); frames; frames--)
 			read_one(&r);
 		OK(shmbell_unsubscribe(g));
-		r.last[0] = r.last[1] = 0;
+		r.last[1] = r.last[2] = 0;
 	}
 }
 
 static pid_t spawn_player(int rank)
 {
-	return SPAWN(rank < 2 ? publish_for_ever : read_for_ever, rank, 5, LENDING, .lenders = 2,
+	return SPAWN(rank < 3 ? publish_for_ever : read_for_ever, rank, 5, LENDING, .lenders = 3,
 		     .timeout_ns = PATIENCE);
 }
 
 CASE(no_taken_frame_changes_while_ranks_are_killed_and_replaced, LOANS | DEATHS)
 {
-	struct reader r = { JOIN(4, 5, LENDING, .lenders = 2), .seed = ~test_seed() };
+	struct reader r = { JOIN(0, 5, LENDING, .lenders = 3), .seed = ~test_seed() };
 	uint64_t seed = test_seed();
-	pid_t pids[4];
+	pid_t pids[5];
 
 	OK(shmbell_subscribe(r.g, 4, 0));
-	for (int rank = 0; rank < 4; rank++)
+	for (int rank = 1; rank < 5; rank++)
 		pids[rank] = spawn_player(rank);
 	for (int kills = 0; kills < 24; kills++) {
-		int victim = (int)random_below(&seed, 4);
+		int victim = 1 + (int)random_below(&seed, 4);
 
 		for (uint32_t frames = 20 + random_below(&seed, 100); frames; frames--)
 			read_one(&r);
 		kill_rank(pids[victim]);
 		pids[victim] = spawn_player(victim);
 	}
-	for (int rank = 0; rank < 4; rank++)
+	for (int rank = 1; rank < 5; rank++)
 		kill_rank(pids[rank]);
 	let_go(&r, 0);
 	let_go(&r, 1);
 	OK(shmbell_unsubscribe(r.g));
-	for (int rank = 0; rank < 2; rank++)
+	for (int rank = 1; rank < 3; rank++)
 		OK(borrow_all(JOIN(rank, 0, .flags = SHMBELL_ATTACH), PATIENCE));
 }
 

@@ -12,7 +12,7 @@ $(addsuffix .o,$(UCX_TESTS)) $(UCX_TEST_SUPPORT): PART_FLAGS = $(TEST_LINT_FLAGS
 $(O)/lint/selftests/ucx/%.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(addsuffix .o,$(UCX_TESTS)): override CFLAGS += -O0
 $(O)/selftests/ucx/binding $(O)/selftests/ucx/packets: $(O)/lib/vendor/ucp.o
-# It calls hidden functions.
-$(O)/selftests/ucx/roster: $(LIB_OBJECTS)
+# They call hidden functions.
+$(O)/selftests/ucx/roster $(O)/selftests/ucx/frame_packets: $(LIB_OBJECTS)
 
 test-programs test-suite: $(UCX_TESTS)

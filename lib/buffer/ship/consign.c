@@ -50,6 +50,11 @@ static bool has_window(const struct party *party)
 	return party->spent - party->credited < WINDOW;
 }
 
+static uint64_t machine_of(const struct shipping *ship, const struct party *party)
+{
+	return ship->ep->peers[peer_rank(party->peer)].machine;
+}
+
 static void settle(struct claim *claim)
 {
 	if (list_empty(&claim->node))
@@ -232,12 +237,12 @@ static int check_subscribers(struct shipping *ship, int *awaited)
 		}
 		if (!has_room(ship, party))
 			return wait_for(ship, party->peer, awaited);
-		party->machine = ship->ep->peers[rank].machine;
+		party->order = machine_of(ship, party) * MAX_GROUP_RANKS + (uint64_t)rank;
 		count++;
 	}
 	if (ship->unsorted)
 		list_sort(&ship->subscribers,
-			  list_distance(struct party, rank.subscriber, machine));
+			  list_distance(struct party, rank.subscriber, order));
 	ship->unsorted = false;
 	return count;
 }
@@ -283,7 +288,7 @@ static bool add_for_machines(struct shipping *ship, struct list *loads)
 		struct party *party = first;
 		int count = 0;
 
-		for (; party && party->machine == first->machine && count < MAX_RANKS; count++)
+		for (; party && machine_of(ship, party) == machine_of(ship, first) && count < MAX_RANKS; count++)
 			party = list_next(party, &ship->subscribers, rank.subscriber);
 		if (!add_consignment(loads, first, count))
 			return false;

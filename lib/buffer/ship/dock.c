@@ -145,15 +145,12 @@ void dock_end(struct shipping *ship, struct party *party)
 	dock_changed(ship, party);
 }
 
-void dock_clear(struct shipping *ship, struct party *party, bool all)
+void dock_clear(struct shipping *ship, struct party *party)
 {
 	struct docked *docked, *next;
 
 	list_for_each_entry_safe(docked, next, &party->rank.early, node)
 		discard(ship, docked);
-	list_for_each_entry_safe(docked, next, &party->rank.queue, node)
-		if (all)
-			pass(ship, party, docked);
 }
 
 struct inlet *dock_inlet(const struct shipping *ship, int rank)
@@ -233,7 +230,7 @@ static int take(struct shipping *ship, struct party *party, struct shmbell_frame
 			 front(party) ? front(party)->handover.publisher : 0, frame);
 	if (frame->status.peer == party->peer) {
 		party->closed = true;
-		dock_clear(ship, party, false);
+		dock_clear(ship, party);
 	}
 	return ret;
 }

@@ -199,3 +199,14 @@ void landing_end(struct shipping *ship, struct party *party)
 	list_for_each_entry_safe(pending, next, &party->rank.handovers, node)
 		withdraw(ship, pending);
 }
+
+void landing_destroy(struct party *party)
+{
+	struct pending *pending;
+
+	free(party->landing);
+	list_for_each_entry(pending, &party->rank.handovers, node)
+		if (pending->landing && !--pending->landing->users)
+			free(pending->landing);
+	list_free(&party->rank.handovers);
+}

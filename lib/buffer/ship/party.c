@@ -57,7 +57,7 @@ struct party *party_get(struct shipping *ship, shmbell_peer peer)
 	if (party) {
 		/* Others may tell of a successor before the roster does. */
 		end(ship, party);
-		dock_clear(ship, party, false);
+		dock_clear(ship, party);
 		memset(party, 0, offsetof(struct party, rank));
 	} else {
 		*place = party = create(ship);
@@ -272,13 +272,13 @@ void ship_destroy(struct shipping *ship)
 	if (!ship)
 		return;
 	list_del(&ship->handler.node);
-	/* The program may have closed the region's descriptors, but its mappings are there. */
-	list_for_each_entry(party, &ship->all, rank.node) {
-		end(ship, party);
-		dock_clear(ship, party, true);
-	}
-	list_for_each_entry_safe(party, next, &ship->all, rank.node)
+	list_free(&ship->consignments);
+	list_for_each_entry_safe(party, next, &ship->all, rank.node) {
+		landing_destroy(party);
+		list_free(&party->rank.early);
+		list_free(&party->rank.queue);
 		free(party);
+	}
 	ship->loans->ship = NULL;
 	free(ship);
 }

@@ -74,7 +74,7 @@ struct party {
 
 	/* As a taker of our frames. */
 	uint32_t word;
-	uint64_t machine; /* while it is among the subscribers */
+	uint64_t order; /* among the subscribers: by machine, and then by rank */
 	struct stop next;
 	uint32_t sent, arrived; /* numbers of frames */
 	uint32_t their_passed;
@@ -152,12 +152,13 @@ bool landing_deliver(struct shipping *ship, struct party *party, const struct sh
 		     const struct packet *packet);
 bool landing_flush(struct shipping *ship, struct party *party);
 void landing_end(struct shipping *ship, struct party *party);
+void landing_destroy(struct party *party);
 
-/* dock.c. Clearing gives up the frames that wait for earlier ones, and with @all the queue too. */
+/* dock.c. Clearing gives up the frames that wait for earlier ones. */
 bool dock_deliver(struct shipping *ship, const struct party *receiver, const struct packet *packet);
 void dock_resubscribed(struct shipping *ship, struct party *party);
 void dock_changed(struct shipping *ship, struct party *party);
 void dock_end(struct shipping *ship, struct party *party);
-void dock_clear(struct shipping *ship, struct party *party, bool all);
+void dock_clear(struct shipping *ship, struct party *party);
 
 #endif

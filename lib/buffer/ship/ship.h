@@ -40,7 +40,7 @@ struct shipping {
 	bool introduced; /* and a registrar has said who subscribes */
 
 	/* As a publisher. */
-	struct list subscribers; /* by machine, unless @unsorted */
+	struct list subscribers; /* in their order, unless @unsorted */
 	bool unsorted;
 	struct list consignments; /* the oldest first */
 
@@ -59,7 +59,7 @@ static inline bool ship_concerned(const struct shipping *ship)
 			!list_empty(&ship->subscribers));
 }
 
-/* party.c. Starting sets the error text. */
+/* party.c. Starting sets the error text. Destroying leaves our references to end with our rank. */
 int ship_start(struct loans *loans);
 void ship_destroy(struct shipping *ship);
 /* Send what is due and has room. */
