@@ -29,7 +29,8 @@ static inline bool spans_machines(void)
 #define ONLY_ON_DEVICES() REQUIRE(!has_pools(), "pools have other rules")
 #define ONLY_ON_ONE_MACHINE(reason) REQUIRE(!spans_machines(), reason)
 #define NEEDS_TAKERS_TO_KEEP_ROOM() \
-	ONLY_ON_ONE_MACHINE("a frame on another machine is a copy, and keeps no room of its publisher's")
+	ONLY_ON_ONE_MACHINE(        \
+		"a frame on another machine is a copy, and keeps no room of its publisher's")
 
 /* What a call with @timeout 0 finds on one machine at once, takes a moment between machines. */
 static inline int64_t after_news(int64_t timeout)
@@ -67,7 +68,8 @@ static inline int emit_within(struct shmbell_group *g, shmbell_peer to, uint64_t
 	if (result)
 		return result;
 	pattern_fill(buffer, bytes, tag);
-	result = as_within(timeout, shmbell_publish(g, to, tag, buffer, bytes, after_news(timeout)));
+	result =
+		as_within(timeout, shmbell_publish(g, to, tag, buffer, bytes, after_news(timeout)));
 	if (result < 0)
 		OK(shmbell_release(g, buffer));
 	return result;
@@ -88,7 +90,8 @@ static inline const void *frame_at(const char *where, struct shmbell_group *g, i
 	const void *frame;
 
 	memset(&status, 0xff, sizeof(status));
-	check_result(where, "the take", 0, shmbell_take(g, from, &frame, &status, &told, after_news(0) ? PATIENCE : 0));
+	check_result(where, "the take", 0,
+		     shmbell_take(g, from, &frame, &status, &told, after_news(0) ? PATIENCE : 0));
 	if ((from != SHMBELL_ANY_RANK && status.rank != from) || status.flags ||
 	    status.tag != tag || status.bytes != bytes || told != missed)
 		fail_at(where, "rank %d, tag %llu, %llu bytes, %llu missed; wanted %llu, %zu, %llu",

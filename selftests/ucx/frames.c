@@ -59,7 +59,8 @@ static const char *place_of(const void *data)
 	CHECK(maps);
 	while (fgets(line, sizeof(line), maps)) {
 		/* NOLINTNEXTLINE(cert-err34-c): the kernel writes these numbers */
-		CHECK_EQ(sscanf(line, "%llx-%llx %*s %llx %*s %llu", &start, &end, &offset, &inode), 4);
+		CHECK_EQ(sscanf(line, "%llx-%llx %*s %llx %*s %llu", &start, &end, &offset, &inode),
+			 4);
 		if ((uintptr_t)data >= start && (uintptr_t)data < end) {
 			fclose(maps);
 			return text("%llu+%llx", inode, offset + (uintptr_t)data - start);
@@ -381,7 +382,8 @@ CASE(topics_and_jobs_are_refused_with_the_way_to_get_them, LOANS)
 
 	GIVES(-EOPNOTSUPP, shmbell_subscribe_topic(g, VIDEO, KIND, 0, 0));
 	SAYS("shmbell_split_machine()");
-	GIVES(-EOPNOTSUPP, shmbell_dispatch(g, VIDEO, BORROW(g, SMALL, 1), SMALL, SHMBELL_RETRY, 0));
+	GIVES(-EOPNOTSUPP,
+	      shmbell_dispatch(g, VIDEO, BORROW(g, SMALL, 1), SMALL, SHMBELL_RETRY, 0));
 	SAYS("shmbell_split_machine()");
 }
 

@@ -161,6 +161,16 @@ bool consign_flush(struct shipping *ship, struct party *party)
 	return true;
 }
 
+/* @party has given credit, and so can take over from receivers that may be stopped. */
+static void reroute(struct shipping *ship, const struct party *party)
+{
+	const struct claim *claim;
+
+	list_for_each_entry(claim, &party->rank.stops, node)
+		if (consign_droppable(claim->load, false) && !has_window(claim->load->receiver))
+			route(ship, claim->load);
+}
+
 bool consign_deliver(struct shipping *ship, struct party *party, const struct ship_header *state)
 {
 	struct claim *claim, *next;
@@ -177,6 +187,8 @@ bool consign_deliver(struct shipping *ship, struct party *party, const struct sh
 		settle(claim);
 		free_if_done(ship, claim->load);
 	}
+	if (party->unsent && has_window(party))
+		reroute(ship, party);
 	if (!list_empty(&party->rank.hauls))
 		party_stir(ship, party);
 	ship_answered(ship);
@@ -241,8 +253,7 @@ static int check_subscribers(struct shipping *ship, int *awaited)
 		count++;
 	}
 	if (ship->unsorted)
-		list_sort(&ship->subscribers,
-			  list_distance(struct party, rank.subscriber, order));
+		list_sort(&ship->subscribers, list_distance(struct party, rank.subscriber, order));
 	ship->unsorted = false;
 	return count;
 }
@@ -288,7 +299,9 @@ static bool add_for_machines(struct shipping *ship, struct list *loads)
 		struct party *party = first;
 		int count = 0;
 
-		for (; party && machine_of(ship, party) == machine_of(ship, first) && count < MAX_RANKS; count++)
+		for (; party && machine_of(ship, party) == machine_of(ship, first) &&
+		       count < MAX_RANKS;
+		     count++)
 			party = list_next(party, &ship->subscribers, rank.subscriber);
 		if (!add_consignment(loads, first, count))
 			return false;
