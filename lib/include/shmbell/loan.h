@@ -13,6 +13,10 @@
  *
  * Frames keep their order between two ranks, apart from messages. An armed descriptor also wakes for
  * a frame, and for room for a borrow or publish that gave -EAGAIN.
+ *
+ * A ucx: group has such pools too. A frame is copied once to each other machine that has a taker, and
+ * keeps its publisher's buffer only until it has landed. There, a rank's first publish to all waits to
+ * learn of the subscribers, and a change of subscription for the publishers, at most a second.
  */
 #ifndef SHMBELL_LOAN_H
 #define SHMBELL_LOAN_H
