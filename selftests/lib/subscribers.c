@@ -14,7 +14,7 @@ static void emit_range(struct shmbell_group *g, shmbell_peer to, int first, int 
 		       int receivers)
 {
 	for (int tag = first; tag < end; tag++)
-		GIVES(receivers, emit(g, to, tag, bytes));
+		GIVES(receivers, emit_within(g, to, tag, bytes, spans_machines() ? PATIENCE : 0));
 }
 
 /* Exactly these frames of rank 0 wait, and @missed were dropped before the first. */

@@ -328,6 +328,35 @@ CASE(a_frame_whose_publisher_is_killed_half_way_is_never_taken, LOANS)
 	reap(taker);
 }
 
+/* Rank 1, on rank 0's machine or on one of its own. */
+static struct shmbell_group *join_rank_1(bool elsewhere)
+{
+	SYS(setenv("SHMBELL_MACHINE_RANKS", elsewhere ? "1" : "4", 1));
+	return JOIN(1, RANKS);
+}
+
+CASE(a_ranks_holders_may_change_machines, LOANS)
+{
+	struct shmbell_group *g = subscriber(0, 0, 0), *other = join_rank_1(false);
+
+	for (int turn = 1; turn < 4; turn++) {
+		/* Enough for the short paths to begin. */
+		for (int tag = 0; tag < 20; tag++) {
+			GIVES(1, send_frame(g, 1, tag, SMALL));
+			OK(take_any(other, PATIENCE));
+		}
+		GIVES(1, send_frame(other, ALL, 1, SMALL));
+		leave(other);
+		other = join_rank_1(turn % 2);
+		GIVES(1, send_frame(other, 0, 2, SMALL));
+		until_state(g, 1, SHMBELL_PEER_HELD);
+		CONSUME(g, 1, 1, SMALL, 0);
+		GIVES(-EPIPE, try_take(g, 1, PATIENCE));
+		CONSUME(g, 1, 2, SMALL, 0);
+		GIVES(-EAGAIN, take_any(g, 0));
+	}
+}
+
 CASE(a_leave_waits_for_its_frames_to_land, LOANS)
 {
 	struct shmbell_group *s[] = { subscriber(0, 0, 0), subscriber(1, 0, DROP) };
