@@ -12,12 +12,9 @@ $(UCX_TESTS): %: %.o $(SUITE_SUPPORT) $(UCX_TEST_SUPPORT) | $(LIB_SHARED)
 $(addsuffix .o,$(UCX_TESTS)) $(UCX_TEST_SUPPORT): PART_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(O)/lint/selftests/ucx/%.ok: LINT_FLAGS = $(TEST_LINT_FLAGS) -Ilib
 $(addsuffix .o,$(UCX_TESTS)): override CFLAGS += -O0
-$(O)/selftests/ucx/binding $(O)/selftests/ucx/packets: $(O)/lib/vendor/ucp.o
-# They call hidden functions, and one counts their system calls.
-$(O)/selftests/ucx/roster $(O)/selftests/ucx/crowd: $(LIB_OBJECTS)
-$(O)/selftests/ucx/crowd: private WRAP := sendmsg recv
 $(O)/selftests/ucx/binding $(O)/selftests/ucx/bulk $(O)/selftests/ucx/packets: $(O)/lib/vendor/ucp.o
-# It calls hidden functions.
-$(O)/selftests/ucx/roster: $(LIB_OBJECTS)
+# They call hidden functions, and one counts their system calls.
+$(O)/selftests/ucx/roster $(O)/selftests/ucx/crowd $(O)/selftests/ucx/frame_packets: $(LIB_OBJECTS)
+$(O)/selftests/ucx/crowd: private WRAP := sendmsg recv
 
 test-programs test-suite: $(UCX_TESTS)
