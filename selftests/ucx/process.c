@@ -96,8 +96,9 @@ static void connect_without_descriptors(bool member_first)
 
 	board->value[1] = member_first;
 	JOIN(0, 3);
-	member = SPAWN(run_out_for_a_while, 1, 3);
+	/* In this order, so that the joins try their connections on rank 0. */
 	late = JOIN(2, 3);
+	member = SPAWN(run_out_for_a_while, 1, 3);
 	await(1);
 	if (!member_first)
 		OK(put(late, 1, 1, 100 * KIB));
