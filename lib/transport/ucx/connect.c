@@ -63,6 +63,17 @@ void connect_unprompted(struct ucx *ucx, struct link *link)
 	}
 }
 
+/* Its rank has made @dials endpoints in vain. Its next can use the connection of our next. */
+void connect_prompted(struct ucx *ucx, struct link *link, uint32_t dials)
+{
+	struct session *session = &link->session;
+
+	if (!session->peer || session->heard || session->fate || dials < session->dials)
+		return;
+	session->dials_due = (unsigned int)min_u64(dials, session->dials + DIALS_AT_ONCE) + 1;
+	rankset_add(&ucx->untended, link->rank);
+}
+
 /* Without rank 0, only a connection can show that a rank has ended. */
 void connect_all(struct ucx *ucx, int64_t delay_ns)
 {
@@ -145,6 +156,6 @@ void connect_failed(struct ucx *ucx, struct link *link)
 	/* Until then only hellos have gone out, so nothing is lost. */
 	if (session->answered)
 		return;
-	roll_tell_unreached(ucx, ucx->ep->rank, link->rank);
+	roll_tell_unreached(ucx, ucx->ep->rank, link->rank, session->dials);
 	retry_later(ucx, link);
 }

@@ -273,8 +273,6 @@ static void send_owed(struct ucx *ucx, struct link *link)
 {
 	struct session *session = &link->session;
 
-	if (link->bells)
-		connect_unprompted(ucx, link);
 	if (link->bells && link_clear(ucx, link)) {
 		wire_tell(ucx, link, WIRE_RING, link->bells);
 		link->bells = 0;
@@ -300,6 +298,8 @@ static void tend(struct ucx *ucx, struct link *link)
 		rankset_remove(&ucx->untended, link->rank);
 		return;
 	}
+	if (link->bells)
+		connect_unprompted(ucx, link);
 	connect_advance(ucx, link);
 	channel_advance(channel, session->heard);
 	if (session->bye) {

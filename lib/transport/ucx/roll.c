@@ -22,7 +22,8 @@ enum notice_kind {
 };
 
 struct notice {
-	uint32_t kind, value, bells;
+	uint32_t kind, value;
+	uint32_t detail; /* of the last two kinds: the dials, or the bells */
 };
 
 static int tell(struct ucx *ucx, int rank, enum notice_kind kind, uint32_t value)
@@ -74,14 +75,15 @@ void roll_changed(struct ucx *ucx, const struct record *record)
 		endpoint_event(ucx->ep);
 }
 
-void roll_tell_unreached(struct ucx *ucx, int from, int to)
+void roll_tell_unreached(struct ucx *ucx, int from, int to, uint32_t dials)
 {
-	if (ucx->ep->rank)
-		tell(ucx, 0, NOTICE_UNREACHED, (uint32_t)to);
-	else if (to)
-		tell(ucx, to, NOTICE_UNREACHED, (uint32_t)from);
+	const struct notice notice = { NOTICE_UNREACHED, (uint32_t)(ucx->ep->rank ? to : from),
+				       dials };
+
+	if (ucx->ep->rank || to)
+		roster_send(&ucx->roster, ucx->ep->rank ? 0 : to, &notice, sizeof(notice));
 	else
-		connect_unprompted(ucx, &ucx->links[from]);
+		connect_prompted(ucx, &ucx->links[from], dials);
 }
 
 void roll_ring_later(struct ucx *ucx, int rank, uint32_t bells)
@@ -99,10 +101,10 @@ static bool take_from_member(struct ucx *ucx, int sender, const struct notice *n
 			rankset_remove(&ucx->roll.absent, sender);
 		return true;
 	case NOTICE_UNREACHED:
-		roll_tell_unreached(ucx, sender, (int)notice->value);
+		roll_tell_unreached(ucx, sender, (int)notice->value, notice->detail);
 		return true;
 	case NOTICE_RING_LATER:
-		bells_ring(ucx, peer_make((int)notice->value, 1), notice->bells);
+		bells_ring(ucx, peer_make((int)notice->value, 1), notice->detail);
 		return true;
 	default:
 		return false;
@@ -125,7 +127,7 @@ static bool take_from_leader(struct ucx *ucx, const struct notice *notice)
 		link_doom(ucx, &ucx->links[0], SHMBELL_HOLDER_LEFT);
 		return true;
 	case NOTICE_UNREACHED:
-		connect_unprompted(ucx, &ucx->links[notice->value]);
+		connect_prompted(ucx, &ucx->links[notice->value], notice->detail);
 		return true;
 	default:
 		return false;

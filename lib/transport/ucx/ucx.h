@@ -219,6 +219,7 @@ void connect_dial(struct ucx *ucx, struct link *link);
 void connect_unprompted(struct ucx *ucx, struct link *link);
 void connect_greeted(struct ucx *ucx, struct link *link, const struct wire *hello);
 void connect_advance(struct ucx *ucx, struct link *link);
+void connect_prompted(struct ucx *ucx, struct link *link, uint32_t dials);
 void connect_all(struct ucx *ucx, int64_t delay_ns);
 void connect_failed(struct ucx *ucx, struct link *link);
 
@@ -226,8 +227,8 @@ void connect_failed(struct ucx *ucx, struct link *link);
 bool roll_take(struct roster *roster, int sender, const void *data, size_t bytes);
 void roll_changed(struct ucx *ucx, const struct record *record);
 void roll_advance(struct ucx *ucx);
-/* Have @to try for itself to connect to @from. */
-void roll_tell_unreached(struct ucx *ucx, int from, int to);
+/* Have @to try for itself to connect to @from, which has made @dials endpoints in vain. */
+void roll_tell_unreached(struct ucx *ucx, int from, int to, uint32_t dials);
 /* Have rank 0 keep @bells for the first holder of @rank. */
 void roll_ring_later(struct ucx *ucx, int rank, uint32_t bells);
 /* Part of rank 0's leave. Waits for members that do not answer until about @deadline. */
