@@ -489,12 +489,13 @@ CASE(an_atomic_that_timed_out_takes_effect_at_most_once, PUT_GET)
 {
 	struct shmbell_group *g = JOIN(0, 2, SMALL);
 	pid_t owner = SPAWN(idle, 1, 2, SMALL);
-	int result = has(MEMORY) ? 0 : -ETIMEDOUT;
+	bool mapped = has(MEMORY) || share_a_machine(0, 1);
+	int result = mapped ? 0 : -ETIMEDOUT;
 	uint64_t sum, old[12];
 
 	add(g, 1, COUNTER, 0);
-	GIVES(has(MEMORY) ? 0 : -EAGAIN, shmbell_fetch_add(g, 1, FLAG, 1, NULL, 0));
-	CHECK_EQ(add(g, 1, FLAG, 0), has(MEMORY));
+	GIVES(mapped ? 0 : -EAGAIN, shmbell_fetch_add(g, 1, FLAG, 1, NULL, 0));
+	CHECK_EQ(add(g, 1, FLAG, 0), mapped);
 	stop_rank(owner);
 	for (size_t i = 0; i < ARRAY_SIZE(old); i++) {
 		GIVES(result, shmbell_fetch_add(g, 1, COUNTER, 1ULL << 4 * i, &old[i], BRIEF));

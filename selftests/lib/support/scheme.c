@@ -136,6 +136,15 @@ void scheme_place_rank(int rank)
 	close(fd);
 }
 
+bool share_a_machine(int one, int other)
+{
+	const char *each = getenv("SHMBELL_MACHINE_RANKS");
+	int span = each ? (int)strtol(each, NULL, 10) : 0;
+
+	return scheme_is("ucx:") && (!span || one / span == other / span) &&
+	       (!getenv("SHMBELL_TEST_NETNS") || one % 4 == other % 4);
+}
+
 static const char *unique_name(void)
 {
 	return region_name;

@@ -25,6 +25,9 @@ void scheme_prepare(const struct shmbell_config *config);
 /* In a process that is about to join as @rank: go where $SHMBELL_TEST_NETNS puts that rank. */
 void scheme_place_rank(int rank);
 
+/* Whether two ranks of a ucx: group, of which one was spawned, have the same region. */
+bool share_a_machine(int one, int other);
+
 /* As from text(): @name in the build that this program is from, or in its folder for scratch. */
 const char *build_path(const char *name);
 const char *scratch_path(const char *name);
