@@ -26,10 +26,10 @@ int news_open(struct roster *roster)
 	list_init(&hub->changes);
 	list_init(&hub->behind);
 	list_init(&hub->current);
-	for (uint32_t rank = 0; rank < roster->sizes.ranks; rank++)
-		list_init(&hub->seats[rank].node);
 	hub->batch_max = (unsigned int)min_u64(roster->sizes.ranks, UIO_MAXIOV);
 	hub->batch = malloc(hub->batch_max * sizeof(*hub->batch));
+	for (uint32_t rank = 0; rank < roster->sizes.ranks; rank++)
+		list_init(&hub->seats[rank].node);
 	return hub->batch ? 0 : fail(ENOMEM, "out of memory");
 }
 
