@@ -41,9 +41,8 @@ static int open_part(struct roster *roster, const struct socket_address *where,
 {
 	if (config->flags & SHMBELL_ATTACH)
 		return member_open(roster, where, config, deadline);
-	roster->sizes = (struct roster_sizes){ (uint32_t)config->ranks, config->lenders,
-					       config->memory_bytes, config->common_bytes,
-					       config->loan_bytes };
+	roster->sizes = (struct roster_sizes){ (uint32_t)config->ranks, 0, config->memory_bytes,
+					       config->common_bytes };
 	if (config->rank == SHMBELL_ANY_RANK && config->ranks == 1)
 		return fail(EUSERS, "no rank other than 0 is free");
 	return config->rank ? member_open(roster, where, config, deadline) :

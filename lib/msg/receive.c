@@ -3,6 +3,7 @@
 #include "msg/msg.h"
 
 #include "msg/fds.h"
+#include "msg/place.h"
 #include "msg/reassembly.h"
 #include "progress/progress.h"
 
@@ -119,6 +120,8 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 	closed = likely(!packet->context) ? match->first_closed : context_closed(match, packet);
 	if (unlikely(closed < 0))
 		return closed;
+	if (unlikely(packet->context & CONTEXT_CONTROL) && packet->kind == PACKET_EAGER)
+		closed |= match_outdated(match, packet->context, packet->data, packet->bytes);
 	if (unlikely(packet->descriptors)) {
 		arrival.envelope.fd_count = (uint8_t)packet->descriptors->count;
 		arrival.envelope.fd_key = packet->descriptors->key;
@@ -143,6 +146,7 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 		return -EPROTO;
 	arrival.id = packet->id;
 	arrival.blocking = packet->blocking;
+	arrival.in_place = packet->in_place;
 	if (packet->header && direct_reaches(msg, rank) && !packet->descriptors) {
 		const struct rts_offer *offer = packet->header;
 
@@ -272,7 +276,7 @@ static void read_rank(struct msg *msg, int rank)
 		rankset_remove(&ep->moved, rank);
 }
 
-void receive_emit_cts(struct msg *msg, const struct shmbell_message *message)
+void receive_emit_cts(struct msg *msg, struct shmbell_message *message)
 {
 	struct packet cts = { .kind = PACKET_CTS,
 			      .id = message->id,
@@ -286,8 +290,11 @@ void receive_emit_cts(struct msg *msg, const struct shmbell_message *message)
 	if (message->receiver && t->ops->recall &&
 	    !(message->receiver->blocking && message->receiver->peer == SHMBELL_ANY_RANK))
 		cts.data = message->receiver->data;
+	if (message->in_place)
+		place_accept(msg, message, &cts);
 	if (t->ops->emit(t, &cts, NULL))
 		endpoint_break(ep, rank, "a CTS cannot be sent");
+	message->place = cts.in_place ? cts.data : NULL;
 }
 
 static void clear_to_send(struct msg *msg, int rank)

@@ -16,5 +16,8 @@ $(O)/selftests/ucx/binding $(O)/selftests/ucx/packets: $(O)/lib/vendor/ucp.o
 # They call hidden functions, and one counts their system calls.
 $(O)/selftests/ucx/roster $(O)/selftests/ucx/crowd: $(LIB_OBJECTS)
 $(O)/selftests/ucx/crowd: private WRAP := sendmsg recv
+$(O)/selftests/ucx/binding $(O)/selftests/ucx/bulk $(O)/selftests/ucx/packets: $(O)/lib/vendor/ucp.o
+# It calls hidden functions.
+$(O)/selftests/ucx/roster: $(LIB_OBJECTS)
 
 test-programs test-suite: $(UCX_TESTS)
