@@ -98,19 +98,27 @@ void call_failed(int error)
 	EXPECT(error != ESTALE && serial_now <= deadline + PAST_TIMEOUT);
 }
 
-void check_loan(const void *buffer UNUSED, uint64_t bytes UNUSED, int lender UNUSED,
-		bool writable UNUSED)
+/* Both of its ends must be mapped. */
+void check_loan(const void *buffer, uint64_t bytes, int lender UNUSED, bool writable UNUSED)
 {
-	finding("a group without loans has given a buffer");
+	const volatile char *data = buffer;
+
+	if (bytes) {
+		(void)data[0];
+		(void)data[bytes - 1];
+	}
 }
 
-/* Nobody would wake a sleeper. */
+/* Nobody would wake a sleeper. The region does without the other calls. */
 long __wrap_syscall(long number, ...)
 {
 	const long *until = NULL;
 	va_list arguments;
 
-	EXPECT(number == SYS_futex);
+	if (number != SYS_futex) {
+		errno = ENOSYS;
+		return -1;
+	}
 	va_start(arguments, number);
 	va_arg(arguments, uint32_t *);
 	if (va_arg(arguments, int) == FUTEX_WAIT_BITSET) {
@@ -130,6 +138,8 @@ uint64_t __wrap_pid_space(void)
 
 char *__wrap_secure_getenv(const char *name)
 {
+	if (!strcmp(name, "SHMBELL_MACHINE_RANKS"))
+		return "1";
 	return strcmp(name, "SHMBELL_JOB_KEY") ? NULL : "key";
 }
 

@@ -90,9 +90,6 @@ static size_t build(struct input *input, const struct link *link,
 		return choice < 224 ? sizeof(struct wire_atomic) : take_length(input, 0);
 	case WIRE_ANSWER:
 		return choice < 192 ? awaited->at[awaited->first].bytes : take_length(input, 0);
-	case WIRE_RING_LATER:
-		envelope->wire.value |= (uint64_t)(choice / 32) << 32;
-		return 0;
 	default:
 		return 0;
 	}
@@ -123,7 +120,7 @@ static void deliver(struct input *input, const struct link *link)
 	turn = take_below(input, 32);
 	packet->from = (uint8_t)link->rank;
 	packet->number = (uint16_t)(link->session.next_in + (turn > 28 ? turn - 28 : 0));
-	packet->stamp = peer_generation(link->session.peer) + ucp.ucx->nonce;
+	packet->stamp = wire_stamp(link->rank, peer_generation(link->session.peer), ucp.ucx->nonce);
 	header_bytes = take_damage(input, &header, header_bytes);
 
 	/* No longer than they are said to be, and gone afterwards. */
@@ -232,6 +229,8 @@ static const struct ucp_table table = {
 	LIKE(ucp_worker_arm, succeed),
 	LIKE(ucp_request_free, succeed),
 	LIKE(ucp_dt_create_generic, succeed),
+	LIKE(ucp_mem_map, succeed),
+	LIKE(ucp_mem_unmap, succeed),
 	.ucp_get_version = get_version,
 	.ucp_worker_get_address = get_address,
 	.ucp_worker_set_am_recv_handler = set_handler,

@@ -4,7 +4,6 @@
 
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -26,14 +25,17 @@ static int listener;
 static int lines[LINES], callers[LINES];
 static unsigned int line_count, caller_count, accepted;
 
-/* A joiner that attaches makes as much memory as rank 0 says. */
-int __wrap_memory_allocate(uint64_t bytes, int64_t deadline UNUSED, void **memory)
+int __real_shm_join_machine(struct endpoint *ep, const struct machine_request *asked);
+
+/* A joiner that attaches makes as much memory as rank 0 says. No other process may find the region. */
+int __wrap_shm_join_machine(struct endpoint *ep, const struct machine_request *asked)
 {
-	if (bytes > MIB)
+	struct machine_request request = *asked;
+
+	if (asked->memory_bytes > MIB || asked->common_bytes > MIB)
 		return fail(ENOMEM, "there is not that much memory");
-	*memory = private_map(-1, 0, bytes, PROT_READ | PROT_WRITE);
-	EXPECT(*memory);
-	return 0;
+	request.group = (uint64_t)getpid();
+	return __real_shm_join_machine(ep, &request);
 }
 
 int __wrap_socket_listen(const struct socket_address *address UNUSED, int fds[HOST_ADDRESSES_MAX])
@@ -96,7 +98,9 @@ static void say_record(struct input *input, int line, int rank, uint32_t holder)
 	record->rank = (uint32_t)rank;
 	record->holder.word = holder;
 	record->pid_space = record->pid = 1;
-	((struct contact *)(void *)record->data)->eager = eager_bytes;
+	/* Without randomness, the real rank's machine is 1. */
+	*(struct contact *)(void *)record->data =
+		(struct contact){ .machine = rank == 1 ? 1 : 2, .eager = eager_bytes };
 	record->order = rank;
 	record->receiver = holder / 8 % 2;
 	record->control.kind = CONTROL_RECORD;
@@ -145,15 +149,15 @@ static void speak(struct input *input)
 	struct leaving leaving = { { CONTROL_LEAVING, sizeof(leaving) }, { 1, { choice / 16 } } };
 	struct {
 		struct control control;
-		uint32_t rank;
-	} unreached = { { CONTROL_MESSAGE, sizeof(unreached) }, choice / 64 };
+		uint32_t kind, value, bells;
+	} notice = { { CONTROL_MESSAGE, sizeof(notice) }, take_below(input, 8), choice / 64, 1 };
 
 	if (choice % 8 == 7)
 		shutdown(line, SHUT_RDWR);
 	else if (choice % 8 == 6)
 		say(input, line, &leaving.control);
-	else if (choice % 8 == 5)
-		say(input, line, &unreached.control);
+	else if (choice % 8 >= 4)
+		say(input, line, &notice.control);
 	else
 		say_record(input, line, (int)(choice / 64), take_below(input, 16));
 }
