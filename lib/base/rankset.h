@@ -115,6 +115,8 @@ static inline int rankset_pop_from(struct rankset *set, int rank)
 	rank = rankset_next(set, rank);
 	if (rank < 0)
 		rank = rankset_next(set, 0);
+	if (rank < 0)
+		__builtin_unreachable();
 	rankset_remove(set, rank);
 	return rank;
 }
