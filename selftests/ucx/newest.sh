@@ -12,7 +12,7 @@ passes_on_the_newest_ucx() {
 		skip "cannot get UCX from conda-forge: $(tail -n 1 lacking)"
 	fi
 	[ "$prefix" != /usr ] || skip 'there is no micromamba to get UCX from conda-forge'
-	LD_LIBRARY_PATH=$prefix/lib "$O/selftests/ucx/$1" >out 2>&1 || fail "$(cat out)"
+	SHMBELL_VENDOR_PATH=$prefix/lib "$O/selftests/ucx/$1" >out 2>&1 || fail "$(cat out)"
 	lacks out 'older than'
 }
 

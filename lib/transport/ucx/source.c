@@ -12,7 +12,6 @@ enum feed_state {
 	FEED_IDLE,
 	FEED_GRANTED,
 	FEED_PUTTING,
-	FEED_FLUSHING,
 	FEED_PLACED,
 };
 
@@ -24,7 +23,8 @@ struct feed {
 	struct wire_ticket ticket;
 	enum feed_state state;
 	ucx_status failure;
-	void *request;
+	void *request[2]; /* at most a put and its flush */
+	unsigned int requests;
 
 	uint32_t id;
 	struct wire_grant grant;
@@ -77,8 +77,8 @@ static void close_source(struct ucx *ucx)
 	struct feed *feed, *next;
 
 	list_for_each_entry_safe(feed, next, &bulk->busy, node) {
-		if (feed->request)
-			ucp->ucp_request_free(feed->request);
+		while (feed->requests)
+			ucp->ucp_request_free(feed->request[--feed->requests]);
 		list_move_tail(&feed->node, &bulk->idle);
 	}
 	list_for_each_entry(feed, &bulk->idle, node)
@@ -89,21 +89,22 @@ static void close_source(struct ucx *ucx)
 		free_feed(ucx, feed);
 }
 
-/* Whether UCX is done with the feed's request, if there is one. */
+/* Whether UCX is done with all of the feed's requests. */
 static bool reap(struct ucx *ucx, struct feed *feed)
 {
 	const struct ucp_table *ucp = ucx->worker.ucp;
-	ucx_status status;
 
-	if (!feed->request)
-		return true;
-	status = ucp->ucp_request_check_status(feed->request);
-	if (status == UCX_INPROGRESS)
-		return false;
-	ucp->ucp_request_free(feed->request);
-	feed->request = NULL;
-	feed->failure = feed->failure ?: status;
-	ucx->ep->work++;
+	while (feed->requests) {
+		void *request = feed->request[feed->requests - 1];
+		ucx_status status = ucp->ucp_request_check_status(request);
+
+		if (status == UCX_INPROGRESS)
+			return false;
+		ucp->ucp_request_free(request);
+		feed->requests--;
+		feed->failure = feed->failure ?: status;
+		ucx->ep->work++;
+	}
 	return true;
 }
 
@@ -130,47 +131,37 @@ static void on_failure(void *argument, struct ucp_ep *ep UNUSED, ucx_status stat
 	((struct feed *)argument)->failure = status;
 }
 
-/* Enter @state, in which UCX works on @request. For a busy feed, advance() goes on from there. */
-static void await(struct feed *feed, enum feed_state state, void *request)
+/* Keep what an operation of a busy feed gave, for advance(). */
+static void await(struct feed *feed, void *request)
 {
-	feed->state = state;
 	if (ucx_failed(request))
 		feed->failure = ucx_status_of(request);
-	else
-		feed->request = request;
-}
-
-static void show_ticket(struct ucx *ucx, struct feed *feed)
-{
-	const struct ucp_table *ucp = ucx->worker.ucp;
-
-	await(feed, FEED_IDLE,
-	      ucp->ucp_am_send_nbx(feed->ep, TICKET_HANDLER_ID, &feed->ticket, sizeof(feed->ticket),
-				   NULL, 0, &plain));
+	else if (request)
+		feed->request[feed->requests++] = request;
 }
 
 static void advance(struct ucx *ucx, struct feed *feed)
 {
 	const struct ucp_table *ucp = ucx->worker.ucp;
 
-	while (reap(ucx, feed) && !feed->failure) {
-		if (feed->state == FEED_CONNECTING) {
-			show_ticket(ucx, feed);
-		} else if (feed->state == FEED_PUTTING) {
-			await(feed, FEED_FLUSHING, ucp->ucp_ep_flush_nbx(feed->ep, &plain));
-		} else {
-			if (feed->state == FEED_FLUSHING)
-				feed->state = FEED_PLACED;
-			list_move_tail(&feed->node, &ucx->bulk.idle);
-			endpoint_credit(ucx->ep, feed->link->rank);
-			return;
-		}
-	}
-	if (feed->request)
+	if (!reap(ucx, feed))
 		return;
-	log_at(SHMBELL_LOG_DEBUG, "%s: the connection for puts to %s failed: %s", ucx->ep->address,
-	       endpoint_label(ucx->ep, feed->link->rank), ucp->ucs_status_string(feed->failure));
-	source_disconnect(ucx, feed->link);
+	if (feed->failure) {
+		log_at(SHMBELL_LOG_DEBUG, "%s: the connection for puts to %s failed: %s",
+		       ucx->ep->address, endpoint_label(ucx->ep, feed->link->rank),
+		       ucp->ucs_status_string(feed->failure));
+		source_disconnect(ucx, feed->link);
+	} else if (feed->state == FEED_CONNECTING) {
+		feed->state = FEED_IDLE;
+		await(feed, ucp->ucp_am_send_nbx(feed->ep, TICKET_HANDLER_ID, &feed->ticket,
+						 sizeof(feed->ticket), NULL, 0, &plain));
+	} else {
+		if (feed->state == FEED_PUTTING)
+			feed->state = FEED_PLACED;
+		list_move_tail(&feed->node, &ucx->bulk.idle);
+		endpoint_credit(ucx->ep, feed->link->rank);
+	}
+	ucx->ep->work++;
 }
 
 void source_advance(struct ucx *ucx)
@@ -201,7 +192,7 @@ void source_invited(struct ucx *ucx, struct link *link, uint64_t token, const vo
 	 * A put to a sink that is closed does no harm, and will fail long before its message is copied.
 	 * If we closed the source for it, other ranks would close their sinks, and so on.
 	 */
-	if (!bytes && link->feed && link->feed->request) {
+	if (!bytes && link->feed && link->feed->requests) {
 		link->feed->failure = UCX_UNREACHABLE;
 		return;
 	}
@@ -219,13 +210,13 @@ void source_invited(struct ucx *ucx, struct link *link, uint64_t token, const vo
 	}
 	link->feed = feed;
 	list_add_tail(&feed->node, &ucx->bulk.busy);
-	await(feed, FEED_CONNECTING, ucp->ucp_ep_flush_nbx(feed->ep, &plain));
+	await(feed, ucp->ucp_ep_flush_nbx(feed->ep, &plain));
 }
 
 /* Forget the feed's message, and stop it if UCX is at work. */
 static void abandon(struct ucx *ucx, struct feed *feed)
 {
-	if (feed->state == FEED_PUTTING || feed->state == FEED_FLUSHING) {
+	if (feed->state == FEED_PUTTING) {
 		source_disconnect(ucx, feed->link);
 	} else if (feed->state != FEED_CONNECTING) {
 		drop_message(ucx, feed);
@@ -263,9 +254,11 @@ static void start_put(struct ucx *ucx, struct feed *feed, const void *data)
 		params.mapping = feed->mapping->handle;
 	}
 	list_move_tail(&feed->node, &ucx->bulk.busy);
-	await(feed, FEED_PUTTING,
+	feed->state = FEED_PUTTING;
+	await(feed,
 	      ucx->worker.ucp->ucp_put_nbx(feed->ep, data, feed->grant.bytes, feed->grant.address,
 					   feed->key, &params));
+	await(feed, ucx->worker.ucp->ucp_ep_flush_nbx(feed->ep, &plain));
 	/* UCX has work now, of which its descriptor may not tell. */
 	endpoint_nudge(ucx->ep, false);
 	ucx->ep->work++;
@@ -282,7 +275,7 @@ int source_put(struct ucx *ucx, struct link *link, const struct packet *packet,
 	if (feed->state == FEED_PLACED)
 		return 0;
 	/* The ticket's request may be the last to complete. */
-	if (feed->state == FEED_GRANTED && !feed->request)
+	if (feed->state == FEED_GRANTED && !feed->requests)
 		start_put(ucx, feed, payload->iov->iov_base);
 	return -EAGAIN;
 }
