@@ -16,8 +16,8 @@ void place_offer(struct msg *msg, const struct shmbell_request *request, struct 
 	if (request->only_try || iov->iov_len != request->bytes)
 		return;
 	packet->data = iov->iov_base;
-	packet->in_place = is_loan(msg, iov->iov_base, request->bytes) ? IN_PLACE_WANTED :
-									 IN_PLACE_POSSIBLE;
+	packet->in_place =
+		is_loan(msg, iov->iov_base, request->bytes) ? IN_PLACE_WANTED : IN_PLACE_POSSIBLE;
 }
 
 void place_accept(struct msg *msg, struct shmbell_message *message, struct packet *cts)

@@ -21,9 +21,23 @@
 #define SOME MIB
 #define EXPORTED __attribute__((visibility("default")))
 
-enum { WARM = 1, VERDICT, FIRST, SECOND_TAG };
-enum { HALT_SIGNAL, KIND, HALTED_AT }; /* on the board */
-enum kind { PRIVATE, REGISTERED, BORROWED, FRAME };
+enum {
+	WARM = 1,
+	VERDICT,
+	FIRST,
+	SECOND_TAG
+};
+enum {
+	HALT_SIGNAL,
+	KIND,
+	HALTED_AT
+}; /* on the board */
+enum kind {
+	PRIVATE,
+	REGISTERED,
+	BORROWED,
+	FRAME
+};
 
 static _Atomic uintptr_t watched;
 static _Atomic size_t uncopied; /* bytes of the watched buffer */
@@ -77,8 +91,8 @@ static ssize_t moved(ssize_t bytes, ssize_t of_watched)
 
 EXPORTED ssize_t recv(int fd, void *data, size_t most, int flags)
 {
-	ssize_t bytes = syscall(SYS_recvfrom, fd, data, most < CALL_BYTES ? most : CALL_BYTES, flags,
-				NULL, NULL);
+	ssize_t bytes = syscall(SYS_recvfrom, fd, data, most < CALL_BYTES ? most : CALL_BYTES,
+				flags, NULL, NULL);
 
 	return moved(bytes, is_watched(data) ? bytes : 0);
 }

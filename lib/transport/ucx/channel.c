@@ -76,7 +76,8 @@ static int make_context(struct worker *w)
 
 static int make_worker(struct worker *w, ucx_handler_fn *arrive, void *argument)
 {
-	const struct ucx_worker_params params = { .mask = UCX_WORKER_THREADS, .threads = UCX_THREADS_TAKE_TURNS };
+	const struct ucx_worker_params params = { .mask = UCX_WORKER_THREADS,
+						  .threads = UCX_THREADS_TAKE_TURNS };
 	const struct ucx_handler_params handler = {
 		.mask = UCX_HANDLER_ID | UCX_HANDLER_FLAGS | UCX_HANDLER_FUNCTION |
 			UCX_HANDLER_ARGUMENT,
@@ -185,7 +186,8 @@ void channel_disconnect(struct channel *channel, bool gently)
 	if (!channel->ep)
 		return;
 	/* A gentle close waits for the peer to take what is left, which it may never do. */
-	worker_close_endpoint(w, channel->ep, gently && channel_free(channel) ? 0 : UCX_CLOSE_FORCE);
+	worker_close_endpoint(w, channel->ep,
+			      gently && channel_free(channel) ? 0 : UCX_CLOSE_FORCE);
 	channel->ep = NULL;
 	if (channel->flight)
 		list_add_tail(&channel->flight->node, &w->strays);

@@ -89,8 +89,9 @@ static bool open_sink(struct ucx *ucx)
 	};
 	struct bulk *bulk = &ucx->bulk;
 
-	return bulk->sink || (bulk_open_worker(ucx, &bulk->sink) &&
-			      !ucx->worker.ucp->ucp_worker_set_am_recv_handler(bulk->sink, &handler));
+	return bulk->sink ||
+	       (bulk_open_worker(ucx, &bulk->sink) &&
+		!ucx->worker.ucp->ucp_worker_set_am_recv_handler(bulk->sink, &handler));
 }
 
 /* Send @wire with the first @bytes of the scratch, and their seal. Whether there was memory. */

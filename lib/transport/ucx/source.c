@@ -231,7 +231,8 @@ void source_cleared(struct ucx *ucx, struct link *link, uint32_t id, const void 
 
 	abandon(ucx, link->feed);
 	feed = link->feed;
-	if (!feed || feed->failure || feed->state != FEED_IDLE || bytes <= sizeof(feed->grant) + sizeof(uint64_t))
+	if (!feed || feed->failure || feed->state != FEED_IDLE ||
+	    bytes <= sizeof(feed->grant) + sizeof(uint64_t))
 		return;
 	memcpy(&feed->grant, grant, sizeof(feed->grant));
 	if (ucx->worker.ucp->ucp_ep_rkey_unpack(feed->ep, (const char *)grant + sizeof(feed->grant),
@@ -255,9 +256,8 @@ static void start_put(struct ucx *ucx, struct feed *feed, const void *data)
 	}
 	list_move_tail(&feed->node, &ucx->bulk.busy);
 	feed->state = FEED_PUTTING;
-	await(feed,
-	      ucx->worker.ucp->ucp_put_nbx(feed->ep, data, feed->grant.bytes, feed->grant.address,
-					   feed->key, &params));
+	await(feed, ucx->worker.ucp->ucp_put_nbx(feed->ep, data, feed->grant.bytes,
+						 feed->grant.address, feed->key, &params));
 	await(feed, ucx->worker.ucp->ucp_ep_flush_nbx(feed->ep, &plain));
 	/* UCX has work now, of which its descriptor may not tell. */
 	endpoint_nudge(ucx->ep, false);
