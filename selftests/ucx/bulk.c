@@ -65,7 +65,7 @@ static void watch(const void *data)
 
 static bool runs_out(_Atomic int64_t *fuse, int64_t step)
 {
-	if (!*fuse || (*fuse -= step) > 0)
+	if (!*fuse || atomic_fetch_sub(fuse, step) > step)
 		return false;
 	*fuse = 0;
 	return true;
