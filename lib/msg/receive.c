@@ -120,6 +120,8 @@ static int take_message(struct msg *msg, int rank, const struct packet *packet)
 	closed = likely(!packet->context) ? match->first_closed : context_closed(match, packet);
 	if (unlikely(closed < 0))
 		return closed;
+	if (unlikely(packet->context & CONTEXT_CONTROL) && packet->kind == PACKET_EAGER)
+		closed |= match_outdated(match, packet->context, packet->data, packet->bytes);
 	if (unlikely(packet->descriptors)) {
 		arrival.envelope.fd_count = (uint8_t)packet->descriptors->count;
 		arrival.envelope.fd_key = packet->descriptors->key;

@@ -56,10 +56,10 @@ CASE(a_join_near_the_limit_on_descriptors_works_or_names_it, 0)
 static void lead_a_large_group(int unused)
 {
 	leave_free(300);
-	GIVES(-EMFILE, TRY_JOIN(0, 256));
+	GIVES(-EMFILE, TRY_JOIN(0, 300));
 	SAYS("RLIMIT_NOFILE");
 	SAYS("each rank");
-	OK(TRY_JOIN(0, 64));
+	OK(TRY_JOIN(0, 200));
 }
 
 CASE(the_connections_to_all_ranks_must_fit_the_limit, 0)
@@ -79,26 +79,45 @@ static void run_out_for_a_while(struct shmbell_group *g)
 	int limit = getdtablesize();
 
 	shmbell_set_log(note_complaint, NULL, SHMBELL_LOG_ERROR);
+	until_state(g, 2, SHMBELL_PEER_HELD);
 	leave_free(0);
+	if (board->value[1])
+		OK(put(g, 2, 2, 8));
 	reach(1);
 	await(2);
 	set_limit(limit);
 	OK(take(g, 2, 1, 100 * KIB));
 }
 
-CASE(a_member_without_descriptors_says_so_and_connects_when_it_has_some, 0)
+static void connect_without_descriptors(bool member_first)
 {
 	struct shmbell_group *late;
 	pid_t member;
 
+	board->value[1] = member_first;
 	JOIN(0, 3);
 	member = SPAWN(run_out_for_a_while, 1, 3);
-	await(1);
 	late = JOIN(2, 3);
+	await(1);
+	if (!member_first)
+		OK(put(late, 1, 1, 100 * KIB));
 	EVENTUALLY(board->value[0]);
 	reach(2);
-	OK(put(late, 1, 1, 100 * KIB));
+	if (member_first) {
+		OK(take(late, 1, 2, 8));
+		OK(put(late, 1, 1, 100 * KIB));
+	}
 	reap(member);
+}
+
+CASE(a_member_without_descriptors_says_so_and_connects_when_it_has_some, 0)
+{
+	connect_without_descriptors(true);
+}
+
+CASE(also_if_the_other_rank_is_the_first_to_connect, 0)
+{
+	connect_without_descriptors(false);
 }
 
 static void work_without_standard(int rank)

@@ -50,6 +50,11 @@ static bool has_window(const struct party *party)
 	return party->spent - party->credited < WINDOW;
 }
 
+static uint64_t machine_of(const struct shipping *ship, const struct party *party)
+{
+	return ship->ep->peers[peer_rank(party->peer)].machine;
+}
+
 static void settle(struct claim *claim)
 {
 	if (list_empty(&claim->node))
@@ -156,6 +161,16 @@ bool consign_flush(struct shipping *ship, struct party *party)
 	return true;
 }
 
+/* @party has given credit, and so can take over from receivers that may be stopped. */
+static void reroute(struct shipping *ship, const struct party *party)
+{
+	const struct claim *claim;
+
+	list_for_each_entry(claim, &party->rank.stops, node)
+		if (consign_droppable(claim->load, false) && !has_window(claim->load->receiver))
+			route(ship, claim->load);
+}
+
 bool consign_deliver(struct shipping *ship, struct party *party, const struct ship_header *state)
 {
 	struct claim *claim, *next;
@@ -172,6 +187,8 @@ bool consign_deliver(struct shipping *ship, struct party *party, const struct sh
 		settle(claim);
 		free_if_done(ship, claim->load);
 	}
+	if (party->unsent && has_window(party))
+		reroute(ship, party);
 	if (!list_empty(&party->rank.hauls))
 		party_stir(ship, party);
 	ship_answered(ship);
@@ -232,12 +249,11 @@ static int check_subscribers(struct shipping *ship, int *awaited)
 		}
 		if (!has_room(ship, party))
 			return wait_for(ship, party->peer, awaited);
-		party->machine = ship->ep->peers[rank].machine;
+		party->order = machine_of(ship, party) * MAX_GROUP_RANKS + (uint64_t)rank;
 		count++;
 	}
 	if (ship->unsorted)
-		list_sort(&ship->subscribers,
-			  list_distance(struct party, rank.subscriber, machine));
+		list_sort(&ship->subscribers, list_distance(struct party, rank.subscriber, order));
 	ship->unsorted = false;
 	return count;
 }
@@ -283,7 +299,9 @@ static bool add_for_machines(struct shipping *ship, struct list *loads)
 		struct party *party = first;
 		int count = 0;
 
-		for (; party && party->machine == first->machine && count < MAX_RANKS; count++)
+		for (; party && machine_of(ship, party) == machine_of(ship, first) &&
+		       count < MAX_RANKS;
+		     count++)
 			party = list_next(party, &ship->subscribers, rank.subscriber);
 		if (!add_consignment(loads, first, count))
 			return false;
