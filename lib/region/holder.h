@@ -89,4 +89,15 @@ static inline uint32_t holder_state(const struct holder *holder, uint32_t genera
 	return died ? SHMBELL_HOLDER_DIED : SHMBELL_HOLDER_LEFT;
 }
 
+/* @holder as it was when the earlier @generation had ended, as far as it remembers. */
+static inline struct holder holder_before(const struct holder *holder, uint32_t generation)
+{
+	return (struct holder){
+		.word = holder_word(generation, holder_state(holder, generation)),
+		.died = generation_after(word_generation(holder->died), generation) ? 0 :
+										      holder->died,
+		.history = holder->history,
+	};
+}
+
 #endif

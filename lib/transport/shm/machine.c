@@ -199,23 +199,29 @@ int shm_start(struct transport *t, int64_t deadline UNUSED)
 
 	if (!shm->mixed)
 		return 0;
-	store_once(&machine_of(shm)->entered[shm->region->rank],
-		   endpoint_holder(t->ep, t->ep->rank));
+	/* Pairs with the acquire in shm_holder(). */
+	store_release(&machine_of(shm)->entered[shm->region->rank],
+		      endpoint_holder(t->ep, t->ep->rank));
 	shm->region->ops->announce(shm->region);
 	return 0;
 }
 
 struct holder shm_holder(const struct shm *shm, const struct link *link)
 {
-	struct holder holder = region_holder(shm->region, link->local), known = link->holder;
-	uint32_t generation = word_generation(known.word);
+	struct holder holder = region_holder(shm->region, link->local);
+	uint32_t known = link->holder.word, entered;
 
-	if (!shm->mixed || link->local == shm->region->rank || !word_held(holder.word) ||
-	    holder.word == load_once(&machine_of(shm)->entered[link->local]))
+	if (!shm->mixed || link->local == shm->region->rank || !word_held(holder.word))
 		return holder;
-	if (word_held(known.word) && known.word != holder.word)
-		known.word = holder_word(generation, holder_state(&holder, generation));
-	return known;
+	/* Pairs with the release in shm_start(). */
+	entered = load_acquire(&machine_of(shm)->entered[link->local]);
+	if (entered == holder.word)
+		return holder;
+	/* The latest that has entered may have used the queues, whether we saw it or not. */
+	if (entered && generation_after(word_generation(holder.word), word_generation(entered)) &&
+	    (!known || !generation_after(word_living(known), word_generation(entered))))
+		return holder_before(&holder, word_generation(entered));
+	return link->holder;
 }
 
 bool shm_identify(struct shm *shm, struct link *link)

@@ -185,7 +185,7 @@ void shm_close(struct transport *t);
 /* machine.c. Reserving sets the error text. */
 int shm_reserve(const struct shm *shm, uint64_t offset, uint64_t bytes);
 int shm_start(struct transport *t, int64_t deadline);
-/* The region's holder of @link, but for one that has yet to finish joining a mixed group. */
+/* The region's holder of @link; or its predecessor, while it is still joining a mixed group. */
 struct holder shm_holder(const struct shm *shm, const struct link *link);
 /* Learn the rank of a link that has had a holder. False if the region has nonsense for it. */
 bool shm_identify(struct shm *shm, struct link *link);

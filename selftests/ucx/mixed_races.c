@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+/* What happens at the same time in a group whose ranks use both a region and UCX. */
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <shmbell/atomic.h>
+#include <shmbell/eventfd.h>
+
+#include "support/frame.h"
+
+#define RANKS 6
+
+/* Ranks 0 to 2 are on one machine, and 3 to 5 on another. */
+__attribute__((constructor)) static void choose_machines(void)
+{
+	setenv("SHMBELL_MACHINE_RANKS", "3", 1);
+	setenv("UCX_TLS", "tcp", 1);
+}
+
+/* Ranks 3 and 4 send each other a message, whose tag tells their generation. */
+static void exchange(int rank, int generation)
+{
+	struct shmbell_group *g = JOIN(rank, RANKS);
+
+	counter_add(&board->step);
+	await(2 * generation);
+	OK(put(g, 7 - rank, generation, 8));
+	OK(take_next(g, 7 - rank, generation, 8));
+	leave(g);
+}
+
+static void exchange_first(int rank)
+{
+	exchange(rank, 1);
+}
+
+static void exchange_second(int rank)
+{
+	exchange(rank, 2);
+}
+
+/* A member that is stopped holds each join up for a while, after rank 0 has admitted it. */
+CASE(successors_that_join_at_once_go_on_with_their_queues, 0)
+{
+	struct shmbell_group *g = JOIN(0, RANKS);
+	pid_t slow = SPAWN(idle, 1, RANKS), first, second;
+
+	SPAWN(idle, 5, RANKS);
+	first = start(exchange_first, 3);
+	reap(start(exchange_first, 4));
+	reap(first);
+	until_state(g, 3, SHMBELL_PEER_LEFT);
+	stop_rank(slow);
+	first = start(exchange_second, 3);
+	until_state(g, 3, SHMBELL_PEER_HELD);
+	second = start(exchange_second, 4);
+	reap(first);
+	reap(second);
+}
+
+static int take_from_rank_3(struct shmbell_group *g, int64_t timeout)
+{
+	return take_next(g, 3, 1, 8);
+}
+
+static void wait_for_rank_3(struct shmbell_group *g)
+{
+	struct background job;
+
+	block(&job, take_from_rank_3, g);
+	reach(1);
+	FINISHES(0, &job);
+}
+
+static void send_to_rank_4(struct shmbell_group *g)
+{
+	OK(put(g, 4, 1, 8));
+}
+
+static void join_and_idle(int rank)
+{
+	idle(JOIN(rank, RANKS));
+}
+
+CASE(a_successor_that_is_still_joining_hides_no_message, 0)
+{
+	struct shmbell_group *g = JOIN(0, RANKS);
+	pid_t slow = SPAWN(idle, 1, RANKS), receiver;
+
+	SPAWN(idle, 5, RANKS);
+	receiver = SPAWN(wait_for_rank_3, 4, RANKS);
+	await(1);
+	stop_rank(slow);
+	stop_rank(receiver);
+	reap(SPAWN(send_to_rank_4, 3, RANKS));
+	until_state(g, 3, SHMBELL_PEER_LEFT);
+	start(join_and_idle, 3);
+	until_state(g, 3, SHMBELL_PEER_HELD);
+	continue_rank(receiver);
+	reap(receiver);
+}
