@@ -93,23 +93,32 @@ static bool anything_happened(struct progress *p)
 	return happened;
 }
 
+static bool arm_transports(struct progress *p)
+{
+	struct transport *t = p->ep->transport;
+
+	if (t->ops->arm(t))
+		return false;
+	/* This empties the second one's descriptor, where a peer answers each arm only once. */
+	background_arm(p);
+	return !t->next || !t->next->ops->arm(t->next);
+}
+
 int progress_arm(struct endpoint *ep)
 {
-	struct transport *t = ep->transport, *second = t->next;
+	struct transport *t = ep->transport->next ?: ep->transport;
 	struct progress *p = ep->progress;
 
 	ep->armed = false;
 	if (!anything_happened(p)) {
-		if (t->ops->arm(t) || (second && second->ops->arm(second)))
+		if (!arm_transports(p))
 			return fail(EBADF, "arm on %s: the program has closed its descriptor",
 				    ep->address);
-		background_arm(p);
 		activity_armed(ep->activity, clock_now());
 		ep->armed = !anything_happened(p);
 		if (ep->armed)
 			return 0;
 	}
-	t = second ?: t;
 	if (t->ops->disarm) {
 		t->ops->disarm(t);
 		if (ep->watched)

@@ -16,5 +16,8 @@ $(O)/selftests/ucx/binding $(O)/selftests/ucx/bulk $(O)/selftests/ucx/packets: $
 # They call hidden functions, and one counts their system calls.
 $(O)/selftests/ucx/roster $(O)/selftests/ucx/crowd $(O)/selftests/ucx/frame_packets: $(LIB_OBJECTS)
 $(O)/selftests/ucx/crowd: private WRAP := sendmsg recv
+# It acts in the middle of the library's calls.
+$(O)/selftests/ucx/mixed_races: $(LIB_OBJECTS)
+$(O)/selftests/ucx/mixed_races: private WRAP := poll
 
 test-programs test-suite: $(UCX_TESTS)

@@ -99,3 +99,32 @@ CASE(a_successor_that_is_still_joining_hides_no_message, 0)
 	continue_rank(receiver);
 	reap(receiver);
 }
+
+static __thread struct shmbell_group *adder; /* adds to rank 0's word at this thread's next poll */
+
+int __real_poll(struct pollfd *fds, nfds_t count, int timeout_ms); /* NOLINT */
+int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms); /* NOLINT */
+int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms) /* NOLINT */
+{
+	struct shmbell_group *g = adder;
+
+	adder = NULL;
+	if (g)
+		OK(shmbell_fetch_add(g, 0, 0, 1, NULL, PATIENCE));
+	return __real_poll(fds, count, timeout_ms);
+}
+
+CASE(an_atomic_in_the_middle_of_an_arm_is_news, 0)
+{
+	struct shmbell_group *g = JOIN(0, 2, .memory_bytes = 8);
+	struct shmbell_group *other = JOIN(1, 2, .memory_bytes = 8);
+	int ret;
+
+	settle(g);
+	adder = other;
+	do
+		ret = shmbell_arm(g);
+	while (adder && ret == -EBUSY);
+	CHECK(!adder);
+	CHECK(ret == -EBUSY || readable(shmbell_fd(g), PATIENCE));
+}
