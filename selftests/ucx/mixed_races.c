@@ -128,3 +128,42 @@ CASE(an_atomic_in_the_middle_of_an_arm_is_news, 0)
 	CHECK(!adder);
 	CHECK(ret == -EBUSY || readable(shmbell_fd(g), PATIENCE));
 }
+
+/* Its child signals the eventfd while it is stopped. */
+static void ring_rank_3_by_eventfd(int unused)
+{
+	int fd = SYS(eventfd(0, EFD_CLOEXEC));
+	struct shmbell_group *g;
+	struct background job;
+
+	if (!SYS(fork())) {
+		await(2);
+		SYS(eventfd_write(fd, 1));
+		reach(3);
+		_exit(0);
+	}
+	g = JOIN(4, RANKS);
+	OK(shmbell_eventfd_in(g, fd, 3, 2));
+	block(&job, wait_nothing, g);
+	reach(1);
+	idle(g);
+}
+
+CASE(an_eventfd_rings_a_successor_that_its_rank_has_yet_to_notice, 0)
+{
+	struct shmbell_group *first, *second;
+	pid_t ringer;
+
+	JOIN(0, RANKS);
+	JOIN(5, RANKS);
+	first = JOIN(3, RANKS);
+	ringer = start(ring_rank_3_by_eventfd, 0);
+	await(1);
+	stop_rank(ringer);
+	leave(first);
+	second = JOIN(3, RANKS);
+	reach(2);
+	await(3);
+	continue_rank(ringer);
+	CHECK_EQ(bells_rung(second), 2);
+}

@@ -113,8 +113,13 @@ static int ucx_start(struct transport *t, int64_t deadline)
 
 static void ucx_refresh(struct transport *t)
 {
-	if (to_ucx(t)->started && !to_ucx(t)->in_roster)
-		serve_now(to_ucx(t));
+	struct ucx *ucx = to_ucx(t);
+
+	/* The region may be half refreshed, so triggers have to wait. */
+	if (ucx->started && !ucx->in_roster && ucx_intact(ucx)) {
+		serve_roster(ucx);
+		links_tend(ucx);
+	}
 }
 
 static int ucx_fd(struct transport *t)

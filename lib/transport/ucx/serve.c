@@ -27,7 +27,7 @@ bool serve_ask_flush(struct ucx *ucx)
 	       !epoll_set(ucx->epoll, ucx->wake_fd, EPOLLOUT, SOURCE_EXIT);
 }
 
-static void serve_roster(struct ucx *ucx)
+void serve_roster(struct ucx *ucx)
 {
 	ucx->in_roster = true;
 	roster_serve(&ucx->roster);

@@ -296,6 +296,7 @@ bool ucx_intact(struct ucx *ucx);
 /* serve.c. A source below TRIGGERS is a trigger. */
 int serve_start(struct ucx *ucx);
 void serve_alarm(struct ucx *ucx, int64_t when);
+void serve_roster(struct ucx *ucx);
 void serve_now(struct ucx *ucx);
 bool serve_ask_flush(struct ucx *ucx);
 
