@@ -167,3 +167,51 @@ CASE(an_eventfd_rings_a_successor_that_its_rank_has_yet_to_notice, 0)
 	continue_rank(ringer);
 	CHECK_EQ(bells_rung(second), 2);
 }
+
+static void send_from_afar(int unused)
+{
+	struct shmbell_group *g;
+
+	SYS(setenv("SHMBELL_MACHINE_RANKS", "1", 1));
+	g = JOIN(5, RANKS);
+	reach(1);
+	await(3);
+	OK(put(g, 3, 1, 8));
+	leave(g);
+}
+
+static void expect_the_message_or_a_death(struct shmbell_group *g)
+{
+	shmbell_peer sender;
+	int ret;
+
+	await(1);
+	until_state(g, 5, SHMBELL_PEER_HELD);
+	sender = info_of(g, 5).peer;
+	reach(2);
+	await(4);
+	until_state(g, 5, SHMBELL_PEER_HELD);
+	ret = shmbell_recv(g, sender, 1, &(uint64_t){ 0 }, 8, NULL, PATIENCE);
+	if (ret)
+		GIVES(-ECONNRESET, ret);
+}
+
+CASE(a_leave_that_lost_a_message_is_a_death_though_the_successor_is_near, 0)
+{
+	pid_t receiver, sender;
+
+	JOIN(0, RANKS);
+	JOIN(4, RANKS);
+	receiver = SPAWN(expect_the_message_or_a_death, 3, RANKS);
+	sender = start(send_from_afar, 0);
+	await(2);
+	stop_rank(receiver);
+	/* So that the roster is the first thing that it finds waiting. */
+	JOIN(1, RANKS);
+	reach(3);
+	reap(sender);
+	JOIN(5, RANKS);
+	continue_rank(receiver);
+	reach(4);
+	reap(receiver);
+}

@@ -29,6 +29,8 @@ bool serve_ask_flush(struct ucx *ucx)
 
 void serve_roster(struct ucx *ucx)
 {
+	/* Adopting a successor reads the roster for its predecessor's end, which it cannot from within. */
+	endpoint_refresh_region(ucx->ep);
 	ucx->in_roster = true;
 	roster_serve(&ucx->roster);
 	ucx->in_roster = false;
