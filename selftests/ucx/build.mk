@@ -18,6 +18,6 @@ $(O)/selftests/ucx/roster $(O)/selftests/ucx/crowd $(O)/selftests/ucx/frame_pack
 $(O)/selftests/ucx/crowd: private WRAP := sendmsg recv
 # It acts in the middle of the library's calls.
 $(O)/selftests/ucx/mixed_races: $(LIB_OBJECTS)
-$(O)/selftests/ucx/mixed_races: private WRAP := poll
+$(O)/selftests/ucx/mixed_races: private WRAP := poll leave_delist
 
 test-programs test-suite: $(UCX_TESTS)

@@ -215,3 +215,37 @@ CASE(a_leave_that_lost_a_message_is_a_death_though_the_successor_is_near, 0)
 	reach(4);
 	reap(receiver);
 }
+
+static bool dawdles;
+
+/* A leave has handed over all, and is about to close. The background thread still runs. */
+void __real_leave_delist(void *ucx); /* NOLINT */
+void __wrap_leave_delist(void *ucx); /* NOLINT */
+void __wrap_leave_delist(void *ucx) /* NOLINT */
+{
+	if (dawdles) {
+		reach(1);
+		nap(100 * MS);
+	}
+	__real_leave_delist(ucx);
+}
+
+static void leave_slowly(struct shmbell_group *g)
+{
+	dawdles = true;
+}
+
+CASE(a_leave_at_the_same_time_as_rank_0s_is_no_death, 0)
+{
+	struct shmbell_group *leader = JOIN(0, RANKS), *g = JOIN(5, RANKS);
+	pid_t leaver = SPAWN(leave_slowly, 1, RANKS);
+	int64_t began;
+
+	await(1);
+	began = now();
+	leave(leader);
+	if (now() - began >= 500 * MS)
+		skip_case("the leaver was so slow that rank 0 gave up on it");
+	reap(leaver);
+	GIVES(-EPIPE, recv_nothing(g, 1, PATIENCE));
+}

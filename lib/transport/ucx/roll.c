@@ -116,6 +116,9 @@ static bool take_from_leader(struct ucx *ucx, const struct notice *notice)
 	switch (notice->kind) {
 	case NOTICE_LAST_ROLL:
 		connect_all(ucx, 0);
+		/* Our bye may reach nobody any more, so rank 0 has to stay and see us close. */
+		if (ucx->leaving)
+			return true;
 		__attribute__((fallthrough));
 	case NOTICE_ROLL:
 		tell(ucx, 0, NOTICE_PRESENT, notice->value);
