@@ -83,7 +83,7 @@ TEST(every_number_of_ranks_gets_the_right_data)
 		begin(count, 32 * KIB / count + 3, count);
 		UNTIL_ALL(node, node->successes == 2 * DRILL_KINDS, 2 * DRILL_KINDS);
 	}
-	begin(255, 35, 0);
+	begin(DRILL_RANKS - 1, 35, 0);
 	UNTIL_ALL(node, node->successes == DRILL_KINDS, DRILL_KINDS);
 }
 
@@ -212,6 +212,20 @@ TEST(all_ranks_hear_of_a_disagreement)
 	}
 }
 
+TEST(so_they_do_of_roots_that_differ_by_256)
+{
+	struct shmbell_request *requests[MAX_RANKS + 1];
+	char data[MAX_RANKS + 1] = { 0 };
+
+	net_begin_calm(MAX_RANKS + 1, (struct placement){ PLACED_IN_BLOCKS, 16 });
+	for (int rank = 0; rank < ranks; rank++)
+		MUST(!shmbell_ibroadcast(nodes[rank]->group, rank == 20 ? MAX_RANKS : 0,
+					 &data[rank], 1, &requests[rank]));
+	net_settle();
+	for (int rank = 0; rank < ranks; rank++)
+		MUST(shmbell_request_wait(nodes[rank]->group, &requests[rank], NULL, 0) == -EINVAL);
+}
+
 TEST(nobody_finishes_while_one_is_absent_and_timeouts_name_it)
 {
 	for (int variation = 0; variation < 20; variation++) {
@@ -247,6 +261,23 @@ TEST(a_death_fails_all_who_wait_even_while_another_rank_is_absent)
 			take_turn(1);
 		end(victim, SHMBELL_HOLDER_DIED);
 		UNTIL_ALL(node, node->error == -ECONNRESET, 1);
+	}
+}
+
+TEST(and_while_another_rank_regroups_instead)
+{
+	for (int variation = 0; variation < 100; variation++) {
+		int victim;
+		struct node *odd;
+
+		begin(3 + variation % 14, 1, variation);
+		victim = below(ranks);
+		odd = nodes[(victim + 1 + below(ranks - 1)) % ranks];
+		odd->regrouping = true;
+		for (int i = 200 * ranks; i; i--)
+			take_turn(1);
+		end(victim, SHMBELL_HOLDER_DIED);
+		UNTIL_ALL(node, node == odd || node->error == -ECONNRESET, 1);
 	}
 }
 
@@ -356,6 +387,31 @@ TEST(a_packet_of_the_wrong_form_is_nonsense)
 		deliver(nodes[0], &flight);
 		drop(0);
 		MUST(shmbell_barrier(nodes[0]->group, SECOND) == -EPROTO);
+		MUST(strstr(shmbell_last_error(), "rank 1"));
+	}
+}
+
+TEST(so_is_a_piece_of_the_wrong_size_and_one_too_many)
+{
+	static char data[2][256 * KIB];
+
+	for (int variation = 0; variation < 2; variation++) {
+		struct shmbell_request *requests[2];
+		struct flight piece;
+
+		net_begin_calm(2, (struct placement){ PLACED_NOWHERE, 0 });
+		for (int rank = 0; rank < ranks; rank++)
+			MUST(!shmbell_ibroadcast(nodes[rank]->group, 1, data[rank], sizeof(data[0]),
+						 &requests[rank]));
+		/* The meeting's two packets, after the first of which the root sends its piece. */
+		deliver(nodes[1], &flights[0]);
+		MUST(shmbell_progress(nodes[1]->group) >= 0 && flying == 3);
+		piece = flights[2];
+		piece.packet.bytes -= !variation;
+		for (int copies = variation ? 100 : 1; copies; copies--)
+			deliver(nodes[0], &piece);
+		deliver(nodes[0], &flights[1]);
+		MUST(shmbell_request_wait(nodes[0]->group, &requests[0], NULL, 0) == -EPROTO);
 		MUST(strstr(shmbell_last_error(), "rank 1"));
 	}
 }

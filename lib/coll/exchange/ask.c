@@ -44,7 +44,14 @@ void ask_deliver(struct exchange *x, int rank, shmbell_peer from, const struct h
 	}
 }
 
-/* False if it has to be tried again. One who is past the step says nothing: its packet will come. */
+static bool has_finished(const struct exchange *x, const struct step_key *key)
+{
+	if (same_epoch(&key->epoch, &x->finished.epoch))
+		return !after(key->step, x->finished.step);
+	return epoch_after(&x->finished.epoch, &key->epoch);
+}
+
+/* False if it has to be tried again. One who has finished the step says nothing: its packet will come. */
 static bool answer(struct exchange *x, const struct question *question)
 {
 	struct header header = { .key = question->key,
@@ -52,20 +59,15 @@ static bool answer(struct exchange *x, const struct question *question)
 				 .type = HEADER_ABSENT,
 				 .fault = question->fault };
 
-	if (!same_epoch(&question->key.epoch, &x->coll.epoch)) {
-		if (epoch_after(&x->coll.epoch, &question->key.epoch))
-			return true;
-	} else if (after(x->coll.step, question->key.step)) {
+	if (has_finished(x, &question->key))
 		return true;
-	} else if (x->coll.step == question->key.step) {
+	if (x->running && is_present(x, &question->key)) {
+		header = (struct header){ .key = question->key,
+					  .rank = (uint16_t)exchange_needs(x),
+					  .type = HEADER_WAITING };
 		/* A stream that waits for our caller, or for nobody, leaves the blame with us. */
-		if (x->finished || (x->running && exchange_needs(x) == NO_RANK) ||
-		    (x->streaming && !caller_present(&x->coll)))
+		if (header.rank == NO_RANK || (x->streaming && !caller_present(&x->coll)))
 			return true;
-		if (x->running)
-			header = (struct header){ .key = question->key,
-						  .rank = (uint16_t)exchange_needs(x),
-						  .type = HEADER_WAITING };
 	}
 	return exchange_send(x, question->from, &header, NULL) != -EAGAIN;
 }

@@ -85,7 +85,7 @@ struct exchange {
 
 	bool running; /* coll.step is */
 	bool streaming; /* and its meeting is over */
-	bool finished; /* we have sent all packets of coll.step */
+	struct step_key finished; /* the latest step of which we have sent all packets */
 	enum way way, next_way;
 	struct signature call;
 	struct reduction reduction;

@@ -60,7 +60,8 @@ void exchange_fail(struct exchange *x, enum fault fault, int culprit)
 	if (x->coll.failure.fault || x->coll.regrouping)
 		return;
 	coll_fail(&x->coll, fault, culprit);
-	x->quit = (struct header){ .key = { x->coll.epoch, x->coll.step + x->finished },
+	x->quit = (struct header){ .key = { x->coll.epoch,
+					    x->coll.step + is_present(x, &x->finished) },
 				   .rank = (uint16_t)culprit,
 				   .type = HEADER_QUIT,
 				   .fault = (uint8_t)fault };
@@ -103,7 +104,6 @@ static void begin_step(struct exchange *x, struct signature call)
 	x->next_way = WAY_COPIED;
 	x->running = true;
 	x->streaming = false;
-	x->finished = false;
 	x->met = -1;
 	x->odd_rank = NO_RANK;
 	x->suspect = NO_RANK;
@@ -116,7 +116,7 @@ void exchange_run(struct exchange *x, bool may_emit)
 	x->streaming = x->way == WAY_STREAMED && x->odd_rank == NO_RANK;
 	if (x->streaming && !stream_run(x, may_emit))
 		return;
-	x->finished = true;
+	x->finished = present_key(x);
 	if (unlikely(x->odd_rank != NO_RANK))
 		exchange_fail(x, FAULT_DISAGREED, x->odd_rank);
 	else
@@ -290,7 +290,6 @@ struct coll *exchange_create(int ranks)
 		return NULL;
 	}
 	x->ranks = ranks;
-	x->finished = true;
 	x->suspect = NO_RANK;
 	x->coll.ops = &exchange_ops;
 	x->coll.handler.advance = advance;

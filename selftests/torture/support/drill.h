@@ -8,7 +8,7 @@
 #include <shmbell/request.h>
 
 #define DRILL_KINDS 16
-#define DRILL_RANKS 256
+#define DRILL_RANKS 264 /* more than a region has */
 
 struct drill {
 	struct shmbell_group *g;
