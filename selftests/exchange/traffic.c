@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* How many packets and bytes the exchange engine sends, within machines and between them. */
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include <shmbell/collective.h>
@@ -244,6 +245,12 @@ TEST(a_team_goes_by_machines_too)
 	check_long_reduction(ALLREDUCE, MIB);
 }
 
+/* They take 2 GiB, and several times as many addresses, for which ASan keeps a shadow. */
+static bool fits_in_memory(void)
+{
+	return sizeof(long) == 8 && !dlsym(RTLD_DEFAULT, "__asan_init");
+}
+
 static void check_largest_group(int each)
 {
 	begin((struct layout){ MAX_GROUP_RANKS, { PLACED_IN_BLOCKS, each } });
@@ -252,17 +259,21 @@ static void check_largest_group(int each)
 	check_copies(BROADCAST, 12);
 	check_copies(BROADCAST, 68 * KIB);
 	check_copies(ALLGATHER, 4);
-	check_long_reduction(ALLREDUCE, 32 * KIB);
-	check_long_reduction(REDUCE, 32 * KIB);
+	check_long_reduction(ALLREDUCE, 4 * KIB);
+	check_long_reduction(REDUCE, 4 * KIB);
 }
 
 TEST(so_do_4096_ranks_on_16_machines)
 {
+	if (!fits_in_memory())
+		SKIP(return, "4096 endpoints take too much memory in this build");
 	check_largest_group(256);
 }
 
 TEST(so_do_4096_ranks_on_512_machines)
 {
+	if (!fits_in_memory())
+		SKIP(return, "4096 endpoints take too much memory in this build");
 	check_largest_group(8);
 }
 

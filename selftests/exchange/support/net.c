@@ -197,6 +197,12 @@ static void take_rank(int rank)
 							   rank;
 }
 
+/* How many ranks a node has tables of messages for. Those of all nodes of a large group take gigabytes. */
+static int message_ranks(void)
+{
+	return calm && ranks > MAX_RANKS ? 1 : ranks;
+}
+
 static void create_node(int rank)
 {
 	static const struct transport_ops ops = { .pid = no_pid,
@@ -229,7 +235,9 @@ static void create_node(int rank)
 	endpoint_attach(ep, &node->transport);
 	ep->features = SHMBELL_FEATURE_COLLECTIVES | SHMBELL_FEATURE_TEAMS;
 	msg_init(&node->engine.msg, ep);
+	ep->ranks = message_ranks();
 	MUST(msg_begin(&node->engine.msg));
+	ep->ranks = ranks;
 	node->group = node->joined = group_create(ep, NULL, NULL, ranks);
 	MUST(node->joined);
 	nodes[rank] = node;
@@ -264,7 +272,9 @@ void end(int rank, uint32_t state)
 	for (int i = flying - 1; state == SHMBELL_HOLDER_DIED && i >= 0; i--)
 		if (i < flying && flights[i].packet.peer == node->self && below(2))
 			lose(i);
+	node->engine.ep.ranks = message_ranks();
 	msg_destroy(&node->engine.msg);
+	node->engine.ep.ranks = ranks;
 	list_for_each_entry_safe(group, next, &node->engine.groups, node)
 		group_destroy(group);
 	drill_free(&node->drill);
@@ -317,6 +327,9 @@ void net_begin_calm(int count, struct placement placement)
 	calm = true;
 	for (int rank = 0; rank < ranks; rank++)
 		take_rank(rank);
+	/* So that a node's long tables take memory only where they are used. */
+	mallopt(M_MMAP_THRESHOLD, 32 * KIB);
 	for (int rank = 0; rank < ranks; rank++)
 		create_node(rank);
+	mallopt(M_MMAP_THRESHOLD, 32 * MIB);
 }

@@ -2,7 +2,7 @@
 /*
  * All ranks in one thread, on a transport that delays packets, reorders those of collectives, refuses
  * some for a while, and tells each rank of joins and ends at a time of its own. A calm network does
- * none of that, and is quick enough for thousands of ranks.
+ * none of that, and is quick enough for thousands of ranks, which then have only collectives.
  */
 #ifndef SELFTESTS_EXCHANGE_NET_H
 #define SELFTESTS_EXCHANGE_NET_H
