@@ -23,16 +23,20 @@ static size_t width(int type)
 	return type == SHMBELL_INT32 || type == SHMBELL_UINT32 || type == SHMBELL_FLOAT32 ? 4 : 8;
 }
 
-/* Integers use every bit, so sums wrap. Floats differ in size, so a sum depends on its order. */
-static union element input(int type, int rank, size_t index)
+/*
+ * Integers use every bit, so sums wrap. Floats differ in size, so a sum depends on its order; but if that
+ * is @unordered, they have so few bits that it is exact.
+ */
+static union element input(int type, int rank, size_t index, bool unordered)
 {
 	uint64_t state = index * 256 + rank, bits = random_next(&state);
 	union element e = { .u64 = bits };
 
 	if (type == SHMBELL_FLOAT32)
-		e.u32 = (bits & 0x87ffffff) | 0x40000000;
+		e.u32 = (bits & (unordered ? 0x81ff0000 : 0x87ffffff)) | 0x40000000;
 	if (type == SHMBELL_FLOAT64)
-		e.u64 = (bits & 0x80ffffffffffffff) | 0x4000000000000000;
+		e.u64 = (bits & (unordered ? 0x80ffffff00000000 : 0x80ffffffffffffff)) |
+			0x4000000000000000;
 	return e;
 }
 
@@ -58,12 +62,12 @@ static union element combine(int type, int operation, union element a, union ele
 	return a;
 }
 
-static char *inputs(int type, int rank, size_t count)
+static char *inputs(int type, int rank, size_t count, bool unordered)
 {
 	char *data = allocate(count * width(type) + 1);
 
 	for (size_t i = 0; i < count; i++) {
-		union element e = input(type, rank, i);
+		union element e = input(type, rank, i, unordered);
 
 		memcpy(data + i * width(type), &e, width(type));
 	}
@@ -73,11 +77,13 @@ static char *inputs(int type, int rank, size_t count)
 
 static void check_reduced(const char *result, size_t count, int type, int operation, int ranks)
 {
+	bool unordered = scheme_spans_machines();
+
 	for (size_t i = 0; i < count; i++) {
-		union element wanted = input(type, 0, i);
+		union element wanted = input(type, 0, i, unordered);
 
 		for (int rank = 1; rank < ranks; rank++)
-			wanted = combine(type, operation, wanted, input(type, rank, i));
+			wanted = combine(type, operation, wanted, input(type, rank, i, unordered));
 		if (memcmp(result + i * width(type), &wanted, width(type)) != 0)
 			FAIL("element %zu of %zu is wrong for type %d, operation %d and %d ranks",
 			     i, count, type, operation, ranks);
@@ -89,7 +95,7 @@ static void reduce_checked(struct shmbell_group *g, size_t count, int type, int 
 			   bool in_place)
 {
 	size_t bytes = count * width(type);
-	char *mine = inputs(type, shmbell_rank(g), count);
+	char *mine = inputs(type, shmbell_rank(g), count, scheme_spans_machines());
 	char *other = memcpy(allocate(bytes + 1), mine, bytes + 1);
 	char *result = in_place ? mine : memset(allocate(bytes + 1), GUARD, bytes + 1);
 
@@ -225,7 +231,7 @@ static void round_differently(struct shmbell_group *g)
 	for (int type = SHMBELL_FLOAT32; type <= SHMBELL_FLOAT64; type++) {
 		for (size_t count = 1; count < 40000; count *= 2) {
 			size_t bytes = count * width(type);
-			char *mine = inputs(type, shmbell_rank(g), count);
+			char *mine = inputs(type, shmbell_rank(g), count, false);
 			char *all = allocate(bytes * ranks);
 
 			OK(shmbell_allreduce(g, mine, count, type, SHMBELL_SUM, mine, PATIENCE));
@@ -338,7 +344,7 @@ CASE(resuming_at_every_step_counts_nothing_twice, COLLECTIVES)
 	struct shmbell_group *a = JOIN(0, 2), *b = JOIN(1, 2);
 
 	for (int rank = 0; rank < 2; rank++)
-		arrays[rank] = inputs(SHMBELL_UINT64, rank, LONG_COUNT);
+		arrays[rank] = inputs(SHMBELL_UINT64, rank, LONG_COUNT, false);
 	together(sum_in_place, a, b);
 	for (int rank = 0; rank < 2; rank++)
 		check_reduced(arrays[rank], LONG_COUNT, SHMBELL_UINT64, SHMBELL_SUM, 2);
@@ -449,7 +455,7 @@ CASE(a_rank_that_leaves_half_way_fails_them, COLLECTIVES | DEATHS)
 	call_fn *const calls[] = { sum_in_place, broadcast_array };
 
 	for (int rank = 0; rank < 2; rank++)
-		arrays[rank] = inputs(SHMBELL_UINT64, rank, LONG_COUNT);
+		arrays[rank] = inputs(SHMBELL_UINT64, rank, LONG_COUNT, false);
 	for (int i = 0; i < 2; i++) {
 		GIVES(-EAGAIN, calls[i](b, 0));
 		GIVES(-EAGAIN, calls[i](a, 0));

@@ -112,8 +112,9 @@ SHMBELL_API int shmbell_ialltoallv(struct shmbell_group *group, const void *out,
 
 /*
  * Combine the ranks' @count elements of @type, one by one, into @result, which may be @mine. Floats
- * are combined in rank order and rounded to nearest even, whatever mode the thread has set, so every
- * rank and every run gets the same bits. No buffer needs to be aligned.
+ * are rounded to nearest even, whatever mode the thread has set, and on one machine are combined in rank
+ * order. Every rank gets the same bits, and so does every run with the ranks placed alike. No buffer
+ * needs to be aligned.
  */
 SHMBELL_API int shmbell_allreduce(struct shmbell_group *group, const void *mine, size_t count,
 				  int type, int operation, void *result, int64_t timeout_ns);

@@ -43,6 +43,12 @@ bool scheme_is(const char *name)
 	return !strcmp(scheme, name);
 }
 
+bool scheme_spans_machines(void)
+{
+	return scheme_is("hccl:") || (scheme_is("ucx:") && (getenv("SHMBELL_MACHINE_RANKS") ||
+							    getenv("SHMBELL_TEST_NETNS")));
+}
+
 bool scheme_has_memfd(void)
 {
 	return scheme_is("memfd:") || scheme_is("unix:");

@@ -13,6 +13,8 @@ extern char region_name[64], address[SHMBELL_ADDRESS_BYTES];
 
 bool scheme_is(const char *name);
 bool scheme_has_memfd(void); /* memfd: or unix:, which differ only in their sockets' names */
+/* Whether ranks may be on several machines. Floats are then not added in rank order. */
+bool scheme_spans_machines(void);
 
 /* Once in each program, and then once before and after each case, all in the case's own process. */
 void scheme_select(void);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "scheme.h"
 #include "tasks.h"
 #include "traffic.h"
 
@@ -99,9 +100,11 @@ static void lay_out(struct task *t, struct side *side, bool parts)
 static UNCHECKED void put_floats(char *sum, size_t count, uint64_t seed, bool add)
 {
 	uint32_t state = (uint32_t)random_next(&seed);
+	/* With few bits, the order of a sum makes no difference. */
+	uint32_t mask = scheme_spans_machines() ? 0x81ff0000 : 0x87ffffff;
 
 	for (; count; count--, sum += sizeof(float), state += 0x9e3779b9) {
-		uint32_t bits = (state & 0x87ffffff) | 0x40000000;
+		uint32_t bits = (state & mask) | 0x40000000;
 		float value, before;
 
 		__builtin_memcpy(&value, &bits, sizeof(value));
