@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Loans on the team of a machine, whose ranks differ from the group's. */
+#include <shmbell/collective.h>
 #include <shmbell/team.h>
 
 #include "pools.h"
@@ -52,6 +53,29 @@ static void pass_frames_round(struct shmbell_group *g)
 CASE(frames_go_by_the_teams_ranks, LOANS | TEAMS)
 {
 	ON_ALL_RANKS(pass_frames_round, 4, LENDING);
+}
+
+static void gather_borrowed(struct shmbell_group *g)
+{
+	const size_t bytes = 100 * KIB;
+	struct shmbell_group *team = backwards(g);
+	char *all = allocate(bytes * shmbell_ranks(team));
+	void *mine;
+
+	OK(shmbell_borrow(team, bytes, &mine, PATIENCE));
+	pattern_fill(mine, bytes, shmbell_rank(team));
+	OK(shmbell_allgather(team, mine, bytes, all, PATIENCE));
+	for (int rank = 0; rank < shmbell_ranks(team); rank++)
+		CHECK(pattern_holds(all + rank * bytes, bytes, rank));
+	OK(shmbell_release(team, mine));
+	OK(shmbell_barrier(g, PATIENCE));
+	shmbell_leave(team);
+	free(all);
+}
+
+CASE(so_do_borrowed_inputs_of_collectives, LOANS | TEAMS)
+{
+	ON_ALL_RANKS(gather_borrowed, 4, LENDING);
 }
 
 static void lose_a_job(struct shmbell_group *g)
