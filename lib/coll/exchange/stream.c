@@ -316,12 +316,14 @@ bool stream_starved(struct exchange *x)
 	return false;
 }
 
+/* Nobody is further ahead than @horizon, and an uneven call may have as many rounds as a peer likes. */
 void stream_targets(struct exchange *x, struct rankset *ranks)
 {
 	struct stream *s = &x->stream;
+	uint64_t horizon = s->oldest + (uint64_t)x->ranks * WINDOW + WINDOW;
 
 	plan_rounds(s, &x->machines, x->ranks);
-	for (uint64_t round = s->oldest; round < s->rounds; round++) {
+	for (uint64_t round = s->oldest; round < s->rounds && round < horizon; round++) {
 		const struct lane *lane = plan_lane(x, round);
 
 		for (int nth = 0; nth < lane->count; nth++)

@@ -177,68 +177,75 @@ HELPER void each_element(int type, int operation, const struct job *given, size_
 	}
 }
 
-/* Each type gets a loop of its own. */
-#define TYPE(type)                                                           \
-	case type:                                                           \
-		each_element(type, job->reduction.operation, job, from, to); \
-		break
-
-TARGET void reduce_scalar(const struct job *job, size_t from, size_t to)
-{
-	switch (job->reduction.type) {
-		TYPE(SHMBELL_INT8);
-		TYPE(SHMBELL_UINT8);
-		TYPE(SHMBELL_INT16);
-		TYPE(SHMBELL_UINT16);
-		TYPE(SHMBELL_INT32);
-		TYPE(SHMBELL_UINT32);
-		TYPE(SHMBELL_INT64);
-		TYPE(SHMBELL_UINT64);
-		TYPE(SHMBELL_FLOAT16);
-		TYPE(SHMBELL_BFLOAT16);
-		TYPE(SHMBELL_FLOAT32);
-		TYPE(SHMBELL_FLOAT64);
-		TYPE(SHMBELL_BOOL);
-	}
-}
-
 /* The sum of 64-bit integers is both halves of a total. That of narrower ones is one signed number. */
-TARGET void widen_scalar(struct reduction reduction, void *partial, const void *input, size_t from,
-			 size_t to)
+HELPER void widen_each(int type, int operation, char *partial, const char *input, size_t from,
+		       size_t to)
 {
-	size_t unit = type_bytes(reduction.type);
-	size_t growth = partial_growth(reduction.type, reduction.operation);
+	size_t unit = type_bytes(type), growth = partial_growth(type, operation);
 
 	for (size_t at = from; at < to; at += unit) {
-		struct total total =
-			widen(reduction.type, reduction.operation, (const char *)input + at);
-		char *place = (char *)partial + at * growth;
+		struct total total = widen(type, operation, input + at);
 
 		if (unit * growth == sizeof(total))
-			memcpy(place, &total, sizeof(total));
+			memcpy(partial + at * growth, &total, sizeof(total));
 		else
-			store(place, ((uint64_t)total.high << 32) + total.bits, unit * growth);
+			store(partial + at * growth, ((uint64_t)total.high << 32) + total.bits,
+			      unit * growth);
 	}
 }
+
+HELPER void finish_each(int type, int operation, char *result, const char *partial, int count,
+			size_t from, size_t to)
+{
+	size_t unit = type_bytes(type), growth = partial_growth(type, operation);
+
+	for (size_t at = from; at < to; at += unit) {
+		struct total total = { 0 };
+
+		if (unit * growth == sizeof(total))
+			memcpy(&total, partial + at * growth, sizeof(total));
+		else if (is_float(type))
+			total.bits = load(partial + at * growth, unit * growth);
+		else
+			total = widen(unit == 4 ? SHMBELL_INT64 : SHMBELL_INT32, SHMBELL_AVERAGE,
+				      partial + at * growth);
+		store(result + at, finish(type, operation, total, count), unit);
+	}
+}
+
+#define TYPE(type, loop, ...)            \
+	case type:                       \
+		loop(type, __VA_ARGS__); \
+		break
+
+/* Give each type a loop of its own. After @type come that function and its other arguments. */
+#define BY_TYPE(type, ...)                           \
+	switch (type) {                              \
+		TYPE(SHMBELL_INT8, __VA_ARGS__);     \
+		TYPE(SHMBELL_UINT8, __VA_ARGS__);    \
+		TYPE(SHMBELL_INT16, __VA_ARGS__);    \
+		TYPE(SHMBELL_UINT16, __VA_ARGS__);   \
+		TYPE(SHMBELL_INT32, __VA_ARGS__);    \
+		TYPE(SHMBELL_UINT32, __VA_ARGS__);   \
+		TYPE(SHMBELL_INT64, __VA_ARGS__);    \
+		TYPE(SHMBELL_UINT64, __VA_ARGS__);   \
+		TYPE(SHMBELL_FLOAT16, __VA_ARGS__);  \
+		TYPE(SHMBELL_BFLOAT16, __VA_ARGS__); \
+		TYPE(SHMBELL_FLOAT32, __VA_ARGS__);  \
+		TYPE(SHMBELL_FLOAT64, __VA_ARGS__);  \
+		TYPE(SHMBELL_BOOL, __VA_ARGS__);     \
+	}
+
+TARGET void reduce_scalar(const struct job *job, size_t from, size_t to){
+	BY_TYPE(job->reduction.type, each_element, job->reduction.operation, job, from, to)
+}
+
+TARGET void widen_scalar(struct reduction reduction, void *partial, const void *input, size_t from,
+			 size_t to){ BY_TYPE(reduction.type, widen_each, reduction.operation,
+					     partial, input, from, to) }
 
 TARGET void finish_scalar(struct reduction reduction, void *result, const void *partial, int count,
 			  size_t from, size_t to)
 {
-	size_t unit = type_bytes(reduction.type);
-	size_t growth = partial_growth(reduction.type, reduction.operation);
-
-	for (size_t at = from; at < to; at += unit) {
-		const char *place = (const char *)partial + at * growth;
-		struct total total = { 0 };
-
-		if (unit * growth == sizeof(total))
-			memcpy(&total, place, sizeof(total));
-		else if (is_float(reduction.type))
-			total.bits = load(place, unit * growth);
-		else
-			total = widen(unit == 4 ? SHMBELL_INT64 : SHMBELL_INT32, SHMBELL_AVERAGE,
-				      place);
-		store((char *)result + at,
-		      finish(reduction.type, reduction.operation, total, count), unit);
-	}
+	BY_TYPE(reduction.type, finish_each, reduction.operation, result, partial, count, from, to)
 }
