@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Groups whose ranks share a region within each machine. Here a machine is two ranks on loopback. */
+#include <malloc.h>
 #include <netinet/in.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -324,4 +325,55 @@ CASE(and_when_it_has_left, 0)
 	GIVES(-EPIPE, recv_nothing(g, 4, PATIENCE));
 	kill_rank(victim);
 	GIVES(-ECONNRESET, recv_nothing(g, 2, PATIENCE));
+}
+
+#define VISITS 60
+
+static void visit_often(int talks)
+{
+	for (int i = 1; i <= 2 * VISITS; i++) {
+		struct shmbell_group *g = JOIN(FAR, 3);
+
+		if (talks)
+			OK(put(g, 0, 1, 8));
+		leave(g);
+		reach(2 * i - 1);
+		await(2 * i);
+	}
+}
+
+static size_t growth_for_each_visit(bool talks)
+{
+	struct shmbell_group *g;
+	size_t before = 0, after;
+	pid_t visitor;
+
+	g = JOIN(0, 3);
+	visitor = start(visit_often, talks);
+	for (int i = 1; i <= 2 * VISITS; i++) {
+		await(2 * i - 1);
+		if (talks)
+			OK(take(g, FAR, 1, 8));
+		GIVES(-EPIPE, recv_nothing(g, FAR, PATIENCE));
+		if (i == VISITS)
+			before = mallinfo2().uordblks;
+		reach(2 * i);
+	}
+	reap(visitor);
+	after = mallinfo2().uordblks;
+	printf("# %zd\n", (ssize_t)(after - before) / VISITS);
+	return after > before ? (after - before) / VISITS : 0;
+}
+
+CASE(rank_0_does_not_grow_with_each_join, 0)
+{
+	REQUIRE(!SANITIZED, "a sanitizer has its own heap");
+	CHECK_LE(growth_for_each_visit(false), 32);
+}
+
+CASE(nor_keep_a_connection_of_a_rank_that_has_left, 0)
+{
+	REQUIRE(!SANITIZED, "a sanitizer has its own heap");
+	/* UCX keeps a number for each process that it has been connected to. */
+	CHECK_LE(growth_for_each_visit(true), 256);
 }

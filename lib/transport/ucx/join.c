@@ -71,12 +71,15 @@ static bool is_unknown(const struct ucx *ucx)
 /*
  * No transport in common is a mistake in the settings, which waiting would not mend. So each machine's
  * first rank tries one connection: to the nearest rank below it, which collectives are likely to need.
+ * A successor does not, since UCX remembers each process that it has been connected to.
  */
 static void begin_trial(struct ucx *ucx)
 {
 	const struct endpoint *ep = ucx->ep;
 
-	for (int rank = ep->rank - 1; !ep->peers[ep->rank].local && rank >= 0; rank--) {
+	if (ep->peers[ep->rank].local || word_generation(endpoint_holder(ep, ep->rank)) != 1)
+		return;
+	for (int rank = ep->rank - 1; rank >= 0; rank--) {
 		if (ucx->links[rank].session.peer) {
 			ucx->trial = &ucx->links[rank];
 			connect_unprompted(ucx, ucx->trial);
