@@ -170,24 +170,22 @@ static void channel_fail(struct channel *channel, ucx_status status)
 	channel->worker->failures = true;
 }
 
-void worker_close_endpoint(struct worker *w, struct ucp_ep *ep, uint32_t flags)
+void worker_close_endpoint(struct worker *w, struct ucp_ep *ep)
 {
-	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = flags };
+	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = UCX_CLOSE_FORCE };
 	void *request = w->ucp->ucp_ep_close_nbx(ep, &params);
 
 	if (request && !ucx_failed(request))
 		w->ucp->ucp_request_free(request);
 }
 
-void channel_disconnect(struct channel *channel, bool gently)
+void channel_disconnect(struct channel *channel)
 {
 	struct worker *w = channel->worker;
 
 	if (!channel->ep)
 		return;
-	/* A gentle close waits for the peer to take what is left, which it may never do. */
-	worker_close_endpoint(w, channel->ep,
-			      gently && channel_free(channel) ? 0 : UCX_CLOSE_FORCE);
+	close_endpoint(w, channel->ep);
 	channel->ep = NULL;
 	if (channel->flight)
 		list_add_tail(&channel->flight->node, &w->strays);
