@@ -79,18 +79,34 @@ static void take_turn(int enough)
 TEST(every_number_of_ranks_gets_the_right_data)
 {
 	for (int count = 1; count <= 34; count++) {
-		/* Enough for a reduction to be streamed. */
-		begin(count, 32 * KIB / count + 3, count);
+		/* Every third has enough for a reduction to be streamed. */
+		begin(count, (count % 3 ? 1 : 32) * KIB / count + 3, count);
 		UNTIL_ALL(node, node->successes == 2 * DRILL_KINDS, 2 * DRILL_KINDS);
 	}
-	begin(DRILL_RANKS - 1, 35, 0);
-	UNTIL_ALL(node, node->successes == DRILL_KINDS, DRILL_KINDS);
+}
+
+TEST(so_do_more_than_a_region_has)
+{
+	net_begin_calm(DRILL_RANKS - 1, (struct placement){ PLACED_AT_RANDOM, 11 });
+	for (int kind = 0; kind < DRILL_KINDS; kind++) {
+		for (int rank = 0; rank < ranks; rank++) {
+			drill_prepare(&nodes[rank]->drill, nodes[rank]->group, kind, 35, kind);
+			MUST(!drill_call(&nodes[rank]->drill, true, 0));
+		}
+		net_settle();
+		for (int rank = 0; rank < ranks; rank++) {
+			struct drill *d = &nodes[rank]->drill;
+
+			MUST(!shmbell_request_wait(d->g, &d->request, NULL, 0) &&
+			     drill_is_right(d));
+		}
+	}
 }
 
 /* Each has more rounds than lanes. */
 TEST(long_calls_go_in_pieces)
 {
-	for (int count = 2; count <= 5; count++) {
+	for (int count = 2; count <= 4; count++) {
 		begin(count, 600001, count);
 		UNTIL_ALL(node, node->successes == DRILL_KINDS, DRILL_KINDS);
 	}

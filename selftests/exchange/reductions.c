@@ -27,7 +27,7 @@ enum kind {
 
 static char inputs[MOST_RANKS][LONG_BYTES], results[MOST_RANKS][LONG_BYTES];
 
-/* The input is all random bytes, which as floats have NaNs, and both zeros where those are common. */
+/* Random bytes, which as floats have NaNs. The first few are often zeros of either sign. */
 static void draw_any(size_t bytes)
 {
 	for (int rank = 0; rank < ranks; rank++)
@@ -105,6 +105,8 @@ static void check(enum kind kind, struct reduction reduction, size_t bytes)
 /* With @in_rank_order, an allreduce of floats must be right for any input. A scan always must. */
 static void check_all(bool in_rank_order)
 {
+	bool drawn = false;
+
 	for (int i = 0; i < TYPES_END * OPERATIONS_END; i++) {
 		struct reduction reduction = { (uint8_t)(i / OPERATIONS_END),
 					       (uint8_t)(i % OPERATIONS_END) };
@@ -112,7 +114,9 @@ static void check_all(bool in_rank_order)
 		if (!reduce_type_bytes(reduction.type) ||
 		    !reduce_allowed(reduction.type, reduction.operation))
 			continue;
-		draw_any(LONG_BYTES);
+		if (!drawn)
+			draw_any(LONG_BYTES);
+		drawn = in_rank_order || !is_float(reduction.type);
 		for (int kind = KINDS - 1; kind >= 0; kind--) {
 			if (kind == ALLREDUCE && is_float(reduction.type) && !in_rank_order)
 				draw_exact(reduction, LONG_BYTES);
