@@ -71,12 +71,15 @@ static bool is_unknown(const struct ucx *ucx)
 /*
  * No transport in common is a mistake in the settings, which waiting would not mend. So each machine's
  * first rank tries one connection: to the nearest rank below it, which collectives are likely to need.
+ * A successor does not, since UCX remembers each process that it has been connected to.
  */
 static void begin_trial(struct ucx *ucx)
 {
 	const struct endpoint *ep = ucx->ep;
 
-	for (int rank = ep->rank - 1; !ep->peers[ep->rank].local && rank >= 0; rank--) {
+	if (ep->peers[ep->rank].local || word_generation(endpoint_holder(ep, ep->rank)) != 1)
+		return;
+	for (int rank = ep->rank - 1; rank >= 0; rank--) {
 		if (ucx->links[rank].session.peer) {
 			ucx->trial = &ucx->links[rank];
 			connect_unprompted(ucx, ucx->trial);
@@ -113,8 +116,13 @@ static int ucx_start(struct transport *t, int64_t deadline)
 
 static void ucx_refresh(struct transport *t)
 {
-	if (to_ucx(t)->started && !to_ucx(t)->in_roster)
-		serve_now(to_ucx(t));
+	struct ucx *ucx = to_ucx(t);
+
+	/* The region may be half refreshed, so triggers have to wait. */
+	if (ucx->started && !ucx->in_roster && ucx_intact(ucx)) {
+		serve_roster(ucx);
+		links_tend(ucx);
+	}
 }
 
 static int ucx_fd(struct transport *t)

@@ -27,8 +27,10 @@ bool serve_ask_flush(struct ucx *ucx)
 	       !epoll_set(ucx->epoll, ucx->wake_fd, EPOLLOUT, SOURCE_EXIT);
 }
 
-static void serve_roster(struct ucx *ucx)
+void serve_roster(struct ucx *ucx)
 {
+	/* Adopting a successor reads the roster for its predecessor's end, which it cannot from within. */
+	endpoint_refresh_region(ucx->ep);
 	ucx->in_roster = true;
 	roster_serve(&ucx->roster);
 	ucx->in_roster = false;
