@@ -361,7 +361,6 @@ static size_t growth_for_each_visit(bool talks)
 	}
 	reap(visitor);
 	after = mallinfo2().uordblks;
-	printf("# %zd\n", (ssize_t)(after - before) / VISITS);
 	return after > before ? (after - before) / VISITS : 0;
 }
 

@@ -167,10 +167,10 @@ struct shm_entry {
 } LINE_ALIGNED;
 
 struct shm_bypass {
-	uint32_t tail;
-	uint32_t head LINE_ALIGNED; /* by the receiver */
-	uint32_t wants_room; /* the sender sets it, and the receiver clears it */
 	struct shm_entry entries[BYPASS_ENTRIES];
+	uint32_t tail;
+	uint32_t wants_room; /* the sender sets it, and the receiver clears it */
+	uint32_t head LINE_ALIGNED; /* by the receiver */
 };
 
 #define LOAN_BUFFERS 256

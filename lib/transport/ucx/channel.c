@@ -170,6 +170,7 @@ static void channel_fail(struct channel *channel, ucx_status status)
 	channel->worker->failures = true;
 }
 
+/* By force: a gentle close waits for the peer, and leaks the endpoint if that has closed first. */
 void worker_close_endpoint(struct worker *w, struct ucp_ep *ep)
 {
 	const struct ucx_op_params params = { .mask = UCX_OP_FLAGS, .flags = UCX_CLOSE_FORCE };
@@ -185,7 +186,7 @@ void channel_disconnect(struct channel *channel)
 
 	if (!channel->ep)
 		return;
-	close_endpoint(w, channel->ep);
+	worker_close_endpoint(w, channel->ep);
 	channel->ep = NULL;
 	if (channel->flight)
 		list_add_tail(&channel->flight->node, &w->strays);
@@ -194,6 +195,9 @@ void channel_disconnect(struct channel *channel)
 
 void channel_abandon(struct channel *channel)
 {
+	if (channel->abandoned)
+		worker_close_endpoint(channel->worker, channel->abandoned);
+	channel->abandoned = channel->ep;
 	channel->ep = NULL;
 }
 
@@ -258,10 +262,12 @@ static void on_failure(void *argument, struct ucp_ep *ep, ucx_status status)
 {
 	struct channel *channel = argument;
 
-	if (ep == channel->ep)
+	if (ep == channel->ep) {
 		channel_fail(channel, status);
-	else
-		worker_close_endpoint(channel->worker, ep, UCX_CLOSE_FORCE);
+	} else if (ep == channel->abandoned) {
+		channel->abandoned = NULL;
+		worker_close_endpoint(channel->worker, ep);
+	}
 }
 
 /* A flush keeps the channel from being free until its connection is made. */

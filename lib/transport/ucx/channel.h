@@ -33,7 +33,7 @@ struct worker {
 
 struct channel {
 	struct worker *worker;
-	struct ucp_ep *ep;
+	struct ucp_ep *ep, *abandoned;
 	struct parcel *flight; /* the one that UCX has */
 	struct list queue;
 	uint32_t part; /* the most data that UCX moves in one piece, as far as is known */
@@ -45,7 +45,7 @@ int worker_open(struct worker *worker, ucx_handler_fn *arrive, void *argument);
 void worker_close(struct worker *worker);
 
 /* Close an endpoint of any worker, without waiting. */
-void worker_close_endpoint(struct worker *worker, struct ucp_ep *ep, uint32_t flags);
+void worker_close_endpoint(struct worker *worker, struct ucp_ep *ep);
 
 /* Free the strays that UCX has let go. */
 void worker_sweep(struct worker *worker);
@@ -53,10 +53,10 @@ void worker_sweep(struct worker *worker);
 void channel_prepare(struct channel *channel, struct worker *worker);
 void channel_connect(struct channel *channel, const void *address);
 
-/* With @gently, what has been sent goes on its way. Either way the queue stays. */
-void channel_disconnect(struct channel *channel, bool gently);
+/* What has been sent may be lost. The queue stays. */
+void channel_disconnect(struct channel *channel);
 
-/* Disconnect a free channel, but leave its endpoint open until that fails or the worker goes. */
+/* Disconnect a free channel, but leave its endpoint open until that fails, or the next is abandoned. */
 void channel_abandon(struct channel *channel);
 
 /* Whether UCX would take a packet now. */

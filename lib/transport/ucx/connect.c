@@ -29,7 +29,7 @@ void connect_dial(struct ucx *ucx, struct link *link)
 {
 	struct session *session = &link->session;
 
-	channel_disconnect(&link->channel, false);
+	channel_disconnect(&link->channel);
 	if (!descriptors_free(DESCRIPTORS_SPARE)) {
 		log_at(session->retries ? SHMBELL_LOG_DEBUG : SHMBELL_LOG_ERROR,
 		       "%s: cannot connect to %s for now: " DESCRIPTORS_LIMIT " is reached",
@@ -44,7 +44,7 @@ void connect_dial(struct ucx *ucx, struct link *link)
 		channel_connect(&link->channel, session->address);
 		if (++session->dials >= session->dials_due)
 			break;
-		channel_disconnect(&link->channel, false);
+		channel_disconnect(&link->channel);
 	}
 	session->owe_hello = true;
 	rankset_add(&ucx->untended, link->rank);
@@ -152,7 +152,7 @@ void connect_failed(struct ucx *ucx, struct link *link)
 	       "%s: the connection to %s failed: %s", ucx->ep->address,
 	       endpoint_label(ucx->ep, link->rank),
 	       ucx->worker.ucp->ucs_status_string(link->channel.failure));
-	channel_disconnect(&link->channel, false);
+	channel_disconnect(&link->channel);
 	/* Until then only hellos have gone out, so nothing is lost. */
 	if (session->answered)
 		return;

@@ -73,13 +73,14 @@ static void open_session(struct ucx *ucx, struct link *link, const struct record
 	link->stranger = 0;
 }
 
+/* With @gently, what has been sent goes on its way. */
 static void close_session(struct ucx *ucx, struct link *link, bool gently)
 {
 	/* UCX's request, which connect.c describes, may still be on its way to this endpoint. */
-	if (!link->session.known && channel_free(&link->channel))
+	if ((gently || !link->session.known) && channel_free(&link->channel))
 		channel_abandon(&link->channel);
 	else
-		channel_disconnect(&link->channel, gently);
+		channel_disconnect(&link->channel);
 	bulk_end_session(ucx, link);
 	list_free(&link->channel.queue);
 	link->channel.failure = 0;

@@ -119,7 +119,7 @@ void source_disconnect(struct ucx *ucx, struct link *link)
 		free_feed(ucx, feed);
 	} else if (reap(ucx, feed)) {
 		drop_key(ucx, feed);
-		worker_close_endpoint(&ucx->worker, feed->ep, UCX_CLOSE_FORCE);
+		worker_close_endpoint(&ucx->worker, feed->ep);
 		free_feed(ucx, feed);
 	} else {
 		close_source(ucx);
