@@ -56,6 +56,8 @@ void dock_changed(struct shipping *ship, struct party *party)
 
 static void admit(struct shipping *ship, struct party *party, struct docked *docked)
 {
+	struct docked *oldest, *next;
+
 	party->latest = docked->handover.stop.number;
 	party->landed += docked->handover.stop.flags & STOP_OWED;
 	party_send_state(ship, party);
@@ -65,10 +67,12 @@ static void admit(struct shipping *ship, struct party *party, struct docked *doc
 		pass(ship, party, docked);
 		return;
 	}
-	while ((ship->word & SUBSCRIPTION_DROPS) &&
-	       party->rank.queued > subscription_depth(ship->loans, ship->word))
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): list_del() has changed the head */
-		pass(ship, party, front(party));
+	list_for_each_entry_safe(oldest, next, &party->rank.queue, node) {
+		if (!(ship->word & SUBSCRIPTION_DROPS) ||
+		    party->rank.queued <= subscription_depth(ship->loans, ship->word))
+			break;
+		pass(ship, party, oldest);
+	}
 	dock_changed(ship, party);
 	endpoint_event(ship->ep);
 }

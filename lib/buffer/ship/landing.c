@@ -46,10 +46,9 @@ static void withdraw(struct shipping *ship, struct pending *pending)
 	pending_free(ship, pending);
 }
 
-/* Take back the frames that @latest would push out of the queue of a taker that drops. */
-static void prune(struct shipping *ship, struct party *taker, const struct handover *latest)
+/* A taker that drops frames would keep only @publisher's latest @room, so take back the others. */
+static void prune(struct shipping *ship, struct party *taker, shmbell_peer publisher, uint32_t room)
 {
-	uint32_t room = subscription_depth(ship->loans, latest->stop.subscription) - 1;
 	struct list *head = &taker->rank.handovers;
 
 	for (struct list *node = head->prev; node != head;) {
@@ -59,8 +58,7 @@ static void prune(struct shipping *ship, struct party *taker, const struct hando
 		node = node->prev;
 		if (pending->sent && !share_waits(ship->loans, &handover->share))
 			pending_free(ship, pending);
-		else if (handover->publisher != latest->publisher ||
-			 (handover->stop.flags & STOP_OWED))
+		else if (handover->publisher != publisher || (handover->stop.flags & STOP_OWED))
 			continue;
 		else if (room)
 			room--;
@@ -88,10 +86,11 @@ static void hand_over(struct shipping *ship, const struct party *publisher, cons
 	pending->handover.stop = *stop;
 	pending->handover.tag = landing->tag;
 	pending->handover.bytes = landing->bytes;
-	if (!(stop->flags & STOP_OWED))
-		prune(ship, taker, &pending->handover);
 	list_add_tail(&pending->node, &taker->rank.handovers);
 	party_stir(ship, taker);
+	if (!(stop->flags & STOP_OWED))
+		prune(ship, taker, publisher->peer,
+		      subscription_depth(ship->loans, stop->subscription));
 }
 
 /* Not before the endpoint has heard of the taker, and so knows its rank in the region. */
