@@ -166,6 +166,7 @@ struct shm_entry {
 	uint32_t context;
 } LINE_ALIGNED;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own line */
 struct shm_bypass {
 	uint32_t tail;
 	uint32_t head LINE_ALIGNED; /* by the receiver */

@@ -184,7 +184,7 @@ int shm_join_machine(struct endpoint *ep, const struct machine_request *asked)
 	shm->mixed = true;
 	shm_register_fences(shm);
 	ret = join(&joiner, asked);
-	if (!ret)
+	if (shm->region)
 		shm->machine = load_once(&machine_of(shm)->id);
 	ret = ret ?: shm_set_up(shm);
 	if (ret)
