@@ -166,6 +166,7 @@ struct shm_entry {
 	uint32_t context;
 } LINE_ALIGNED;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own line */
 struct shm_bypass {
 	struct shm_entry entries[BYPASS_ENTRIES];
 	uint32_t tail;
