@@ -2,8 +2,6 @@
 /* The team of the ranks that share memory. */
 #include "crew.h"
 
-#define SIZES .memory_bytes = 4 * KIB
-
 static struct crew split_machines(const struct crew *crew)
 {
 	struct crew teams = { 0 };
@@ -41,7 +39,7 @@ static void memory_is_shared(const struct crew *teams)
 
 CASE(where_all_share_memory_it_has_everybody, TEAMS | MEMORY)
 {
-	struct crew all = JOIN_CREW(3, 3, SIZES), backwards = reverse(&all);
+	struct crew all = JOIN_CREW(3, 3, .memory_bytes = KIB), backwards = reverse(&all);
 	struct crew teams = split_machines(&backwards);
 
 	for_each_in(i, &all) {
@@ -79,7 +77,7 @@ CASE(each_machine_gets_its_own_with_memory_and_loans, TEAMS)
 	struct crew all, teams;
 
 	NEEDS_MACHINES(3);
-	all = JOIN_CREW(5, 5, SIZES);
+	all = JOIN_CREW(5, 5, .memory_bytes = KIB);
 	teams = split_machines(&all);
 	for_each_in(i, &all) {
 		if (i < 3)
@@ -99,7 +97,7 @@ CASE(any_team_within_a_machine_has_memory_and_no_other, TEAMS)
 	struct crew all, teams, survivors = { 0 };
 
 	NEEDS_MACHINES(3);
-	all = JOIN_CREW(5, 5, SIZES);
+	all = JOIN_CREW(5, 5, .memory_bytes = KIB);
 	teams = split_by(&all, INTS(0, 0, 1, 1, 1), INTS(1, 0));
 	CHECK_EQ(sharing_of(teams.at[0]), MEMORY);
 	memory_is_shared(&(struct crew){ { teams.at[0], teams.at[1] } });
