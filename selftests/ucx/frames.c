@@ -372,6 +372,29 @@ CASE(a_leave_waits_for_its_frames_to_land, LOANS)
 	}
 }
 
+static void publish_and_leave(struct shmbell_group *g)
+{
+	GIVES(2, send_frame(g, ALL, 0, SMALL));
+	await(2);
+	GIVES(2, send_frame(g, ALL, 1, SMALL));
+}
+
+CASE(a_leave_that_gives_up_on_a_frame_is_a_death_to_its_taker, LOANS)
+{
+	struct shmbell_group *s;
+	pid_t receiver, publisher;
+
+	receiver = spawn_receiver(JOIN(0, RANKS), 0);
+	s = subscriber(5, 0, 0);
+	publisher = SPAWN(publish_and_leave, 8, RANKS);
+	CONSUME(s, SHMBELL_ANY_RANK, 0, SMALL, 0);
+	stop_rank(receiver);
+	reach(2);
+	GIVES(-ECONNRESET, try_take(s, 8, PATIENCE));
+	continue_rank(receiver);
+	reap(publisher);
+}
+
 CASE(publishers_and_subscribers_meet_after_rank_0_has_left, LOANS)
 {
 	struct shmbell_group *leader = JOIN(0, RANKS), *g = JOIN(4, RANKS);

@@ -404,6 +404,19 @@ static int check_drained(struct endpoint *ep UNUSED, struct waiter *waiter)
 	return -EINPROGRESS;
 }
 
+/* The other end of a broken link takes our leave for a death, and so knows that it has lost something. */
+static void give_up_owed(struct shipping *ship)
+{
+	const struct consignment *load;
+
+	list_for_each_entry(load, &ship->consignments, node)
+		for (const struct claim *claim = load->claims; claim < load->claims + load->count;
+		     claim++)
+			if (!list_empty(&claim->node) && (claim->stop.flags & STOP_OWED))
+				endpoint_break(ship->ep, peer_rank(claim->party->peer),
+					       "we leave, and frames for it have not landed");
+}
+
 void consign_drain(struct shipping *ship)
 {
 	struct drain_waiter wait = { { .check = check_drained, .uninterruptible = true }, ship };
@@ -414,4 +427,5 @@ void consign_drain(struct shipping *ship)
 		before = outstanding(ship);
 	while (before && endpoint_wait(ship->ep, &wait.waiter, DRAIN_PATIENCE) == -ETIMEDOUT &&
 	       outstanding(ship) < before);
+	give_up_owed(ship);
 }
