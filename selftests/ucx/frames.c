@@ -395,6 +395,35 @@ CASE(a_leave_that_gives_up_on_a_frame_is_a_death_to_its_taker, LOANS)
 	reap(publisher);
 }
 
+CASE(a_frame_that_is_held_twice_has_two_addresses, LOANS)
+{
+	struct shmbell_group *g = JOIN(0, RANKS), *receiver = subscriber(4, 0, 0);
+	struct shmbell_group *s = subscriber(5, 0, 0);
+	const void *again, *first;
+
+	GIVES(2, send_frame(g, ALL, 1, MIB));
+	GIVES(SHMBELL_READY_FRAME, shmbell_poll(s, SHMBELL_READY_FRAME, 0, PATIENCE));
+	first = FRAME(receiver, 0, 1, MIB, 0);
+	GIVES(1, shmbell_publish(receiver, 5, 1, (void *)first, SMALL, PATIENCE));
+	again = FRAME(s, 4, 1, SMALL, 0);
+	first = FRAME(s, 0, 1, MIB, 0);
+	CHECK(first != again);
+	OK(shmbell_release(s, again));
+	GIVES(1, shmbell_publish(s, 0, 1, (void *)first, MIB, PATIENCE));
+	CONSUME(g, 5, 1, MIB, 0);
+}
+
+CASE(a_rank_that_is_no_lender_receives_frames_of_any_length, LOANS)
+{
+	struct shmbell_group *g = JOIN(0, RANKS, .lenders = 1), *s = JOIN(4, RANKS, .lenders = 1);
+
+	OK(shmbell_subscribe(s, 0, 0));
+	for (size_t bytes = 0; bytes < BIG; bytes = 9 * bytes + 1) {
+		GIVES(1, send_frame(g, ALL, bytes, bytes));
+		CONSUME(s, 0, bytes, bytes, 0);
+	}
+}
+
 CASE(publishers_and_subscribers_meet_after_rank_0_has_left, LOANS)
 {
 	struct shmbell_group *leader = JOIN(0, RANKS), *g = JOIN(4, RANKS);

@@ -13,6 +13,7 @@ struct docked {
 	struct list node;
 	struct handover handover;
 	struct open_share open; /* without data if the frame is lost */
+	int maker; /* of the share, by its rank in the region */
 };
 
 static void discard(struct shipping *ship, struct docked *docked)
@@ -121,6 +122,7 @@ bool dock_deliver(struct shipping *ship, const struct party *receiver, const str
 	if (docked) {
 		docked->handover = handover;
 		docked->open = ret ? (struct open_share){ 0 } : open;
+		docked->maker = ship->ep->peers[peer_rank(receiver->peer)].local;
 		party->published = true;
 		sort_in(ship, party, docked);
 		return ret != -EPROTO;
@@ -194,6 +196,23 @@ static uint64_t count_missed(const struct shipping *ship, struct party *party,
 	return inlet_count_missed(inlet, ship->word, &counts);
 }
 
+/* Its receiver has published it to us too, and calls tell the two apart by their addresses. */
+static int move_to_other_view(struct loans *loans, struct docked *docked)
+{
+	struct open_share *open = &docked->open;
+	struct view *view;
+	int ret = view_find(loans, docked->maker, docked->handover.share.offset, open->view->bytes,
+			    open->view->writable, &view);
+
+	if (ret)
+		return ret;
+	view->holds++;
+	open->data = view->memory + (docked->handover.share.offset - view->offset);
+	view_put(loans, open->view);
+	open->view = view;
+	return 0;
+}
+
 static int take_front(struct shipping *ship, struct party *party, struct shmbell_frame *frame)
 {
 	struct docked *docked = front(party);
@@ -203,6 +222,8 @@ static int take_front(struct shipping *ship, struct party *party, struct shmbell
 	struct holding *hold;
 	int ret = holds_prepare(loans);
 
+	if (!ret && hold_is_at(loans, open->data))
+		ret = move_to_other_view(loans, docked);
 	if (ret)
 		return ret;
 	hold = hold_add(loans, open->view, handover->share.offset, handover->bytes);
