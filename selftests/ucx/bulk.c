@@ -619,16 +619,31 @@ CASE(just_what_was_sent_arrives_while_all_give_up_at_random, 0)
 	ON_ALL_RANKS(be_impatient, 3);
 }
 
-CASE(a_buffer_is_registered_once, 0)
+static void send_after_each_registration(struct shmbell_group *g)
 {
-	struct shmbell_group *g = JOIN(0, 1);
-	char *data = buffer_of(g, REGISTERED);
+	char *data = buffer_of(g, PRIVATE);
 
-	GIVES(-EEXIST, shmbell_register(g, data, 1));
-	SAYS("registered already");
-	GIVES(-ENOENT, shmbell_unregister(g, data + 1));
-	SAYS("no buffer");
-	OK(shmbell_register(g, data + 1, SOME));
+	warm_up(g, 0, true);
+	OK(shmbell_register(g, data, 1));
+	OK(shmbell_register(g, data, BYTES));
+	OK(shmbell_unregister(g, data + 1));
+	OK(send_from(g, 0, data, FIRST, SOME, PATIENCE));
+	CHECK_EQ(uncopied, ucx_puts() ? SOME : 0);
+	OK(shmbell_register(g, data, BYTES));
 	OK(shmbell_unregister(g, data));
-	GIVES(-ENOENT, shmbell_unregister(g, data));
+	OK(send_from(g, 0, data, SECOND_TAG, SOME, PATIENCE));
+	CHECK_EQ(uncopied, 0);
+	OK(shmbell_unregister(g, data));
+}
+
+CASE(a_registration_replaces_an_earlier_one_at_its_address, 0)
+{
+	struct shmbell_group *g = JOIN(0, 2);
+	pid_t pid = SPAWN(send_after_each_registration, 1, 2);
+	char *data = buffer_of(g, PRIVATE);
+
+	warm_up(g, 1, false);
+	receive_into(g, 1, data, FIRST, SOME);
+	receive_into(g, 1, data, SECOND_TAG, SOME);
+	reap(pid);
 }

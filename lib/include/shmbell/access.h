@@ -35,7 +35,7 @@ SHMBELL_API int shmbell_get(struct shmbell_group *group, shmbell_peer from, uint
  * Prepare a buffer that will be sent, received, put or got many times. Calls work without this, but
  * a transport may have to pin the buffer for each. Where none does, both give 0 and do nothing.
  * Unregister by the same address, when no call uses the buffer and before it is freed. Leaving
- * unregisters all. Needs SHMBELL_FEATURE_REGISTER. On ucx: and hccl:, -EEXIST: a buffer at @data is
+ * unregisters all. Needs SHMBELL_FEATURE_REGISTER. On hccl:, -EEXIST: a buffer at @data is
  * registered already; -ENOENT: none is.
  */
 SHMBELL_API int shmbell_register(struct shmbell_group *group, void *data, size_t bytes);

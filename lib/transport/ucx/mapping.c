@@ -5,8 +5,6 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
-
 static ucx_status map(struct ucx *ucx, const void *data, size_t bytes, struct mapping **result)
 {
 	const struct ucx_map_params params = { UCX_MAP_ADDRESS | UCX_MAP_BYTES, data, bytes };
@@ -72,6 +70,19 @@ static struct mapping *registered_at(const struct ucx *ucx, const void *data)
 	return mapping;
 }
 
+int ucx_unregister(struct transport *t, void *data)
+{
+	struct ucx *ucx = to_ucx(t);
+	struct mapping *mapping = registered_at(ucx, data);
+
+	/* It may be another, overlapping buffer that is in use, so the last message unmaps it. */
+	if (mapping && mapping->users)
+		list_del(&mapping->node);
+	else if (mapping)
+		unmap(ucx, mapping);
+	return 0;
+}
+
 int ucx_register(struct transport *t, void *data, size_t bytes)
 {
 	struct ucx *ucx = to_ucx(t);
@@ -79,8 +90,6 @@ int ucx_register(struct transport *t, void *data, size_t bytes)
 	ucx_status status;
 	int ret;
 
-	if (registered_at(ucx, data))
-		return fail(EEXIST, "a buffer at %p is registered already", data);
 	if (!ucx_intact(ucx))
 		return ucx->ep->lost(ucx->ep);
 	ret = bulk_open_context(ucx);
@@ -89,22 +98,8 @@ int ucx_register(struct transport *t, void *data, size_t bytes)
 	status = map(ucx, data, bytes, &mapping);
 	if (status)
 		return library_failed(ucx->worker.ucp, "register the buffer", status);
+	ucx_unregister(t, data);
 	list_add_tail(&mapping->node, &ucx->bulk.registered);
-	return 0;
-}
-
-int ucx_unregister(struct transport *t, void *data)
-{
-	struct ucx *ucx = to_ucx(t);
-	struct mapping *mapping = registered_at(ucx, data);
-
-	if (!mapping)
-		return fail(ENOENT, "no buffer at %p is registered", data);
-	/* It may be another, overlapping buffer that is in use, so the last message unmaps it. */
-	if (mapping->users)
-		list_del(&mapping->node);
-	else
-		unmap(ucx, mapping);
 	return 0;
 }
 
