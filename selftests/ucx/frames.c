@@ -434,10 +434,33 @@ CASE(publishers_and_subscribers_meet_after_rank_0_has_left, LOANS)
 	until_state(g, 0, SHMBELL_PEER_LEFT);
 	until_state(early, 0, SHMBELL_PEER_LEFT);
 	OK(shmbell_subscribe(late, 0, 0));
-	let_news_arrive();
 	GIVES(2, send_frame(g, ALL, 1, SMALL));
 	CONSUME(early, 4, 1, SMALL, 0);
 	CONSUME(late, 4, 1, SMALL, 0);
+}
+
+static void subscribe_and_take_one(struct shmbell_group *g)
+{
+	OK(shmbell_subscribe(g, 0, 0));
+	reach(1);
+	CONSUME(g, 4, 1, SMALL, 0);
+}
+
+CASE(a_subscriber_that_is_slow_to_hear_of_that_misses_nothing, LOANS)
+{
+	struct shmbell_group *leader = JOIN(0, RANKS), *g = JOIN(4, RANKS);
+	pid_t slow = SPAWN(subscribe_and_take_one, 8, RANKS);
+	void *buffer;
+
+	await(1);
+	stop_rank(slow);
+	leave(leader);
+	until_state(g, 0, SHMBELL_PEER_LEFT);
+	OK(shmbell_borrow(g, SMALL, &buffer, 0));
+	GIVES(-ETIMEDOUT, shmbell_publish(g, ALL, 1, buffer, SMALL, BRIEF));
+	continue_rank(slow);
+	GIVES(1, send_frame(g, ALL, 1, SMALL));
+	reap(slow);
 }
 
 CASE(a_frame_from_elsewhere_is_polled_for_and_published_onward, LOANS)

@@ -112,6 +112,7 @@ static bool take_packet(struct shipping *ship, struct party *party, const struct
 	switch (header.type) {
 	case SHIP_ENROL:
 	case SHIP_LIST:
+	case SHIP_SUMMONS:
 		return registry_deliver(ship, party, &header, packet);
 	case SHIP_STATE:
 		party->heard = header.heard;

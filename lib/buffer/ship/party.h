@@ -15,6 +15,7 @@ enum ship_type {
 	SHIP_BEGIN, /* to a receiver. The data is an array of struct stop, and a short frame */
 	SHIP_PIECE, /* the next part of a longer one */
 	SHIP_HANDOVER, /* to a taker. The data is a struct handover */
+	SHIP_SUMMONS, /* from a new registrar: enrol, be it as neither kind */
 };
 
 /* All counts wrap. */
@@ -70,7 +71,8 @@ struct party {
 	/* If we are its registrar. */
 	struct listed enrolled;
 	uint32_t enrolment;
-	bool list_due;
+	bool list_due, summons_due;
+	bool enrolment_due; /* we owe it ours */
 
 	/* As a taker of our frames. */
 	uint32_t word;

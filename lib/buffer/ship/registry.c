@@ -3,7 +3,8 @@
  * How publishers to all and subscribers find each other, without a word to ranks that are neither.
  *
  * Each enrols with the registrar, which answers with those of the other kind that have enrolled before.
- * From then on the two talk directly. When the registrar changes, all enrol anew.
+ * From then on the two talk directly. When the registrar changes, all enrol anew. The new one
+ * cannot know whom to expect, so it summons every rank, and answers none until all have come.
  */
 #include "buffer/ship/party.h"
 
@@ -33,14 +34,46 @@ void registry_enrol(struct shipping *ship)
 
 	ship->registrar = find_registrar(ship->ep);
 	ship->enrolment++;
-	ship->enrolment_due = true;
 	registrar = party_get(ship, ship->registrar);
-	if (registrar)
-		party_stir(ship, registrar);
+	if (!registrar)
+		return;
+	registrar->enrolment_due = true;
+	party_stir(ship, registrar);
+}
+
+static void summon(struct shipping *ship)
+{
+	ship->summoned = true;
+	for (int rank = 0; rank < ship->ep->ranks; rank++) {
+		uint32_t word = endpoint_holder(ship->ep, rank);
+		struct party *party =
+			word_held(word) ? party_get(ship, peer_make(rank, word_generation(word))) :
+					  NULL;
+
+		if (!party)
+			continue;
+		rankset_add(&ship->unenrolled, rank);
+		party->summons_due = true;
+		party_stir(ship, party);
+	}
+}
+
+static void expect_no_more(struct shipping *ship, int rank)
+{
+	struct party *party;
+
+	if (!rankset_has(&ship->unenrolled, rank))
+		return;
+	rankset_remove(&ship->unenrolled, rank);
+	if (rankset_empty(&ship->unenrolled))
+		list_for_each_entry(party, &ship->all, rank.node)
+			party_stir(ship, party);
 }
 
 void registry_changed(struct shipping *ship, int rank)
 {
+	if (!word_held(endpoint_holder(ship->ep, rank)))
+		expect_no_more(ship, rank);
 	if (ship->registrar && rank <= peer_rank(ship->registrar) &&
 	    find_registrar(ship->ep) != ship->registrar)
 		registry_enrol(ship);
@@ -78,6 +111,14 @@ bool registry_deliver(struct shipping *ship, struct party *party, const struct s
 {
 	if (header->type == SHIP_LIST)
 		return read_list(ship, header, packet);
+	if (header->type == SHIP_SUMMONS) {
+		party->enrolment_due = true;
+		party_stir(ship, party);
+		return true;
+	}
+	if (ship->ep->rank && !ship->summoned)
+		summon(ship);
+	expect_no_more(ship, peer_rank(party->peer));
 	party->enrolled = (struct listed){ party->peer, header->word, header->publishes };
 	party->enrolment = header->serial;
 	party->list_due = true;
@@ -120,7 +161,11 @@ static bool send_list(struct shipping *ship, struct party *party)
 
 bool registry_flush(struct shipping *ship, struct party *party)
 {
-	if (ship->enrolment_due && party->peer == ship->registrar) {
+	if (party->summons_due &&
+	    !party_emit(ship, party, &(struct ship_header){ .type = SHIP_SUMMONS }, NULL, 0))
+		return false;
+	party->summons_due = false;
+	if (party->enrolment_due) {
 		const struct ship_header header = { .type = SHIP_ENROL,
 						    .publishes = ship->publishes,
 						    .word = ship->word,
@@ -128,8 +173,10 @@ bool registry_flush(struct shipping *ship, struct party *party)
 
 		if (!party_emit(ship, party, &header, NULL, 0))
 			return false;
-		ship->enrolment_due = false;
+		party->enrolment_due = false;
 	}
+	if (!rankset_empty(&ship->unenrolled))
+		return true;
 	party->list_due = party->list_due && !send_list(ship, party);
 	return !party->list_due;
 }

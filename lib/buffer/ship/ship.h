@@ -35,7 +35,8 @@ struct shipping {
 	/* See registry.c. */
 	shmbell_peer registrar;
 	uint32_t enrolment, answered; /* serial numbers */
-	bool enrolment_due;
+	bool summoned; /* we have taken over as the registrar */
+	struct rankset unenrolled; /* ranks that have yet to answer that */
 	bool publishes; /* to all */
 	bool introduced; /* and a registrar has said who subscribes */
 
