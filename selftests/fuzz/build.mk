@@ -56,8 +56,9 @@ $(FUZZ)/sockets: private WRAP := $(FUZZ_SERIAL) $(FUZZ_SERVICES) socket connect 
 	open64 fopen64 kernel_module_loaded memfd_listen memfd_connect memory_reserve
 
 $(FUZZ)/region $(FUZZ)/network: $(addprefix $(FUZZ_SUPPORT)/,calls.o collectives.o frames.o)
-$(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space memory_allocate secure_getenv \
-	$(addprefix library_,open close settings) $(addprefix socket_,listen accept connect) \
+$(FUZZ)/network: private WRAP := $(FUZZ_SERIAL) syscall pid_space secure_getenv sched_getcpu \
+	memfd_region_join memory_reserve_range $(addprefix socket_,listen accept connect) \
+	$(addprefix library_,open close settings has_descriptors) \
 	$(addprefix shmbell_vendor_,open table close) $(FUZZ_SERVICES)
 
 $(FUZZ)/smem: private WRAP := $(FUZZ_SERIAL) fd_await service_start \

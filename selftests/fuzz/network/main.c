@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "coll/exchange/exchange.h"
+#include "group/group.h"
 
 #define RECIPES 64
 #define RECIPE_BYTES 16
@@ -24,7 +25,7 @@ static struct {
 static struct {
 	struct header header;
 	size_t bytes;
-} note;
+} latest;
 
 static int64_t deadline;
 
@@ -65,22 +66,24 @@ size_t take_length(struct input *input, uint64_t missing)
 
 void note_remember(const void *header, size_t bytes)
 {
-	memcpy(&note.header, header, sizeof(note.header));
-	note.bytes = bytes;
+	memcpy(&latest.header, header, sizeof(latest.header));
+	latest.bytes = bytes;
 }
 
 size_t take_note(struct input *input, void *header)
 {
-	struct header copy = note.header;
+	struct header copy = latest.header;
 	uint32_t choice = take_below(input, 256);
-	size_t bytes = note.bytes;
+	size_t bytes = latest.bytes;
 
 	copy.key.step += choice % 8 == 7;
 	if (choice >= 128) {
 		copy.type = (uint8_t)take_below(input, HEADER_TYPES);
 		copy.fault = (uint8_t)take_below(input, FAULT_DISAGREED);
 		copy.rank = choice & 64 ? NO_RANK : choice / 8 % MOST_RANKS;
-		bytes = copy.type == HEADER_STEP ? take_length(input, 0) : 0;
+		bytes = copy.type == HEADER_STEP || copy.type == HEADER_PIECE ?
+				take_length(input, 0) :
+				0;
 	}
 	take_damage(input, &copy, sizeof(copy));
 	memcpy(header, &copy, sizeof(copy));
@@ -98,10 +101,23 @@ void call_failed(int error)
 	EXPECT(error != ESTALE && serial_now <= deadline + PAST_TIMEOUT);
 }
 
-void check_loan(const void *buffer UNUSED, uint64_t bytes UNUSED, int lender UNUSED,
-		bool writable UNUSED)
+/* It faults unless the buffer is mapped as it is said to be. */
+void check_loan(const void *buffer, uint64_t bytes, int lender UNUSED, bool writable)
 {
-	finding("a group without loans has given a buffer");
+	volatile char *data = (volatile char *)buffer;
+
+	EXPECT(member.group->ep->loans);
+	if (!bytes)
+		return;
+	(void)data[0];
+	(void)data[bytes - 1];
+	if (writable)
+		data[bytes - 1] = 0;
+}
+
+int __wrap_sched_getcpu(void)
+{
+	return 0;
 }
 
 /* Nobody would wake a sleeper. */
@@ -110,6 +126,10 @@ long __wrap_syscall(long number, ...)
 	const long *until = NULL;
 	va_list arguments;
 
+	if (number == SYS_membarrier || number == SYS_get_mempolicy) {
+		errno = EPERM;
+		return -1;
+	}
 	EXPECT(number == SYS_futex);
 	va_start(arguments, number);
 	va_arg(arguments, uint32_t *);
@@ -144,7 +164,7 @@ void fuzz(struct input *input)
 
 	script = input;
 	memset(recipes, 0, sizeof(recipes));
-	memset(&note, 0, sizeof(note));
+	memset(&latest, 0, sizeof(latest));
 	serial_reset();
 	take_among(input, parsers)(input);
 }

@@ -5,9 +5,13 @@
 
 #include "support/calls.h"
 #include "support/serial.h"
+#include "transport/packet.h"
 
 #define MOST_RANKS 4
 #define MOST_STEPS 96
+#define NOTE_DATA_BYTES 128
+
+struct endpoint;
 
 /* The input of the present run, for the stand-ins. */
 extern struct input *script;
@@ -33,6 +37,22 @@ size_t take_length(struct input *input, uint64_t missing);
 /* A collective's note like the latest that the rank has sent. Gives the length of its data. */
 void note_remember(const void *header, size_t bytes);
 size_t take_note(struct input *input, void *header);
+
+/* What a PACKET_COLLECTIVE has. Any further data is zero. */
+struct note {
+	char header[COLLECTIVE_HEADER_BYTES];
+	char data[NOTE_DATA_BYTES];
+	size_t bytes;
+	uint8_t context;
+};
+
+/* ship.c: as the two above, for ucx:, where a note may also be about frames. */
+void note_sent(uint8_t context, const void *header, size_t bytes);
+void take_any_note(struct input *input, int rank, struct note *note);
+
+/* machine.c: the stand-in for the region of a ucx: rank's machine. @rank is held there. */
+void machine_deliver(struct input *input, struct endpoint *ep, int rank);
+void machine_misbehave(struct input *input);
 
 /* ucp.c: the stand-in for UCX. */
 void ucp_reset(void);

@@ -6,19 +6,26 @@
 #include <sys/eventfd.h>
 
 #include "msg/msg.h"
+#include "transport/ucx/library.h"
 #include "transport/ucx/ucx.h"
+
+#define SEALED_BYTES (sizeof(handle) + sizeof(uint64_t)) /* an address or a key, and its seal */
 
 static struct {
 	struct ucx *ucx;
-	ucx_handler_fn *arrive;
-	struct ucx_ep_params endpoint; /* the latest */
-	uintptr_t endpoints;
+	ucx_handler_fn *arrive, *take_ticket;
+	struct wire_ticket ticket; /* of the latest invitation, until it is shown; or zero */
+	uint32_t rts; /* the id of the latest that was sent, and its length */
+	uint64_t rts_bytes;
+	struct ucx_ep_params endpoint; /* of @latest */
+	struct ucp_ep *latest; /* of the links' endpoints */
+	uintptr_t endpoints, workers;
 	int fd;
 	bool slow; /* sends stay under way */
 	ucx_status failure; /* of sends and new endpoints */
 } ucp;
 
-/* Every handle but an endpoint's. */
+/* Every handle but an endpoint's or a worker's. Those are numbers. */
 static char handle[8];
 
 void ucp_reset(void)
@@ -37,9 +44,8 @@ void ucp_misbehave(struct input *input)
 
 	ucp.slow = choice & 1;
 	ucp.failure = choice / 2 == 7 ? UCX_UNREACHABLE : 0;
-	if (choice / 2 == 6 && ucp.endpoints)
-		ucp.endpoint.on_failure(ucp.endpoint.argument, as_pointer(ucp.endpoints),
-					UCX_UNREACHABLE);
+	if (choice / 2 == 6 && ucp.latest)
+		ucp.endpoint.on_failure(ucp.endpoint.argument, ucp.latest, UCX_UNREACHABLE);
 }
 
 static uint64_t missing(const struct shmbell_message *message)
@@ -70,11 +76,20 @@ static size_t build(struct input *input, const struct link *link,
 		envelope->bytes = take_length(input, 0);
 		envelope->id = envelope->wire.kind == WIRE_RTS ? choice / 4 % 4 + 1 : 0;
 		envelope->blocking = choice / 16 % 2;
+		envelope->in_place = choice / 32 % 4;
 		return envelope->id ? 0 : envelope->bytes >> choice / 64;
 	case WIRE_FRAGMENT:
 		if (choice < 192)
 			envelope->wire.value = reassembly->cleared ? reassembly->cleared->id : 0;
+		if (link->guest && choice & 4)
+			return 0;
 		return take_length(input, missing(reassembly->cleared ?: reassembly->started));
+	case WIRE_CTS:
+		if (choice < 224)
+			envelope->wire.value = ucp.rts;
+		return choice & 4 ? sizeof(struct wire_grant) + SEALED_BYTES : 0;
+	case WIRE_INVITE:
+		return choice < 224 ? SEALED_BYTES : 0;
 	case WIRE_CREDIT:
 		envelope->wire.value = (uint64_t)take_length(input, 0) << 32 | link->out.spent;
 		return 0;
@@ -90,12 +105,23 @@ static size_t build(struct input *input, const struct link *link,
 		return choice < 224 ? sizeof(struct wire_atomic) : take_length(input, 0);
 	case WIRE_ANSWER:
 		return choice < 192 ? awaited->at[awaited->first].bytes : take_length(input, 0);
-	case WIRE_RING_LATER:
-		envelope->wire.value |= (uint64_t)(choice / 32) << 32;
-		return 0;
 	default:
 		return 0;
 	}
+}
+
+/* The data of a CTS or an invitation. */
+static void seal(struct input *input, uint8_t kind, char *data, size_t bytes)
+{
+	uint64_t sum;
+
+	bytes -= sizeof(sum);
+	if (kind == WIRE_CTS)
+		((struct wire_grant *)(void *)data)->bytes = ucp.rts_bytes;
+	take_damage(input, data, bytes);
+	sum = wire_seal(data, bytes);
+	take_damage(input, &sum, sizeof(sum));
+	memcpy(data + bytes, &sum, sizeof(sum));
 }
 
 static void deliver(struct input *input, const struct link *link)
@@ -106,30 +132,42 @@ static void deliver(struct input *input, const struct link *link)
 	} header = { { 0 } };
 	struct wire *packet = &header.envelope.wire;
 	size_t bytes, header_bytes = sizeof(*packet);
+	struct note note = { 0 };
 	uint32_t turn;
+	uint8_t kind;
 	void *copy, *data;
 
-	packet->kind = (uint8_t)take_below(input, WIRE_ATOMIC + 3);
-	packet->kind = packet->kind > WIRE_ATOMIC ? WIRE_COLLECTIVE : packet->kind;
+	kind = (uint8_t)take_below(input, WIRE_INVITE + 6);
+	packet->kind = kind > WIRE_INVITE ? WIRE_COLLECTIVE : kind;
 	bytes = build(input, link, &ucp.ucx->ep->msg->match.reassembly[link->rank],
 		      &header.envelope);
 	if (packet->kind == WIRE_COLLECTIVE) {
-		packet->value = packet->value == 3;
-		bytes = take_note(input, header.bytes + sizeof(*packet));
+		take_any_note(input, link->rank, &note);
+		packet->value = note.context;
+		bytes = note.bytes;
+		memcpy(header.bytes + sizeof(*packet), note.header, sizeof(note.header));
 		header_bytes += COLLECTIVE_HEADER_BYTES;
 	} else if (wire_has_envelope(packet->kind)) {
 		header_bytes = sizeof(header.envelope);
 	}
 	turn = take_below(input, 32);
 	packet->from = (uint8_t)link->rank;
-	packet->number = (uint16_t)(link->session.next_in + (turn > 28 ? turn - 28 : 0));
-	packet->stamp = peer_generation(link->session.peer) + ucp.ucx->nonce;
+	packet->number = (uint16_t)((packet->kind == WIRE_HELLO ? link->session.dials :
+								  link->session.next_in) +
+				    (turn > 28 ? turn - 28 : 0));
+	packet->stamp = wire_stamp(
+		link->rank, word_living(endpoint_holder(ucp.ucx->ep, link->rank)), ucp.ucx->nonce);
 	header_bytes = take_damage(input, &header, header_bytes);
 
 	/* No longer than they are said to be, and gone afterwards. */
 	copy = memcpy(zeroed(header_bytes), &header, header_bytes);
 	data = bytes ? zeroed(bytes) : NULL;
-	take_into(input, data ?: copy, min_u64(bytes, input->left));
+	if (bytes && (kind == WIRE_CTS || kind == WIRE_INVITE))
+		seal(input, kind, data, bytes);
+	else if (bytes && note.context)
+		memcpy(data, note.data, min_u64(bytes, sizeof(note.data)));
+	else
+		take_into(input, data ?: copy, min_u64(bytes, input->left));
 	if (packet->kind == WIRE_ATOMIC && bytes == sizeof(struct wire_atomic))
 		*(struct wire_atomic *)data =
 			(struct wire_atomic){ .value = turn, .kind = turn % 5 };
@@ -138,15 +176,35 @@ static void deliver(struct input *input, const struct link *link)
 	free(copy);
 }
 
-static unsigned int progress(struct ucp_worker *worker UNUSED)
+/* The guest connects at once. */
+static unsigned int show_ticket(void)
 {
+	struct wire_ticket ticket = ucp.ticket;
+
+	if (!ticket.token)
+		return 0;
+	ucp.ticket.token = 0;
+	ucp.take_ticket(ucp.ucx, &ticket, take_damage(script, &ticket, sizeof(ticket)), NULL, 0,
+			&(struct ucx_arrival){ 0 });
+	return 1;
+}
+
+/* The neighbours send now too, since nothing else of the stand-ins runs within a call. */
+static unsigned int progress(struct ucp_worker *worker)
+{
+	struct endpoint *ep = ucp.ucx->ep;
 	struct input recipe;
 
-	for (int rank = 0; rank < MOST_RANKS && rank < ucp.ucx->ep->ranks; rank++) {
-		if (recipes_next(rank, &recipe)) {
+	if (worker != ucp.ucx->worker.handle)
+		return worker == ucp.ucx->bulk.sink ? show_ticket() : 0;
+	for (int rank = 0; rank < MOST_RANKS && rank < ep->ranks; rank++) {
+		if (rank == ep->rank || !recipes_next(rank, &recipe))
+			continue;
+		if (ep->peers[rank].transport == ep->shared)
+			machine_deliver(&recipe, ep, rank);
+		else
 			deliver(&recipe, &ucp.ucx->links[rank]);
-			return 1;
-		}
+		return 1;
 	}
 	return 0;
 }
@@ -157,15 +215,41 @@ static void *operate(struct ucp_ep *ep, const struct ucx_op_params *params UNUSE
 	return ucp.slow && !ucp.failure ? handle : as_pointer(ucp.failure);
 }
 
-static void *send_packet(struct ucp_ep *ep, unsigned int id UNUSED, const void *header,
+/* Keep what a later packet may answer. */
+static void overhear(const struct ucp_ep *ep, const void *header, size_t bytes)
+{
+	const struct wire_envelope envelope = wire_decode(header);
+
+	if (envelope.wire.kind == WIRE_COLLECTIVE)
+		note_sent((uint8_t)envelope.wire.value, (const char *)header + sizeof(struct wire),
+			  bytes);
+	if (envelope.wire.kind == WIRE_RTS) {
+		ucp.rts = envelope.id;
+		ucp.rts_bytes = envelope.bytes;
+	}
+	for (int rank = 0; envelope.wire.kind == WIRE_INVITE && rank < ucp.ucx->ep->ranks; rank++)
+		if (ucp.ucx->links[rank].channel.ep == ep)
+			ucp.ticket = (struct wire_ticket){ envelope.wire.value, (uint64_t)rank };
+}
+
+static void *send_packet(struct ucp_ep *ep, unsigned int id, const void *header,
 			 size_t header_bytes UNUSED, const void *data UNUSED, size_t count,
 			 const struct ucx_op_params *params)
 {
 	bool at_once = params->mask & UCX_OP_AT_ONCE;
 
-	if (at_once && *(const uint8_t *)header == WIRE_COLLECTIVE)
-		note_remember((const char *)header + sizeof(struct wire), count);
+	if (at_once && id != TICKET_HANDLER_ID)
+		overhear(ep, header, count);
 	return at_once && ucp.slow ? as_pointer(UCX_NO_RESOURCE) : operate(ep, params);
+}
+
+/* The sanitizer reports a put that reaches beyond the caller's buffer. */
+static void *put(struct ucp_ep *ep, const void *data, size_t bytes, uint64_t address UNUSED,
+		 struct ucp_rkey *key, const struct ucx_op_params *params)
+{
+	EXPECT((void *)key == handle);
+	(void)((const volatile char *)data)[bytes - 1];
+	return operate(ep, params);
 }
 
 static ucx_status check_request(void *request)
@@ -174,18 +258,21 @@ static ucx_status check_request(void *request)
 	return ucp.slow ? UCX_INPROGRESS : ucp.failure;
 }
 
-static ucx_status create_endpoint(struct ucp_worker *worker UNUSED,
-				  const struct ucx_ep_params *params, struct ucp_ep **ep)
+static ucx_status create_endpoint(struct ucp_worker *worker, const struct ucx_ep_params *params,
+				  struct ucp_ep **ep)
 {
-	ucp.endpoint = *params;
 	*ep = as_pointer(++ucp.endpoints);
+	if (worker == ucp.ucx->worker.handle) {
+		ucp.endpoint = *params;
+		ucp.latest = *ep;
+	}
 	return ucp.failure;
 }
 
 static ucx_status set_handler(struct ucp_worker *worker UNUSED,
 			      const struct ucx_handler_params *params)
 {
-	ucp.arrive = params->function;
+	*(params->id == TICKET_HANDLER_ID ? &ucp.take_ticket : &ucp.arrive) = params->function;
 	ucp.ucx = params->argument;
 	return 0;
 }
@@ -203,16 +290,51 @@ static ucx_status get_address(struct ucp_worker *worker UNUSED, void **address, 
 	return 0;
 }
 
+static ucx_status query(struct ucp_worker *worker, struct ucx_worker_facts *facts)
+{
+	return get_address(worker, &facts->address, &facts->address_bytes);
+}
+
+static ucx_status pack_key(struct ucp_context *context UNUSED, struct ucp_mem *mapping UNUSED,
+			   void **packed, size_t *bytes)
+{
+	return get_address(NULL, packed, bytes);
+}
+
+static ucx_status unpack_key(struct ucp_ep *ep UNUSED, const void *packed UNUSED,
+			     struct ucp_rkey **key)
+{
+	*key = (void *)handle;
+	return ucp.failure;
+}
+
+static ucx_status create_context(unsigned int major UNUSED, unsigned int minor UNUSED,
+				 const struct ucx_context_params *params UNUSED,
+				 const struct ucp_config *config UNUSED,
+				 struct ucp_context **context)
+{
+	*context = (void *)handle;
+	return 0;
+}
+
+static ucx_status create_worker(struct ucp_context *context UNUSED,
+				const struct ucx_worker_params *params UNUSED,
+				struct ucp_worker **worker)
+{
+	*worker = as_pointer(++ucp.workers);
+	return 0;
+}
+
 static const char *status_name(ucx_status status UNUSED)
 {
 	return "a failure";
 }
 
-/* One that makes no puts, which would need more workers. */
+/* One that makes puts. */
 static void get_version(unsigned int *major, unsigned int *minor, unsigned int *release)
 {
 	*major = UCX_API_MAJOR;
-	*minor = UCX_API_MINOR;
+	*minor = PUTS_MINOR;
 	*release = 0;
 }
 
@@ -226,13 +348,24 @@ static ucx_status succeed(void)
 
 static const struct ucp_table table = {
 	LIKE(ucp_config_release, succeed),
-	LIKE(ucp_init_version, succeed),
-	LIKE(ucp_worker_create, succeed),
+	LIKE(ucp_config_modify, succeed),
+	LIKE(ucp_cleanup, succeed),
+	LIKE(ucp_worker_destroy, succeed),
 	LIKE(ucp_worker_release_address, succeed),
 	LIKE(ucp_worker_arm, succeed),
 	LIKE(ucp_request_free, succeed),
 	LIKE(ucp_dt_create_generic, succeed),
+	LIKE(ucp_mem_map, succeed),
+	LIKE(ucp_mem_unmap, succeed),
+	LIKE(ucp_rkey_buffer_release, succeed),
+	LIKE(ucp_rkey_destroy, succeed),
 	.ucp_get_version = get_version,
+	.ucp_init_version = create_context,
+	.ucp_worker_create = create_worker,
+	.ucp_worker_query = query,
+	.ucp_rkey_pack = pack_key,
+	.ucp_ep_rkey_unpack = unpack_key,
+	.ucp_put_nbx = put,
 	.ucp_worker_get_address = get_address,
 	.ucp_worker_set_am_recv_handler = set_handler,
 	.ucp_worker_get_efd = get_fd,
@@ -255,6 +388,11 @@ int __wrap_library_settings(const struct ucp_table *given UNUSED, struct ucp_con
 {
 	*config = NULL;
 	return 0;
+}
+
+bool __wrap_library_has_descriptors(void)
+{
+	return true;
 }
 
 void __wrap_library_close(void)

@@ -4,7 +4,6 @@
 
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -17,6 +16,9 @@
 
 #define LINES 8
 #define CONTACT_BYTES (sizeof(struct contact) + 8) /* with the address that ucp.c gives */
+#define OWN_MACHINE 1 /* the id that a region gets where all random numbers are 0 */
+#define NOTICE_KINDS 7 /* these two are as in roll.c */
+#define NOTICE_KNOWN 3
 
 static struct roster_sizes sizes;
 static uint32_t eager_bytes; /* a joiner checks that its own record comes back as it was */
@@ -25,16 +27,6 @@ static int listener;
 /* Our ends of the connections, and the other ends of those that have yet to be accepted. */
 static int lines[LINES], callers[LINES];
 static unsigned int line_count, caller_count, accepted;
-
-/* A joiner that attaches makes as much memory as rank 0 says. */
-int __wrap_memory_allocate(uint64_t bytes, int64_t deadline UNUSED, void **memory)
-{
-	if (bytes > MIB)
-		return fail(ENOMEM, "there is not that much memory");
-	*memory = private_map(-1, 0, bytes, PROT_READ | PROT_WRITE);
-	EXPECT(*memory);
-	return 0;
-}
 
 int __wrap_socket_listen(const struct socket_address *address UNUSED, int fds[HOST_ADDRESSES_MAX])
 {
@@ -89,20 +81,39 @@ static void say_answer(struct input *input, int line, int rank)
 	say(input, line, &answer.control);
 }
 
-static void say_record(struct input *input, int line, int rank, uint32_t holder)
+static void say_record(struct input *input, int line, int rank, uint32_t holder, uint64_t machine)
 {
 	struct record *record = zeroed(sizeof(*record) + CONTACT_BYTES);
 
 	record->rank = (uint32_t)rank;
 	record->holder.word = holder;
 	record->pid_space = record->pid = 1;
-	((struct contact *)(void *)record->data)->eager = eager_bytes;
+	*(struct contact *)(void *)record->data = (struct contact){ machine, 0, eager_bytes };
 	record->order = rank;
 	record->receiver = holder / 8 % 2;
 	record->control.kind = CONTROL_RECORD;
 	record->control.bytes = sizeof(*record) + (word_held(holder) ? CONTACT_BYTES : 0);
 	say(input, line, &record->control);
 	free(record);
+}
+
+/* Mostly one to itself; or that of some other ranks, or of the rank under test. */
+static uint64_t take_machine(struct input *input, int rank)
+{
+	uint32_t choice = take_below(input, 8);
+
+	return OWN_MACHINE + (choice < 4 ? 2 + (uint64_t)rank : choice % 2);
+}
+
+static void say_notice(struct input *input, int line, uint32_t kind, uint32_t value,
+		       uint32_t detail)
+{
+	struct {
+		struct control control;
+		uint32_t kind, value, detail;
+	} notice = { { CONTROL_MESSAGE, sizeof(notice) }, kind, value, detail };
+
+	say(input, line, &notice.control);
 }
 
 /* All that rank 0 says to a joiner. */
@@ -118,8 +129,11 @@ int __wrap_socket_connect(const struct socket_address *address UNUSED, int64_t d
 	say_answer(script, line, 1);
 	say_answer(script, line, 1);
 	for (int rank = 0; rank < (int)sizes.ranks; rank++)
-		say_record(script, line, rank, held + (rank > 1 ? take_below(script, 7) : 0));
+		say_record(script, line, rank, held + (rank > 1 ? take_below(script, 7) : 0),
+			   rank == 1 ? OWN_MACHINE : take_machine(script, rank));
 	say(script, line, &(struct control){ CONTROL_READY, sizeof(struct control) });
+	if (take_below(script, 8) < 7)
+		say_notice(script, line, NOTICE_KNOWN, 0, 0);
 	return fd;
 }
 
@@ -135,7 +149,8 @@ static void call_hub(struct input *input)
 	eventfd_write(listener, 1);
 	say_ask(input, line);
 	say(input, line, &claim.control);
-	say_record(input, line, 0, holder_word(1, SHMBELL_HOLDER_HELD));
+	say_record(input, line, 0, holder_word(1, SHMBELL_HOLDER_HELD),
+		   take_machine(input, (int)line_count));
 }
 
 static void speak(struct input *input)
@@ -143,19 +158,25 @@ static void speak(struct input *input)
 	uint32_t choice = take_below(input, 256);
 	int line = line_count ? lines[choice / 8 % line_count] : -1;
 	struct leaving leaving = { { CONTROL_LEAVING, sizeof(leaving) }, { 1, { choice / 16 } } };
-	struct {
-		struct control control;
-		uint32_t rank;
-	} unreached = { { CONTROL_MESSAGE, sizeof(unreached) }, choice / 64 };
+	uint32_t roll = to_ucx(member.group->ep->transport)->roll.number, number;
 
-	if (choice % 8 == 7)
-		shutdown(line, SHUT_RDWR);
-	else if (choice % 8 == 6)
+	switch (choice % 8) {
+	case 0 ... 2:
+		number = take_below(input, 16);
+		say_record(input, line, (int)(choice / 64), number,
+			   take_machine(input, (int)(choice / 64)));
+		break;
+	case 3 ... 5:
+		number = take_below(input, 256);
+		say_notice(input, line, number % (NOTICE_KINDS + 1),
+			   number & 8 ? roll : choice / 64, number / 16);
+		break;
+	case 6:
 		say(input, line, &leaving.control);
-	else if (choice % 8 == 5)
-		say(input, line, &unreached.control);
-	else
-		say_record(input, line, (int)(choice / 64), take_below(input, 16));
+		break;
+	default:
+		shutdown(line, SHUT_RDWR);
+	}
 }
 
 /* What the background thread would do. A client is accepted in one turn, and heard in the next. */
@@ -169,9 +190,10 @@ static void take_turn(void)
 static void say_hellos(void)
 {
 	static const uint8_t hello[] = { 1, WIRE_HELLO, 1 };
+	const struct endpoint *ep = member.group->ep;
 
 	for (int rank = 0; rank < MOST_RANKS; rank++)
-		if (rank != member.group->ep->rank)
+		if (rank < ep->ranks && ep->peers[rank].transport != ep->shared)
 			recipes_add(&(struct input){ hello, sizeof(hello) }, rank);
 }
 
@@ -180,15 +202,21 @@ static void step(struct input *input)
 	uint32_t choice = take_below(input, 256);
 
 	switch (choice % 16) {
-	case 0 ... 4:
+	case 0 ... 3:
 		member_call(input, &member);
+		return;
+	case 4:
+		member_loan(input, &member);
 		return;
 	case 5:
 		member_collective(input, &member);
 		return;
-	case 6 ... 11:
+	case 6 ... 10:
 		recipes_add(input, (int)(choice / 16 % MOST_RANKS));
 		return;
+	case 11:
+		machine_misbehave(input);
+		break;
 	case 12:
 		call_hub(input);
 		break;

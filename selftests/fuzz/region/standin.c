@@ -119,9 +119,10 @@ static void standin_clear(struct region *region UNUSED)
 
 static void standin_ring(struct region *region, const struct shmbell_target *target)
 {
-	struct rankset ranks;
+	struct rankset ranks = { 0 };
 
-	memcpy(ranks.word, target->ranks, sizeof(ranks.word));
+	for (unsigned int i = 0; i < ARRAY_SIZE(target->ranks); i++)
+		rankset_set_word(&ranks, i, target->ranks[i]);
 	standin_wake(region, &ranks, &ranks);
 	for_each_rank(rank, &ranks)
 		world.header->rank[rank].bells |= target->bells;

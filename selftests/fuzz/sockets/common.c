@@ -73,7 +73,7 @@ void use_group(struct input *input, struct shmbell_group *group)
 	struct rankset ranks = { 0 };
 
 	rankset_add(&ranks, rank);
-	memcpy(target.ranks, &ranks, sizeof(ranks));
+	memcpy(target.ranks, ranks.word, sizeof(target.ranks));
 	switch (take_below(input, 6)) {
 	case 0:
 		region->ops->wake(region, &ranks, &ranks);

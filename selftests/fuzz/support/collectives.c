@@ -40,8 +40,8 @@ struct shape {
 	int type, operation;
 	size_t each, count; /* this rank's block, in bytes and in elements */
 	size_t in_bytes, out_bytes;
-	size_t sizes[MAX_RANKS], counts[MAX_RANKS]; /* all ranks' blocks */
-	size_t takes[MAX_RANKS]; /* @each for every rank */
+	size_t sizes[MAX_GROUP_RANKS], counts[MAX_GROUP_RANKS]; /* all ranks' blocks */
+	size_t takes[MAX_GROUP_RANKS]; /* @each for every rank */
 };
 
 static void describe(const struct call *call, enum kind kind, struct shape *s)
