@@ -43,6 +43,12 @@ bool scheme_is(const char *name)
 	return !strcmp(scheme, name);
 }
 
+bool scheme_spans_machines(void)
+{
+	return scheme_is("hccl:") || (scheme_is("ucx:") && (getenv("SHMBELL_MACHINE_RANKS") ||
+							    getenv("SHMBELL_TEST_NETNS")));
+}
+
 bool scheme_has_memfd(void)
 {
 	return scheme_is("memfd:") || scheme_is("unix:");
@@ -134,6 +140,15 @@ void scheme_place_rank(int rank)
 	fd = SYS(open(text("%.*s", (int)strcspn(list, ":"), list), O_RDONLY | O_CLOEXEC));
 	SYS(setns(fd, CLONE_NEWNET));
 	close(fd);
+}
+
+bool share_a_machine(int one, int other)
+{
+	const char *each = getenv("SHMBELL_MACHINE_RANKS");
+	int span = each ? (int)strtol(each, NULL, 10) : 0;
+
+	return scheme_is("ucx:") && (!span || one / span == other / span) &&
+	       (!getenv("SHMBELL_TEST_NETNS") || one % 4 == other % 4);
 }
 
 static const char *unique_name(void)

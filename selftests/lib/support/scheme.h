@@ -13,6 +13,8 @@ extern char region_name[64], address[SHMBELL_ADDRESS_BYTES];
 
 bool scheme_is(const char *name);
 bool scheme_has_memfd(void); /* memfd: or unix:, which differ only in their sockets' names */
+/* Whether ranks may be on several machines. Floats are then not added in rank order. */
+bool scheme_spans_machines(void);
 
 /* Once in each program, and then once before and after each case, all in the case's own process. */
 void scheme_select(void);
@@ -24,6 +26,9 @@ void scheme_prepare(const struct shmbell_config *config);
 
 /* In a process that is about to join as @rank: go where $SHMBELL_TEST_NETNS puts that rank. */
 void scheme_place_rank(int rank);
+
+/* Whether two ranks of a ucx: group, of which one was spawned, have the same region. */
+bool share_a_machine(int one, int other);
 
 /* As from text(): @name in the build that this program is from, or in its folder for scratch. */
 const char *build_path(const char *name);
