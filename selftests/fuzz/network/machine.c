@@ -42,6 +42,17 @@ static void spoil(struct input *input, uint32_t *word)
 	*word = (uint32_t)take_rubbish(input, *word);
 }
 
+static void admit(uint32_t local, uint32_t rank, bool entered)
+{
+	struct shm_machine *words = at(machine.layout.machine);
+	uint32_t *holder = &machine.status->rank[local].holder;
+
+	words->labels[local] = words->labels[local] ?: rank + 1;
+	*holder = holder_word(word_living(*holder), SHMBELL_HOLDER_HELD);
+	if (entered)
+		words->entered[local] = *holder;
+}
+
 /* A neighbour joins, ends, or has a word spoilt. */
 static void change(struct input *input)
 {
@@ -55,10 +66,7 @@ static void change(struct input *input)
 	case 0 ... 3:
 		if ((int)local == machine.region.rank)
 			return;
-		words->labels[local] = words->labels[local] ?: choice / 32 % MOST_RANKS + 1;
-		status->holder = holder_word(living, SHMBELL_HOLDER_HELD);
-		if (choice < 224)
-			words->entered[local] = status->holder;
+		admit(local, choice / 32 % MOST_RANKS, choice < 224);
 		break;
 	case 4:
 		if ((int)local == machine.region.rank)
@@ -111,7 +119,7 @@ static void empty_bypass(struct shm_bypass *bypass)
 	bypass->head = bypass->tail;
 }
 
-static void send_note(struct input *input, const struct link *link)
+static void send_note(struct input *input, const struct endpoint *ep, const struct link *link)
 {
 	struct shm_bypass *bypass = bypass_of(link->local, machine.region.rank);
 	struct shm_entry *entry = &bypass->entries[bypass->tail++ % BYPASS_ENTRIES];
@@ -120,7 +128,7 @@ static void send_note(struct input *input, const struct link *link)
 	struct note note;
 
 	empty_bypass(bypass_of(machine.region.rank, link->local));
-	take_any_note(input, link->rank, &note);
+	take_any_note(input, ep, link->rank, &note);
 	*entry = (struct shm_entry){ .from = word_generation(link->holder.word),
 				     .to = machine.region.generation,
 				     .bytes = (uint32_t)note.bytes,
@@ -161,7 +169,7 @@ void machine_deliver(struct input *input, struct endpoint *ep, int rank)
 	if (take_below(input, 4) == 3)
 		send_record(input, shm, shm_link(shm, rank));
 	else
-		send_note(input, shm_link(shm, rank));
+		send_note(input, ep, shm_link(shm, rank));
 }
 
 /* Pages come when they are touched. */
@@ -271,6 +279,9 @@ int __wrap_memfd_region_join(struct region_request *request, struct region **res
 	region->generation = word_generation(request->holder.word);
 	region->events = &machine.status->rank[local].events;
 	machine.status->rank[local].holder = request->holder.word;
+	/* Most inputs would otherwise have no neighbour. */
+	if (!local && region->shape.ranks > 1 && take_below(script, 3) == 2)
+		admit(1, ((struct shm_machine *)at(machine.layout.machine))->labels[0] == 1, true);
 	machine.status->epoch++;
 	/* What a predecessor has left unread. */
 	while (take_below(script, 8) == 7) {

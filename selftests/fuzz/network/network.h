@@ -46,16 +46,19 @@ struct note {
 	uint8_t context;
 };
 
-/* ship.c: as the two above, for ucx:, where a note may also be about frames. */
-void note_sent(uint8_t context, const void *header, size_t bytes);
-void take_any_note(struct input *input, int rank, struct note *note);
+/*
+ * ship.c: as the two above, for ucx:, where a note may also be about frames. The first gives the input
+ * from which the second makes the usual answer.
+ */
+uint8_t note_sent(uint8_t context, const void *header, size_t bytes);
+void take_any_note(struct input *input, const struct endpoint *ep, int rank, struct note *note);
 
 /* machine.c: the stand-in for the region of a ucx: rank's machine. @rank is held there. */
 void machine_deliver(struct input *input, struct endpoint *ep, int rank);
 void machine_misbehave(struct input *input);
 
 /* ucp.c: the stand-in for UCX. */
-void ucp_reset(void);
+void ucp_reset(struct input *input);
 void ucp_misbehave(struct input *input);
 
 #endif

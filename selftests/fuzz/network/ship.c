@@ -3,7 +3,8 @@
 #include "network.h"
 
 #include "buffer/ship/party.h"
-#include "group/group.h"
+
+#define FRAME_CHOICES 8 /* of 16; the others are collectives' notes */
 
 _Static_assert(sizeof(struct handover) <= NOTE_DATA_BYTES, "a note has room for each kind");
 
@@ -71,15 +72,15 @@ static size_t build(struct input *input, const struct shipping *ship, const stru
 	}
 }
 
-void take_any_note(struct input *input, int rank, struct note *note)
+void take_any_note(struct input *input, const struct endpoint *ep, int rank, struct note *note)
 {
 	static const struct party unknown;
-	const struct loans *loans = member.group ? member.group->ep->loans : NULL;
+	const struct loans *loans = ep->loans;
 	uint32_t choice = take_below(input, 16);
 	struct ship_header header = { .type = choice % (SHIP_HANDOVER + 2) };
 
 	*note = (struct note){ .context = choice == 15 };
-	if (!loans || choice >= 8) {
+	if (!loans || choice >= FRAME_CHOICES) {
 		note->bytes = take_note(input, note->header);
 		return;
 	}
@@ -91,8 +92,10 @@ void take_any_note(struct input *input, int rank, struct note *note)
 	memcpy(note->header, &header, sizeof(header));
 }
 
-void note_sent(uint8_t context, const void *header, size_t bytes)
+uint8_t note_sent(uint8_t context, const void *header, size_t bytes)
 {
-	if (context != CONTEXT_FRAMES)
-		note_remember(header, bytes);
+	if (context == CONTEXT_FRAMES)
+		return *(const uint8_t *)header == SHIP_ENROL ? SHIP_LIST : SHIP_STATE;
+	note_remember(header, bytes);
+	return FRAME_CHOICES;
 }

@@ -21,6 +21,7 @@ static struct {
 	struct ucp_ep *latest; /* of the links' endpoints */
 	uintptr_t endpoints, workers;
 	int fd;
+	unsigned int answers; /* how many more come unasked by the input */
 	bool slow; /* sends stay under way */
 	ucx_status failure; /* of sends and new endpoints */
 } ucp;
@@ -28,9 +29,10 @@ static struct {
 /* Every handle but an endpoint's or a worker's. Those are numbers. */
 static char handle[8];
 
-void ucp_reset(void)
+void ucp_reset(struct input *input)
 {
 	memset(&ucp, 0, sizeof(ucp));
+	ucp.answers = take_below(input, 64);
 }
 
 static void *as_pointer(intptr_t number)
@@ -142,7 +144,7 @@ static void deliver(struct input *input, const struct link *link)
 	bytes = build(input, link, &ucp.ucx->ep->msg->match.reassembly[link->rank],
 		      &header.envelope);
 	if (packet->kind == WIRE_COLLECTIVE) {
-		take_any_note(input, link->rank, &note);
+		take_any_note(input, ucp.ucx->ep, link->rank, &note);
 		packet->value = note.context;
 		bytes = note.bytes;
 		memcpy(header.bytes + sizeof(*packet), note.header, sizeof(note.header));
@@ -215,31 +217,56 @@ static void *operate(struct ucp_ep *ep, const struct ucx_op_params *params UNUSE
 	return ucp.slow && !ucp.failure ? handle : as_pointer(ucp.failure);
 }
 
-/* Keep what a later packet may answer. */
-static void overhear(const struct ucp_ep *ep, const void *header, size_t bytes)
+/* Have @rank send a packet of @kind. The others are the first two choices in building it. */
+static void answer(int rank, uint8_t kind, uint8_t first, uint8_t second)
 {
-	const struct wire_envelope envelope = wire_decode(header);
+	const uint8_t recipe[] = { 2, kind, first, second };
 
-	if (envelope.wire.kind == WIRE_COLLECTIVE)
-		note_sent((uint8_t)envelope.wire.value, (const char *)header + sizeof(struct wire),
-			  bytes);
-	if (envelope.wire.kind == WIRE_RTS) {
-		ucp.rts = envelope.id;
-		ucp.rts_bytes = envelope.bytes;
+	if (ucp.answers && rank < MOST_RANKS) {
+		ucp.answers--;
+		recipes_add(&(struct input){ recipe, sizeof(recipe) }, rank);
 	}
-	for (int rank = 0; envelope.wire.kind == WIRE_INVITE && rank < ucp.ucx->ep->ranks; rank++)
-		if (ucp.ucx->links[rank].channel.ep == ep)
-			ucp.ticket = (struct wire_ticket){ envelope.wire.value, (uint64_t)rank };
 }
 
-static void *send_packet(struct ucp_ep *ep, unsigned int id, const void *header,
+/* Keep what a later packet may answer, and give the answers that most inputs would never find. */
+static void overhear(const struct link *link, const void *header, size_t bytes)
+{
+	const struct wire_envelope envelope = wire_decode(header);
+	const uint8_t *note = (const uint8_t *)header + sizeof(struct wire);
+
+	switch (envelope.wire.kind) {
+	case WIRE_COLLECTIVE:
+		answer(link->rank, WIRE_COLLECTIVE, 0,
+		       note_sent((uint8_t)envelope.wire.value, note, bytes));
+		break;
+	case WIRE_RTS:
+		ucp.rts = envelope.id;
+		ucp.rts_bytes = envelope.bytes;
+		if (envelope.in_place && !link->feed)
+			answer(link->rank, WIRE_INVITE, 0, 0);
+		answer(link->rank, WIRE_CTS, link->feed ? 4 : 0, 0);
+		break;
+	case WIRE_CTS:
+		for (int i = 0; i < (bytes ? 1 : 3); i++)
+			answer(link->rank, WIRE_FRAGMENT, bytes ? 4 : 0, 7);
+		break;
+	case WIRE_INVITE:
+		ucp.ticket = (struct wire_ticket){ envelope.wire.value, (uint64_t)link->rank };
+		break;
+	default:
+		break;
+	}
+}
+
+static void *send_packet(struct ucp_ep *ep, unsigned int id UNUSED, const void *header,
 			 size_t header_bytes UNUSED, const void *data UNUSED, size_t count,
 			 const struct ucx_op_params *params)
 {
 	bool at_once = params->mask & UCX_OP_AT_ONCE;
 
-	if (at_once && id != TICKET_HANDLER_ID)
-		overhear(ep, header, count);
+	for (int rank = 0; at_once && rank < ucp.ucx->ep->ranks; rank++)
+		if (ucp.ucx->links[rank].channel.ep == ep)
+			overhear(&ucp.ucx->links[rank], header, count);
 	return at_once && ucp.slow ? as_pointer(UCX_NO_RESOURCE) : operate(ep, params);
 }
 

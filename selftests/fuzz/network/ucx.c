@@ -197,6 +197,19 @@ static void say_hellos(void)
 			recipes_add(&(struct input){ hello, sizeof(hello) }, rank);
 }
 
+/* Messages that are long enough for puts. It takes one to make the connection for the next. */
+static void transfer(struct input *input, int rank)
+{
+	static const uint8_t rts[] = { 2, WIRE_RTS, 64, 8 };
+	bool sending = take_bool(input);
+
+	for (int i = 0; i < 3; i++) {
+		if (!sending)
+			recipes_add(&(struct input){ rts, sizeof(rts) }, rank);
+		member_transfer(input, &member, sending);
+	}
+}
+
 static void step(struct input *input)
 {
 	uint32_t choice = take_below(input, 256);
@@ -209,7 +222,10 @@ static void step(struct input *input)
 		member_loan(input, &member);
 		return;
 	case 5:
-		member_collective(input, &member);
+		if (choice < 192)
+			member_collective(input, &member);
+		else
+			transfer(input, (int)(choice / 16 % MOST_RANKS));
 		return;
 	case 6 ... 10:
 		recipes_add(input, (int)(choice / 16 % MOST_RANKS));
@@ -247,7 +263,7 @@ static void run(struct input *input, int rank)
 				       .memory_bytes = config.memory_bytes };
 	eager_bytes = (uint32_t)(config.store_bytes / 4);
 	listener = -1;
-	ucp_reset();
+	ucp_reset(input);
 	ret = shmbell_join("ucx:unused:1", &config, &member.group);
 	if (!expect_result(ret, EACCES, EBUSY, ECONNRESET, EEXIST, EINVAL, ENOENT, ENOMEM, EPROTO,
 			   ETIMEDOUT, EUSERS)) {

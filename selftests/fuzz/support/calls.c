@@ -295,6 +295,28 @@ void member_loan(struct input *input, struct member *member)
 	make_call(input, member, take_among(input, calls));
 }
 
+static void send_longest(const struct call *call)
+{
+	struct call longest = *call;
+
+	longest.bytes = LONGEST;
+	send_message(&longest);
+}
+
+static void receive_longest(const struct call *call)
+{
+	struct call longest = *call;
+
+	longest.bytes = LONGEST;
+	longest.from = SHMBELL_ANY_RANK;
+	receive_message(&longest);
+}
+
+void member_transfer(struct input *input, struct member *member, bool sending)
+{
+	make_call(input, member, sending ? send_longest : receive_longest);
+}
+
 void member_leave(struct member *member)
 {
 	shmbell_leave(member->group);

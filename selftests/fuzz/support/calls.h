@@ -34,6 +34,7 @@ struct member {
 void member_call(struct input *input, struct member *member);
 void member_collective(struct input *input, struct member *member);
 void member_loan(struct input *input, struct member *member);
+void member_transfer(struct input *input, struct member *member, bool sending);
 void member_leave(struct member *member);
 
 /* The target defines these three. The first comes before each call, and gives @timeout_ns. */
