@@ -18,7 +18,10 @@ struct input *script;
 struct member member;
 
 static struct {
-	struct input recipe[RECIPES];
+	struct recipe {
+		uint8_t data[RECIPE_BYTES];
+		size_t bytes;
+	} recipe[RECIPES];
 	unsigned int added, taken;
 } recipes[MOST_RANKS];
 
@@ -42,17 +45,22 @@ struct shmbell_config take_config(struct input *input)
 void recipes_add(struct input *input, int rank)
 {
 	uint32_t choice = take_below(input, 256), copies = choice < 240 ? 1 : 3 * (choice - 239);
-	struct input recipe = take_part(input, choice % RECIPE_BYTES + 1);
+	struct input part = take_part(input, choice % RECIPE_BYTES + 1);
+	struct recipe recipe = { .bytes = part.left };
 
+	memcpy(recipe.data, part.data, part.left);
 	while (copies-- && recipes[rank].added - recipes[rank].taken < RECIPES)
 		recipes[rank].recipe[recipes[rank].added++ % RECIPES] = recipe;
 }
 
 bool recipes_next(int rank, struct input *recipe)
 {
+	const struct recipe *next = &recipes[rank].recipe[recipes[rank].taken % RECIPES];
+
 	if (recipes[rank].taken == recipes[rank].added)
 		return false;
-	*recipe = recipes[rank].recipe[recipes[rank].taken++ % RECIPES];
+	*recipe = (struct input){ next->data, next->bytes };
+	recipes[rank].taken++;
 	return true;
 }
 
