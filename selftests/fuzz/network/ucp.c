@@ -14,6 +14,7 @@
 static struct {
 	struct ucx *ucx;
 	ucx_handler_fn *arrive, *take_ticket;
+	const struct ucx_datatype_ops *datatype;
 	struct wire_ticket ticket; /* of the latest invitation, until it is shown; or zero */
 	uint32_t rts; /* the id of the latest that was sent, and its length */
 	uint64_t rts_bytes;
@@ -258,16 +259,30 @@ static void overhear(const struct link *link, const void *header, size_t bytes)
 	}
 }
 
+/* A parcel gives its data through the datatype. Only its last byte is read. */
+static size_t unwrap(const void *parcel)
+{
+	void *state = ucp.datatype->start_pack(NULL, parcel, 1);
+	size_t bytes = ucp.datatype->packed_size(state);
+	char last;
+
+	EXPECT(ucp.datatype->pack(state, bytes - 1, &last, 1) == 1);
+	ucp.datatype->finish(state);
+	return bytes;
+}
+
 static void *send_packet(struct ucp_ep *ep, unsigned int id UNUSED, const void *header,
-			 size_t header_bytes UNUSED, const void *data UNUSED, size_t count,
+			 size_t header_bytes UNUSED, const void *data, size_t count,
 			 const struct ucx_op_params *params)
 {
-	bool at_once = params->mask & UCX_OP_AT_ONCE;
-
-	for (int rank = 0; at_once && rank < ucp.ucx->ep->ranks; rank++)
+	if (params->mask & UCX_OP_AT_ONCE && ucp.slow)
+		return as_pointer(UCX_NO_RESOURCE);
+	if (params->mask & UCX_OP_DATATYPE)
+		count = unwrap(data);
+	for (int rank = 0; rank < ucp.ucx->ep->ranks; rank++)
 		if (ucp.ucx->links[rank].channel.ep == ep)
 			overhear(&ucp.ucx->links[rank], header, count);
-	return at_once && ucp.slow ? as_pointer(UCX_NO_RESOURCE) : operate(ep, params);
+	return operate(ep, params);
 }
 
 /* The sanitizer reports a put that reaches beyond the caller's buffer. */
@@ -352,6 +367,13 @@ static ucx_status create_worker(struct ucp_context *context UNUSED,
 	return 0;
 }
 
+static ucx_status create_datatype(const struct ucx_datatype_ops *ops, void *context UNUSED,
+				  uint64_t *datatype UNUSED)
+{
+	ucp.datatype = ops;
+	return 0;
+}
+
 static const char *status_name(ucx_status status UNUSED)
 {
 	return "a failure";
@@ -381,7 +403,6 @@ static const struct ucp_table table = {
 	LIKE(ucp_worker_release_address, succeed),
 	LIKE(ucp_worker_arm, succeed),
 	LIKE(ucp_request_free, succeed),
-	LIKE(ucp_dt_create_generic, succeed),
 	LIKE(ucp_mem_map, succeed),
 	LIKE(ucp_mem_unmap, succeed),
 	LIKE(ucp_rkey_buffer_release, succeed),
@@ -389,6 +410,7 @@ static const struct ucp_table table = {
 	.ucp_get_version = get_version,
 	.ucp_init_version = create_context,
 	.ucp_worker_create = create_worker,
+	.ucp_dt_create_generic = create_datatype,
 	.ucp_worker_query = query,
 	.ucp_rkey_pack = pack_key,
 	.ucp_ep_rkey_unpack = unpack_key,
