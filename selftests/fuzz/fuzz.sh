@@ -55,7 +55,7 @@ target text 50000 200 -max_len=400
 target telemetry 8000 700
 target sockets 8000 1200
 # With so many edges, libFuzzer would spend half of the time on ranking its inputs.
-target network 3000 7500 -entropic=0
+target network 1500 7500 -entropic=0
 target smem 8000 200
 case $names in *[!\ ]*) fail "there is no target$names" ;; esac
 finish

@@ -233,12 +233,15 @@ static void answer(int rank, uint8_t kind, uint8_t first, uint8_t second)
 static void overhear(const struct link *link, const void *header, size_t bytes)
 {
 	const struct wire_envelope envelope = wire_decode(header);
+	const struct endpoint *ep = ucp.ucx->ep;
 	const uint8_t *note = (const uint8_t *)header + sizeof(struct wire);
 
 	switch (envelope.wire.kind) {
 	case WIRE_COLLECTIVE:
-		answer(link->rank, WIRE_COLLECTIVE, 0,
-		       note_sent((uint8_t)envelope.wire.value, note, bytes));
+		/* In a meeting, a rank hears from as far below it as it sends above. */
+		answer(envelope.wire.value ? link->rank :
+					     (2 * ep->rank + ep->ranks - link->rank) % ep->ranks,
+		       WIRE_COLLECTIVE, 0, note_sent((uint8_t)envelope.wire.value, note, bytes));
 		break;
 	case WIRE_RTS:
 		ucp.rts = envelope.id;

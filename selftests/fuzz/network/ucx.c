@@ -254,6 +254,7 @@ static void run(struct input *input, int rank)
 {
 	struct shmbell_config config = take_config(input);
 	uint32_t choice = take_below(input, 256);
+	bool calm = choice & 16; /* all join properly, so that collectives can get far */
 	int ret;
 
 	config.rank = rank && (choice & 1) ? SHMBELL_ANY_RANK : rank;
@@ -269,11 +270,14 @@ static void run(struct input *input, int rank)
 			   ETIMEDOUT, EUSERS)) {
 		EXPECT(member.group->ep->ranks <= MAX_GROUP_RANKS &&
 		       member.group->ep->rank < member.group->ep->ranks);
-		for (int other = 1; !rank && other < config.ranks && !(choice & 8); other++)
-			call_hub(input);
+		for (int other = 1; !rank && other < config.ranks && (calm || !(choice & 8));
+		     other++)
+			call_hub(calm ? &(struct input){ input->data, 0 } : input);
 		take_turn();
-		if (choice < 192)
+		if (calm || choice < 192)
 			say_hellos();
+		for (int i = 0; calm && i < 3; i++)
+			member_collective(input, &member);
 		for (int i = 0; i < MOST_STEPS && input->left; i++)
 			step(input);
 	}

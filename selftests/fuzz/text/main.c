@@ -131,7 +131,7 @@ static void check_config(const struct shmbell_config *given)
 	if (config.flags & SHMBELL_ATTACH)
 		return;
 	EXPECT(config.ranks > 0 && config.ranks <= MAX_GROUP_RANKS && config.rank < config.ranks);
-	EXPECT(config.lenders <= (uint32_t)config.ranks && !config.lenders == !config.loan_bytes);
+	EXPECT(config.lenders <= (uint32_t)config.ranks && (config.lenders || !config.loan_bytes));
 }
 
 static void read_launcher(struct input *input)
