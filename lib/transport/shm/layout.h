@@ -166,11 +166,12 @@ struct shm_entry {
 	uint32_t context;
 } LINE_ALIGNED;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own line */
 struct shm_bypass {
-	uint32_t tail;
-	uint32_t head LINE_ALIGNED; /* by the receiver */
-	uint32_t wants_room; /* the sender sets it, and the receiver clears it */
 	struct shm_entry entries[BYPASS_ENTRIES];
+	uint32_t tail;
+	uint32_t wants_room; /* the sender sets it, and the receiver clears it */
+	uint32_t head LINE_ALIGNED; /* by the receiver */
 };
 
 #define LOAN_BUFFERS 256
