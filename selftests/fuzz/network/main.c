@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "coll/exchange/exchange.h"
+#include "group/group.h"
 
 #define RECIPES 64
 #define RECIPE_BYTES 16
@@ -17,14 +18,17 @@ struct input *script;
 struct member member;
 
 static struct {
-	struct input recipe[RECIPES];
+	struct recipe {
+		uint8_t data[RECIPE_BYTES];
+		size_t bytes;
+	} recipe[RECIPES];
 	unsigned int added, taken;
 } recipes[MOST_RANKS];
 
 static struct {
 	struct header header;
 	size_t bytes;
-} note;
+} latest;
 
 static int64_t deadline;
 
@@ -41,17 +45,22 @@ struct shmbell_config take_config(struct input *input)
 void recipes_add(struct input *input, int rank)
 {
 	uint32_t choice = take_below(input, 256), copies = choice < 240 ? 1 : 3 * (choice - 239);
-	struct input recipe = take_part(input, choice % RECIPE_BYTES + 1);
+	struct input part = take_part(input, choice % RECIPE_BYTES + 1);
+	struct recipe recipe = { .bytes = part.left };
 
+	memcpy(recipe.data, part.data, part.left);
 	while (copies-- && recipes[rank].added - recipes[rank].taken < RECIPES)
 		recipes[rank].recipe[recipes[rank].added++ % RECIPES] = recipe;
 }
 
 bool recipes_next(int rank, struct input *recipe)
 {
+	const struct recipe *next = &recipes[rank].recipe[recipes[rank].taken % RECIPES];
+
 	if (recipes[rank].taken == recipes[rank].added)
 		return false;
-	*recipe = recipes[rank].recipe[recipes[rank].taken++ % RECIPES];
+	*recipe = (struct input){ next->data, next->bytes };
+	recipes[rank].taken++;
 	return true;
 }
 
@@ -65,22 +74,24 @@ size_t take_length(struct input *input, uint64_t missing)
 
 void note_remember(const void *header, size_t bytes)
 {
-	memcpy(&note.header, header, sizeof(note.header));
-	note.bytes = bytes;
+	memcpy(&latest.header, header, sizeof(latest.header));
+	latest.bytes = bytes;
 }
 
 size_t take_note(struct input *input, void *header)
 {
-	struct header copy = note.header;
+	struct header copy = latest.header;
 	uint32_t choice = take_below(input, 256);
-	size_t bytes = note.bytes;
+	size_t bytes = latest.bytes;
 
 	copy.key.step += choice % 8 == 7;
 	if (choice >= 128) {
 		copy.type = (uint8_t)take_below(input, HEADER_TYPES);
 		copy.fault = (uint8_t)take_below(input, FAULT_DISAGREED);
 		copy.rank = choice & 64 ? NO_RANK : choice / 8 % MOST_RANKS;
-		bytes = copy.type == HEADER_STEP ? take_length(input, 0) : 0;
+		bytes = copy.type == HEADER_STEP || copy.type == HEADER_PIECE ?
+				take_length(input, 0) :
+				0;
 	}
 	take_damage(input, &copy, sizeof(copy));
 	memcpy(header, &copy, sizeof(copy));
@@ -98,27 +109,36 @@ void call_failed(int error)
 	EXPECT(error != ESTALE && serial_now <= deadline + PAST_TIMEOUT);
 }
 
-/* Both of its ends must be mapped. */
-void check_loan(const void *buffer, uint64_t bytes, int lender UNUSED, bool writable UNUSED)
+/* It faults unless the buffer is mapped as it is said to be. */
+void check_loan(const void *buffer, uint64_t bytes, int lender UNUSED, bool writable)
 {
-	const volatile char *data = buffer;
+	volatile char *data = (volatile char *)buffer;
 
-	if (bytes) {
-		(void)data[0];
-		(void)data[bytes - 1];
-	}
+	EXPECT(member.group->ep->loans);
+	if (!bytes)
+		return;
+	(void)data[0];
+	(void)data[bytes - 1];
+	if (writable)
+		data[bytes - 1] = 0;
 }
 
-/* Nobody would wake a sleeper. The region does without the other calls. */
+int __wrap_sched_getcpu(void)
+{
+	return 0;
+}
+
+/* Nobody would wake a sleeper. */
 long __wrap_syscall(long number, ...)
 {
 	const long *until = NULL;
 	va_list arguments;
 
-	if (number != SYS_futex) {
-		errno = ENOSYS;
+	if (number == SYS_membarrier || number == SYS_get_mempolicy) {
+		errno = EPERM;
 		return -1;
 	}
+	EXPECT(number == SYS_futex);
 	va_start(arguments, number);
 	va_arg(arguments, uint32_t *);
 	if (va_arg(arguments, int) == FUTEX_WAIT_BITSET) {
@@ -138,8 +158,6 @@ uint64_t __wrap_pid_space(void)
 
 char *__wrap_secure_getenv(const char *name)
 {
-	if (!strcmp(name, "SHMBELL_MACHINE_RANKS"))
-		return "1";
 	return strcmp(name, "SHMBELL_JOB_KEY") ? NULL : "key";
 }
 
@@ -154,7 +172,7 @@ void fuzz(struct input *input)
 
 	script = input;
 	memset(recipes, 0, sizeof(recipes));
-	memset(&note, 0, sizeof(note));
+	memset(&latest, 0, sizeof(latest));
 	serial_reset();
 	take_among(input, parsers)(input);
 }

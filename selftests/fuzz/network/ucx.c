@@ -16,6 +16,9 @@
 
 #define LINES 8
 #define CONTACT_BYTES (sizeof(struct contact) + 8) /* with the address that ucp.c gives */
+#define OWN_MACHINE 1 /* the id that a region gets where all random numbers are 0 */
+#define NOTICE_KINDS 7 /* these two are as in roll.c */
+#define NOTICE_KNOWN 3
 
 static struct roster_sizes sizes;
 static uint32_t eager_bytes; /* a joiner checks that its own record comes back as it was */
@@ -24,19 +27,6 @@ static int listener;
 /* Our ends of the connections, and the other ends of those that have yet to be accepted. */
 static int lines[LINES], callers[LINES];
 static unsigned int line_count, caller_count, accepted;
-
-int __real_shm_join_machine(struct endpoint *ep, const struct machine_request *asked);
-
-/* A joiner that attaches makes as much memory as rank 0 says. No other process may find the region. */
-int __wrap_shm_join_machine(struct endpoint *ep, const struct machine_request *asked)
-{
-	struct machine_request request = *asked;
-
-	if (asked->memory_bytes > MIB || asked->common_bytes > MIB)
-		return fail(ENOMEM, "there is not that much memory");
-	request.group = (uint64_t)getpid();
-	return __real_shm_join_machine(ep, &request);
-}
 
 int __wrap_socket_listen(const struct socket_address *address UNUSED, int fds[HOST_ADDRESSES_MAX])
 {
@@ -91,22 +81,39 @@ static void say_answer(struct input *input, int line, int rank)
 	say(input, line, &answer.control);
 }
 
-static void say_record(struct input *input, int line, int rank, uint32_t holder)
+static void say_record(struct input *input, int line, int rank, uint32_t holder, uint64_t machine)
 {
 	struct record *record = zeroed(sizeof(*record) + CONTACT_BYTES);
 
 	record->rank = (uint32_t)rank;
 	record->holder.word = holder;
 	record->pid_space = record->pid = 1;
-	/* Without randomness, the real rank's machine is 1. */
-	*(struct contact *)(void *)record->data =
-		(struct contact){ .machine = rank == 1 ? 1 : 2, .eager = eager_bytes };
+	*(struct contact *)(void *)record->data = (struct contact){ machine, 0, eager_bytes };
 	record->order = rank;
 	record->receiver = holder / 8 % 2;
 	record->control.kind = CONTROL_RECORD;
 	record->control.bytes = sizeof(*record) + (word_held(holder) ? CONTACT_BYTES : 0);
 	say(input, line, &record->control);
 	free(record);
+}
+
+/* Mostly one to itself; or that of some other ranks, or of the rank under test. */
+static uint64_t take_machine(struct input *input, int rank)
+{
+	uint32_t choice = take_below(input, 8);
+
+	return OWN_MACHINE + (choice < 4 ? 2 + (uint64_t)rank : choice % 2);
+}
+
+static void say_notice(struct input *input, int line, uint32_t kind, uint32_t value,
+		       uint32_t detail)
+{
+	struct {
+		struct control control;
+		uint32_t kind, value, detail;
+	} notice = { { CONTROL_MESSAGE, sizeof(notice) }, kind, value, detail };
+
+	say(input, line, &notice.control);
 }
 
 /* All that rank 0 says to a joiner. */
@@ -122,8 +129,11 @@ int __wrap_socket_connect(const struct socket_address *address UNUSED, int64_t d
 	say_answer(script, line, 1);
 	say_answer(script, line, 1);
 	for (int rank = 0; rank < (int)sizes.ranks; rank++)
-		say_record(script, line, rank, held + (rank > 1 ? take_below(script, 7) : 0));
+		say_record(script, line, rank, held + (rank > 1 ? take_below(script, 7) : 0),
+			   rank == 1 ? OWN_MACHINE : take_machine(script, rank));
 	say(script, line, &(struct control){ CONTROL_READY, sizeof(struct control) });
+	if (take_below(script, 8) < 7)
+		say_notice(script, line, NOTICE_KNOWN, 0, 0);
 	return fd;
 }
 
@@ -139,7 +149,8 @@ static void call_hub(struct input *input)
 	eventfd_write(listener, 1);
 	say_ask(input, line);
 	say(input, line, &claim.control);
-	say_record(input, line, 0, holder_word(1, SHMBELL_HOLDER_HELD));
+	say_record(input, line, 0, holder_word(1, SHMBELL_HOLDER_HELD),
+		   take_machine(input, (int)line_count));
 }
 
 static void speak(struct input *input)
@@ -147,19 +158,25 @@ static void speak(struct input *input)
 	uint32_t choice = take_below(input, 256);
 	int line = line_count ? lines[choice / 8 % line_count] : -1;
 	struct leaving leaving = { { CONTROL_LEAVING, sizeof(leaving) }, { 1, { choice / 16 } } };
-	struct {
-		struct control control;
-		uint32_t kind, value, bells;
-	} notice = { { CONTROL_MESSAGE, sizeof(notice) }, take_below(input, 8), choice / 64, 1 };
+	uint32_t roll = to_ucx(member.group->ep->transport)->roll.number, number;
 
-	if (choice % 8 == 7)
-		shutdown(line, SHUT_RDWR);
-	else if (choice % 8 == 6)
+	switch (choice % 8) {
+	case 0 ... 2:
+		number = take_below(input, 16);
+		say_record(input, line, (int)(choice / 64), number,
+			   take_machine(input, (int)(choice / 64)));
+		break;
+	case 3 ... 5:
+		number = take_below(input, 256);
+		say_notice(input, line, number % (NOTICE_KINDS + 1),
+			   number & 8 ? roll : choice / 64, number / 16);
+		break;
+	case 6:
 		say(input, line, &leaving.control);
-	else if (choice % 8 >= 4)
-		say(input, line, &notice.control);
-	else
-		say_record(input, line, (int)(choice / 64), take_below(input, 16));
+		break;
+	default:
+		shutdown(line, SHUT_RDWR);
+	}
 }
 
 /* What the background thread would do. A client is accepted in one turn, and heard in the next. */
@@ -173,10 +190,24 @@ static void take_turn(void)
 static void say_hellos(void)
 {
 	static const uint8_t hello[] = { 1, WIRE_HELLO, 1 };
+	const struct endpoint *ep = member.group->ep;
 
 	for (int rank = 0; rank < MOST_RANKS; rank++)
-		if (rank != member.group->ep->rank)
+		if (rank < ep->ranks && ep->peers[rank].transport != ep->shared)
 			recipes_add(&(struct input){ hello, sizeof(hello) }, rank);
+}
+
+/* Messages that are long enough for puts. It takes one to make the connection for the next. */
+static void transfer(struct input *input, int rank)
+{
+	static const uint8_t rts[] = { 2, WIRE_RTS, 64, 8 };
+	bool sending = take_bool(input);
+
+	for (int i = 0; i < 3; i++) {
+		if (!sending)
+			recipes_add(&(struct input){ rts, sizeof(rts) }, rank);
+		member_transfer(input, &member, sending);
+	}
 }
 
 static void step(struct input *input)
@@ -184,15 +215,24 @@ static void step(struct input *input)
 	uint32_t choice = take_below(input, 256);
 
 	switch (choice % 16) {
-	case 0 ... 4:
+	case 0 ... 3:
 		member_call(input, &member);
 		return;
-	case 5:
-		member_collective(input, &member);
+	case 4:
+		member_loan(input, &member);
 		return;
-	case 6 ... 11:
+	case 5:
+		if (choice < 192)
+			member_collective(input, &member);
+		else
+			transfer(input, (int)(choice / 16 % MOST_RANKS));
+		return;
+	case 6 ... 10:
 		recipes_add(input, (int)(choice / 16 % MOST_RANKS));
 		return;
+	case 11:
+		machine_misbehave(input);
+		break;
 	case 12:
 		call_hub(input);
 		break;
@@ -214,6 +254,7 @@ static void run(struct input *input, int rank)
 {
 	struct shmbell_config config = take_config(input);
 	uint32_t choice = take_below(input, 256);
+	bool calm = choice & 16; /* all join properly, so that collectives can get far */
 	int ret;
 
 	config.rank = rank && (choice & 1) ? SHMBELL_ANY_RANK : rank;
@@ -223,17 +264,20 @@ static void run(struct input *input, int rank)
 				       .memory_bytes = config.memory_bytes };
 	eager_bytes = (uint32_t)(config.store_bytes / 4);
 	listener = -1;
-	ucp_reset();
+	ucp_reset(input);
 	ret = shmbell_join("ucx:unused:1", &config, &member.group);
 	if (!expect_result(ret, EACCES, EBUSY, ECONNRESET, EEXIST, EINVAL, ENOENT, ENOMEM, EPROTO,
 			   ETIMEDOUT, EUSERS)) {
 		EXPECT(member.group->ep->ranks <= MAX_GROUP_RANKS &&
 		       member.group->ep->rank < member.group->ep->ranks);
-		for (int other = 1; !rank && other < config.ranks && !(choice & 8); other++)
-			call_hub(input);
+		for (int other = 1; !rank && other < config.ranks && (calm || !(choice & 8));
+		     other++)
+			call_hub(calm ? &(struct input){ input->data, 0 } : input);
 		take_turn();
-		if (choice < 192)
+		if (calm || choice < 192)
 			say_hellos();
+		for (int i = 0; calm && i < 3; i++)
+			member_collective(input, &member);
 		for (int i = 0; i < MOST_STEPS && input->left; i++)
 			step(input);
 	}
