@@ -175,6 +175,9 @@ static int take_packet(struct msg *msg, const struct packet *packet)
 		list_for_each_entry(handler, &msg->ep->handlers, node)
 			if (handler->deliver)
 				handler->deliver(handler, packet);
+		/* What it leads to is sent in a pass, and a call that only polls makes none. */
+		if (unlikely(!msg->ep->matching && !msg->ep->in_background))
+			endpoint_nudge(msg->ep, false);
 		return 0;
 	case PACKET_CANCEL:
 		reassembly_cancel(&msg->match, rank, packet->id);

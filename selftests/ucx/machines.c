@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include <shmbell/atomic.h>
+#include <shmbell/collective.h>
 #include <shmbell/eventfd.h>
 
 #include "support/wire.h"
@@ -270,6 +271,32 @@ static void gather_behind_messages(struct shmbell_group *g)
 CASE(collectives_pass_messages_for_which_the_store_has_no_room, 0)
 {
 	ON_ALL_RANKS(gather_behind_messages, 3, .store_bytes = 64 * KIB);
+}
+
+/* Rank 3's packet lets rank 0 send the one that rank 2 waits for. */
+CASE(a_rank_passes_on_a_packet_that_came_while_it_read_from_its_store, 0)
+{
+	struct shmbell_request *requests[4];
+	struct shmbell_group *g[4];
+
+	/* So that the background thread does not get to the packet first. */
+	use_one_cpu();
+	SYS(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 }));
+	machines_of("1");
+	for (int rank = 0; rank < 4; rank++)
+		g[rank] = JOIN(rank, 4);
+	for (int turn = 0; turn < 5; turn++) {
+		OK(put(g[1], 0, 5, 0));
+		OK(put(g[1], 0, 6, 0));
+		OK(take(g[0], 1, 6, 0));
+		for (int rank = 0; rank < 3; rank++)
+			OK(shmbell_ibarrier(g[rank], &requests[rank]));
+		let_news_arrive();
+		OK(shmbell_ibarrier(g[3], &requests[3]));
+		OK(take_from_any(g[0], 0));
+		for (int rank = 3; rank >= 0; rank--)
+			OK(shmbell_request_wait(g[rank], &requests[rank], NULL, PATIENCE));
+	}
 }
 
 CASE(a_joiner_whose_machine_is_stopped_goes_through_ucx, 0)
