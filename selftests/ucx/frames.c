@@ -372,6 +372,58 @@ CASE(a_leave_waits_for_its_frames_to_land, LOANS)
 	}
 }
 
+static void publish_and_leave(struct shmbell_group *g)
+{
+	GIVES(2, send_frame(g, ALL, 0, SMALL));
+	await(2);
+	GIVES(2, send_frame(g, ALL, 1, SMALL));
+}
+
+CASE(a_leave_that_gives_up_on_a_frame_is_a_death_to_its_taker, LOANS)
+{
+	struct shmbell_group *s;
+	pid_t receiver, publisher;
+
+	receiver = spawn_receiver(JOIN(0, RANKS), 0);
+	s = subscriber(5, 0, 0);
+	publisher = SPAWN(publish_and_leave, 8, RANKS);
+	CONSUME(s, SHMBELL_ANY_RANK, 0, SMALL, 0);
+	stop_rank(receiver);
+	reach(2);
+	GIVES(-ECONNRESET, try_take(s, 8, PATIENCE));
+	continue_rank(receiver);
+	reap(publisher);
+}
+
+CASE(a_frame_that_is_held_twice_has_two_addresses, LOANS)
+{
+	struct shmbell_group *g = JOIN(0, RANKS), *receiver = subscriber(4, 0, 0);
+	struct shmbell_group *s = subscriber(5, 0, 0);
+	const void *again, *first;
+
+	GIVES(2, send_frame(g, ALL, 1, MIB));
+	GIVES(SHMBELL_READY_FRAME, shmbell_poll(s, SHMBELL_READY_FRAME, 0, PATIENCE));
+	first = FRAME(receiver, 0, 1, MIB, 0);
+	GIVES(1, shmbell_publish(receiver, 5, 1, (void *)first, SMALL, PATIENCE));
+	again = FRAME(s, 4, 1, SMALL, 0);
+	first = FRAME(s, 0, 1, MIB, 0);
+	CHECK(first != again);
+	OK(shmbell_release(s, again));
+	GIVES(1, shmbell_publish(s, 0, 1, (void *)first, MIB, PATIENCE));
+	CONSUME(g, 5, 1, MIB, 0);
+}
+
+CASE(a_rank_that_is_no_lender_receives_frames_of_any_length, LOANS)
+{
+	struct shmbell_group *g = JOIN(0, RANKS, .lenders = 1), *s = JOIN(4, RANKS, .lenders = 1);
+
+	OK(shmbell_subscribe(s, 0, 0));
+	for (size_t bytes = 0; bytes < BIG; bytes = 9 * bytes + 1) {
+		GIVES(1, send_frame(g, ALL, bytes, bytes));
+		CONSUME(s, 0, bytes, bytes, 0);
+	}
+}
+
 CASE(publishers_and_subscribers_meet_after_rank_0_has_left, LOANS)
 {
 	struct shmbell_group *leader = JOIN(0, RANKS), *g = JOIN(4, RANKS);
@@ -382,10 +434,33 @@ CASE(publishers_and_subscribers_meet_after_rank_0_has_left, LOANS)
 	until_state(g, 0, SHMBELL_PEER_LEFT);
 	until_state(early, 0, SHMBELL_PEER_LEFT);
 	OK(shmbell_subscribe(late, 0, 0));
-	let_news_arrive();
 	GIVES(2, send_frame(g, ALL, 1, SMALL));
 	CONSUME(early, 4, 1, SMALL, 0);
 	CONSUME(late, 4, 1, SMALL, 0);
+}
+
+static void subscribe_and_take_one(struct shmbell_group *g)
+{
+	OK(shmbell_subscribe(g, 0, 0));
+	reach(1);
+	CONSUME(g, 4, 1, SMALL, 0);
+}
+
+CASE(a_subscriber_that_is_slow_to_hear_of_that_misses_nothing, LOANS)
+{
+	struct shmbell_group *leader = JOIN(0, RANKS), *g = JOIN(4, RANKS);
+	pid_t slow = SPAWN(subscribe_and_take_one, 8, RANKS);
+	void *buffer;
+
+	await(1);
+	stop_rank(slow);
+	leave(leader);
+	until_state(g, 0, SHMBELL_PEER_LEFT);
+	OK(shmbell_borrow(g, SMALL, &buffer, 0));
+	GIVES(-ETIMEDOUT, shmbell_publish(g, ALL, 1, buffer, SMALL, BRIEF));
+	continue_rank(slow);
+	GIVES(1, send_frame(g, ALL, 1, SMALL));
+	reap(slow);
 }
 
 CASE(a_frame_from_elsewhere_is_polled_for_and_published_onward, LOANS)
