@@ -28,6 +28,7 @@ struct player {
 static struct player players[ALL];
 static struct roster hub;
 static int watcher; /* an epoll instance of the players' sockets */
+static int64_t stuck_at; /* put off whenever data comes, since a slow machine takes long for all */
 static _Thread_local long sends, receives; /* the library's system calls */
 
 ssize_t __real_sendmsg(int fd, const struct msghdr *header, int flags);
@@ -170,6 +171,7 @@ static void read_all(void)
 		ssize_t got = read(player->fd, data, sizeof(data));
 
 		CHECK(got > 0);
+		stuck_at = now() + PATIENCE;
 		take_bytes(player, data, (size_t)got);
 	}
 }
@@ -181,13 +183,13 @@ static void serve(void)
 		OK(roster_serve(&hub));
 }
 
-#define UNTIL(condition, step)                        \
-	do {                                          \
-		int64_t deadline_ = now() + PATIENCE; \
-		while (!(condition)) {                \
-			CHECK(now() < deadline_);     \
-			step;                         \
-		}                                     \
+#define UNTIL(condition, step)                   \
+	do {                                     \
+		stuck_at = now() + PATIENCE;     \
+		while (!(condition)) {           \
+			CHECK(now() < stuck_at); \
+			step;                    \
+		}                                \
 	} while (0)
 #define PLAY_UNTIL(condition) UNTIL(condition, (serve(), read_all()))
 
