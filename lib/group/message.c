@@ -16,10 +16,16 @@ static NOINLINE int send_request(struct shmbell_group *group, shmbell_peer to, u
 				 const void *data, size_t bytes, int64_t timeout_ns)
 {
 	struct iovec iov = { .iov_base = (void *)data, .iov_len = bytes };
+	int rank = peer_rank(group_to_endpoint(group, to)), ret;
 	struct shmbell_request request;
+	struct transport *t;
 
 	request_init_send(&request, &group->context, to, tag, &iov, bytes);
-	return check_lost(group->ep) ?: request_run(group->ep, &request, NULL, timeout_ns);
+	ret = check_lost(group->ep) ?: request_run(group->ep, &request, NULL, timeout_ns);
+	t = group->ep->peers[rank].transport;
+	if (!ret && timeout_ns && t->ops->settle)
+		t->ops->settle(t, rank, timeout_ns);
+	return ret;
 }
 
 static ALWAYS_INLINE bool send_now(struct endpoint *ep, shmbell_peer to, uint64_t tag,

@@ -174,8 +174,13 @@ static int pause_once(struct wait *w, bool moved)
 
 static enum poll_mode poll_mode(const struct wait *w)
 {
+	const struct endpoint *ep = w->p->ep;
+	int peer = w->waiter->subject.peer;
+
 	if (!w->timeout_ns)
 		return POLL_DRAIN;
+	if (!w->idle && peer >= 0 && ep->peers[peer].transport == ep->shared)
+		return POLL_NEAR;
 	return w->p->short_spins && !w->idle ? POLL_SPIN : POLL_ONCE;
 }
 

@@ -20,6 +20,7 @@ struct limits {
 enum poll_mode {
 	POLL_ONCE,
 	POLL_SPIN, /* the caller is waiting, so a few microseconds of trying are in order */
+	POLL_NEAR, /* it is waiting for a rank in the region, so other transports may skip some passes */
 	POLL_DRAIN, /* the caller makes no second pass, so take all that is there, within reason */
 };
 
@@ -109,6 +110,11 @@ struct transport_ops {
 	 * with -EBADF, -EMFILE, -ETOOMANYREFS or another error that its descriptors cause.
 	 */
 	int (*emit)(struct transport *t, struct packet *packet, struct payload *payload);
+	/*
+	 * Optional. A blocking send to @rank is complete. If it lies in wait for a first connection, give
+	 * that a moment, so that the message does not die with a sender that is killed next.
+	 */
+	void (*settle)(struct transport *t, int rank, int64_t timeout_ns);
 	/* Optional. Keep @rank from ever seeing the RTS with @cookie, if it is not too late. */
 	void (*revoke)(struct transport *t, int rank, uint64_t cookie);
 	/*

@@ -390,9 +390,13 @@ CASE(sleepers_wake_for_a_frame_and_for_room, LOANS)
 
 CASE(blocked_calls_hold_up_no_other_thread_and_end_on_an_interrupt, LOANS)
 {
-	struct shmbell_group *a = JOIN(0, 3, LENDING), *c = JOIN(2, 3, LENDING);
+	struct shmbell_group *a, *c;
 	struct background jobs[3];
 	void *second;
+
+	NEEDS_TAKERS_TO_KEEP_ROOM();
+	a = JOIN(0, 3, LENDING);
+	c = JOIN(2, 3, LENDING);
 
 	block(&jobs[0], emit_99_to_rank_1, a);
 	block(&jobs[1], borrow_all, a);

@@ -23,7 +23,8 @@ static void check_costs(void)
 	struct mappings mappings;
 
 	list_region_mappings(&mappings);
-	CHECK_LE(mappings.bytes, PROCESSES * 2 * MIB);
+	/* A machine's region also has address space for each rank's spool. */
+	CHECK_LE(mappings.bytes, PROCESSES * (scheme_is("ucx:") ? 11 : 2) * MIB);
 	CHECK_LE(count_descriptors(), board->value[0] + descriptors_per_peer() * PROCESSES);
 }
 

@@ -56,9 +56,11 @@ static int poll_for_a_message(struct shmbell_group *g, int64_t timeout)
 
 static int borrow_too_much(struct shmbell_group *g, int64_t timeout)
 {
-	void *held = BORROW(g, SMALL, 0);
-	int result = borrow_all(g, timeout);
+	void *held;
+	int result;
 
+	OK(shmbell_borrow(g, SMALL, &held, 0));
+	result = shmbell_borrow(g, ROOM, &(void *){ NULL }, timeout);
 	OK(shmbell_release(g, held));
 	return result;
 }

@@ -67,8 +67,11 @@ static void shm_refresh_op(struct transport *t)
 static int shm_pid(struct transport *t, shmbell_peer peer)
 {
 	struct region *region = to_shm(t)->region;
+	int pid = region->ops->pid(region, t->ep->peers[peer_rank(peer)].local,
+				   peer_generation(peer));
 
-	return region->ops->pid(region, t->ep->peers[peer_rank(peer)].local, peer_generation(peer));
+	/* That generation may have been on another machine. */
+	return pid || !to_shm(t)->mixed ? pid : t->ep->transport->ops->pid(t->ep->transport, peer);
 }
 
 /* What lies before this offset is the library's own. */

@@ -159,3 +159,34 @@ void connect_failed(struct ucx *ucx, struct link *link)
 	roll_tell_unreached(ucx, ucx->ep->rank, link->rank, session->dials);
 	retry_later(ucx, link);
 }
+
+struct settler {
+	struct waiter waiter;
+	struct ucx *ucx;
+	const struct link *link;
+};
+
+static int check_settled(struct endpoint *ep UNUSED, struct waiter *waiter)
+{
+	const struct settler *settler = container_of(waiter, struct settler, waiter);
+	const struct link *link = settler->link;
+
+	if (!link->session.settling || link->session.retries || link_clear(settler->ucx, link))
+		return 0;
+	return -EINPROGRESS;
+}
+
+void ucx_settle(struct transport *t, int rank, int64_t timeout_ns)
+{
+	struct link *link = &to_ucx(t)->links[rank];
+	struct settler settler = { { .check = check_settled, .uninterruptible = true },
+				   to_ucx(t),
+				   link };
+
+	if (likely(link->session.known) || link->session.settled || !link->session.peer)
+		return;
+	link->session.settled = link->session.settling = true;
+	activity_about(&settler.waiter.subject, ACTIVITY_SEND, rank, 0);
+	endpoint_wait(t->ep, &settler.waiter, (int64_t)min_u64(timeout_ns, COURTESY_NS));
+	link->session.settling = false;
+}

@@ -145,6 +145,7 @@ static const struct transport_ops ucx_ops = {
 	.pid = ucx_pid,
 	.limits = ucx_limits,
 	.emit = ucx_emit,
+	.settle = ucx_settle,
 	.recall = ucx_recall,
 	.release = ucx_release,
 	.poll = ucx_poll,

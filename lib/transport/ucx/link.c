@@ -198,6 +198,7 @@ void link_notice(struct roster *roster, const struct record *record)
 	struct holder holder;
 
 	roll_changed(ucx, record);
+	note_pid(ucx, record);
 	/* A holder on this machine is in the region before it has a record. */
 	endpoint_refresh_region(ep);
 	word = remote->holder.word;
@@ -214,7 +215,6 @@ void link_notice(struct roster *roster, const struct record *record)
 	/* Bells that were kept for the first holder pass to no other. */
 	if (record->holder.word != holder_word(1, SHMBELL_HOLDER_HELD))
 		link->bells = 0;
-	note_pid(ucx, record);
 	endpoint_place_holder(ep, link->rank, &holder, &ucx->transport, record_machine(record));
 	if (word_held(record->holder.word))
 		open_session(ucx, link, record);
@@ -309,7 +309,7 @@ static void tend(struct ucx *ucx, struct link *link)
 	}
 	send_owed(ucx, link);
 	access_answer(ucx, link);
-	if (ucx->greeting && (channel->failure || !channel->flight))
+	if ((ucx->greeting || session->settling) && (channel->failure || !channel->flight))
 		endpoint_event(ucx->ep);
 	if (channel->failure) {
 		handle_failure(ucx, link);

@@ -79,6 +79,7 @@ struct session {
 	bool known; /* it has heard us too */
 	bool owe_hello, owe_credit, owe_confirm;
 	bool said_bye;
+	bool settled, settling; /* a send has waited for the connection; and still does */
 	uint32_t kinds_sent; /* a bit for each kind of packet */
 	uint32_t unconfirmed; /* WIRE_FLUSH or WIRE_BYE, if we wait for that; or 0 */
 	uint32_t bye; /* how its bye says that it has ended, or 0 */
@@ -152,6 +153,7 @@ struct ucx {
 	bool caller_watches; /* a caller sleeps on the worker and on @wake_fd */
 	uint32_t wakes; /* the futex of the other callers that sleep; changed without the lock */
 	int wake_fd, poll_fd;
+	unsigned int near_polls;
 	unsigned int busy_arms; /* of the worker, in a row */
 
 	struct service service;
@@ -220,6 +222,7 @@ void connect_unprompted(struct ucx *ucx, struct link *link);
 void connect_greeted(struct ucx *ucx, struct link *link, const struct wire *hello);
 void connect_advance(struct ucx *ucx, struct link *link);
 void connect_prompted(struct ucx *ucx, struct link *link, uint32_t dials);
+void ucx_settle(struct transport *t, int rank, int64_t timeout_ns);
 void connect_all(struct ucx *ucx, int64_t delay_ns);
 void connect_failed(struct ucx *ucx, struct link *link);
 

@@ -9,6 +9,7 @@
 
 #define SPIN_TRIES 16
 #define DRAIN_POLLS 64 /* UCX reads a little at a time */
+#define NEAR_PASSES 16
 #define BUSY_ARMS 16
 #define NAP_NS MILLISECOND
 
@@ -75,6 +76,9 @@ void ucx_poll(struct transport *t, enum poll_mode mode)
 	int polls = mode == POLL_DRAIN ? DRAIN_POLLS : 1;
 	struct ucx *ucx = to_ucx(t);
 
+	/* Over TCP, each look is a system call. */
+	if (mode == POLL_NEAR && ++ucx->near_polls % NEAR_PASSES && rankset_empty(&ucx->untended))
+		return;
 	/* The program may have closed descriptors since its last call. */
 	if (unlikely(ucx->ep->in_background) && !ucx_intact(ucx))
 		return;

@@ -182,10 +182,18 @@ void let_news_arrive(void)
 {
 	long sum;
 
-	/* On ucx:, the background thread finishes a connection once the calls have paused for a tick. */
 	if (scheme && !has(SHMBELL_FEATURE_NAMES) && !scheme_is("hccl:"))
-		EVENTUALLY((sum = switches_of_sleepers()) >= 0 &&
-			   (!scheme_is("ucx:") || !usleep(2500)) && sum == switches_of_sleepers());
+		EVENTUALLY((sum = switches_of_sleepers()) >= 0 && sum == switches_of_sleepers());
+}
+
+void let_ranks_connect(void)
+{
+	long sum;
+
+	/* The background thread takes a connection further once the calls have paused for a tick. */
+	if (scheme_is("ucx:"))
+		EVENTUALLY((sum = switches_of_sleepers()) >= 0 && !usleep(5000) &&
+			   sum == switches_of_sleepers());
 }
 
 void allgather_checked(struct shmbell_group *g, size_t bytes, uint64_t seed)
