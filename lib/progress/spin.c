@@ -19,6 +19,7 @@
 #define SPINS_PER_CLOCK 16
 
 #define CROWDED_WAITS 4 /* how long one sign of sharing a CPU is believed */
+#define REAL_YIELD (5 * MICROSECOND) /* another thread has run meanwhile */
 #define SLOW_YIELD (500 * MICROSECOND) /* the CPU went to somebody who does not yield it back */
 #define MOST_SLOW_YIELDS 6
 
@@ -53,7 +54,8 @@ void spin_begin(struct progress *p, struct spin *spin, const struct waiter *wait
 	int64_t limit;
 
 	spin->t = peer >= 0 ? ep->peers[peer].transport : ep->transport;
-	limit = spin->t->round_trip_ns;
+	/* In a collective, a rank of this machine may itself be waiting for the network. */
+	limit = (waiter->due ? ep->transport : spin->t)->round_trip_ns;
 	if (ep->shared && ep->shared->ops->crowded(ep->shared))
 		p->crowded = CROWDED_WAITS;
 	else if (p->crowded)
@@ -108,6 +110,9 @@ static int64_t yield(struct progress *p, struct spin *spin, int64_t now)
 	sched_yield();
 	took = clock_now() - now;
 	endpoint_lock(p->ep);
+	/* Ranks that we share no region with leave no note on a CPU, so this is the only sign of them. */
+	if (took > REAL_YIELD && p->ep->transport != p->ep->shared)
+		p->crowded = CROWDED_WAITS;
 	if (took > SLOW_YIELD) {
 		bool again = now - p->no_yield_until < 4 * took;
 
@@ -159,7 +164,8 @@ int64_t spin_once(struct progress *p, struct spin *spin, struct waiter *waiter, 
 	struct endpoint *ep = p->ep;
 
 	/* Spinning on a CPU that the awaited rank needs only delays it. */
-	if (p->crowded || (spin->t != ep->shared && now - spin->start >= spin->t->yield_after_ns))
+	if (p->crowded ||
+	    (ep->transport != ep->shared && now - spin->start >= ep->transport->yield_after_ns))
 		return yield(p, spin, now);
 	if (spin->t == ep->shared) {
 		int64_t until = (int64_t)min_u64(spin->until, deadline);

@@ -245,7 +245,7 @@ struct transport {
 	const uint32_t *wakes; /* read with an acquire before the pass that precedes a sleep */
 	uint64_t window; /* the most room in the store that one peer's packets under way may take */
 	int64_t round_trip_ns; /* an answer that takes longer is not worth spinning for; 0: none is */
-	int64_t yield_after_ns; /* without crowded(): how long to spin before yielding instead */
+	int64_t yield_after_ns; /* of a first transport without crowded(): how long to spin before yielding instead */
 	int background_fd;
 	bool needs_polling; /* peers depend on its polls even while this rank has no request */
 };

@@ -71,8 +71,10 @@ static const struct work works[] = {
 	{ "latency", "thread-safe", .run = latency },
 	{ "allreduce", "one-thread", .run = allreduce, .join_flags = SHMBELL_ONE_THREAD },
 	{ "allreduce", "thread-safe", .run = allreduce },
-	{ "barrier", "one-thread", .run = barrier, .join_flags = SHMBELL_ONE_THREAD },
-	{ "barrier", "thread-safe", .run = barrier },
+	/* As Open MPI does there, it yields and never sleeps. */
+	{ "barrier", "one-thread", .run = barrier,
+	  .join_flags = SHMBELL_ONE_THREAD | SHMBELL_BUSY_POLL },
+	{ "barrier", "thread-safe", .run = barrier, .join_flags = SHMBELL_BUSY_POLL },
 	{ 0 },
 };
 
