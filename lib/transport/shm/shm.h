@@ -78,6 +78,7 @@ struct shm {
 	const uint32_t *epoch_word;
 	uint32_t epoch; /* as of the latest refresh */
 	int lost; /* 0, or why the device is ours no more; the epoch then never matches again */
+	bool mixed; /* the region has only this machine's ranks, and another transport sleeps */
 	uint32_t slot_mask;
 	uint32_t unfenced; /* the poll word that lets us skip a fence, or an impossible one */
 	struct shm_rank *shared;
@@ -107,8 +108,7 @@ struct shm {
 	uint32_t (*look_at_frames)(struct shm *shm, int local);
 	struct shm_layout layout;
 
-	/* The region has only this machine's ranks, and another transport does the sleeping. */
-	bool mixed;
+	/* If it is mixed. */
 	uint64_t machine;
 	struct shm_bypass_words *bypass_words; /* by local rank */
 	struct list spool; /* the extents in use, by offset */
@@ -126,7 +126,8 @@ struct shm *shm_of(struct transport *t);
 /* The link to the endpoint's @rank, which has been in the region. */
 static inline struct link *shm_link(const struct shm *shm, int rank)
 {
-	return &shm->links[shm->transport.ep->peers[rank].local];
+	/* A branch costs the short paths less than two more loads. */
+	return &shm->links[unlikely(shm->mixed) ? shm->transport.ep->peers[rank].local : rank];
 }
 
 static inline void *shm_at(const struct shm *shm, uint64_t offset)
