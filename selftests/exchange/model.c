@@ -409,7 +409,7 @@ TEST(a_packet_of_the_wrong_form_is_nonsense)
 
 TEST(so_is_a_piece_of_the_wrong_size_and_one_too_many)
 {
-	static char data[2][256 * KIB];
+	static char data[2][80 * KIB];
 
 	for (int variation = 0; variation < 2; variation++) {
 		struct shmbell_request *requests[2];
@@ -419,9 +419,9 @@ TEST(so_is_a_piece_of_the_wrong_size_and_one_too_many)
 		for (int rank = 0; rank < ranks; rank++)
 			MUST(!shmbell_ibroadcast(nodes[rank]->group, 1, data[rank], sizeof(data[0]),
 						 &requests[rank]));
-		/* The meeting's two packets, after the first of which the root sends its piece. */
+		/* The meeting's two packets, after the first of which the root sends two pieces. */
 		deliver(nodes[1], &flights[0]);
-		MUST(shmbell_progress(nodes[1]->group) >= 0 && flying == 3);
+		MUST(shmbell_progress(nodes[1]->group) >= 0 && flying == 4);
 		piece = flights[2];
 		piece.packet.bytes -= !variation;
 		for (int copies = variation ? 100 : 1; copies; copies--)

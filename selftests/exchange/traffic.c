@@ -206,7 +206,7 @@ TEST(long_reductions_move_what_a_ring_does)
 		size_t bytes;
 
 		begin(layouts[i]);
-		bytes = machines * 256 * KIB;
+		bytes = machines * 240 * KIB;
 		check_long_reduction(ALLREDUCE, bytes);
 		MUST(busiest == 2 * (machines - 1) * bytes / machines);
 		check_long_reduction(ALLREDUCE, 200004);

@@ -15,7 +15,7 @@
 #define LEAST_PIECE (4 * KIB)
 #define LEAST_SHARE (32 * KIB) /* of a piece that is only cut so that all machines get as many */
 #define ROUND_BYTES \
-	(4 * MIB) /* what a rank may be sent for one piece, by all who have one for it */
+	(2 * MIB) /* what a rank may be sent for one piece, by all who have one for it */
 
 struct plan {
 	const struct machines *m;

@@ -13,8 +13,9 @@
 
 #include "coll/exchange/machines.h"
 
-#define WINDOW 8
-#define PIECE_BYTES (256 * KIB) /* at most, even as a partial result */
+#define WINDOW 16
+/* At most, even as a partial result. UCX would cut up and reassemble more than one TCP segment of its. */
+#define PIECE_BYTES (63 * KIB)
 
 struct exchange;
 
