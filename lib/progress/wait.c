@@ -21,7 +21,8 @@ struct wait {
 	uint32_t interrupts; /* as of the start */
 	int passes, stalls;
 	bool idle; /* nothing has moved since a spin was lost */
-	bool announced, slept;
+	bool announced;
+	bool rested; /* it has slept or announced a sleep, so peers no longer wake the background thread */
 
 	/* A handler leaves no trace, so a thread that stays awake blocks signals and asks for them. */
 	bool masked;
@@ -101,7 +102,6 @@ static int sleep_once(struct wait *w)
 	count_awake(w->p, -1);
 	ret = t->ops->sleep(t, w->wakes, deadline);
 	count_awake(w->p, 1);
-	w->slept = true;
 	w->stalls = 0;
 	end_sleep(w);
 	if (w->waiter->woken && w->waiter->woken(ep, w->waiter))
@@ -128,7 +128,7 @@ static int rest(struct wait *w, int64_t now)
 		return -EINPROGRESS;
 	}
 	spin_end(w->p, &w->spin, false, now);
-	w->idle = true;
+	w->idle = w->rested = true;
 	if (!w->announced && t) {
 		t->ops->begin_sleep(t);
 		w->announced = true;
@@ -242,7 +242,7 @@ int progress_wait(struct endpoint *ep, struct waiter *waiter, int64_t timeout_ns
 	count_awake(p, -1);
 	end_sleep(&w);
 	spin_end(p, &w.spin, !wait_ended(ret), w.activity.now);
-	if (w.slept) {
+	if (w.rested) {
 		activity_clock(&w.activity, clock_now());
 		background_resume(p);
 	}

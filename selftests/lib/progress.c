@@ -122,6 +122,21 @@ CASE(the_thread_takes_over_whenever_the_calls_stop, MESSAGES)
 	}
 }
 
+/* Some of these calls time out when they have told the peers that they will sleep, and not yet slept. */
+CASE(the_thread_goes_on_after_a_call_that_nearly_slept, MESSAGES)
+{
+	struct shmbell_group *a = JOIN(0, 2, SMALL_STORE), *b = JOIN(1, 2, SMALL_STORE);
+
+	for (int64_t timeout = 500; timeout < 50000; timeout += timeout / 16) {
+		struct transfer t = start_send(a, 1, 1, OVERSIZE);
+
+		nap(3 * MS);
+		GIVES(-ETIMEDOUT, shmbell_recv(a, 1, 99, NULL, 0, NULL, timeout));
+		OK(take(b, 0, 1, OVERSIZE));
+		OK(collect(&t, NULL));
+	}
+}
+
 /* What the thread has dealt with is still news to the program. */
 static void has_news(struct shmbell_group *g)
 {
