@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import test_torch_backend
@@ -233,6 +234,18 @@ def test_the_others_go_on_after_rank_0_has_left(run, tmp_path):
             dist.recv(one, 4)
 
     run([0, 0, 1, 1, 2], member, killed=(4,))
+
+
+def test_a_death_is_named_though_the_leave_that_it_caused_is_heard_of_first():
+    states = iter(["held", "held", "left", "died", "held", "left"])
+    group = mock.MagicMock(ranks=3)
+    group.inspect = lambda rank: (next(states), 0)
+    group.barrier.side_effect = shmbell.PeerLeft("rank 2 left")
+    member = shmbell.torch._meet._Member(dist.HashStore(), 1, 3, 600, print)
+    member.enter = lambda address: group
+    with pytest.raises(ConnectionError, match="rank 2 left, and rank 0 died"):
+        member.take(shmbell.torch._meet._Offer(region="memfd:any"), "")
+    group.__exit__.assert_called_once()
 
 
 @pytest.mark.parametrize("victim", [0, 2])

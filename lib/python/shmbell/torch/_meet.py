@@ -28,13 +28,16 @@ from typing import NamedTuple
 
 from torch._C._distributed_c10d import Store
 
-from .. import Group, join
+from .. import Group, PeerLeft, join
 from . import _network
 
 _REGION_RANKS = 256  # at most
 
 # After a refusal, rank 0 goes on for so many seconds, so that late ranks learn of it too.
 _GRACE = 5.0
+
+# A rank that sees a death leaves. Another may hear of the death up to so many seconds after that.
+_DEATH_LAG = 0.5
 
 # Rank 0 listens before it offers, so a rank whose join takes longer is cut off from it.
 _JOIN_SECONDS, _JOIN_SECONDS_EACH = 60.0, 0.1
@@ -47,13 +50,17 @@ def check_alive(group: Group, rank: int) -> bool:
     state, pid = group.inspect(rank)
     if state not in ("left", "died"):
         return state == "held"
-    text = _ended(rank, state, pid)
     # It may have left because it saw a death first.
-    for other in range(group.ranks) if state == "left" else ():
-        state, pid = group.inspect(other)
-        if state == "died":
-            text += f", and {_ended(other, state, pid)}"
-    raise ConnectionError(text)
+    deaths = _deaths(group) if state == "left" else ""
+    raise ConnectionError(_ended(rank, state, pid) + deaths)
+
+
+def _deaths(group: Group) -> str:
+    """What to add to the report of a leave."""
+    holders = enumerate(map(group.inspect, range(group.ranks)))
+    return "".join(
+        f", and {_ended(rank, state, pid)}" for rank, (state, pid) in holders if state == "died"
+    )
 
 
 def _ended(rank: int, state: str, pid: int) -> str:
@@ -115,6 +122,12 @@ class _Meeting:
     def read(self, key: str) -> str:
         return self.store.get(key).decode() if self.store.check([key]) else ""
 
+    def blame_deaths(self, group: Group, error: BaseException) -> None:
+        """If the error is a leave and a death has caused it, raises one that names both."""
+        for _ in self.polls(_DEATH_LAG) if isinstance(error, PeerLeft) else ():
+            if deaths := _deaths(group):
+                raise ConnectionError(f"{error}{deaths}") from error
+
     def enter(self, address: str) -> Group:
         if address.startswith("ucx:"):
             _network.allow_descriptors(self.ranks)
@@ -138,7 +151,11 @@ class _Leader(_Meeting):
                     region, group = group, self.offer_network(reason)
                     region.leave()
             self.admit(group)
-            group.barrier(self.time_left())
+            try:
+                group.barrier(self.time_left())
+            except PeerLeft as error:
+                self.blame_deaths(group, error)
+                raise
             return group
         except BaseException as error:
             self.give_up(error)
@@ -251,7 +268,8 @@ class _Member(_Meeting):
                 return group
         except BaseException as error:
             if not isinstance(error, ConnectionError) or not self.is_withdrawn(text):
-                group.leave()
+                with group:
+                    self.blame_deaths(group, error)
                 raise
         group.leave()
         return None
