@@ -176,13 +176,13 @@ static void serve_second(struct service *service, uint32_t events)
 
 int background_start(struct progress *p)
 {
+	const struct transport *first = p->ep->transport, *second = first->next;
 	int ret = 0;
 
-	for (struct transport *t = p->ep->transport; t; t = t->next)
-		p->needs_polling |= t->needs_polling;
+	p->needs_polling = first->needs_polling || (second && second->needs_polling);
 	if (p->needs_polling)
 		ret = service_start(&p->service, serve);
-	if (!ret && p->ep->transport->next)
+	if (!ret && second)
 		ret = service_start(&p->second, serve_second);
 	background_nudge(p->ep, false);
 	return ret;

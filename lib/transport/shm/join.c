@@ -399,11 +399,12 @@ static int join(region_join_fn *region_join, uint64_t features, struct endpoint 
 				    region_join == memfd_region_join ? MEMFD_MEMORY_OFFSET : 0);
 	shape = request.shape;
 	ret = ret ?: region_join(&request, &shm->region);
-	if (ret == -EBADFD)
-		ret = shapes_differ(&shape, &request.shape);
 	joiner->may_pass = ret == -ENOENT || ret == -ENOMEDIUM || ret == -ESTALE || ret == -EBUSY ||
 			   ret == -EUSERS;
-	ret = ret ?: take_group(shm);
+	if (ret == -EBADFD)
+		ret = shapes_differ(&shape, &request.shape);
+	else if (!ret)
+		ret = take_group(shm);
 	if (ret)
 		shm_close(&shm->transport);
 	else
