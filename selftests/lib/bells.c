@@ -174,7 +174,7 @@ CASE(a_ring_outlives_its_ringer, BELLS | DEATHS)
 	reap_killed(SPAWN(ring_and_die, 1, 2));
 	b = JOIN(1, 2);
 	OK(shmbell_ring(b, 0, 4));
-	let_ranks_connect();
+	let_news_settle();
 	CHECK_EQ(bells_rung(a), 6);
 	OK(shmbell_ring(b, 0, 2));
 	CHECK_EQ(bells_rung(a), 2);

@@ -67,7 +67,7 @@ CASE(also_when_a_forked_child_lives_on, BELLS | DEATHS)
 	await(1);
 	kill_rank(victim);
 	OK(shmbell_ring(JOIN(1, 2), 0, 1));
-	let_ranks_connect();
+	let_news_settle();
 	CHECK_EQ(bells_rung(g), 1);
 }
 

@@ -189,7 +189,7 @@ CASE(wait_gives_pending_bells_before_a_death, ENDS)
 	visit(1, 2, 0, DIES);
 	until_state(g, 1, SHMBELL_PEER_DIED);
 	OK(shmbell_ring(JOIN(1, 2), 0, 2));
-	let_ranks_connect();
+	let_news_settle();
 	CHECK_EQ(bells_rung(g), 2);
 	GIVES(-ECONNRESET, wait_nothing(g, 0));
 	GIVES(-EAGAIN, wait_nothing(g, 0));

@@ -90,6 +90,9 @@ static inline const void *frame_at(const char *where, struct shmbell_group *g, i
 	const void *frame;
 
 	memset(&status, 0xff, sizeof(status));
+	/* Older frames are dropped only when the newer ones have come. */
+	if (missed && spans_machines())
+		let_news_settle();
 	check_result(where, "the take", 0,
 		     shmbell_take(g, from, &frame, &status, &told, after_news(0) ? PATIENCE : 0));
 	if ((from != SHMBELL_ANY_RANK && status.rank != from) || status.flags ||

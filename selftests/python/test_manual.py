@@ -83,8 +83,8 @@ def test_over_ucx(monkeypatch):
             group.send_object(1 - rank, np.full(100_000, rank + 1))
             data = group.recv_object()
             group.allreduce(data)
-            with pytest.raises(OSError, match="cannot do that"):
-                group.borrow(1)
+            with pytest.raises(OSError, match="only ranks that share memory"):
+                group.subscribe(tag=1)
             return set(data)
 
     assert run_processes(2, work) == [{3}, {3}]

@@ -42,7 +42,7 @@ static int connection_ends(void)
 	struct numbers fds;
 	int count = 0;
 
-	let_ranks_connect();
+	let_news_settle();
 	list_descriptors(&fds);
 	for (int i = 0; i < fds.count; i++) {
 		int theirs = port_of(fds.at[i], getpeername);

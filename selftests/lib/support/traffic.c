@@ -186,11 +186,11 @@ void let_news_arrive(void)
 		EVENTUALLY((sum = switches_of_sleepers()) >= 0 && sum == switches_of_sleepers());
 }
 
-void let_ranks_connect(void)
+void let_news_settle(void)
 {
 	long sum;
 
-	/* The background thread takes a connection further once the calls have paused for a tick. */
+	/* The background thread goes on once the calls have paused for a tick. */
 	if (scheme_is("ucx:"))
 		EVENTUALLY((sum = switches_of_sleepers()) >= 0 && !usleep(5000) &&
 			   sum == switches_of_sleepers());

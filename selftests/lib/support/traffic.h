@@ -51,8 +51,8 @@ bool readable(int fd, int64_t timeout);
  * kernel:, memfd: and hccl: the next call finds the news by itself, and this does nothing.
  */
 void let_news_arrive(void);
-/* The same on ucx:, after a ring or a request that may be the first between two of those ranks. */
-void let_ranks_connect(void);
+/* The same on ucx:, and slower, for what takes more than one trip: a first connection, or a burst. */
+void let_news_settle(void);
 
 void allgather_checked(struct shmbell_group *g, size_t bytes, uint64_t seed);
 
