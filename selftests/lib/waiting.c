@@ -191,6 +191,8 @@ static void interrupt_by_signal(struct shmbell_group *g, call_fn *call)
 	struct background job;
 
 	block(&job, call, g);
+	/* It may sleep before its wait, for a lock or until the background thread has started. */
+	until_threads_rest();
 	signal_job(&job);
 	FINISHES(-EINTR, &job);
 	CHECK(printable(job.error));
@@ -271,6 +273,7 @@ CASE(a_handler_ends_only_the_wait_of_its_own_thread, MESSAGES)
 	for (int hit = 0; hit < 2; hit++) {
 		block(&jobs[0], probe_any, a);
 		block(&jobs[1], probe_any, a);
+		until_threads_rest();
 		signal_job(&jobs[hit]);
 		FINISHES(-EINTR, &jobs[hit]);
 		OK(put(b, 0, 1, 8));

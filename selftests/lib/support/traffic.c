@@ -178,12 +178,17 @@ static long switches_of_sleepers(void)
 }
 
 /* Waking a thread makes it runnable at once, so two like rounds mean that none has work left. */
-void let_news_arrive(void)
+void until_threads_rest(void)
 {
 	long sum;
 
+	EVENTUALLY((sum = switches_of_sleepers()) >= 0 && sum == switches_of_sleepers());
+}
+
+void let_news_arrive(void)
+{
 	if (scheme && !has(SHMBELL_FEATURE_NAMES) && !scheme_is("hccl:"))
-		EVENTUALLY((sum = switches_of_sleepers()) >= 0 && sum == switches_of_sleepers());
+		until_threads_rest();
 }
 
 void let_news_settle(void)

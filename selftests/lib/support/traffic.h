@@ -53,6 +53,8 @@ bool readable(int fd, int64_t timeout);
 void let_news_arrive(void);
 /* The same on ucx:, and slower, for what takes more than one trip: a first connection, or a burst. */
 void let_news_settle(void);
+/* All other threads of this process at once, so that none is waiting for a step of another. */
+void until_threads_rest(void);
 
 void allgather_checked(struct shmbell_group *g, size_t bytes, uint64_t seed);
 
